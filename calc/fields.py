@@ -1,0 +1,200 @@
+"""How a scenario field is declared and read. Its flag, URL parameter, widget and docs row come from the declaration."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from os import PathLike
+from typing import Annotated, Any, Literal, get_args, get_origin
+
+import yaml
+from pydantic import BeforeValidator, Field
+from pydantic.fields import FieldInfo
+
+from calc.errors import InputError, quoted
+from calc.units import GIB_SCALES, LENGTH_SCALES, parse_count, parse_number, parse_switch
+
+MAX_TEXT = 100_000
+
+_SYNONYMS = {
+    "float32": "fp32",
+    "f32": "fp32",
+    "float": "fp32",
+    "bfloat16": "bf16",
+    "float16": "fp16",
+    "f16": "fp16",
+    "half": "fp16",
+    "no": "none",
+    "off": "none",
+    "false": "none",
+    "null": "none",
+    "flashattention": "flash",
+    "flashattention2": "flash",
+    "flashattention3": "flash",
+    "fa2": "flash",
+    "train": "training",
+    "serve": "inference",
+    "serving": "inference",
+    "adamw": "adamw_torch",
+    "adamw8bit": "adamw_bnb_8bit",
+    "int8": "bnb-int8",
+    "fp8e4m3": "fp8",
+    "fp8e5m2": "fp8",
+    "liger": "fused",
+}
+
+
+def _squashed(word: object) -> str:
+    return re.sub(r"[\s_.-]", "", str(word).lower().strip().removeprefix("torch."))
+
+
+def one_of(choices: Any) -> BeforeValidator:
+    """Accept any usual spelling of one of a Literal's values."""
+    values = get_args(choices)
+    spellings = {word: value for word, value in _SYNONYMS.items() if value in values}
+    spellings |= {_squashed(value): value for value in values}
+
+    def read(value: object) -> str:
+        if value in values:
+            return str(value)
+        if _squashed(value) not in spellings:
+            raise InputError(f"{quoted(value)} is not one of {', '.join(values)}")
+        return spellings[_squashed(value)]
+
+    return BeforeValidator(read)
+
+
+def structured(value: object) -> Any:
+    """A mapping or list that was typed as text, in a flag or a URL; anything else as it is."""
+    if isinstance(value, PathLike):
+        return str(value)
+    if isinstance(value, Mapping):
+        return dict(value)
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if len(text) > MAX_TEXT:
+        raise InputError(f"the text is longer than {MAX_TEXT:,} characters")
+    if not text.startswith(("{", "[")):
+        return text
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        pass
+    # The relaxed form is for a few typed keys: no aliases, and no depth.
+    if len(text) <= 2000 and text.count("{") + text.count("[") <= 16 and "*" not in text:
+        try:
+            return yaml.safe_load(text)
+        except (yaml.YAMLError, ValueError):
+            pass
+    raise InputError(f"{quoted(text)} is not valid JSON")
+
+
+def _names(value: object) -> tuple[str, ...]:
+    value = structured(value)
+    names = re.split(r"[,\s]+", value) if isinstance(value, str) else value
+    if not isinstance(names, list | tuple) or len(names) > 64:
+        raise InputError("give up to 64 module names, such as q_proj,v_proj")
+    found = tuple(dict.fromkeys(str(name).strip() for name in names if str(name).strip() not in ("", "none")))
+    for name in found:
+        if not re.fullmatch(r"[\w.-]{1,100}", name, re.ASCII):
+            raise InputError(f"{quoted(name)} is not a module name. Patterns are not supported: list the names")
+    return found
+
+
+def _targets(value: object) -> str | tuple[str, ...]:
+    names = _names(value)
+    if not names:
+        raise InputError("name at least one module, or all-linear")
+    keywords = {"all": "all-linear", "alllinear": "all-linear", "default": "default"}
+    return keywords.get(_squashed(names[0]), names) if len(names) == 1 else names
+
+
+def _unless_none(read: Callable[[object], Any]) -> BeforeValidator:
+    nothing = ("none", "null", "unlimited", "off")
+    return BeforeValidator(lambda value: None if str(value).strip().lower() in nothing else read(value))
+
+
+Count = Annotated[int, BeforeValidator(lambda value: parse_count(value))]
+Length = Annotated[int, BeforeValidator(lambda value: parse_count(value, LENGTH_SCALES))]
+Number = Annotated[float, BeforeValidator(lambda value: parse_number(value))]
+Switch = Annotated[bool, BeforeValidator(parse_switch)]
+OptionalCount = Annotated[int | None, _unless_none(parse_count)]
+OptionalNumber = Annotated[float | None, _unless_none(parse_number)]
+OptionalGib = Annotated[float | None, _unless_none(lambda value: parse_number(value, GIB_SCALES))]
+Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
+Targets = Annotated[str | tuple[str, ...], BeforeValidator(_targets)]
+
+BOTH = ("training", "inference")
+TRAINING = ("training",)
+INFERENCE = ("inference",)
+
+
+def declare(
+    default: Any,
+    label: str,
+    explanation: str,
+    kinds: tuple[str, ...] = BOTH,
+    *,
+    depends: str | None = None,
+    low: float | None = None,
+    high: float | None = None,
+) -> Any:
+    """`depends` describes a default that is worked out from the model or from other fields."""
+    extra: dict[str, Any] = {"kinds": list(kinds), "depends": depends, "low": low, "high": high}
+    return Field(default, title=label, description=explanation, ge=low, le=high, json_schema_extra=extra)
+
+
+@dataclass(frozen=True)
+class FieldSpec:
+    name: str
+    label: str
+    help: str
+    kinds: tuple[str, ...]
+    default: Any
+    depends: str | None
+    low: float | None
+    high: float | None
+    choices: tuple[str, ...]
+    type: type  # bool, int, float, or str for everything that is typed as text
+    optional: bool
+
+    @classmethod
+    def of(cls, name: str, info: FieldInfo) -> "FieldSpec":
+        extra: Any = info.json_schema_extra
+        literal = get_origin(info.annotation) is Literal
+        members = () if literal else get_args(info.annotation) or (info.annotation,)
+        return cls(
+            name=name,
+            label=info.title or name,
+            help=info.description or "",
+            kinds=tuple(extra["kinds"]),
+            default=None if info.is_required() else info.default,
+            depends=extra["depends"],
+            low=extra["low"],
+            high=extra["high"],
+            choices=get_args(info.annotation) if literal else (),
+            type=next((kind for kind in (bool, int, float) if kind in members), str),
+            optional=type(None) in members,
+        )
+
+    @property
+    def flag(self) -> str:
+        return "--" + self.name.replace("_", "-")
+
+    @property
+    def default_text(self) -> str:
+        return self.depends or as_text(self.default)
+
+
+def as_text(value: Any) -> str:
+    """A field's value as it stands in a flag or a URL. Reading it gives the value back."""
+    if value is None or value == () or value == []:
+        return "none"
+    if isinstance(value, bool):
+        return str(value).lower()
+    if isinstance(value, Mapping):
+        return json.dumps(value, separators=(",", ":"))
+    if isinstance(value, list | tuple):
+        return ",".join(value)
+    return str(value)

@@ -1,0 +1,198 @@
+"""Reads small files from the configured Hugging Face Hub.
+
+Not through `hf_hub_download`: it keeps private files in a folder that every visitor shares, and serves them from
+there when the Hub is out of reach.
+"""
+
+import json
+import re
+import time
+from dataclasses import dataclass
+from typing import Any
+from urllib.parse import unquote, urljoin, urlsplit
+
+from calc.access import current_access
+from calc.errors import InputError, UnavailableError, quoted
+from calc.store import MemoryCache, digest, read_cached, write_cached
+
+TIMEOUT_SECONDS = 10
+RETRY_SECONDS = (0.5, 1.5)
+FRESH_SECONDS = 600
+MAX_FILE_BYTES = 2**20
+_MAX_REDIRECTS = 4
+_PART = r"\w(?:[\w.-]{0,94}\w)?"
+_REPO = re.compile(rf"{_PART}(?:/{_PART})?", re.ASCII)
+_HUB_URL = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/(.*)", re.IGNORECASE | re.DOTALL)
+
+
+class NotOnHubError(InputError):
+    """The repository, revision or file does not exist, as far as this asker can see."""
+
+
+class GatedError(InputError):
+    pass
+
+
+@dataclass(frozen=True)
+class Repo:
+    id: str
+    revision: str = "main"
+
+
+@dataclass(frozen=True)
+class Fetched:
+    content: bytes
+    private: bool  # it took a token, so it stays off the disk and out of shared caches
+
+
+def parse_repo(text: str) -> Repo | None:
+    """The repository that an id or a Hub URL names. None if it is neither."""
+    revision = "main"
+    if url := _HUB_URL.fullmatch(text):
+        parts = [unquote(part) for part in re.split(r"[?#]", url[1])[0].split("/") if part]
+        views = ("tree", "blob", "resolve", "raw")
+        end = 1 if len(parts) > 2 and parts[1] in views else 2
+        if len(parts) > end + 1 and parts[end] in views:
+            revision = parts[end + 1]
+        text = "/".join(parts[:end])
+    if _REPO.fullmatch(text) and re.fullmatch(r"\w[\w./-]{0,99}", revision, re.ASCII) and ".." not in text + revision:
+        return Repo(text, revision)
+    return None
+
+
+def asker_token() -> str | None:
+    from huggingface_hub import get_token
+
+    access = current_access()
+    token = (access.token or "").strip() or (get_token() if access.machine_token else None)
+    if token and not re.fullmatch(r"[!-~]{1,500}", token):
+        raise InputError("The Hub token has characters that no token has. Paste it again.")
+    return token
+
+
+def fetch_file(repo: Repo, filename: str, *, first_bytes: int | None = None) -> Fetched:
+    """A whole small file, or the start of a large one."""
+    from huggingface_hub import hf_hub_url
+
+    try:
+        url = hf_hub_url(repo.id, filename, revision=repo.revision)
+    except ValueError:
+        raise InputError(f"{quoted(repo.id)} is not a valid Hub id.") from None
+    return fetch_url(repo, url, first_bytes=first_bytes)
+
+
+def fetch_url(repo: Repo, url: str, *, first_bytes: int | None = None) -> Fetched:
+    """Ask without a token first, which tells whether the reply is public."""
+    try:
+        return Fetched(_with_retries(repo, url, None, first_bytes), private=False)
+    except (NotOnHubError, GatedError):
+        if not (token := asker_token()):
+            raise
+    return Fetched(_with_retries(repo, url, token, first_bytes), private=True)
+
+
+def _with_retries(repo: Repo, url: str, token: str | None, first_bytes: int | None) -> bytes:
+    from huggingface_hub.errors import OfflineModeIsEnabled
+    from huggingface_hub.utils import httpx
+
+    for pause in (*RETRY_SECONDS, None):
+        try:
+            status, code, content = _get(url, token, first_bytes)
+        except (httpx.HTTPError, OfflineModeIsEnabled):
+            raise UnavailableError(
+                f"The Hub can't be reached for {repo.id}. Check the connection, or use a preset or a config.json."
+            ) from None
+        if status < 300:
+            return content
+        if (status != 429 and status < 500) or pause is None:
+            break
+        time.sleep(pause)
+    raise _refusal(repo, url, status, code, with_token=token is not None)
+
+
+def _get(url: str, token: str | None, first_bytes: int | None) -> tuple[int, str, bytes]:
+    from huggingface_hub import get_session
+    from huggingface_hub.utils import build_hf_headers
+
+    hub = urlsplit(url)[:2]
+    deadline = time.monotonic() + 3 * TIMEOUT_SECONDS
+    for _ in range(_MAX_REDIRECTS):
+        headers = build_hf_headers(token=(urlsplit(url)[:2] == hub and token) or False, library_name="vramplan")
+        headers["Accept-Encoding"] = "identity"
+        headers["Cookie"] = ""  # the session is shared, and so is its cookie jar
+        if first_bytes:
+            headers["Range"] = f"bytes=0-{first_bytes - 1}"
+        with get_session().stream("GET", url, headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=False) as reply:
+            if reply.has_redirect_location:
+                url = urljoin(url, reply.headers["location"])
+                if not _belongs_to_hub(url, hub):
+                    raise UnavailableError("The Hub pointed to another host, which is not followed.")
+                continue
+            content = bytearray()
+            for chunk in reply.iter_bytes() if reply.is_success else ():
+                content += chunk
+                if first_bytes and len(content) >= first_bytes:
+                    break
+                if not first_bytes and len(content) > MAX_FILE_BYTES:
+                    raise InputError("The file on the Hub is larger than 1 MB, which no config is.")
+                if time.monotonic() > deadline:
+                    raise UnavailableError("The Hub is answering too slowly. Try again, or use a config.json.")
+            return reply.status_code, reply.headers.get("x-error-code", ""), bytes(content[:first_bytes])
+    raise UnavailableError("The Hub redirected too many times. Try again, or use a config.json.")
+
+
+def _belongs_to_hub(url: str, hub: tuple[str, ...]) -> bool:
+    """The Hub itself, or the hosts that huggingface.co keeps its large files on."""
+    target = urlsplit(url)
+    own_storage = target.scheme == "https" and (target.hostname or "").endswith((".hf.co", ".huggingface.co"))
+    return target[:2] == hub or (hub[1] == "huggingface.co" and own_storage)
+
+
+def _refusal(repo: Repo, url: str, status: int, code: str, *, with_token: bool) -> InputError:
+    if code == "GatedRepo":
+        step = "Your token's account has not been granted access" if with_token else "Give a read token"
+        return GatedError(f"{repo.id} is gated. {step}: accept its licence on the model's Hub page, or use a config.json.")
+    if code == "RevisionNotFound":
+        return NotOnHubError(f"{repo.id} has no revision {quoted(repo.revision)}. Check the URL.")
+    if code == "EntryNotFound":
+        return NotOnHubError(
+            f"{repo.id} has no {url.rpartition('/')[2]}. For an adapter or a GGUF file, name the base model."
+        )
+    if status == 429:
+        return UnavailableError("The Hub is limiting requests. Wait a minute, or use a preset or a config.json.")
+    if status in (401, 403, 404):
+        step = "that your token can read it" if with_token else "give a token if it is private"
+        return NotOnHubError(f"{repo.id} was not found on the Hub. Check the spelling, and {step}.")
+    return UnavailableError(f"The Hub answered with error {status}. Try again, or use a preset or a config.json.")
+
+
+_recent: MemoryCache[tuple[float, Any, bool]] = MemoryCache(128)
+
+
+def fetch_config(repo: Repo) -> tuple[Any, bool]:
+    """The parsed config.json, and whether it is private. A public one is kept for when the Hub is out of reach."""
+    from huggingface_hub import constants
+
+    access = current_access()
+    place = digest("hub", constants.ENDPOINT, repo.id, repo.revision)
+    asker = (place, digest(access.token, access.machine_token))
+    known = _recent.get(asker)
+    if known is None or time.monotonic() - known[0] > FRESH_SECONDS:
+        known = _recent.put(asker, (time.monotonic(), *_fresh_or_stored(repo, place)))
+    return known[1:]
+
+
+def _fresh_or_stored(repo: Repo, place: str) -> tuple[Any, bool]:
+    try:
+        fetched = fetch_file(repo, "config.json")
+    except UnavailableError:
+        if (stored := read_cached(place)) is None:
+            raise
+        return stored, False
+    try:
+        config = json.loads(fetched.content)
+    except (ValueError, RecursionError):
+        raise InputError(f"The config.json of {repo.id} is not valid JSON.") from None
+    if not fetched.private:
+        write_cached(place, config)
+    return config, fetched.private

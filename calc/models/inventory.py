@@ -1,0 +1,73 @@
+"""A model's tensors, block by block, as plain data."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+from typing import Any, Literal
+
+# linear: the weight of a Linear or Conv1D other than the head. experts: all of an MoE's experts, stacked.
+Role = Literal["linear", "embedding", "head", "experts", "other", "buffer"]
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str  # within its block, or within the model for a tensor outside the blocks
+    shape: tuple[int, ...]
+    role: Role
+
+    @cached_property
+    def elements(self) -> int:
+        return prod(self.shape)
+
+
+@dataclass(frozen=True)
+class Stack:
+    """A list of blocks. Blocks of one kind have the same tensors and run the same code."""
+
+    path: str
+    kinds: tuple[tuple[Tensor, ...], ...]
+    order: tuple[int, ...]  # each block's kind
+    text: bool  # false for a vision or audio tower
+
+
+@dataclass(frozen=True, eq=False)
+class Inventory:
+    architecture: str  # the transformers class, head included
+    task: Literal["causal", "masked", "seq2seq", "other"]
+    config: dict[str, Any]  # the text model's, with transformers' defaults filled in
+    width: int
+    vocabulary: int
+    max_length: int | None
+    tied_head: bool  # a tied head is listed once, as the embedding
+    outside: tuple[Tensor, ...]
+    stacks: tuple[Stack, ...]
+    windows: tuple[int, ...]  # lengths from which the graph changes: sliding windows, chunks, sparse top-k
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "Inventory":
+        def tensors(rows: list[list[Any]]) -> tuple[Tensor, ...]:
+            return tuple(Tensor(name, tuple(shape), role) for name, shape, role in rows)
+
+        stacks = tuple(
+            Stack(stack["path"], tuple(map(tensors, stack["kinds"])), tuple(stack["order"]), stack["text"])
+            for stack in data["stacks"]
+        )
+        return cls(**data | {"outside": tensors(data["outside"]), "stacks": stacks, "windows": tuple(data["windows"])})
+
+    @cached_property
+    def counted(self) -> tuple[tuple[Tensor, int], ...]:
+        """Every distinct parameter, with how many times the model has it."""
+        found = [(tensor, 1) for tensor in self.outside]
+        for stack in self.stacks:
+            found += [(tensor, count) for kind, count in Counter(stack.order).items() for tensor in stack.kinds[kind]]
+        return tuple((tensor, count) for tensor, count in found if tensor.role != "buffer")
+
+    @cached_property
+    def parameters(self) -> int:
+        return sum(tensor.elements * count for tensor, count in self.counted)
+
+    @cached_property
+    def depth(self) -> int:
+        """Blocks in the deepest text stack."""
+        return max((len(stack.order) for stack in self.stacks if stack.text), default=0)

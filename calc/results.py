@@ -1,0 +1,41 @@
+"""What training and inference results have in common."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from typing import Any, Literal
+
+Verdict = Literal["fits", "tight", "oom"]
+VERDICTS_BEST_FIRST: tuple[Verdict, ...] = ("fits", "tight", "oom")
+
+
+class Record:
+    """A frozen dataclass whose `to_dict` is public. Fields that start with `_` are for views, and stay out of it."""
+
+    def to_dict(self) -> dict[str, Any]:
+        assert is_dataclass(self)
+        return {field.name: plain(getattr(self, field.name)) for field in fields(self) if field.name[0] != "_"}
+
+
+def plain(value: Any) -> Any:
+    if hasattr(value, "to_dict"):
+        return value.to_dict()
+    if isinstance(value, Mapping):
+        return {key: plain(item) for key, item in value.items()}
+    return [plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+@dataclass(frozen=True)
+class ByteRange(Record):
+    low: int
+    expected: int
+    high: int
+
+
+@dataclass(frozen=True)
+class Range(Record):
+    low: float
+    high: float
+
+
+def worst(*verdicts: Verdict) -> Verdict:
+    return max(verdicts, key=VERDICTS_BEST_FIRST.index)

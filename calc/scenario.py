@@ -1,0 +1,431 @@
+"""The validated inputs and their limits."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
+
+from calc.errors import InputError, did_you_mean, quoted
+from calc.fields import (
+    INFERENCE,
+    TRAINING,
+    Count,
+    FieldSpec,
+    Length,
+    Names,
+    Number,
+    OptionalCount,
+    OptionalGib,
+    OptionalNumber,
+    Switch,
+    Targets,
+    declare,
+    one_of,
+    structured,
+)
+from calc.hardware import Gpu, find_gpu, parse_gpu
+
+FORMAT_VERSION = 1
+GPUS_PER_NODE = 8
+MAX_GPUS = 16_384
+MAX_BATCH = 65_536
+MAX_LENGTH = 2**24
+
+Kind = Literal["training", "inference"]
+Dtype = Literal["fp32", "bf16", "fp16"]
+Autocast = Literal["bf16", "fp16", "none"]
+Optimizer = Literal[
+    "adamw_torch_fused",
+    "adamw_torch",
+    "adamw_bnb_8bit",
+    "paged_adamw_8bit",
+    "paged_adamw_32bit",
+    "adafactor",
+    "sgd",
+    "adagrad",
+    "rmsprop",
+    "lion_32bit",
+    "lion_8bit",
+    "paged_lion_32bit",
+    "paged_lion_8bit",
+    "lamb",
+    "muon",
+]
+AutoDtype = Literal["auto", "fp32", "bf16"]
+Attention = Literal["sdpa", "flash", "eager"]
+Loss = Literal["standard", "chunked", "fused"]
+Method = Literal["full", "lora", "qlora"]
+Objective = Literal["sft", "dpo"]
+Sharding = Literal["none", "ddp", "zero1", "zero2", "zero3", "fsdp1", "fsdp2"]
+Offload = Literal["none", "optimizer", "all"]
+Quantization = Literal[
+    "none",
+    "nf4-double",
+    "nf4",
+    "bnb-int8",
+    "fp8",
+    "w8a8",
+    "awq",
+    "gptq",
+    "mxfp4",
+    "nvfp4",
+    "q8_0",
+    "q6_k",
+    "q5_k_m",
+    "q5_k_s",
+    "q5_0",
+    "q4_k_m",
+    "q4_k_s",
+    "q4_0",
+    "q3_k_m",
+    "q2_k",
+]
+Engine = Literal["vllm", "transformers", "llama.cpp"]
+KvDtype = Literal["auto", "fp32", "bf16", "fp16", "fp8", "q8_0", "q4_0"]
+
+
+def _model(value: object) -> Any:
+    value = structured(value)
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        return {"parameters": value}
+    if not isinstance(value, str | dict):
+        raise InputError("give a preset, a Hub id, a path or a mapping of config fields")
+    return value
+
+
+def _version(value: object) -> str:
+    text = str(value).strip().lower().removeprefix("v")
+    if not re.fullmatch(r"latest|b?\d{1,6}(\.\d{1,4}){0,2}([.+-]?[a-z]\w{0,20})?", text):
+        raise InputError(f"{quoted(value)} is not a version such as 0.19.0")
+    return text
+
+
+class Scenario(BaseModel):
+    """One training run or one deployment. Only `model` is required.
+
+    Some defaults depend on the model or on other fields. A result's `scenario` holds them all, worked out.
+    """
+
+    model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
+
+    kind: Annotated[Kind, one_of(Kind)] = declare("training", "Kind", "Train the model, or serve it.")
+    model: Annotated[str | dict[str, Any], BeforeValidator(_model)] = declare(
+        ...,
+        "Model",
+        "A preset, a Hub id or URL, a config.json or its folder, config fields with model_type, or typed dimensions.",
+        depends="required",
+    )
+    gpu: Annotated[str | dict[str, Any], BeforeValidator(lambda value: parse_gpu(structured(value)))] = declare(
+        "a100-sxm-80gb", "GPU", "A preset, or a preset with changes: {base: t4, memory_gib: 12}."
+    )
+    gpus: Count = declare(
+        1, "GPUs", "The total. In inference it is replicas x tensor x pipeline.", low=1, high=MAX_GPUS
+    )
+    nodes: Count = declare(
+        1, "Nodes", "Machines that hold the GPUs.", depends="as few as hold them at 8 each", low=1, high=MAX_GPUS
+    )
+    host_ram_gib: OptionalGib = declare(
+        None, "Host RAM (GiB)", "For one node. When given, it is part of the verdict.", low=0.001, high=1e6
+    )
+    usd_per_gpu_hour: OptionalNumber = declare(
+        None, "Price ($ per GPU-hour)", "Replaces the GPU's dated price.", depends="the GPU's", low=0, high=1e4
+    )
+    weight_dtype: Annotated[Dtype, one_of(Dtype)] = declare(
+        "fp32",
+        "Weight dtype",
+        "The dtype the model is loaded in.",
+        depends="fp32 for a full fine-tune, else bf16 (fp16 on a card without it)",
+    )
+    quantization: Annotated[Quantization, one_of(Quantization)] = declare(
+        "none",
+        "Quantisation",
+        "The weights' format. Training takes nf4, nf4-double or bnb-int8, under adapters.",
+        depends="nf4-double for QLoRA; in inference, what the config says",
+    )
+
+    micro_batch: Count = declare(
+        1, "Microbatch size", "Sequences (pairs, in DPO) on each GPU in one pass.", TRAINING, low=1, high=MAX_BATCH
+    )
+    grad_accum: Count = declare(
+        1, "Gradient accumulation", "Microbatches in one optimizer step.", TRAINING, low=1, high=MAX_BATCH
+    )
+    seq_len: Length = declare(
+        2048,
+        "Sequence length",
+        "Tokens in each sequence. An encoder-decoder gets this many on both sides.",
+        TRAINING,
+        depends="the model's limit, at most 2048",
+        low=1,
+        high=MAX_LENGTH,
+    )
+    autocast: Annotated[Autocast, one_of(Autocast)] = declare(
+        "bf16", "Autocast", "The mixed-precision dtype.", TRAINING, depends="bf16 (fp16 on a card without it)"
+    )
+    master_weights: Switch = declare(False, "Master weights", "An fp32 copy of 16-bit trainable weights.", TRAINING)
+    optimizer: Annotated[Optimizer, one_of(Optimizer)] = declare(
+        "adamw_torch_fused", "Optimizer", "The Trainer's optim names, and lamb and muon.", TRAINING
+    )
+    optimizer_state_dtype: Annotated[AutoDtype, one_of(AutoDtype)] = declare(
+        "auto", "Optimizer state dtype", "auto is what that optimizer really does.", TRAINING
+    )
+    checkpointing: Switch = declare(
+        True, "Gradient checkpointing", "Keep only each block's input, and recompute the rest in backward.", TRAINING
+    )
+    attention: Annotated[Attention, one_of(Attention)] = declare(
+        "sdpa", "Attention", "eager keeps the length x length scores; sdpa and flash do not.", TRAINING
+    )
+    loss: Annotated[Loss, one_of(Loss)] = declare(
+        "standard", "Loss", "chunked (TRL) and fused (Liger, cut cross-entropy) never hold all the logits.", TRAINING
+    )
+    keep_outputs: Switch = declare(
+        False, "Keep outputs", "The loop holds the model's output during backward.", TRAINING
+    )
+    shared_groups: OptionalCount = declare(
+        None, "Groups", "How many distinct blocks' weights are reused through the depth.", TRAINING, low=1, high=4096
+    )
+    method: Annotated[Method, one_of(Method)] = declare(
+        "full", "Method", "Train every weight, adapters, or adapters on a quantised base.", TRAINING
+    )
+    lora_rank: Count = declare(16, "LoRA rank", "peft's r.", TRAINING, low=1, high=4096)
+    lora_targets: Targets = declare(
+        "all-linear", "LoRA targets", "all-linear, default (peft's), or names such as q_proj,v_proj.", TRAINING
+    )
+    lora_dropout: Number = declare(0.0, "LoRA dropout", "Above 0, it keeps more activations.", TRAINING, low=0, high=0.99)
+    lora_modules_to_save: Names = declare(
+        (), "Modules to save", "Modules trained whole beside the adapters, such as embed_tokens,lm_head.", TRAINING
+    )
+    adapter_dtype: Annotated[Dtype, one_of(Dtype)] = declare(
+        "fp32", "Adapter dtype", "peft raises adapters to fp32; TRL lowers them on a quantised base.", TRAINING
+    )
+    kbit_upcast: Switch = declare(
+        False,
+        "k-bit upcast",
+        "Whether prepare_model_for_kbit_training ran, which makes all unquantised weights fp32.",
+        TRAINING,
+        depends="true for QLoRA on one GPU",
+    )
+    objective: Annotated[Objective, one_of(Objective)] = declare(
+        "sft", "Objective", "sft also stands for pre-training. dpo runs pairs and a reference model.", TRAINING
+    )
+    sharding: Annotated[Sharding, one_of(Sharding)] = declare(
+        "none", "Sharding", "How the GPUs share the work.", TRAINING, depends="none on one GPU, else ddp"
+    )
+    offload: Annotated[Offload, one_of(Offload)] = declare(
+        "none", "Offload", "What lives in host RAM: the optimizer, or the parameters too.", TRAINING
+    )
+    offload_checkpoints: Switch = declare(
+        False, "Offload checkpoints", "Keep the checkpointed block inputs in host RAM.", TRAINING
+    )
+    reshard_after_forward: Switch = declare(
+        True, "Reshard after forward", "FSDP frees each block's gathered weights until backward.", TRAINING
+    )
+    hybrid_shard: Switch = declare(
+        False, "Hybrid sharding", "FSDP shards inside each node and replicates across nodes.", TRAINING
+    )
+    backward_prefetch: Switch = declare(
+        True, "Backward prefetch", "FSDP1 gathers the next block while this one runs backward.", TRAINING
+    )
+    sync_each_batch: Switch = declare(
+        False, "Sync each microbatch", "FSDP reduces after every microbatch, so gradients stay sharded.", TRAINING
+    )
+    reduce_dtype: Annotated[AutoDtype, one_of(AutoDtype)] = declare(
+        "auto", "Reduction dtype", "What FSDP or ZeRO reduces gradients in. auto is the compute dtype.", TRAINING
+    )
+    gradient_as_bucket_view: Switch = declare(
+        False, "Gradients as bucket views", "DDP keeps gradients in its buckets, not beside them.", TRAINING
+    )
+    reduce_bucket_size: Count = declare(
+        500_000_000, "Reduce bucket (elements)", "ZeRO's gradient bucket.", TRAINING, low=0, high=10**13
+    )
+    overlap_comm: Switch = declare(
+        False,
+        "Overlap communication",
+        "ZeRO reduces during backward; stages 1 and 2 then hold a second bucket.",
+        TRAINING,
+        depends="true for zero3",
+    )
+    prefetch_bucket_size: Count = declare(
+        50_000_000, "Prefetch bucket (elements)", "Weights that ZeRO-3 gathers ahead.", TRAINING, low=0, high=10**13
+    )
+    max_reuse_distance: Count = declare(
+        10**9,
+        "Reuse distance (elements)",
+        "ZeRO-3 keeps gathered weights that it needs again within this many elements.",
+        TRAINING,
+        low=0,
+        high=10**13,
+    )
+    sub_group_size: Count = declare(
+        10**9, "Sub-group (elements)", "How much of its shard ZeRO-3 updates at once.", TRAINING, low=0, high=10**13
+    )
+    sharded_init: Switch = declare(
+        True,
+        "Sharded loading",
+        "zero.Init, or FSDP's cpu_ram_efficient_loading. Without it every process loads the whole model.",
+        TRAINING,
+    )
+    host_safety_factor: Number = declare(
+        1.2, "Host RAM safety factor", "To fit, the node needs this multiple of host_bytes.", TRAINING, low=1, high=10
+    )
+    network_gbs: Number = declare(
+        25.0,
+        "Network (GB/s per GPU)",
+        "Between nodes, each way. 25 is a 200 Gb/s adapter for each GPU.",
+        TRAINING,
+        low=0.001,
+        high=1e5,
+    )
+    tokens: OptionalCount = declare(
+        None, "Tokens in the run", "The whole run, for its duration and cost.", TRAINING, low=1, high=10**16
+    )
+    measured_step_seconds: OptionalNumber = declare(
+        None, "Measured step time (s)", "Replaces our step time.", TRAINING, low=1e-6, high=1e7
+    )
+    mfu: OptionalNumber = declare(
+        None, "Known MFU", "Model FLOPs utilisation, as a fraction. Replaces our step time.", TRAINING, low=1e-4, high=1
+    )
+
+    engine: Annotated[Engine, one_of(Engine)] = declare("vllm", "Engine", "What serves the model.", INFERENCE)
+    engine_version: Annotated[str, BeforeValidator(_version)] = declare(
+        "latest", "Engine version", "vLLM sizes its cache by version.", INFERENCE, depends="the newest we know"
+    )
+    batch: Count = declare(1, "Concurrent sequences", "Sequences at once.", INFERENCE, low=1, high=MAX_BATCH)
+    context: Length = declare(
+        8192,
+        "Context length",
+        "Tokens in each sequence, prompt and output together.",
+        INFERENCE,
+        depends="the model's limit, at most 8192",
+        low=1,
+        high=MAX_LENGTH,
+    )
+    kv_dtype: Annotated[KvDtype, one_of(KvDtype)] = declare(
+        "auto", "KV cache dtype", "q8_0 and q4_0 are llama.cpp's.", INFERENCE
+    )
+    tensor_parallel: Count = declare(1, "Tensor parallel", "GPUs that split each layer.", INFERENCE, low=1, high=1024)
+    pipeline_parallel: Count = declare(
+        1, "Pipeline parallel", "GPUs that split the layers.", INFERENCE, low=1, high=1024
+    )
+    gpu_memory_utilization: Number = declare(
+        0.9,
+        "GPU memory utilisation",
+        "The share of the card that vLLM takes.",
+        INFERENCE,
+        depends="that vLLM version's",
+        low=0.01,
+        high=1,
+    )
+    max_batched_tokens: Length = declare(
+        8192,
+        "Batched tokens",
+        "vLLM's max_num_batched_tokens.",
+        INFERENCE,
+        depends="that vLLM version's",
+        low=1,
+        high=MAX_LENGTH,
+    )
+    max_memory: Annotated[dict[Any, Any] | None, BeforeValidator(lambda value: _limits(value))] = declare(
+        None, "Memory limits", "As in accelerate, for a device map: {0: 20GiB, cpu: 64GiB}.", INFERENCE
+    )
+
+    def __init__(self, /, **fields: Any) -> None:
+        try:
+            super().__init__(**_given(fields))
+        except ValidationError as error:
+            raise InputError(" ".join(dict.fromkeys(map(_explain, error.errors())))) from None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields that were set, in the order of their declaration."""
+        values = ((name, getattr(self, name)) for name in field_specs() if name in self.model_fields_set)
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in values}
+
+
+def _limits(value: object) -> Any:
+    value = structured(value)
+    if value in ("none", {}):
+        return None
+    if not isinstance(value, dict):
+        raise InputError("give a mapping such as {0: 20GiB, cpu: 64GiB}")
+    return {str(device).strip().lower(): limit for device, limit in value.items()}
+
+
+@cache
+def field_specs() -> dict[str, FieldSpec]:
+    return {name: FieldSpec.of(name, info) for name, info in Scenario.model_fields.items()}
+
+
+def _given(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Names in their plain spelling, without the fields that were left empty."""
+    given: dict[str, Any] = {}
+    for typed, value in fields.items():
+        name = typed.strip().lower().replace("-", "_")
+        if value is None or (isinstance(value, str) and not value.strip()):
+            continue
+        if name in given:
+            raise InputError(f"{name} is given twice.")
+        given[name] = value
+    if str(version := given.pop("version", FORMAT_VERSION)).strip() != str(FORMAT_VERSION):
+        raise InputError(
+            f"This scenario has format version {quoted(version)}; this release reads {FORMAT_VERSION}. Upgrade vramplan."
+        )
+    return given
+
+
+def _explain(problem: Any) -> str:
+    name = str(problem["loc"][0])
+    if problem["type"] == "extra_forbidden":
+        return f"{quoted(name)} is not a scenario field.{did_you_mean(name, field_specs())}"
+    if problem["type"] == "missing":
+        return "Name a model: a preset such as gpt2-large, a Hub id, or a config.json."
+    spec = field_specs()[name]
+    if problem["type"] in ("greater_than_equal", "less_than_equal"):
+        low, high = (f"{limit:,.6f}".rstrip("0").rstrip(".") for limit in (spec.low, spec.high))
+        return f"{name} must be between {low} and {high}, not {quoted(problem['input'])}."
+    message = problem["msg"].removeprefix("Value error, ")
+    return f"{name}: {message}{'' if message.endswith(('.', '?')) else '.'}"
+
+
+def as_scenario(scenario: Scenario | Mapping[str, Any]) -> Scenario:
+    if isinstance(scenario, Scenario):
+        return scenario
+    if not isinstance(scenario, Mapping):
+        raise InputError(f"A scenario is a mapping such as {{'model': 'gpt2-large'}}, not {quoted(scenario)}.")
+    return Scenario(**{str(name): value for name, value in scenario.items()})
+
+
+def is_set(scenario: Scenario, name: str) -> bool:
+    return name in scenario.model_fields_set
+
+
+@cache
+def _plain_defaults(kind: str) -> dict[str, Any]:
+    return {name: spec.default for name, spec in field_specs().items() if kind in spec.kinds}
+
+
+def completed(scenario: Scenario, **defaults: Any) -> Scenario:
+    """Every field of the scenario's kind set: as given, else to `defaults`, else to its declared default."""
+    gpu = find_gpu(scenario.gpu)
+    gpus = scenario.gpus if is_set(scenario, "gpus") else defaults.get("gpus", 1)
+    nodes = scenario.nodes if is_set(scenario, "nodes") else -(-gpus // GPUS_PER_NODE)
+    if gpus % nodes:
+        raise InputError(f"{gpus} GPUs don't divide among {nodes} nodes. Change gpus or nodes.")
+    values = _plain_defaults(scenario.kind) | {"nodes": nodes, "usd_per_gpu_hour": gpu.usd_per_hour} | defaults
+    given = scenario.model_fields_set
+    return scenario.model_copy(update={name: value for name, value in values.items() if name not in given})
+
+
+def common_notes(scenario: Scenario, gpu: Gpu) -> list[str]:
+    """What every result says about its hardware, and about fields that belong to the other kind."""
+    notes = []
+    specs = field_specs()
+    if unused := sorted(name for name in scenario.model_fields_set if scenario.kind not in specs[name].kinds):
+        notes.append(f"Not used in {scenario.kind}: {', '.join(unused)}.")
+    if gpu.memory_basis.startswith("estimated"):
+        notes.append(f"The usable memory of the {gpu.name} is {gpu.memory_basis}.")
+    if not gpu.traits.cuda:
+        notes.append(f"The {gpu.name} is not a CUDA device. Its kernels and allocator are assumed to behave as CUDA's.")
+    if gpu.host_link == "unified":
+        notes.append(f"The {gpu.name} shares its memory with the system, so what the host holds counts against it too.")
+    return notes

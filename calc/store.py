@@ -1,0 +1,98 @@
+"""Where data lives: the presets that ship with the package, and bounded caches in memory and on disk."""
+
+import gzip
+import hashlib
+import json
+import os
+import tempfile
+import threading
+import zlib
+from collections import OrderedDict
+from collections.abc import Hashable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+_PACKAGE = Path(__file__).parent
+PRESETS = _PACKAGE / "_presets" if (_PACKAGE / "_presets").is_dir() else _PACKAGE.parent / "presets"
+DISK_LIMIT_BYTES = 256 * 2**20
+
+Value = TypeVar("Value")
+
+
+def digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+class MemoryCache(Generic[Value]):
+    """Keeps the most recently used entries. Unlike `lru_cache`, it can be asked without computing."""
+
+    def __init__(self, entries: int) -> None:
+        self._limit = entries
+        self._values: OrderedDict[Hashable, Value] = OrderedDict()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> Value | None:
+        with self._lock:
+            if key in self._values:
+                self._values.move_to_end(key)
+            return self._values.get(key)
+
+    def put(self, key: Hashable, value: Value) -> Value:
+        with self._lock:
+            self._values[key] = value
+            if len(self._values) > self._limit:
+                self._values.popitem(last=False)
+        return value
+
+    def clear(self) -> None:
+        with self._lock:
+            self._values.clear()
+
+
+def cache_folder() -> Path:
+    if named := os.environ.get("VRAMPLAN_CACHE"):
+        return Path(named)
+    from platformdirs import user_cache_path
+
+    return user_cache_path("vramplan")
+
+
+def _entry(key: str) -> Path:
+    return cache_folder() / f"vramplan-{key}.json.gz"
+
+
+def read_cached(key: str) -> Any | None:
+    """The stored value, or None where it is missing or damaged (gzip's checksum tells)."""
+    try:
+        stored = json.loads(gzip.decompress(_entry(key).read_bytes()))
+        value = stored["value"] if stored["key"] == key else None
+    except (OSError, EOFError, zlib.error, ValueError, KeyError, TypeError):
+        return None
+    with suppress(OSError):
+        _entry(key).touch()
+    return value
+
+
+def write_cached(key: str, value: Any) -> None:
+    """Store atomically. A read-only or full folder only costs a later trace."""
+    with suppress(OSError):
+        cache_folder().mkdir(parents=True, exist_ok=True)
+        handle, draft = tempfile.mkstemp(dir=cache_folder(), prefix="vramplan-", suffix=".draft")
+        try:
+            with os.fdopen(handle, "wb") as file:
+                file.write(gzip.compress(json.dumps({"key": key, "value": value}).encode()))
+            Path(draft).replace(_entry(key))
+        finally:
+            Path(draft).unlink(missing_ok=True)
+        _evict_oldest()
+
+
+def _evict_oldest() -> None:
+    entries = [(path.stat(), path) for path in cache_folder().glob("vramplan-*.json.gz")]
+    excess = sum(status.st_size for status, _ in entries) - DISK_LIMIT_BYTES
+    for status, path in sorted(entries, key=lambda entry: entry[0].st_mtime):
+        if excess <= 0:
+            break
+        path.unlink(missing_ok=True)
+        excess -= status.st_size

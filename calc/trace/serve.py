@@ -1,0 +1,47 @@
+"""The worker's main loop: one JSON request in, one JSON reply out."""
+
+import gc
+import json
+import os
+import sys
+import warnings
+from importlib import import_module
+from typing import Any
+
+from calc.errors import InputError
+
+
+def answer(request: dict[str, Any]) -> dict[str, Any]:
+    module, _, function = request["job"].rpartition(".")
+    try:
+        return {"value": getattr(import_module(f"calc.trace.{module}"), function)(**request["arguments"])}
+    except InputError as error:
+        return {"refusal": str(error)}
+    except Exception as error:
+        return {"failure": describe(error)}
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+
+
+def main() -> None:
+    # Libraries print; only replies may reach the pipe.
+    replies = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)
+    warnings.simplefilter("ignore")
+    if hasattr(os, "nice"):
+        os.nice(5)  # cached answers come first on a shared core
+    try:
+        import_module("calc.trace.jobs")
+    except Exception as error:
+        print(json.dumps({"failure": describe(error)}), file=replies)
+        return
+    gc.freeze()  # the libraries' objects never die, and scanning them slows every collection
+    print("{}", file=replies)
+    for line in sys.stdin:
+        print(json.dumps(answer(json.loads(line))), file=replies)
+
+
+if __name__ == "__main__":
+    main()

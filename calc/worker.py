@@ -1,0 +1,194 @@
+"""Runs `calc.trace` jobs in another process, so that the caller never imports torch.
+
+A plain subprocess with JSON lines on its pipes: multiprocessing pools re-import `__main__` or pickle their replies.
+"""
+
+import atexit
+import json
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import Future
+from functools import cache
+from pathlib import Path
+from typing import IO, Any
+
+from calc.errors import InputError, UnavailableError
+from calc.store import digest, read_cached, write_cached
+from calc.units import MIB
+
+START_SECONDS = 240  # importing torch from a cold disk on a shared core
+JOB_SECONDS = 90
+MEMORY_MIB = 3072
+MAX_WAITING = 16
+TRACED_LIBRARIES = ("torch", "transformers", "peft", "accelerate")
+_STILL_WORKS = "Presets still work with the main controls."
+
+
+class JobError(InputError):
+    """The job ran, and the model's code raised."""
+
+
+class Worker:
+    """One job at a time, under a cap on time and memory. Equal requests share one run."""
+
+    def __init__(
+        self, job_seconds: float | None = None, memory_mib: float | None = None, module: str = "calc.trace.serve"
+    ) -> None:
+        self._job_seconds = job_seconds or float(os.environ.get("VRAMPLAN_WORKER_SECONDS", JOB_SECONDS))
+        self._memory_mib = memory_mib or float(os.environ.get("VRAMPLAN_WORKER_MIB", MEMORY_MIB))
+        self._module = module
+        self._process: subprocess.Popen[str] | None = None
+        self._replies: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._turn = threading.Lock()
+        self._waiting: dict[str, Future[Any]] = {}
+        self._waiting_lock = threading.Lock()
+
+    def run(self, job: str, **arguments: Any) -> Any:
+        """Call `job`, named as `module.function` under `calc.trace`. Arguments and the reply are JSON."""
+        request = json.dumps({"job": job, "arguments": arguments})
+        with self._waiting_lock:
+            shared = self._waiting.get(request)
+            if shared is None:
+                if len(self._waiting) >= MAX_WAITING:
+                    raise UnavailableError(f"{MAX_WAITING} new models are being traced already. Try again shortly.")
+                own = self._waiting[request] = Future()
+        if shared is not None:
+            return shared.result()
+        try:
+            with self._turn:
+                own.set_result(self._exchange(request))
+        except Exception as error:
+            own.set_exception(error)
+        finally:
+            with self._waiting_lock:
+                del self._waiting[request]
+            if not own.done():
+                own.set_exception(UnavailableError("The trace was interrupted. Try again."))
+        return own.result()
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if process is not None:
+            process.kill()
+            process.wait()
+
+    def _exchange(self, request: str) -> Any:
+        try:
+            if self._process is None or self._process.poll() is not None:
+                self._start()
+            assert self._process is not None and self._process.stdin is not None
+            print(request, file=self._process.stdin, flush=True)
+            reply = self._next_reply(self._job_seconds)
+        except BaseException as error:
+            self.stop()  # otherwise its late reply would answer the next request
+            if isinstance(error, OSError):
+                raise UnavailableError(f"The tracing process could not run: {error.strerror}. {_STILL_WORKS}") from None
+            raise
+        if "refusal" in reply:
+            raise InputError(reply["refusal"])
+        if "failure" in reply:
+            raise JobError(reply["failure"])
+        return reply["value"]
+
+    def _start(self) -> None:
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", self._module],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            env=_offline_environment(),
+            text=True,
+        )
+        self._replies = queue.SimpleQueue()
+        threading.Thread(target=_relay, args=(self._process.stdout, self._replies), daemon=True).start()
+        if failure := self._next_reply(START_SECONDS).get("failure"):
+            raise UnavailableError(f"The tracing libraries did not load ({failure}). {_STILL_WORKS}")
+
+    def _next_reply(self, seconds: float) -> dict[str, Any]:
+        deadline = time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            try:
+                line = self._replies.get(timeout=0.1)
+            except queue.Empty:
+                if self._resident_mib() > self._memory_mib:
+                    raise UnavailableError(
+                        f"Tracing needed more than its {self._memory_mib:.0f} MiB of RAM "
+                        f"(VRAMPLAN_WORKER_MIB raises the cap). {_STILL_WORKS}"
+                    ) from None
+                continue
+            if not line.endswith("\n"):
+                raise UnavailableError(f"The tracing process died, probably for lack of RAM. {_STILL_WORKS}")
+            return json.loads(line)
+        raise UnavailableError(
+            f"Tracing took longer than {seconds:g} s and was stopped (VRAMPLAN_WORKER_SECONDS raises the cap)."
+        )
+
+    def _resident_mib(self) -> float:
+        import psutil
+
+        try:
+            return psutil.Process(self._process.pid).memory_info().rss / MIB if self._process else 0
+        except psutil.Error:
+            return 0
+
+
+def _relay(pipe: IO[str], replies: "queue.SimpleQueue[str]") -> None:
+    with pipe:
+        for line in pipe:
+            replies.put(line)
+    replies.put("")
+
+
+def _offline_environment() -> dict[str, str]:
+    """The worker gets configs as data: it needs no network, token or GPU."""
+    kept = {name: value for name, value in os.environ.items() if "TOKEN" not in name.upper()}
+    paths = [str(Path(__file__).parent.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
+    return kept | {
+        "PYTHONPATH": os.pathsep.join(paths),
+        "HF_HUB_OFFLINE": "1",
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
+        "USE_HUB_KERNELS": "NO",
+        "CUDA_VISIBLE_DEVICES": "",
+        "OMP_NUM_THREADS": "1",
+    }
+
+
+@cache
+def shared_worker() -> Worker:
+    worker = Worker()
+    atexit.register(worker.stop)
+    return worker
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    from importlib.metadata import PackageNotFoundError, version
+
+    versions = {}
+    for name in TRACED_LIBRARIES:
+        try:
+            versions[name] = version(name).partition("+")[0]
+        except PackageNotFoundError:
+            versions[name] = "missing"
+    return versions
+
+
+@cache
+def _tracer_identity() -> str:
+    sources = sorted((Path(__file__).parent / "trace").rglob("*.py"))
+    return digest(library_versions(), [path.read_text(encoding="utf-8") for path in sources])
+
+
+def cached_job(job: str, *, private: bool = False, **arguments: Any) -> Any:
+    """A job's reply, from the disk cache if it is there. What a private model gives never reaches the disk."""
+    key = digest(job, arguments, _tracer_identity())
+    value = None if private else read_cached(key)
+    if value is None:
+        value = shared_worker().run(job, **arguments)
+        if not private:
+            write_cached(key, value)
+    return value

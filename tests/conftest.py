@@ -1,0 +1,35 @@
+import os
+import tempfile
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Before calc is imported: tests never touch the user's cache or token.
+_scratch = tempfile.TemporaryDirectory(prefix="vramplan-tests-")
+os.environ["VRAMPLAN_CACHE"] = _scratch.name
+os.environ["HF_TOKEN_PATH"] = os.path.join(_scratch.name, "no-token")  # noqa: PTH118
+os.environ.pop("HF_TOKEN", None)
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=60, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+from tests.support.browser import browser, dashboard, page  # noqa: E402, F401
+from tests.support.hub import MockHub  # noqa: E402
+
+
+@pytest.fixture
+def mock_hub(monkeypatch):
+    from huggingface_hub import constants
+
+    from calc.models import hub
+
+    with MockHub() as server:
+        template = server.url + "/{repo_id}/resolve/{revision}/{filename}"
+        monkeypatch.setattr(constants, "ENDPOINT", server.url)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(hub, "RETRY_SECONDS", (0, 0))
+        hub._recent.clear()
+        yield server

@@ -1,0 +1,99 @@
+"""The dashboard on loopback, and Chromium to drive it."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager
+from urllib.request import urlopen
+
+import pytest
+
+from tests.support import ROOT, unavailable
+
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def serving(command, port, **options):
+    """Run `command` until the block ends. Gives its address and process once it answers."""
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+    url = f"http://127.0.0.1:{port}"
+    try:
+        for _ in range(4000):
+            try:
+                urlopen(f"{url}/_stcore/health", timeout=1).close()
+                break
+            except OSError:
+                assert process.poll() is None, "the server stopped"
+                time.sleep(0.02)
+        yield url, process
+    finally:
+        process.kill()
+        process.wait()
+
+
+def streamlit_server(script="streamlit_app.py", **environment):
+    port = free_port()
+    options = [f"--server.port={port}", "--server.address=127.0.0.1", "--server.headless=true"]
+    command = [sys.executable, "-m", "streamlit", "run", str(script), *options]
+    return serving(command, port, cwd=ROOT, env=os.environ | environment)
+
+
+def chromium_path():
+    names = ("chromium", "chromium-browser", "google-chrome")
+    return os.environ.get("VRAMPLAN_CHROMIUM") or next(filter(None, map(shutil.which, names)), None)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    if not chromium_path():
+        unavailable("Chromium is not on PATH (VRAMPLAN_CHROMIUM can name it)")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium_path(), args=QUIET)
+
+
+@pytest.fixture(scope="session")
+def dashboard(browser):
+    """The address of the app as a host runs it: its visitors are strangers."""
+    with streamlit_server() as (url, _):
+        yield url
+
+
+@pytest.fixture
+def page(browser):
+    from playwright.sync_api import expect
+
+    expect.set_options(timeout=60_000)
+    with browser.new_context(viewport={"width": 1440, "height": 1400}) as context:
+        context.set_default_timeout(60_000)
+        yield context.new_page()
+
+
+def metric(page, label):
+    """The value of the metric with exactly this label."""
+    labelled = page.get_by_test_id("stMetricLabel").get_by_text(label, exact=True)
+    return page.get_by_test_id("stMetric").filter(has=labelled).get_by_test_id("stMetricValue")
+
+
+def choose(page, label, option):
+    box = page.get_by_test_id("stSelectbox").filter(has=page.get_by_text(label, exact=True)).locator("input")
+    box.click()
+    box.fill(option)
+    page.get_by_role("option").filter(has_text=option).first.click()
+
+
+def enter(page, label, text):
+    field = page.get_by_label(label, exact=True).and_(page.locator("input"))
+    field.fill(str(text))
+    field.press("Enter")
