@@ -6,19 +6,23 @@ from typing import TYPE_CHECKING, Any
 from calc.errors import InputError
 
 if TYPE_CHECKING:
+    from calc.configs.reading import read_configs
     from calc.estimation import estimate
+    from calc.inference.sizing import size
+    from calc.planning.advisor import advise
+    from calc.planning.fleet import plan
     from calc.scenario import Scenario
 
-__all__ = [
-    "InputError",
-    "Scenario",
-    "estimate",
-]
+__all__ = ["InputError", "Scenario", "advise", "estimate", "plan", "read_configs", "size"]
 
 # Loaded on first use, so that a command pays only for what it runs.
 _HOMES = {
     "Scenario": "calc.scenario",
+    "advise": "calc.planning.advisor",
     "estimate": "calc.estimation",
+    "plan": "calc.planning.fleet",
+    "read_configs": "calc.configs.reading",
+    "size": "calc.inference.sizing",
 }
 
 

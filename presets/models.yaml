@@ -21,12 +21,6 @@ albert-base:
   hub: [albert/albert-base-v2, albert-base-v2]
   config: {model_type: albert, hidden_size: 768, intermediate_size: 3072, max_position_embeddings: 512,
     num_attention_heads: 12, num_hidden_layers: 12, type_vocab_size: 2, vocab_size: 30000}
-albert-xxlarge:
-  title: ALBERT xxlarge
-  published: 223M
-  hub: [albert/albert-xxlarge-v2]
-  config: {model_type: albert, hidden_size: 4096, intermediate_size: 16384, max_position_embeddings: 512,
-    num_attention_heads: 64, num_hidden_layers: 12, type_vocab_size: 2, vocab_size: 30000}
 t5-3b:
   title: T5 3B
   published: 2.85B
@@ -179,8 +173,7 @@ llama-4-scout:
   hub: [meta-llama/Llama-4-Scout-17B-16E-Instruct]
   config: {model_type: llama4, text_config: {head_dim: 128, hidden_size: 5120, intermediate_size: 8192,
     intermediate_size_mlp: 16384, max_position_embeddings: 10485760, model_type: llama4_text, num_attention_heads: 40,
-    num_experts_per_tok: 1, num_hidden_layers: 48, num_key_value_heads: 8, num_local_experts: 16, vocab_size: 202048,
-    for_llm_compressor: false}, vision_config: {hidden_size: 1408, intermediate_size: 5632,
+    num_experts_per_tok: 1, num_hidden_layers: 48, num_key_value_heads: 8, num_local_experts: 16, vocab_size: 202048}, vision_config: {hidden_size: 1408, intermediate_size: 5632,
     model_type: llama4_vision_model, num_attention_heads: 16, num_hidden_layers: 34, image_size: 336,
     vision_feature_layer: -1, vision_output_dim: 4096}}
 llama-4-maverick:
@@ -353,18 +346,7 @@ qwen3.5-27b:
   config: {model_type: qwen3_5, text_config: {head_dim: 256, hidden_size: 5120, intermediate_size: 17408,
     linear_key_head_dim: 128, linear_value_head_dim: 128, max_position_embeddings: 262144, model_type: qwen3_5_text,
     num_attention_heads: 24, num_hidden_layers: 64, num_key_value_heads: 4, vocab_size: 248320,
-    mamba_ssm_dtype: float32, attn_output_gate: true, full_attention_interval: 4, layer_types: [linear_attention,
-    linear_attention, linear_attention, full_attention, linear_attention, linear_attention, linear_attention,
-    full_attention, linear_attention, linear_attention, linear_attention, full_attention, linear_attention,
-    linear_attention, linear_attention, full_attention, linear_attention, linear_attention, linear_attention,
-    full_attention, linear_attention, linear_attention, linear_attention, full_attention, linear_attention,
-    linear_attention, linear_attention, full_attention, linear_attention, linear_attention, linear_attention,
-    full_attention, linear_attention, linear_attention, linear_attention, full_attention, linear_attention,
-    linear_attention, linear_attention, full_attention, linear_attention, linear_attention, linear_attention,
-    full_attention, linear_attention, linear_attention, linear_attention, full_attention, linear_attention,
-    linear_attention, linear_attention, full_attention, linear_attention, linear_attention, linear_attention,
-    full_attention, linear_attention, linear_attention, linear_attention, full_attention, linear_attention,
-    linear_attention, linear_attention, full_attention], linear_num_value_heads: 48, mlp_only_layers: [],
+    mamba_ssm_dtype: float32, attn_output_gate: true, full_attention_interval: 4, linear_num_value_heads: 48, mlp_only_layers: [],
     rope_parameters: {mrope_interleaved: true, mrope_section: [11, 11, 10]}}, vision_config: {depth: 27,
     hidden_size: 1152, intermediate_size: 4304, model_type: qwen3_5, num_heads: 16, out_hidden_size: 5120,
     deepstack_visual_indexes: []}}
@@ -376,14 +358,7 @@ qwen3.5-35b-a3b:
     linear_value_head_dim: 128, max_position_embeddings: 262144, model_type: qwen3_5_moe_text,
     moe_intermediate_size: 512, num_attention_heads: 16, num_experts: 256, num_experts_per_tok: 8,
     num_hidden_layers: 40, num_key_value_heads: 2, shared_expert_intermediate_size: 512, vocab_size: 248320,
-    mamba_ssm_dtype: float32, attn_output_gate: true, full_attention_interval: 4, layer_types: [linear_attention,
-    linear_attention, linear_attention, full_attention, linear_attention, linear_attention, linear_attention,
-    full_attention, linear_attention, linear_attention, linear_attention, full_attention, linear_attention,
-    linear_attention, linear_attention, full_attention, linear_attention, linear_attention, linear_attention,
-    full_attention, linear_attention, linear_attention, linear_attention, full_attention, linear_attention,
-    linear_attention, linear_attention, full_attention, linear_attention, linear_attention, linear_attention,
-    full_attention, linear_attention, linear_attention, linear_attention, full_attention, linear_attention,
-    linear_attention, linear_attention, full_attention], mlp_only_layers: [],
+    mamba_ssm_dtype: float32, attn_output_gate: true, full_attention_interval: 4, mlp_only_layers: [],
     rope_parameters: {mrope_interleaved: true, mrope_section: [11, 11, 10]}}, vision_config: {depth: 27,
     hidden_size: 1152, intermediate_size: 4304, model_type: qwen3_5_moe, num_heads: 16, out_hidden_size: 2048,
     deepstack_visual_indexes: []}}

@@ -1,0 +1,1 @@
+"""The advisor and the fleet planner."""
