@@ -54,9 +54,15 @@ class Document:
     text: str = field(repr=False)
     data: Any = field(repr=False)
     path: Path | None = None  # only where it came from this machine's disk
+    form: str = "data"  # or "script" or "command", whose settings `data` then holds
 
 
 def load_file(path: str | PathLike[str]) -> Document:
+    file, text = read_text(path)
+    return Document(file.name, text, parse(text, file.name), file)
+
+
+def read_text(path: str | PathLike[str]) -> tuple[Path, str]:
     if not current_access().owner:
         raise InputError("This server reads no local paths. Upload the file, or paste its text.")
     if not isinstance(path, str | PathLike):
@@ -69,18 +75,18 @@ def load_file(path: str | PathLike[str]) -> Document:
         raise InputError(f"{quoted(str(path), 200)} can't be read: {error.strerror}.") from None
     except (ValueError, RuntimeError):
         raise InputError(f"{quoted(str(path), 200)} is not the path of a file.") from None
-    text = decode(content, file.name)
-    return Document(file.name, text, parse(text, file.name), file)
+    return file, decode(content, file.name)
 
 
 def load_content(content: bytes | str, name: str) -> Document:
     """An upload, or pasted text."""
-    text = decode(content.encode(errors="replace") if isinstance(content, str) else content, name)
+    text = decode(content, name)
     return Document(name, text, parse(text, name))
 
 
-def decode(content: bytes, name: str) -> str:
+def decode(content: bytes | str, name: str) -> str:
     """Text with plain spaces and line breaks, from UTF-8, UTF-16, UTF-32 or Windows-1252."""
+    content = content.encode(errors="replace") if isinstance(content, str) else content
     if len(content) > MAX_BYTES:
         raise InputError(f"{name} is larger than 1 MB, which is the limit.")
     try:
@@ -102,14 +108,18 @@ def _encoding(content: bytes) -> str:
 
 def parse(text: str, name: str) -> Any:
     """Dicts, lists, text, numbers, booleans and None. An empty file gives None."""
-    if fenced := _FENCED.fullmatch(text):
-        text = fenced[1]
+    text = unfenced(text)
     try:
         return _parse_json(text) if looks_like_json(text) else _parse_yaml(text)
     except RecursionError:
         raise InputError(f"{name} is nested deeper than {MAX_DEPTH} levels.") from None
     except InputError as error:
         raise InputError(f"{name} {error}") from None
+
+
+def unfenced(text: str) -> str:
+    """Without the Markdown fence that comes along when text is copied from a chat or an issue."""
+    return fenced[1] if (fenced := _FENCED.fullmatch(text)) else text
 
 
 def looks_like_json(text: str) -> bool:

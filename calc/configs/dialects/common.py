@@ -1,0 +1,185 @@
+"""Keys that several tools share, most of them by way of the Trainer, peft and bitsandbytes."""
+
+import re
+from typing import Any
+
+from calc.configs.findings import AUTO, Strength
+from calc.configs.sheet import Entry, Sheet, field_value, is_on, word
+from calc.errors import InputError
+from calc.models.hub import parse_repo
+from calc.units import parse_count, parse_switch
+
+# Other names for optimizers that we model, without their punctuation and package.
+_OPTIMIZERS = {
+    "adamw_torch": ("adam", "adamw", "adamwhf", "adamwtorchxla", "stableadamw"),
+    "adamw_torch_fused": ("fusedadam", "adamwapexfused", "adamwtorchnpufused", "cpuadam", "deepspeedcpuadam"),
+    "adamw_bnb_8bit": ("adam8bit", "adamw8bit", "adamwtorch8bit"),
+    "paged_adamw_8bit": ("pagedadam8bit",),
+    "paged_adamw_32bit": ("pagedadamw", "pagedadam", "pagedadam32bit"),
+    "lion_32bit": ("lion",),
+    "paged_lion_32bit": ("pagedlion",),
+    "lamb": ("fusedlamb",),
+}
+_OPTIMIZER_BY_SPELLING = {spelling: name for name, spellings in _OPTIMIZERS.items() for spelling in spellings}
+_NO_LOGITS = ("use_liger_kernel", "use_liger", "enable_liger_kernel", "liger_fused_linear_cross_entropy")
+_ATTENTION_SWITCHES = {
+    "flash": ("flash_attention", "use_flash_attention", "use_flash_attention_2", "use_flash_attn"),
+    "sdpa": ("sdp_attention",),
+    "eager": ("eager_attention",),
+}
+LIKE_DPO = ("dpo", "ipo", "sigmoid", "hinge", "robust")
+OTHER_OBJECTIVES = {
+    "grpo": "GRPO generates completions, with a KV cache and often vLLM beside the model, and that is not modelled. "
+    "The estimate is for supervised steps at the full length: the run needs more.",
+    "ppo": "PPO's generation and its reward, value and reference models are not modelled: the run needs much more.",
+    "kto": "KTO is estimated as DPO, which also runs two sequences and a reference model.",
+    "orpo": "ORPO is estimated as DPO. It has no reference model, so a full fine-tune needs less.",
+    "simpo": "SimPO is estimated as DPO. It has no reference model, so a full fine-tune needs less.",
+    "rm": "Reward modelling is estimated as DPO. It has no reference model and no logits, so it needs less.",
+}
+
+
+def read_model(sheet: Sheet, *names: str) -> None:
+    revision = sheet.first("model_revision", "revision_of_model", "revision", "model.revision")
+    for entry in sheet.all(*names):
+        if not isinstance(entry.value, str):
+            continue
+        name = entry.value.strip()
+        if revision and word(revision.value) != "main" and "/" in name:
+            pinned = f"https://huggingface.co/{name}/tree/{str(revision.value).strip()}"
+            name = pinned if parse_repo(name) and parse_repo(pinned) else name
+        sheet.state(entry, "model", name)
+        if bits := re.search(r"bnb-?([48])bit", name.lower()):
+            sheet.assume("load_bits", int(bits[1]), "the model's name says that it is stored quantised")
+
+
+def read_batch(sheet: Sheet, *micro_batch_names: str) -> None:
+    sheet.take("micro_batch", *micro_batch_names)
+    sheet.take("grad_accum", "gradient_accumulation_steps", "grad_accum", "grad_accum_steps", "accumulate_grad_batches")
+
+
+def dtype(value: object) -> str:
+    return field_value("weight_dtype", value)
+
+
+def mixed_precision(value: object) -> str:
+    """accelerate's and Lightning's spellings."""
+    text = re.sub(r"[-_ ]?(mixed|true)$", "", word(value)) or word(value)
+    return field_value("autocast", {"16": "fp16", "32": "none", "fp32": "none", "float32": "none"}.get(text, text))
+
+
+def read_precision(sheet: Sheet, bf16: tuple[str, ...] = ("bf16",), fp16: tuple[str, ...] = ("fp16",)) -> None:
+    found = {"bf16": sheet.all(*bf16), "fp16": sheet.all(*fp16)}
+    switches = [(name, entry) for name in found for entry in found[name] if not isinstance(entry.value, dict)]
+    on = {name: entry for name, entry in switches if not entry.is_auto and entry.read(parse_switch)}
+    if len(on) == 2:
+        raise on["fp16"].error(f"{on['bf16'].key} is on too. Turn one off")
+    for name, entry in on.items():
+        sheet.state(entry, "precision", name)
+    if not on and (auto := next((entry for _, entry in switches if entry.is_auto), None)):
+        sheet.state(auto, "precision", AUTO)
+    elif not on and switches and switches[0][0] == "bf16":  # fp16: false alone leaves a tool's bf16 default on
+        sheet.state(switches[0][1], "precision", "none")
+
+
+def read_optimizer(sheet: Sheet, *names: str, fused: bool | None = None, weak: bool = False) -> None:
+    for entry in sheet.all(*names):
+        if isinstance(entry.value, dict):
+            continue
+        spelling = re.sub(r"[\s_-]", "", word(entry.value).rpartition(".")[2])
+        try:
+            name = _OPTIMIZER_BY_SPELLING.get(spelling) or field_value("optimizer", spelling or "?")
+        except InputError:
+            sheet.ignore(entry, "This optimizer is not modelled. The estimate uses AdamW, whose states may be larger.")
+            name = "adamw_torch"
+        name = "adamw_torch_fused" if fused and name == "adamw_torch" else name
+        sheet.state(entry, "optimizer", name, Strength.WEAK if weak else Strength.NORMAL)
+
+
+def read_attention(sheet: Sheet, *names: str) -> None:
+    for attention, switches in _ATTENTION_SWITCHES.items():
+        for entry in sheet.all(*switches):
+            if entry.read(parse_switch):
+                sheet.state(entry, "attention", attention)
+    for entry in sheet.all(*names):
+        text = word(entry.value)
+        if re.search(r"flash|^fa\d$", text):
+            sheet.state(entry, "attention", "flash")
+        elif text in ("eager", "disabled"):
+            sheet.state(entry, "attention", "eager")
+        elif text in ("sdpa", AUTO):
+            sheet.state(entry, "attention", "sdpa")
+        else:
+            sheet.ignore(entry, "This attention is not modelled. The estimate uses SDPA, which keeps no scores.")
+
+
+def read_checkpointing(sheet: Sheet, *more_names: str) -> None:
+    names = ("gradient_checkpointing", "activation_checkpointing", "enable_activation_checkpointing", *more_names)
+    for entry in sheet.all(*names):
+        if isinstance(entry.value, dict):
+            continue
+        offloaded = word(entry.value) in ("offload", "offload_disk", "unsloth")
+        sheet.state(entry, "checkpointing", offloaded or entry.read(parse_switch))
+        if offloaded:
+            sheet.state(entry, "offload_checkpoints", True)
+    offloads = ("gradient_checkpointing_kwargs.offload", "activation_checkpointing_kwargs.offload")
+    sheet.take("offload_checkpoints", *offloads, "activation_offloading", "enable_activation_offloading", read=is_on)
+
+
+def read_loss(sheet: Sheet) -> None:
+    switches = dict.fromkeys((*_NO_LOGITS, "cut_cross_entropy"), "fused") | {"chunked_cross_entropy": "chunked"}
+    without_fused_loss = sheet.switch("liger_kernel_config.fused_linear_cross_entropy") is False
+    for name, loss in switches.items():
+        for entry in sheet.all(name):
+            if entry.read(parse_switch):
+                sheet.state(entry, "loss", "standard" if without_fused_loss else loss)
+
+
+def read_objective(sheet: Sheet, entry: Entry, name: str) -> None:
+    if name in ("sft", "pt", "pretrain"):
+        sheet.state(entry, "objective", "sft")
+    elif name in LIKE_DPO:
+        sheet.state(entry, "objective", "dpo")
+    else:
+        sheet.ignore(entry, OTHER_OBJECTIVES.get(name, "This objective is not modelled. The estimate is for SFT."))
+        if name in ("kto", "orpo", "simpo", "rm"):
+            sheet.assume("objective", "dpo", "the nearest objective that is modelled")
+
+
+def read_bitsandbytes(sheet: Sheet) -> None:
+    switches = [(bits, entry) for bits in (4, 8) for entry in sheet.all(f"load_in_{bits}bit", f"use_{bits}bit")]
+    on = {bits: entry for bits, entry in switches if entry.read(parse_switch)}
+    if len(on) == 2:
+        raise on[8].error(f"{on[4].key} is on too. Turn one off")
+    for bits, entry in on.items():
+        sheet.state(entry, "load_bits", bits)
+    if switches and not on:
+        sheet.state(switches[0][1], "load_bits", 16)
+    sheet.take("load_bits", "quantization_bit", "quantization.bits", read=load_bits)
+    double = ("bnb_4bit_use_double_quant", "use_bnb_nested_quant", "double_quantization", "double_quant")
+    sheet.take("double_quant", *double, "use_double_quant", "use_nested_quant", read=parse_switch)
+
+
+def load_bits(value: object) -> int:
+    bits = parse_count(value)
+    if bits not in (4, 8, 16):
+        raise InputError(f"training on {bits}-bit weights is not modelled; 4 and 8 are")
+    return bits
+
+
+def read_lora(sheet: Sheet, rank: tuple[str, ...], targets: tuple[str, ...], *, saved: str = "") -> None:
+    sheet.take("lora_rank", *rank)
+    sheet.take("lora_dropout", "lora_dropout", "lora.dropout")
+    sheet.take("lora_modules_to_save", "lora_modules_to_save", "modules_to_save", *filter(None, [saved]))
+    for entry in sheet.all(*targets):
+        if isinstance(entry.value, str) and re.search(r"[*|(\\^$]", entry.value):
+            sheet.ignore(entry, "A pattern is not matched against the model. The estimate adapts every linear layer.")
+            sheet.assume("lora_targets", "all-linear", "the most that the pattern could match")
+        elif entry.value != []:
+            sheet.state(entry, "lora_targets", entry.read(_targets))
+
+
+def _targets(value: Any) -> Any:
+    targets = field_value("lora_targets", value)
+    # Upper-case module names exist (T5's), but never in capitals throughout.
+    return targets if isinstance(targets, str) else tuple(name.lower() if name.isupper() else name for name in targets)

@@ -1,0 +1,68 @@
+"""Our own scenario files, and a model's config.json."""
+
+import re
+from typing import Any
+
+from calc.configs.findings import Strength
+from calc.configs.sheet import Sheet, plain_key
+from calc.errors import InputError
+from calc.models.dimensions import DIMENSIONS
+from calc.models.screening import screened
+from calc.scenario import Scenario, field_specs
+
+_SECRETS = ("token", "hf_token", "hub_token", "use_auth_token", "api_key")
+_NUMERAL = re.compile(r"-?\d{1,15}(\.\d{1,20})?(e[+-]?\d{1,2})?")
+
+
+def is_scenario(sheet: Sheet) -> bool:
+    model = sheet.entries.get(("model",))
+    if model and isinstance(model.value, dict) and not _describes_model(model.value):
+        return False
+    others = sheet.top_keys - {"version", *field_specs()}
+    if sheet.has("version", "kind"):  # then a stray key is a mistake to report
+        return len(others) * 2 <= len(sheet.top_keys - {"version"}) and len(sheet.top_keys) > 1
+    return not others and not sheet.has("gpu_memory_utilization")
+
+
+def _describes_model(fields: dict[Any, Any]) -> bool:
+    keys = set(map(plain_key, fields))
+    return keys <= {"block", *DIMENSIONS} or ("model_type" in keys and not keys & {"name", "id", "name_or_path"})
+
+
+def read_scenario(sheet: Sheet) -> None:
+    strays = {plain_key(key): value for key, value in sheet.data.items() if plain_key(key) not in field_specs()}
+    try:
+        Scenario(model="unnamed", **{key: value for key, value in strays.items() if key != "self"})
+    except InputError as error:
+        raise InputError(f"{sheet.file}: {error}") from None
+    sheet.take_fields()
+
+
+def read_saved_result(sheet: Sheet) -> None:
+    if scenario := sheet.section("scenario"):
+        scenario.take_fields()
+
+
+def read_model_config(sheet: Sheet) -> None:
+    try:
+        config = screened(_typed(sheet.data))
+    except InputError as error:
+        raise InputError(f"{sheet.file}: {error}") from None
+    config["model_type"] = config["model_type"].lower()
+    sheet.state(sheet.entries["model_type",], "model", config, Strength.DESCRIPTION)
+
+
+def _typed(value: Any) -> Any:
+    """transformers checks types strictly, so quoted numbers and switches are put right first."""
+    if isinstance(value, dict):
+        keys = {key: str(key).strip() for key in value}
+        keys = {key: text.lower() if text.isupper() or text.istitle() else text for key, text in keys.items()}
+        return {keys[key]: _typed(item) for key, item in value.items() if keys[key] not in _SECRETS}
+    if isinstance(value, list):
+        return [_typed(item) for item in value]
+    if not isinstance(value, str):
+        return value
+    text = value.strip()
+    if _NUMERAL.fullmatch(text):
+        return int(text) if text.lstrip("-").isdigit() else float(text)
+    return {"true": True, "false": False}.get(text.lower(), text)

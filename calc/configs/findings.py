@@ -1,0 +1,96 @@
+"""What reading a set of files finds out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import Any
+
+from calc.fields import as_text
+from calc.results import Record
+
+AUTO = "auto"
+
+
+class Strength(IntEnum):
+    """Between statements of one strength, the later file wins."""
+
+    WEAK = 0  # true of its own file, but another may go further without contradicting it
+    NORMAL = 1
+    DESCRIPTION = 2  # a config.json, over a model's name
+    FLAG = 3
+
+
+@dataclass(frozen=True)
+class Stated(Record):
+    """`field` is a scenario field, or one of `STEPPING_STONES`."""
+
+    file: str
+    key: str
+    field: str
+    value: Any
+    _path: tuple[Any, ...] = ()  # the key, as the file spells it
+    _strength: Strength = Strength.NORMAL
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}: {self.key}"
+
+
+@dataclass(frozen=True)
+class Assumed(Record):
+    field: str
+    value: Any
+    reason: str
+
+
+@dataclass(frozen=True)
+class Ignored(Record):
+    file: str
+    key: str
+    reason: str
+
+    @property
+    def sentence(self) -> str:
+        return f"{self.file}: {self.key}: {self.reason}"
+
+
+@dataclass(frozen=True)
+class Conflict(Record):
+    used: Stated
+    overruled: Stated
+
+    @property
+    def sentence(self) -> str:
+        used, overruled = self.used, self.overruled
+        return (
+            f"{used.field} is {shown(overruled.value)} in {overruled.file} ({overruled.key}) and {shown(used.value)} "
+            f"in {used.file} ({used.key}). The estimate uses {shown(used.value)}."
+        )
+
+
+@dataclass(frozen=True)
+class Missing(Record):
+    field: str
+    question: str
+
+
+# What files say in other terms than the scenario's. Merging works them into scenario fields.
+STEPPING_STONES = {
+    "precision": "the 16-bit switch, which each tool applies in its own way",
+    "load_dtype": "the dtype that the model is loaded in",
+    "load_bits": "4 or 8 for bitsandbytes, 16 for neither",
+    "double_quant": "whether 4-bit scales are quantised too",
+    "pure_bf16": "LLaMA-Factory's switch for bf16 without fp32 weights",
+    "global_batch": "microbatch x accumulation x GPUs",
+    "gpus_per_node": "a launcher's processes on each machine",
+    "replicas": "vLLM's data-parallel size",
+    "fsdp_version": "1 or 2",
+    "deepspeed_file": "the DeepSpeed config that the file points to",
+}
+
+
+def shown(value: Any) -> str:
+    if isinstance(value, Mapping) and "model_type" in value:
+        return f"a {str(value['model_type'])[:40]} config"
+    text = as_text(value)
+    return text if len(text) <= 120 else text[:117] + "..."

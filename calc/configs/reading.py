@@ -1,0 +1,198 @@
+"""`calc.read_configs`: users' files become a scenario, with an account of how."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from calc.configs import code
+from calc.configs.dialects import DEEPSPEED, NESTED, TRAINER, TRL_SCRIPT, Dialect, recognise
+from calc.configs.documents import Document, decode, parse, read_text, unfenced
+from calc.configs.findings import Assumed, Conflict, Ignored, Missing, Stated, Strength
+from calc.configs.merging import Merge
+from calc.configs.sheet import Sheet, plain_key
+from calc.configs.unmodelled import note_unmodelled
+from calc.errors import InputError, quoted
+from calc.results import Record
+from calc.scenario import Scenario, as_scenario, field_specs
+
+MAX_FILES = 16
+# An export carries what its format has no key for (the GPU, say) under this name: as a comment, or in JSON as a key.
+CARRIED = "vramplan"
+_CARRIED_COMMENT = re.compile(rf"^# {CARRIED}: (\{{.*\}})[ \t]*$", re.MULTILINE)
+_ALWAYS_LISTED = {
+    "training": ("gpu", "gpus", "micro_batch", "grad_accum", "method", "optimizer", "checkpointing", "attention"),
+    "inference": ("gpu", "batch"),
+}
+_PLUMBING = ("quantization_config", "deepspeed")  # arguments whose values are read where they are built
+
+
+@dataclass(frozen=True)
+class File(Record):
+    name: str
+    format: str
+    _document: Document
+    _dialect: Dialect
+
+
+@dataclass(frozen=True)
+class Reading(Record):
+    """`scenario` is a mapping, since files often describe only part of a run. `missing` asks for the rest."""
+
+    scenario: dict[str, Any]
+    stated: list[Stated]
+    assumed: list[Assumed]
+    ignored: list[Ignored]
+    conflicts: list[Conflict]
+    missing: list[Missing]
+    files: list[File]
+
+    @property
+    def warnings(self) -> list[str]:
+        """What belongs beside the verdict."""
+        asked = [f"{item.question} ({item.field})" for item in self.missing]
+        return [item.sentence for item in self.ignored] + [item.sentence for item in self.conflicts] + asked
+
+
+def read_configs(paths: str | PathLike[str] | Iterable[str | PathLike[str]]) -> Reading:
+    """Read training or serving configs. Where two files disagree, the later one wins."""
+    return read_files(paths, {})
+
+
+def scenario_from_files(
+    paths: Iterable[str | PathLike[str]], overrides: Mapping[str, Any]
+) -> tuple[Scenario, list[str]]:
+    reading = read_files(paths, overrides)
+    return whole_scenario(reading), reading.warnings
+
+
+def whole_scenario(reading: Reading) -> Scenario:
+    if "model" not in reading.scenario:
+        names = ", ".join(file.name for file in reading.files)
+        raise InputError(f"No model that can be looked up is named in {names}. Add --model, or a file that names one.")
+    return as_scenario(reading.scenario)
+
+
+def read_files(paths: Any, overrides: Mapping[str, Any]) -> Reading:
+    listed = list(paths) if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
+    _check_count(listed)
+    return read_documents([_open(path) for path in listed], overrides)
+
+
+def _check_count(files: Sequence[object]) -> None:
+    if not 0 < len(files) <= MAX_FILES:
+        raise InputError(f"Give between 1 and {MAX_FILES} files.")
+
+
+def _open(path: str | PathLike[str]) -> Document:
+    file, text = read_text(path)
+    return _document(text, file.name, file)
+
+
+def open_content(content: bytes | str, name: str) -> Document:
+    """An upload or pasted text: JSON, YAML, a command line or a script."""
+    return _document(decode(content, name), name, None)
+
+
+def _document(text: str, name: str, path: Path | None) -> Document:
+    text = unfenced(text)
+    structured = name.lower().endswith((".json", ".yaml", ".yml"))
+    if not structured and code.is_script(text, name):
+        return Document(name, text, code.parse_script(text, name), path, "script")
+    if not structured and code.is_command(text):
+        return Document(name, text, code.parse_command(text, name), path, "command")
+    return Document(name, text, parse(text, name), path)
+
+
+def read_documents(documents: Sequence[Document], overrides: Mapping[str, Any] | None = None) -> Reading:
+    _check_count(documents)
+    read = [_read(document) for document in documents]
+    if not any(file._dialect is DEEPSPEED for file, _ in read):
+        read += [_read(document) for file, sheet in read for document in _pointed_to(file._document, sheet)][:1]
+    files, sheets = [file for file, _ in read], [sheet for _, sheet in read]
+    stated = [item for sheet in sheets for item in sheet.stated]
+    tools = sorted(
+        (file._dialect for file in files if file._dialect.defaults), key=lambda tool: tool not in (NESTED, TRAINER)
+    )
+    assumed = [item for sheet in sheets for item in sheet.assumed]
+    merge = Merge(stated + _flags(overrides or {}), assumed, tools[-1] if tools else None)
+    partial = any(file.format not in ("scenario", "config") for file in files)
+    scenario = merge.scenario(partial)
+    kind = scenario.get("kind", "training")
+    ours = [
+        Assumed(name, field_specs()[name].default, "no file says")
+        for name in _ALWAYS_LISTED[kind]
+        if name not in scenario
+    ]
+    ignored = [item for sheet in sheets for item in sheet.ignored]
+    if kind == "inference":  # a device map is then just what it seems
+        ignored = [item for item in ignored if not item.key.lower().endswith(("device_map", "max_memory"))]
+    return Reading(scenario, stated, [*merge.assumed.values(), *ours], ignored, merge.conflicts, merge.missing, files)
+
+
+def _flags(overrides: Mapping[str, Any]) -> list[Stated]:
+    checked = as_scenario({"model": "unnamed", **overrides})
+    names = [name for name in map(plain_key, overrides) if name in checked.model_fields_set]
+    return [Stated("flags", name, name, getattr(checked, name), (), Strength.FLAG) for name in names]
+
+
+def _read(document: Document) -> tuple[File, Sheet]:
+    if not document.data:
+        raise InputError(f"{document.name} holds no settings.")
+    if not isinstance(document.data, dict):
+        raise InputError(f"{document.name} is not a config: it should hold keys with values, as in `bf16: true`.")
+    data = {key: value for key, value in document.data.items() if plain_key(key) != CARRIED}
+    sheet = Sheet(document.name, data)
+    if sheet.has("workloads") and sheet.has("fleet"):
+        raise InputError(f"{document.name} is a fleet plan. Open it with `vramplan plan`, or on the Fleet page.")
+    dialect = _script_dialect(sheet) if document.form == "script" else recognise(sheet)
+    dialect.read(sheet)
+    if dialect.name not in ("scenario", "config"):
+        _note_computed_arguments(sheet)
+        note_unmodelled(sheet)
+    if not sheet.stated and not sheet.ignored and dialect is NESTED:
+        keys = quoted(", ".join(str(key) for key in list(data)[:5]))
+        raise InputError(f"{document.name} has no setting that bears on memory among its keys ({keys}).")
+    sheet.stated[:0] = _carried(document)
+    return File(document.name, dialect.name, document, dialect), sheet
+
+
+def _script_dialect(sheet: Sheet) -> Dialect:
+    if sheet.has("lora"):
+        for field, value in (("lora_rank", 8), ("lora_targets", "default")):
+            sheet.assume(field, value, "peft's default")
+    sheet.assume("double_quant", False, "BitsAndBytesConfig's default")
+    return TRL_SCRIPT if sheet.has("sft", "dpo", "grpo") else TRAINER if sheet.has("training") else NESTED
+
+
+def _note_computed_arguments(sheet: Sheet) -> None:
+    for place, entry in sheet.entries.items():
+        if len(place) == 2 and place[0] == code.UNREAD and place[1] in {"**", *sheet.asked} - {"model", *_PLUMBING[:1]}:
+            reason = "Its value is computed, and scripts are never run. Give it as a flag, or in the sidebar."
+            sheet.ignored.append(Ignored(sheet.file, place[1], reason))
+
+
+def _carried(document: Document) -> list[Stated]:
+    comment = _CARRIED_COMMENT.search(document.text)
+    fields = parse(comment[1], document.name) if comment else document.data.get(CARRIED)
+    section = Sheet(document.name, {CARRIED: fields}).section(CARRIED)
+    if section is None:
+        return []
+    section.take_fields(Strength.WEAK)
+    return section.stated
+
+
+def _pointed_to(document: Document, sheet: Sheet) -> list[Document]:
+    """The DeepSpeed file that a file on this machine names, beside it or from the working folder."""
+    named = sheet.says("deepspeed_file")
+    if not named or document.path is None or not named.lower().endswith(".json"):
+        return []
+    for path in (Path(named), document.path.parent / named, document.path.parent / Path(named).name):
+        try:
+            if path.is_file():
+                return [_open(path)]
+        except (OSError, ValueError):
+            continue
+    return []

@@ -1,0 +1,184 @@
+"""One file's keys, looked up whatever their case and spacing, and what a dialect has made of them."""
+
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from calc.configs.findings import AUTO, Assumed, Ignored, Stated, Strength
+from calc.errors import InputError
+from calc.scenario import Scenario, field_specs
+from calc.units import parse_switch
+
+MAX_KEYS = 20_000
+_MAX_PLACES = 16
+_REFERENCE = re.compile(r"\$\{([\w.]+)\}")
+_OTHER_STAGES = re.compile(r"(^|_)(eval\w*|val|valid\w*|test\w*|generat\w+|inference|predict\w*|profiler|sweep)($|_)")
+Value = TypeVar("Value")
+
+
+def plain_key(key: object) -> str:
+    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z][a-z])", "_", str(key)[:200].strip().lstrip("-"))
+    return re.sub(r"[\s-]+", "_", spaced.lower())
+
+
+def word(value: object) -> str:
+    return str(value)[:200].strip().lower()
+
+
+def is_on(value: object) -> bool:
+    return bool(value) and word(value) not in ("", "0", "0.0", "false", "no", "off", "n", "none", "null")
+
+
+def field_value(field: str, value: object) -> Any:
+    """As the scenario reads that field."""
+    try:
+        return getattr(Scenario(**{"model": "unnamed", field: value}), field)
+    except InputError as error:
+        raise InputError(str(error).removeprefix(f"{field}: ")) from None
+
+
+@dataclass(frozen=True)
+class Entry:
+    file: str
+    path: tuple[Any, ...]
+    plain: tuple[str, ...]
+    value: Any
+
+    @property
+    def key(self) -> str:
+        return ".".join(str(part).strip()[:60] for part in self.path)[-160:]
+
+    @property
+    def is_auto(self) -> bool:
+        return isinstance(self.value, str) and word(self.value) == AUTO
+
+    def read(self, reader: Callable[[Any], Value]) -> Value:
+        try:
+            return reader(self.value)
+        except InputError as error:
+            raise self.error(str(error)) from None
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"{self.file}: {self.key}: {cause}{'' if cause.endswith(('.', '?')) else '.'}")
+
+
+class Sheet:
+    """Names are dotted paths. With `anywhere` they match at any depth, else from the top of the file or section."""
+
+    def __init__(self, file: str, data: dict[Any, Any]) -> None:
+        self.file, self.data, self.anywhere = file, data, False
+        self.stated: list[Stated] = []
+        self.assumed: list[Assumed] = []
+        self.ignored: list[Ignored] = []
+        self.asked: set[str] = set()
+        self.entries: dict[tuple[str, ...], Entry] = {}
+        self._prefix: tuple[str, ...] = ()
+        self._by_leaf: dict[str, list[tuple[str, ...]]] = defaultdict(list)
+        for entry in self._walk(data, (), ()):
+            if (twin := self.entries.get(entry.plain)) is None:
+                self._by_leaf[entry.plain[-1]].append(entry.plain)
+            elif twin.value != entry.value:
+                raise entry.error(f"{twin.key} is the same key, with another value. Remove one")
+            self.entries[entry.plain] = entry
+            if len(self.entries) > MAX_KEYS:
+                raise InputError(f"{file} has more than {MAX_KEYS:,} keys.")
+
+    def _walk(self, data: dict[Any, Any], path: tuple[Any, ...], plain: tuple[str, ...]) -> Iterator[Entry]:
+        for key, value in data.items():
+            entry = Entry(self.file, (*path, key), (*plain, plain_key(key)), value)
+            yield entry
+            if isinstance(value, dict):
+                yield from self._walk(value, entry.path, entry.plain)
+
+    @property
+    def top_keys(self) -> set[str]:
+        return {plain_key(key) for key in self.data}
+
+    def has(self, *names: str) -> bool:
+        """Whether the top of the file has one of these keys, even with no value."""
+        return any(tuple(name.split(".")) in self.entries for name in names)
+
+    def all(self, *names: str) -> list[Entry]:
+        """The entries that have a value."""
+        found: dict[tuple[str, ...], Entry] = {}
+        for name in names:
+            parts = tuple(name.split("."))
+            self.asked.add(parts[-1])
+            places = [place for place in self._by_leaf.get(parts[-1], ()) if self._matches(place, parts)]
+            if len(places) > _MAX_PLACES:
+                raise InputError(f"{self.file} gives {name} in over {_MAX_PLACES} places. Keep one run in each file.")
+            found |= {place: self._followed(self.entries[place]) for place in places}
+        return [entry for entry in found.values() if not _is_empty(entry.value)]
+
+    def _matches(self, place: tuple[str, ...], parts: tuple[str, ...]) -> bool:
+        if not self.anywhere:
+            return place == self._prefix + parts
+        return place[-len(parts) :] == parts and not any(map(_OTHER_STAGES.search, place[:-1]))
+
+    def _followed(self, entry: Entry) -> Entry:
+        """OmegaConf's `${other.key}`."""
+        value = entry.value
+        for _ in range(8):
+            reference = _REFERENCE.fullmatch(value.strip()) if isinstance(value, str) else None
+            target = reference and self.entries.get(tuple(map(plain_key, reference[1].split("."))))
+            if not target:
+                break
+            value = target.value
+        return Entry(entry.file, entry.path, entry.plain, value)
+
+    def first(self, *names: str) -> Entry | None:
+        return next(iter(self.all(*names)), None)
+
+    def section(self, *names: str) -> "Sheet | None":
+        entry = next((entry for entry in self.all(*names) if isinstance(entry.value, dict)), None)
+        if entry is None:
+            return None
+        inner = copy(self)  # it shares the lists of findings
+        inner._prefix, inner.anywhere = entry.plain, False
+        return inner
+
+    def switch(self, *names: str) -> bool | None:
+        entry = self.first(*names)
+        return None if entry is None or entry.is_auto else entry.read(parse_switch)
+
+    def take(
+        self, field: str, *names: str, read: Callable[[Any], Any] | None = None, strength: Strength = Strength.NORMAL
+    ) -> Any:
+        """State `field` from each of these keys that the file has. Gives the last value."""
+        value = None
+        for entry in self.all(*names):
+            if not isinstance(entry.value, dict) or read:
+                value = AUTO if entry.is_auto else entry.read(read or (lambda given: field_value(field, given)))
+                self.state(entry, field, value, strength)
+        return value
+
+    def state(self, entry: Entry, field: str, value: Any, strength: Strength = Strength.NORMAL) -> None:
+        if value is not None:
+            self.stated.append(Stated(self.file, entry.key, field, value, entry.path, strength))
+
+    def says(self, field: str) -> Any:
+        return next((stated.value for stated in reversed(self.stated) if stated.field == field), None)
+
+    def assume(self, field: str, value: Any, reason: str) -> None:
+        """Holds unless some file states the field."""
+        self.assumed.append(Assumed(field, value, reason))
+
+    def ignore(self, entry: Entry, reason: str) -> None:
+        if all(ignored.key != entry.key for ignored in self.ignored):
+            self.ignored.append(Ignored(self.file, entry.key, reason))
+
+    def take_fields(self, strength: Strength = Strength.NORMAL) -> None:
+        """The keys at this level that are named as the scenario's fields."""
+        for field in field_specs():
+            entry = self.entries.get((*self._prefix, field))
+            if entry and entry.value is not None and word(entry.value):
+                self.asked.add(field)
+                value = entry.read(lambda given, field=field: field_value(field, given))  # type: ignore[misc]
+                self.stated.append(Stated(self.file, entry.key, field, value, entry.path, strength))
+
+
+def _is_empty(value: object) -> bool:
+    return value is None or (isinstance(value, str) and word(value) in ("", "null", "none", "~"))

@@ -1,0 +1,208 @@
+"""This machine's GPUs and RAM, through NVIDIA's management library. Asking makes no CUDA context."""
+
+import os
+import re
+import sys
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from calc.access import current_access
+from calc.errors import InputError
+from calc.hardware import Gpu, all_gpus
+from calc.results import Record
+from calc.units import GIB, format_bytes
+
+_CGROUP_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
+# By the major and, where it matters, minor compute capability.
+_GENERATIONS = {
+    (7, 0): "volta",
+    (7, 5): "turing",
+    (8, 9): "ada",
+    8: "ampere",
+    9: "hopper",
+    10: "blackwell",
+    12: "blackwell",
+}
+_SAME_SIZE = 0.1  # a preset within this share of a card's memory can be that card
+
+
+@dataclass(frozen=True)
+class Card(Record):
+    index: int  # as nvidia-smi numbers it
+    name: str
+    total_bytes: int
+    used_bytes: int  # by every process
+    free_bytes: int  # what is left once the driver has also kept its share
+    visible: bool  # to this process, under CUDA_VISIBLE_DEVICES
+    preset: str  # this card, or where `exact_preset` is false the nearest of its generation
+    exact_preset: bool
+    torch_allocated_bytes: int | None = None  # where this process uses CUDA
+    torch_reserved_bytes: int | None = None
+    _uuid: str = ""
+
+
+@dataclass(frozen=True)
+class Machine(Record):
+    gpus: tuple[Card, ...]
+    ram_total_bytes: int  # a container's limit, where that is lower
+    ram_available_bytes: int
+    scenario: dict[str, Any]  # the fields that plan for this machine
+    notes: tuple[str, ...]
+
+
+def this_machine() -> Machine:
+    if not current_access().owner:
+        raise InputError("A hosted app doesn't show its server. Run `vramplan machine` where you will train.")
+    import psutil
+
+    ram = psutil.virtual_memory()
+    total = min(ram.total, _container_limit() or ram.total)
+    cards, notes = _cards(total, min(ram.available, total))
+    cards = _with_torch_figures(cards)
+    fields, planning_notes = _planning_fields(cards)
+    scenario = fields | {"host_ram_gib": round(total / GIB, 1)}
+    return Machine(tuple(cards), total, min(ram.available, total), scenario, (*notes, *planning_notes))
+
+
+def _container_limit() -> int | None:
+    for path in _CGROUP_LIMITS:
+        try:
+            return int(path.read_text())
+        except (OSError, ValueError):  # no such controller, or the word max
+            continue
+    return None
+
+
+def _cards(ram_total: int, ram_available: int) -> tuple[list[Card], list[str]]:
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:
+        return [], ["No NVIDIA GPU was found. Planning needs none: choose the GPU that you will use."]
+    cards, notes = [], []
+    try:
+        for index in range(pynvml.nvmlDeviceGetCount()):
+            try:
+                cards.append(_card(pynvml, index, ram_total, ram_available))
+            except pynvml.NVMLError as error:
+                notes.append(f"GPU {index} did not answer: {error}.")
+    except pynvml.NVMLError as error:
+        notes.append(f"The NVIDIA driver did not answer: {error}.")
+    finally:
+        pynvml.nvmlShutdown()
+    return cards, notes if cards or notes else ["The NVIDIA driver reports no GPU."]
+
+
+def _card(nvml: Any, index: int, ram_total: int, ram_available: int) -> Card:
+    handle = nvml.nvmlDeviceGetHandleByIndex(index)
+    name, uuid = nvml.nvmlDeviceGetName(handle), nvml.nvmlDeviceGetUUID(handle)
+    try:
+        memory = _memory(nvml, handle)
+        total, used, free = memory.total, memory.used, memory.free
+    except nvml.NVMLError_NotSupported:  # a GPU that shares the system's memory
+        total, used, free = ram_total, ram_total - ram_available, ram_available
+    preset, exact = nearest_preset(name, total, tuple(nvml.nvmlDeviceGetCudaComputeCapability(handle)))
+    return Card(index, name, total, used, free, _is_visible(index, uuid), preset.id, exact, _uuid=uuid)
+
+
+def _memory(nvml: Any, handle: Any) -> Any:
+    try:
+        return nvml.nvmlDeviceGetMemoryInfo(
+            handle, version=nvml.nvmlMemory_v2
+        )  # keeps the driver's share out of `used`
+    except nvml.NVMLError:
+        return nvml.nvmlDeviceGetMemoryInfo(handle)
+
+
+def _is_visible(index: int, uuid: str) -> bool:
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = [name.strip() for name in (listed or "").split(",") if name.strip()]
+    return listed is None or any(name == str(index) or (len(name) > 4 and uuid.startswith(name)) for name in names)
+
+
+def _words(name: str) -> set[str]:
+    """`NVIDIA A100-SXM4-80GB` gives a100, sxm and 80gb. The H100 and H200 SXM are named for their memory instead."""
+    text = re.sub(r"sxm\d?|hbm3e?", "sxm", name.lower())
+    return set(re.findall(r"[a-z0-9]+", text)) - {"nvidia", "geforce", "tesla", "generation", "edition"}
+
+
+def nearest_preset(name: str, total_bytes: int, capability: tuple[int, ...]) -> tuple[Gpu, bool]:
+    """The preset for a card as the driver names it, and whether it is that very model."""
+
+    def size_gap(gpu: Gpu) -> float:
+        return abs(gpu.memory_bytes / total_bytes - 1)
+
+    words = _words(name)
+    variants = words & {"ti", "super", "laptop", "mobile", "max"}
+    same = [
+        gpu
+        for gpu in all_gpus().values()
+        if (model := {word for word in _words(gpu.id) if re.search(r"\d(?!\d*gb)", word)}) <= words
+        and model
+        and variants <= _words(gpu.id)
+        and size_gap(gpu) < _SAME_SIZE
+    ]
+    if same:
+        return max(
+            same, key=lambda gpu: (len(_words(gpu.id) & words), -len(_words(gpu.id) - words), "sxm" in gpu.id)
+        ), True
+    generation = _GENERATIONS.get(capability) or _GENERATIONS.get(
+        capability[0], "volta" if capability[0] < 8 else "blackwell"
+    )
+    return min((gpu for gpu in all_gpus().values() if gpu.generation == generation), key=size_gap), False
+
+
+def _with_torch_figures(cards: list[Card]) -> list[Card]:
+    """Only from a torch that is already imported and using CUDA: importing it takes seconds."""
+    cuda = getattr(sys.modules.get("torch"), "cuda", None)
+    if cuda is None or not cuda.is_initialized():
+        return cards
+    # torch numbers the visible cards in its own order, so they are matched by UUID.
+    devices = {f"GPU-{cuda.get_device_properties(device).uuid}": device for device in range(cuda.device_count())}
+    return [
+        card
+        if (device := devices.get(card._uuid)) is None
+        else replace(
+            card, torch_allocated_bytes=cuda.memory_allocated(device), torch_reserved_bytes=cuda.memory_reserved(device)
+        )
+        for card in cards
+    ]
+
+
+def _planning_fields(cards: list[Card]) -> tuple[dict[str, Any], list[str]]:
+    visible = [card for card in cards if card.visible]
+    if not visible:
+        return {}, ["CUDA_VISIBLE_DEVICES hides every GPU from this process."] if cards else []
+    largest = max(visible, key=lambda card: card.total_bytes)
+    alike = [card for card in visible if card.name == largest.name]
+    preset = all_gpus()[largest.preset]
+    # What this process's own torch holds would be free to the planned run.
+    free = min(card.free_bytes + (card.torch_reserved_bytes or 0) for card in alike)
+    notes = []
+    if len(alike) < len(visible):
+        notes.append(f"The GPUs differ, so the plan uses only the {len(alike)} x {largest.name}.")
+    if not largest.exact_preset:
+        notes.append(
+            f"The {largest.name} has no preset. Times are those of the {preset.name}; the memory is your card's."
+        )
+    gpu: str | dict[str, Any] = preset.id
+    if not largest.exact_preset or free < 0.99 * preset.memory_bytes:
+        gpu = {"base": preset.id, "memory_gib": max(0.01, free * 100 // GIB / 100)}
+        notes.append("The plan counts only the memory that is free now.")
+    return {"gpu": gpu, "gpus": len(alike), "nodes": 1}, notes
+
+
+def gpu_rows(machine: Machine) -> list[dict[str, str]]:
+    """The table that the command and the page show."""
+    with_torch = any(card.torch_reserved_bytes is not None for card in machine.gpus)
+    rows = []
+    for card in machine.gpus:
+        sizes = {"Total": card.total_bytes, "Used": card.used_bytes, "Free": card.free_bytes}
+        if with_torch:
+            sizes["torch allocated"] = card.torch_allocated_bytes or 0
+            sizes["torch reserved"] = card.torch_reserved_bytes or 0
+        name = f"{card.index}: {card.name}{'' if card.visible else ' (hidden)'}"
+        rows.append({"GPU": name} | {label: format_bytes(size) for label, size in sizes.items()})
+    return rows
