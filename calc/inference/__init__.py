@@ -1,0 +1,1 @@
+"""Model size and serving: weight formats, caches, engines and placement."""

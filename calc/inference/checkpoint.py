@@ -1,0 +1,54 @@
+"""Exact weights from a checkpoint's headers, where the Hub or a folder has them."""
+
+from dataclasses import replace
+from functools import lru_cache
+
+from calc.errors import InputError
+from calc.inference.weights import Loading, Weights, weigh
+from calc.models.checkpoints import Checkpoint
+from calc.models.gguf import find_gguf, names_gguf
+from calc.models.hub import NotOnHubError
+from calc.models.inventory import Inventory
+from calc.models.safetensors import read_safetensors
+from calc.models.source import Model, load_model
+from calc.scenario import Scenario, is_set
+
+
+def find_checkpoint(scenario: Scenario) -> tuple[Model, Checkpoint | None, list[str]]:
+    """The model, its checkpoint if headers could be read, and notes on that. A preset never asks the Hub."""
+    wanted = scenario.quantization if is_set(scenario, "quantization") else None
+    if isinstance(scenario.model, str) and (scenario.engine == "llama.cpp" or names_gguf(scenario.model)):
+        if scenario.engine != "llama.cpp":
+            raise InputError("A GGUF file is sized for llama.cpp. Set engine to llama.cpp, or name the base model.")
+        if found := find_gguf(scenario.model, wanted):
+            return *found, list(found[1].notes)
+    model = load_model(scenario.model)
+    if model.preset_id or scenario.engine == "llama.cpp":
+        return model, None, []
+    try:
+        checkpoint = read_safetensors(model)
+    except NotOnHubError:
+        return model, None, []
+    except InputError as error:
+        return model, None, [f"The checkpoint's headers were not read, so weights are sized from the config. {error}"]
+    return model, checkpoint, list(checkpoint.notes) if checkpoint else []
+
+
+@lru_cache(maxsize=512)
+def loaded_weights(inventory: Inventory, loading: Loading, checkpoint: Checkpoint | None) -> Weights:
+    """Each part at its size in the files, split and padded in the ratio that the engine gives our own count of it."""
+    loaded = weigh(inventory, loading)
+    if checkpoint is None or len(checkpoint.blocks) != len(loaded.blocks):
+        return loaded
+    stored = loaded if checkpoint.gguf else weigh(inventory, Loading("files", loading.format, 2))
+
+    def scaled(in_files: int, ours: int, as_loaded: int) -> int:
+        return in_files * as_loaded // ours if ours else in_files
+
+    blocks = tuple(map(scaled, checkpoint.blocks, stored.blocks, loaded.blocks))
+    parts = {
+        part: scaled(getattr(checkpoint, part), getattr(stored, part), getattr(loaded, part))
+        for part in ("embedding", "head", "rest")
+    }
+    experts = loaded.experts * sum(blocks) // max(sum(loaded.blocks), 1)
+    return replace(loaded, blocks=blocks, experts=experts, **parts)

@@ -1,0 +1,107 @@
+"""One replica of a served model: what every engine is asked, and what it answers."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from itertools import accumulate
+
+from calc.hardware import Gpu
+from calc.inference.cache import Storage
+from calc.inference.checkpoint import loaded_weights
+from calc.inference.layout import Layers, Layout
+from calc.inference.weights import Loading, Weights
+from calc.models.checkpoints import Checkpoint
+from calc.models.source import Model
+from calc.results import ByteRange, Verdict
+from calc.scenario import Scenario
+from calc.units import GIB
+
+# Outside torch, for each GPU with tensor parallel: NCCL's and the all-reduce kernel's buffers. From vLLM's logs on
+# H100s (llm-d-planner), where non-torch memory rises from 0.25 to 2.1 GiB.
+COLLECTIVE_BYTES = int(1.85 * GIB)
+
+
+@dataclass(frozen=True)
+class Deployment:
+    """`context` and the split are the scenario's, until a search for what would fit varies them."""
+
+    scenario: Scenario
+    model: Model
+    gpu: Gpu
+    layout: Layout
+    loading: Loading
+    storage: Storage
+    checkpoint: Checkpoint | None  # only where its headers decide the weights' size
+    context: int
+    stages: int  # pipeline parallel
+
+    @property
+    def ranks(self) -> int:
+        return self.loading.ranks
+
+    @property
+    def weights(self) -> Weights:
+        return loaded_weights(self.model.inventory, self.loading, self.checkpoint)
+
+    def split(self, ranks: int, stages: int) -> "Deployment":
+        loading, storage = replace(self.loading, ranks=ranks), replace(self.storage, ranks=ranks)
+        return replace(self, loading=loading, storage=storage, stages=stages)
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The layers of one pipeline stage."""
+
+    weights: int
+    layers: Layers
+    depth: int
+    first: bool
+    last: bool
+
+
+@lru_cache(maxsize=512)
+def pipeline(weights: Weights, layout: Layout, count: int) -> tuple[Stage, ...]:
+    """Equal shares of the layers. Spare ones go to the stages before the last, as in vLLM's get_pp_indices."""
+    depth = len(weights.blocks)
+    sizes = [depth // count + (count - 1 - depth % count <= index < count - 1) for index in range(count)]
+    stages = []
+    for index, (end, size) in enumerate(zip(accumulate(sizes), sizes, strict=True)):
+        first, last = index == 0, index == count - 1
+        held = sum(weights.blocks[end - size : end]) + first * (weights.embedding + weights.rest)
+        held += last * (weights.head or (not first) * weights.embedding)
+        stages.append(Stage(held, layers_between(layout, depth, end - size, end), size, first, last))
+    return tuple(stages)
+
+
+def layers_between(layout: Layout, depth: int, start: int, end: int) -> Layers:
+    """The caches of blocks `start` to `end`. A few models have more than one to a block."""
+    caches = len(layout.layers)
+    return tuple(Counter(layout.layers[start * caches // depth : end * caches // depth]).items())
+
+
+@dataclass(frozen=True)
+class Placed:
+    """Where an accelerate device map, or llama.cpp, puts a module."""
+
+    module: str
+    device: str  # a GPU's number, cpu or disk
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Memory:
+    """Of the fullest GPU."""
+
+    verdict: Verdict
+    weights: int
+    cache: int  # for the whole batch, with the engine's padding
+    working: int
+    overhead: int  # the context, libraries' buffers and graphs
+    pool: int
+    concurrency: float
+    device: ByteRange
+    needed: int  # what the card must have for `fits`
+
+
+def slack_verdict(held: int, slack: int, card: int) -> Verdict:
+    return "oom" if held > card else "tight" if held + slack > card else "fits"

@@ -1,0 +1,86 @@
+"""What each layer keeps between tokens, as read from the model's own cache object."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from calc.errors import InputError
+from calc.models.presets import ready_entry
+from calc.models.source import Model
+from calc.store import MemoryCache
+from calc.worker import JobError, cached_job
+
+
+@dataclass(frozen=True, eq=False)
+class LayerCache:
+    """Widths are in elements. A layer with none of them has no mixer, or reads another layer's cache."""
+
+    heads: int = 0
+    key_width: int = 0
+    value_width: int = 0
+    window: int = 0  # 0 where it attends to every token
+    chunked: bool = False
+    latent_width: int = 0  # MLA's compressed vector and its rotary key
+    cross_width: int = 0  # keys and values of all heads, for each token of the encoder
+    cross_length: int = 0  # 0 where the encoder reads as many tokens as the context has
+    conv_channels: int = 0
+    conv_kernel: int = 0
+    state_elements: int = 0
+    state_fp32: bool = False
+    compressed: tuple[tuple[int, int, bool], ...] = ()  # width, tokens to an entry, and whether it is a sparse index
+    tail_elements: int = 0  # tokens that wait to be compressed
+
+    @property
+    def recurrent(self) -> bool:
+        return bool(self.conv_channels or self.state_elements)
+
+    @property
+    def label(self) -> str:
+        parts = []
+        if self.latent_width:
+            parts.append("latent attention (MLA)")
+        elif self.heads:
+            span = (
+                f"{'chunks' if self.chunked else 'sliding window'} of {self.window:,}"
+                if self.window
+                else "full attention"
+            )
+            parts.append(f"{span}, {self.heads} KV head{'s' * (self.heads > 1)} of {self.key_width}")
+        parts += ["sparse index" if index else f"1 entry for {ratio} tokens" for _, ratio, index in self.compressed]
+        parts += ["cross-attention"] * bool(self.cross_width)
+        parts += ["recurrent state" if self.state_elements else "convolution state"] * self.recurrent
+        return " + ".join(parts) or "no cache of its own"
+
+
+Layers = tuple[tuple[LayerCache, int], ...]  # each kind, with how many layers are of it
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    layers: tuple[LayerCache, ...]
+    known: bool
+    # Candidates for the peak of a prompt's pass in transformers, cache included, for one sequence in bf16:
+    # 16-bit and other bytes for each token, then the same for each pair of tokens.
+    prefill: tuple[tuple[int, ...], ...]
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "Layout":
+        kinds = [
+            LayerCache(**kind | {"compressed": tuple(map(tuple, kind.get("compressed", ())))}) for kind in data["kinds"]
+        ]
+        return cls(tuple(kinds[kind] for kind in data["order"]), data["known"], tuple(map(tuple, data["prefill"])))
+
+
+_layouts: MemoryCache[Layout] = MemoryCache(128)
+
+
+def traced(model: Model, job: str) -> Any:
+    """The reply of a job that takes only the config. A preset has it ready."""
+    ready = ready_entry(model.preset_id, job) if model.preset_id else None
+    try:
+        return ready or cached_job(job, private=model.private, config=model.config)
+    except JobError as error:
+        raise InputError(f"transformers can't build {model.name}: {error}") from None
+
+
+def load_layout(model: Model) -> Layout:
+    return _layouts.get(model.key) or _layouts.put(model.key, Layout.from_dict(traced(model, "serving.layout")))

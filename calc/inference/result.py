@@ -1,0 +1,58 @@
+"""What `calc.estimate` returns for inference."""
+
+from dataclasses import dataclass, field
+
+from calc.inference.deployment import Deployment, Placed
+from calc.results import ByteRange, Record, Verdict
+from calc.scenario import Scenario
+
+
+@dataclass(frozen=True)
+class Estimate(Record):
+    low: float
+    expected: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Split(Record):
+    tensor_parallel: int
+    pipeline_parallel: int
+
+    @property
+    def gpus(self) -> int:
+        return self.tensor_parallel * self.pipeline_parallel
+
+
+@dataclass(frozen=True)
+class InferenceResult(Record):
+    """Bytes are for the fullest GPU. Concurrency, rates and cost are for one replica."""
+
+    verdict: Verdict
+    headline: str
+    device_bytes: ByteRange
+    needed_bytes: int  # what the card must have for `fits`
+    breakdown: dict[str, int]  # weights, kv_cache (the batch's), working, overhead
+    weights_bytes: int
+    kv_bytes_per_sequence: int
+    kv_pool_bytes: int
+    max_concurrency: float
+    host_bytes: int
+    checkpoint_bytes: int  # the whole model's weights, as its files hold them
+    replicas: int
+    longest_context: int | None  # where the batch doesn't fit: the longest at which it would, or None
+    fewest_gpus: Split | None  # and the smallest split on which it would
+    gpu_layers: int | None  # llama.cpp's -ngl
+    device_map: dict[str, int | str] | None  # with `max_memory`
+    transfer_seconds: float  # CPU to GPU, for each token
+    decode_tokens_per_second: Estimate  # one user alone
+    batch_tokens_per_second: Estimate  # all of `batch` together
+    first_token_seconds: Estimate | None
+    batch_first_token_seconds: Estimate | None
+    usd_per_million_tokens: Estimate | None  # generated, at `batch`
+    parameters: int
+    rough: bool
+    notes: tuple[str, ...]
+    scenario: Scenario
+    _deployment: Deployment = field(repr=False, compare=False)
+    _placed: tuple[Placed, ...] = field(repr=False, compare=False)

@@ -1,0 +1,238 @@
+"""vLLM's cache pool and concurrency, as each version works them out. Read from its 0.19 and 0.35 sources."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from math import ceil
+from typing import Any
+
+from calc.errors import InputError, quoted
+from calc.hardware import Gpu
+from calc.inference.cache import compressed_token_bytes, cross_bytes, state_bytes, token_bytes
+from calc.inference.deployment import COLLECTIVE_BYTES, Deployment, Memory, Stage, pipeline
+from calc.inference.layout import LayerCache
+from calc.inference.weights import config_count, shape_of
+from calc.models.inventory import Inventory
+from calc.results import ByteRange
+from calc.units import GIB, MIB, format_bytes
+
+
+@dataclass(frozen=True)
+class Version:
+    since: tuple[int, int]
+    utilization: float
+    block_tokens: int
+    graphs_in_budget: bool  # before, CUDA graphs came on top of it
+    measured: bool  # the cache is sized after warm-up, less a margin
+    batches_in_flight: int
+    state_pages: int  # for each request: 2 where prefix caching covers recurrent layers
+
+
+VERSIONS = (
+    Version((0, 35), 1.0, 64, graphs_in_budget=True, measured=True, batches_in_flight=2, state_pages=2),
+    Version((0, 21), 0.92, 16, graphs_in_budget=True, measured=False, batches_in_flight=1, state_pages=1),
+    Version((0, 0), 0.9, 16, graphs_in_budget=False, measured=False, batches_in_flight=1, state_pages=1),
+)
+NEWEST = "0.35.0"
+_CHECKED = ((0, 12), (0, 19))
+_NON_TORCH_BYTES = GIB // 4  # kernels that load during profiling; from the logs of single H100s
+_SAMPLER_FP32_COPIES = 3  # the logits in fp32, and two more for top-k and top-p
+_GRAPH_BYTES_PER_LAYER = 20 * MIB  # assumed: no log that we score against has it
+
+
+@lru_cache(maxsize=64)
+def _number(version: str) -> tuple[int, int]:
+    found = re.match(r"(\d+)\.(\d+)", NEWEST if version == "latest" else version)
+    if not found:
+        raise InputError(f"engine_version: {quoted(version)} is not a vLLM version such as 0.19.0.")
+    return int(found[1]), int(found[2])
+
+
+def version_of(version: str) -> Version:
+    return next(known for known in VERSIONS if _number(version) >= known.since)
+
+
+def _batch_limits(gpu: Gpu) -> tuple[int, int]:
+    """The server's max_num_batched_tokens and max_num_seqs (engine/arg_utils.py, get_batch_defaults)."""
+    if gpu.memory_gib >= 160:
+        return 16384, 1024
+    return (8192, 1024) if gpu.memory_gib >= 70 and not gpu.id.startswith(("a100", "dgx-spark")) else (2048, 256)
+
+
+def defaults(version: str, gpu: Gpu) -> dict[str, Any]:
+    utilization = version_of(version).utilization
+    return {
+        "engine_version": NEWEST,
+        "gpu_memory_utilization": utilization,
+        "max_batched_tokens": _batch_limits(gpu)[0],
+    }
+
+
+def refusal(deployment: Deployment) -> str | None:
+    """Why vLLM would not start with this split."""
+    ranks, inventory = deployment.ranks, deployment.model.inventory
+    if ranks == 1:
+        return None
+    shape = shape_of(inventory)
+    if shape.heads % ranks:
+        return f"{shape.heads} attention heads don't divide among {ranks} GPUs"
+    for layer in set(deployment.layout.layers):
+        if layer.heads % ranks and ranks % layer.heads and not layer.latent_width:
+            return f"{layer.heads} KV heads neither divide among {ranks} GPUs nor replicate evenly over them"
+    inner = shape.expert_width or config_count(inventory.config, "intermediate_size")
+    if inner % ranks:
+        return f"the feed-forward width of {inner:,} doesn't divide among {ranks} GPUs"
+    format = deployment.loading.format
+    scheme = format.experts if shape.experts else format.linear
+    if scheme and scheme.group and inner // ranks % scheme.group:
+        return f"each GPU's {inner // ranks:,} feed-forward columns would cut a quantisation group of {scheme.group}"
+    return None
+
+
+@lru_cache(maxsize=128)
+def _rotary_elements(inventory: Inventory) -> int:
+    """vLLM keeps a table of sines and cosines for every position, and counts it among the weights."""
+    config = inventory.config
+    stated = config.get("rope_parameters")
+    if not isinstance(stated, dict):
+        return 0
+    width = config_count(config, "qk_rope_head_dim", "head_dim") or inventory.width // max(shape_of(inventory).heads, 1)
+    elements = 0.0
+    for table in [value for value in stated.values() if isinstance(value, dict)] or [stated]:
+        stretched = table.get("rope_type") in ("linear", "dynamic")
+        positions = (inventory.max_length or 0) * (max(table.get("factor") or 1, 1) if stretched else 1)
+        elements += positions * width * (table.get("partial_rotary_factor") or 1)
+    return int(min(elements, 2**40))
+
+
+def _transient_bytes(deployment: Deployment, stage: Stage) -> int:
+    """The peak of the profiling run: the widest layer, or the sampler on as many sequences as it may get."""
+    inventory, size = deployment.model.inventory, deployment.storage.model_bytes
+    shape, tokens = shape_of(inventory), deployment.scenario.max_batched_tokens
+    hidden = tokens * inventory.width * size
+    forward = tokens * shape.widest_dense * size // deployment.ranks + 3 * hidden
+    sequences = min(tokens, max(_batch_limits(deployment.gpu)[1], deployment.scenario.batch))
+    sampler = sequences * inventory.vocabulary * (size + 4 * _SAMPLER_FP32_COPIES) + hidden
+    return max(forward, sampler if stage.last else 0)
+
+
+def _buffer_bytes(deployment: Deployment) -> int:
+    """What the runner keeps: its input embeddings, an encoder's outputs and the experts' workspace."""
+    inventory, size = deployment.model.inventory, deployment.storage.model_bytes
+    shape, tokens = shape_of(inventory), deployment.scenario.max_batched_tokens
+    multimodal = not all(stack.text for stack in inventory.stacks)
+    inner = shape.expert_width // deployment.ranks
+    workspace = shape.active_experts * (max(2 * inner, inventory.width) + max(inner, inventory.width))
+    return tokens * size * (inventory.width * (1 + multimodal) + workspace)
+
+
+def _pool(deployment: Deployment, stage: Stage, weights: int) -> tuple[int, int, int]:
+    """The pool, which is negative where the rest exceeds the budget; the working memory; and the overhead."""
+    gpu, scenario = deployment.gpu, deployment.scenario
+    version = version_of(scenario.engine_version)
+    transient, buffers = _transient_bytes(deployment, stage), _buffer_bytes(deployment)
+    graphs = stage.depth * _GRAPH_BYTES_PER_LAYER
+    libraries = _NON_TORCH_BYTES + gpu.traits.blas_workspace_bytes + (deployment.ranks > 1) * COLLECTIVE_BYTES
+    resident = weights + buffers + libraries + version.graphs_in_budget * graphs
+    budget = int(scenario.gpu_memory_utilization * gpu.memory_bytes)
+    margin = max((1 if gpu.traits.cuda else 3) * GIB, int(0.75 * transient)) if version.measured else 0
+    budget = min(budget, gpu.memory_bytes - gpu.traits.context_bytes - margin)
+    return budget - resident - transient, transient + buffers, libraries + graphs + gpu.traits.context_bytes
+
+
+def _request_bytes(deployment: Deployment, stage: Stage) -> tuple[int, int]:
+    """The pages that one request takes, and one block of the pool. Layers are grouped by kind, and groups padded."""
+    scenario, storage, context = deployment.scenario, deployment.storage, deployment.context
+    version = version_of(scenario.engine_version)
+    widest = max((token_bytes(layer, storage) for layer, _ in stage.layers), default=0)
+    state = max((state_bytes(layer, storage) for layer, _ in stage.layers if layer.recurrent), default=0)
+    block = version.block_tokens
+    if widest and state:  # raised until a page holds one state
+        block *= ceil(state / (block * widest))
+    in_flight = scenario.max_batched_tokens * version.batches_in_flight
+    counts: Counter[tuple[str, int]] = Counter()  # by kind and the bytes that one layer of it takes
+    unpaged = 0
+    for layer, count in stage.layers:
+        if layer.heads:
+            size = _blocks(layer, context, in_flight, block) * block * token_bytes(layer, storage)
+            counts[f"attention {layer.window} {layer.chunked}", ceil(size)] += count
+        if layer.recurrent:
+            counts["state", version.state_pages * ceil(max(state, block * widest))] += count
+        growing = ceil(ceil(context / block) * block * compressed_token_bytes(layer, storage))
+        unpaged += count * (growing + cross_bytes(layer, storage, context) + layer.tail_elements * 4)
+    if not counts:
+        return unpaged, 0
+    fewest, most = min(counts.values()), max(counts.values())
+    group = most if most < 1.5 * fewest else fewest
+    paged = sum(ceil(count / group) * group * size for (_, size), count in counts.items())
+    return paged + unpaged, ceil(group * max(block * widest, state))
+
+
+def _blocks(layer: LayerCache, context: int, in_flight: int, block: int) -> int:
+    """A windowed layer also holds the tokens being processed."""
+    if not layer.window:
+        return ceil(context / block)
+    if layer.chunked:
+        return ceil(min(layer.window + in_flight, context) / block)
+    return ceil(min(layer.window - 1 + in_flight, context) / block) + 1
+
+
+def _starts(deployment: Deployment) -> bool:
+    """Before it measured, vLLM refused a budget above the memory that is free beside its own context."""
+    gpu, scenario = deployment.gpu, deployment.scenario
+    free = gpu.memory_bytes - gpu.traits.context_bytes
+    return version_of(scenario.engine_version).measured or scenario.gpu_memory_utilization * gpu.memory_bytes <= free
+
+
+def memory(deployment: Deployment) -> Memory:
+    stages = pipeline(deployment.weights, deployment.layout, deployment.stages)
+    rotary = _rotary_elements(deployment.model.inventory) * deployment.storage.model_bytes
+    found = (_stage_memory(deployment, stage, stage.weights + rotary) for stage in stages)
+    return min(found, key=lambda memory: (memory.concurrency, -memory.needed))
+
+
+def _stage_memory(deployment: Deployment, stage: Stage, weights: int) -> Memory:
+    scenario, card = deployment.scenario, deployment.gpu.memory_bytes
+    room, working, overhead = _pool(deployment, stage, weights)
+    request, block = _request_bytes(deployment, stage)
+    pool = max(room, 0) if _starts(deployment) else 0
+    usable = max(pool // block - 1, 0) * block if block else pool  # one block is reserved
+    concurrency = usable / max(request, 1)
+    cache = scenario.batch * request
+    fits = concurrency >= scenario.batch
+    held = weights + working + overhead + (pool if fits else max(cache, pool))
+    graphs = stage.depth * _GRAPH_BYTES_PER_LAYER
+    device = ByteRange(
+        held - working - graphs // 2, held, min(held + graphs, card) if fits and held <= card else held + graphs
+    )
+    needed = card + ceil((cache + 2 * block - room) / (scenario.gpu_memory_utilization if room < cache else 1))
+    return Memory("fits" if fits else "oom", weights, cache, working, overhead, pool, concurrency, device, needed)
+
+
+def notes(deployment: Deployment, memory: Memory) -> Iterator[str]:
+    scenario, gpu, layers = deployment.scenario, deployment.gpu, set(deployment.layout.layers)
+    number = _number(scenario.engine_version)
+    if not _starts(deployment):
+        yield (
+            f"vLLM {scenario.engine_version} won't start with gpu_memory_utilization {scenario.gpu_memory_utilization:g}: "
+            f"its own context takes {format_bytes(gpu.traits.context_bytes)} of the card. Lower it."
+        )
+    elif memory.verdict == "fits" and memory.device.expected > gpu.memory_bytes:
+        yield "CUDA graphs come on top of this version's budget, and may not fit. Lower gpu_memory_utilization."
+    if number > VERSIONS[0].since:
+        yield f"vLLM {scenario.engine_version} is newer than we know, so it is sized as {NEWEST}."
+    elif not _CHECKED[0] <= number <= _CHECKED[1]:
+        yield (
+            f"The pool of vLLM {scenario.engine_version} has never been checked on a GPU; those of 0.12 and 0.19 have. "
+            f"CUDA graphs are taken as {_GRAPH_BYTES_PER_LAYER // MIB} MiB a layer."
+        )
+    if scenario.batch > (limit := _batch_limits(gpu)[1]):
+        yield f"vLLM runs {limit:,} sequences at once by default on this card. Set --max-num-seqs {scenario.batch}."
+    if any(0 < layer.heads < deployment.ranks for layer in layers):
+        yield "There are more GPUs than KV heads, so heads are replicated and more GPUs no longer shrink the cache."
+    if any(layer.compressed for layer in layers) or len({token_bytes(x, deployment.storage) for x in layers} - {0}) > 1:
+        yield "This model's layers have pages of several sizes, whose packing in vLLM is only approximated."
+    if deployment.model.inventory.task == "seq2seq":
+        yield "vLLM serves few encoder-decoder models. Check that it has this one."

@@ -1,0 +1,91 @@
+"""What a checkpoint's headers say, and how their first bytes are read from a folder or from the Hub."""
+
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from calc.access import current_access
+from calc.errors import InputError, UnavailableError
+from calc.models.hub import FRESH_SECONDS, Repo, fetch_file
+from calc.store import MemoryCache, digest
+
+MAX_HEADER_BYTES = 32 * 2**20
+MAX_FILES = 512
+_THREADS = 4
+_SECONDS = 30
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    total_bytes: int  # every tensor in the files, loaded or not
+    quantised: bool
+    gguf: bool = False
+    format: str | None = None  # a scenario's `quantization`, where the headers show it
+    blocks: tuple[int, ...] = ()  # the decoder's layers
+    embedding: int = 0
+    head: int = 0
+    rest: int = 0
+    rough: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def read_start(place: Repo | Path, filename: str, count: int) -> bytes:
+    if isinstance(place, Repo):
+        return fetch_file(place, filename, first_bytes=count).content
+    try:
+        with (place / filename).open("rb") as file:
+            return file.read(count)
+    except OSError as error:
+        raise InputError(f"{filename} can't be read: {error.strerror}.") from None
+
+
+def read_each(read: Callable[[str], Value], filenames: Sequence[str]) -> list[Value]:
+    """A few at a time, as the asker, and within a deadline."""
+    if len(filenames) > MAX_FILES:
+        raise InputError(f"The checkpoint has {len(filenames):,} files; the limit is {MAX_FILES}.")
+    deadline, context = time.monotonic() + _SECONDS, copy_context()
+
+    def in_time(filename: str) -> Value:
+        if time.monotonic() > deadline:
+            raise UnavailableError(f"Reading the checkpoint's headers took over {_SECONDS} s.")
+        return context.copy().run(read, filename)
+
+    with ThreadPoolExecutor(_THREADS) as pool:
+        return list(pool.map(in_time, filenames))
+
+
+_recent: MemoryCache[tuple[float, Any, InputError | None]] = MemoryCache(64)
+_RETRY_SECONDS = 60
+
+
+def remembered(place: Repo | Path, question: object, read: Callable[[], Value]) -> Value:
+    """The answer, or the error, that this asker got a short while ago. A folder is read again when it changes."""
+    from huggingface_hub import constants
+
+    access = current_access()
+    state = constants.ENDPOINT if isinstance(place, Repo) else _folder_state(place)
+    key = digest(place, state, question, access.token, access.machine_token)
+    known = _recent.get(key)
+    if known is None or time.monotonic() > known[0]:
+        try:
+            known = (time.monotonic() + FRESH_SECONDS, read(), None)
+        except InputError as error:
+            known = (time.monotonic() + _RETRY_SECONDS, None, error)
+        _recent.put(key, known)
+    if known[2]:
+        raise type(known[2])(str(known[2]))
+    return known[1]
+
+
+def _folder_state(folder: Path) -> list[tuple[str, int, int]]:
+    try:
+        files = [(path.name, path.stat()) for path in folder.iterdir() if path.suffix in (".gguf", ".safetensors")]
+    except OSError:
+        return []
+    return sorted((name, status.st_size, status.st_mtime_ns) for name, status in files)

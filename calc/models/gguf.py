@@ -1,0 +1,168 @@
+"""A model and its exact sizes from a GGUF file: a local one, a Hub URL, or a repository or folder that has some."""
+
+import json
+import re
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, unquote
+
+from calc.access import current_access
+from calc.errors import InputError, quoted
+from calc.models.checkpoints import Checkpoint, read_each, remembered
+from calc.models.gguf_header import Header, read_header
+from calc.models.hub import NotOnHubError, Repo, fetch_config, fetch_url, parse_repo
+from calc.models.presets import find_preset
+from calc.models.source import Model, load_model
+
+_DEFAULT_TYPE = "q4_k_m"  # what llama.cpp's -hf picks
+# general.file_type, for those that a scenario can name.
+_FILE_TYPES = {0: "none", 1: "none", 32: "none", 2: "q4_0", 7: "q8_0", 8: "q5_0", 10: "q2_k", 12: "q3_k_m"}
+_FILE_TYPES |= {14: "q4_k_s", 15: "q4_k_m", 16: "q5_k_s", 17: "q5_k_m", 18: "q6_k", 38: "mxfp4"}
+# GGUF's architectures whose metadata is enough for a transformers config.
+_MODEL_TYPES = {"llama": "llama", "qwen2": "qwen2", "qwen3": "qwen3", "qwen3moe": "qwen3_moe", "phi3": "phi3"}
+_MODEL_TYPES |= {"gemma": "gemma", "gemma2": "gemma2", "gemma3": "gemma3_text", "gpt-oss": "gpt_oss"}
+_CONFIG_KEYS = {
+    "block_count": "num_hidden_layers",
+    "embedding_length": "hidden_size",
+    "feed_forward_length": "intermediate_size",
+    "context_length": "max_position_embeddings",
+    "attention.head_count": "num_attention_heads",
+    "attention.head_count_kv": "num_key_value_heads",
+    "attention.key_length": "head_dim",
+    "attention.sliding_window": "sliding_window",
+    "expert_count": "num_local_experts",
+    "expert_used_count": "num_experts_per_tok",
+    "expert_feed_forward_length": "moe_intermediate_size",
+}
+_PART = re.compile(r"-(\d{5})-of-(\d{5})\.gguf$")
+
+
+def names_gguf(model: str) -> bool:
+    return re.split(r"[?#]", model)[0].lower().endswith(".gguf")
+
+
+def find_gguf(model: str, wanted: str | None) -> tuple[Model, Checkpoint] | None:
+    """None where `model` is not a GGUF source, and the type's size has to be worked out from the config."""
+    repo = parse_repo(model)
+    if find_preset(repo.id if repo else model) and not names_gguf(model):
+        return None
+    path = _local_path(model)
+    if path and path.is_file():
+        return _load(path.parent, path.name) if names_gguf(model) else None
+    if names_gguf(model):
+        within = re.search(r"/(?:blob|resolve)/[^/]+/([^?#]+)", model)
+        if not repo or not within or ".." in unquote(within[1]):
+            raise InputError(f"{quoted(model)} is not a GGUF file that can be read. Give its URL on huggingface.co.")
+        return _load(repo, unquote(within[1]))
+    if path:
+        files, has_config = sorted(file.name for file in path.glob("*.gguf")), (path / "config.json").is_file()
+        chosen = _choose(files, wanted, optional=has_config)
+        return _load(path, chosen) if chosen else None
+    if repo is None or "/" not in repo.id:
+        return None
+    try:
+        files = remembered(repo, "files", lambda: _listed(repo))
+    except InputError:
+        return None  # the config's own error, or its size, is the better answer
+    chosen = _choose([name for name in files if names_gguf(name)], wanted, optional="config.json" in files)
+    return _load(repo, chosen) if chosen else None
+
+
+def _local_path(text: str) -> Path | None:
+    try:
+        return path if current_access().owner and (path := Path(text).expanduser()).exists() else None
+    except (OSError, ValueError, RuntimeError):
+        return None
+
+
+def _listed(repo: Repo) -> list[str]:
+    from huggingface_hub import constants
+
+    url = f"{constants.ENDPOINT}/api/models/{repo.id}/revision/{quote(repo.revision, safe='')}?expand=siblings"
+    try:
+        return [str(file["rfilename"]) for file in json.loads(fetch_url(repo, url).content)["siblings"]]
+    except (json.JSONDecodeError, UnicodeError, TypeError, KeyError, RecursionError):
+        raise InputError(f"The Hub's list of the files of {repo.id} can't be read.") from None
+
+
+def _choose(files: list[str], wanted: str | None, *, optional: bool) -> str | None:
+    files = [name for name in files if "mmproj" not in name.lower() and ".." not in name]
+    files = [name for name in files if not (part := _PART.search(name)) or int(part[1]) == 1]
+    kind = "b?f16" if wanted == "none" else wanted or _DEFAULT_TYPE
+    matching = [name for name in files if re.search(rf"(?<![a-z0-9]){kind}(?![a-z0-9_])", name.lower())]
+    if matching or not files or (optional and wanted):
+        return next(iter(matching), None)
+    return files[0]  # its header gives the architecture, from which another type can be sized
+
+
+def _load(place: Repo | Path, filename: str) -> tuple[Model, Checkpoint]:
+    config, checkpoint = remembered(place, filename, lambda: _read(place, filename))
+    source = place.id if isinstance(place, Repo) else place.name
+    return replace(load_model(config), name=f"{source}/{filename}", repo=None), checkpoint
+
+
+def _read(place: Repo | Path, filename: str) -> tuple[dict[str, Any], Checkpoint]:
+    filenames = [filename]
+    if part := _PART.search(filename):
+        filenames = [f"{filename[: part.start()]}-{n:05}-of-{part[2]}.gguf" for n in range(1, max(int(part[2]), 1) + 1)]
+    headers = read_each(lambda name: read_header(place, name), filenames)
+    sums: Counter[str | int] = Counter()
+    for name, size in (tensor for header in headers for tensor in header.sizes.items()):
+        layer = re.match(r"blk\.(\d{1,5})\.", name)
+        sums[
+            int(layer[1])
+            if layer
+            else "embedding"
+            if "token_embd" in name
+            else "head"
+            if name == "output.weight"
+            else "rest"
+        ] += size
+    config, known = _published_config(place), True
+    if config is None:
+        config, known = _config(headers[0], tied=not sums["head"])
+    depth = load_model(config).inventory.depth
+    notes = [f"Weights are sized from the header of {quoted(filename, 200)}."]
+    if not known:
+        notes.append("Rough: the file's architecture is not one that we read, so its cache is sized as a Llama's.")
+    blocks = tuple(sums[layer] for layer in range(depth))
+    parts = {name: sums[name] for name in ("embedding", "head", "rest")}
+    stated = headers[0].metadata.get("general.file_type")
+    format = _FILE_TYPES.get(stated if isinstance(stated, int) else -1, "none")
+    return config, Checkpoint(sums.total(), True, True, format, blocks, rough=not known, notes=tuple(notes), **parts)
+
+
+def _published_config(place: Repo | Path) -> dict[str, Any] | None:
+    """A config.json beside the file. Some repositories have a stub that holds only the model's type."""
+    try:
+        if isinstance(place, Path):
+            config = load_model(str(place)).config if (place / "config.json").is_file() else None
+        else:
+            config = fetch_config(place)[0]
+    except NotOnHubError:
+        return None
+    if not isinstance(config, dict) or len(config) < 5:
+        return None
+    return {key: value for key, value in config.items() if key != "quantization_config"}
+
+
+def _config(header: Header, *, tied: bool) -> tuple[dict[str, Any], bool]:
+    architecture = str(header.metadata.get("general.architecture"))
+    stated = {name: header.metadata.get(f"{architecture}.{key}") for key, name in _CONFIG_KEYS.items()}
+    config: dict[str, Any] = {name: value for name, value in stated.items() if type(value) is int and value > 0}
+    if not {"num_hidden_layers", "hidden_size", "num_attention_heads"} <= config.keys():
+        raise InputError("The GGUF file doesn't give its layers, width and heads. Name the base model instead.")
+    model_type = _MODEL_TYPES.get(architecture, "llama")
+    if model_type == "llama":
+        config.pop("sliding_window", None)
+        model_type = "mixtral" if "num_local_experts" in config else "llama"
+    if model_type in ("mixtral", "gpt_oss") and "moe_intermediate_size" in config:
+        config["intermediate_size"] = config.pop("moe_intermediate_size")
+    if model_type == "qwen3_moe":
+        config["num_experts"] = config.pop("num_local_experts", 1)
+    config.setdefault("num_key_value_heads", config["num_attention_heads"])
+    vocabulary = header.vocabulary or 32_000
+    fixed = {"model_type": model_type, "vocab_size": vocabulary, "tie_word_embeddings": tied, "pad_token_id": 0}
+    return config | fixed, architecture in _MODEL_TYPES

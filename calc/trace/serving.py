@@ -1,0 +1,207 @@
+"""Runs a prompt through the model on the meta device, and reads the cache object that it leaves.
+
+The reply is what `calc.inference.layout` reads. Nothing here knows a model by its name.
+"""
+
+import weakref
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+from transformers import cache_utils
+
+from calc.trace.building import build_model, find_stacks
+
+_BATCH = 2
+_LENGTHS = (37, 41, 43, 47, 53, 59, 61, 67)  # primes, so that a size shows how often the length is in it
+
+
+def layout(config: dict[str, Any]) -> dict[str, Any]:
+    model = build_model(config, "bf16").eval()
+    text = model.config.get_text_config(decoder=True)
+    depth = next((len(stack.order) for stack in reversed(find_stacks(model)) if stack.text), 0)
+    try:
+        cache, length, ratios, prefill = _prefill(model)
+        layers, known = _read_cache(cache, text, depth, length, ratios)
+    except Exception:
+        layers, known, prefill = [], False, []
+    if not any(layers):
+        layers, known = _from_config(text, depth, model.config.is_encoder_decoder), False
+    _add_image_attention(layers, model.config)
+    kinds = [layer for index, layer in enumerate(layers) if layer not in layers[:index]]
+    return {"kinds": kinds, "order": [kinds.index(layer) for layer in layers], "known": known, "prefill": prefill}
+
+
+class _LiveBytes(TorchDispatchMode):
+    """Running sums of the storages that grow with the length, and the sums that no other exceeds in every term.
+
+    Terms: 16-bit bytes per token, other bytes per token, and the same two per pair of tokens.
+    """
+
+    def __init__(self, length: int) -> None:
+        super().__init__()
+        self._length = length
+        self._live = [0, 0, 0, 0]
+        self._seen: set[int] = set()
+        self.peaks: list[list[int]] = []
+
+    def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is torch.ops.aten._local_scalar_dense.default and args[0].is_meta:
+            return True if args[0].dtype is torch.bool else 0  # "is nothing padded?" is what models ask
+        result = function(*args, **kwargs or {})
+        for tensor in tree_leaves(result):
+            if isinstance(tensor, torch.Tensor) and tensor.is_meta:
+                self._note(tensor)
+        return result
+
+    def _note(self, tensor: Any) -> None:
+        storage = tensor.untyped_storage()
+        size = storage.nbytes()
+        if not size or size % self._length or id(storage) in self._seen:
+            return
+        power = 1 if size % self._length**2 else 2
+        term = 2 * (power - 1) + (tensor.dtype is not torch.bfloat16)
+        share = size // (self._length**power * _BATCH)
+        self._seen.add(id(storage))
+        self._live[term] += share
+        weakref.finalize(storage, self._freed, id(storage), term, share)
+        if not any(_covers(peak, self._live) for peak in self.peaks):
+            self.peaks = [peak for peak in self.peaks if not _covers(self._live, peak)] + [list(self._live)]
+
+    def _freed(self, key: int, term: int, share: int) -> None:
+        self._seen.discard(key)
+        self._live[term] -= share
+
+
+def _covers(first: list[int], second: list[int]) -> bool:
+    return all(a >= b for a, b in zip(first, second, strict=True))
+
+
+def _fused_attention(query: Any, key: Any, value: Any, *_: Any, **__: Any) -> Any:
+    """A GPU's kernel allocates only its output, laid out token by token."""
+    batch, heads, length, _width = query.shape
+    return query.new_empty(batch, length, heads, value.shape[-1]).transpose(1, 2)
+
+
+@contextmanager
+def _noting_ratios(ratios: dict[tuple[int, str], int]) -> Iterator[None]:
+    """A compressed layer does not keep how many tokens make one of its entries."""
+    update = cache_utils.DynamicCompressedLayer.update_compressed_states
+
+    def noted(
+        self: Any,
+        states: Any,
+        mask: Any,
+        length: int,
+        group_size: int = 1,
+        name: str = "indexer",
+        *rest: Any,
+        **named: Any,
+    ) -> Any:
+        ratios[id(self), name] = group_size
+        return update(self, states, mask, length, group_size, name, *rest, **named)
+
+    with mock.patch.object(cache_utils.DynamicCompressedLayer, "update_compressed_states", noted):
+        yield
+
+
+def _prefill(model: Any) -> tuple[Any, int, dict[tuple[int, str], int], list[list[int]]]:
+    widths = {width for parameter in model.parameters() for width in parameter.shape}
+    length = next(length for length in _LENGTHS if all(width % length for width in widths if width))
+    tokens = torch.ones(_BATCH, length, dtype=torch.long, device="meta")
+    inputs: dict[str, Any] = {"input_ids": tokens, "use_cache": True}
+    if model.config.is_encoder_decoder:
+        inputs["decoder_input_ids"] = tokens[:, :1]
+    elif model._supports_logits_to_keep():
+        inputs["logits_to_keep"] = 1
+    ratios: dict[tuple[int, str], int] = {}
+    with (
+        torch.no_grad(),
+        _noting_ratios(ratios),
+        mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", _fused_attention),
+        _LiveBytes(length) as live,
+    ):
+        output = model(**inputs)
+    cache = next(value for value in output.values() if isinstance(value, cache_utils.Cache))
+    return cache, length, ratios, live.peaks
+
+
+def _read_cache(cache: Any, text: Any, depth: int, length: int, ratios: Any) -> tuple[list[dict[str, Any]], bool]:
+    """Each layer's dimensions, and whether they account for every tensor in the cache."""
+    own = getattr(cache, "self_attention_cache", cache)
+    layers: list[dict[str, Any]] = [{} for _ in range(max(depth, len(own.layers)))]
+    unread = {id(tensor): tensor for tensor in _tensors(cache) if tensor.dim() > 1 and tensor.numel()}
+
+    def take(tensor: Any) -> bool:
+        return unread.pop(id(tensor), None) is not None
+
+    types = getattr(text, "layer_types", None) or ()
+    for index, (found, layer) in enumerate(zip(layers, own.layers, strict=False)):
+        if take(getattr(layer, "keys", None)):
+            take(layer.values)
+            found |= _attention(layer, text, chunked="chunked_attention" in types[index : index + 1])
+        for state in filter(take, getattr(layer, "conv_states", {}).values()):
+            found["conv_channels"] = found.get("conv_channels", 0) + state[0].numel() // state.shape[-1]
+            found["conv_kernel"] = state.shape[-1]
+        for state in filter(take, getattr(layer, "recurrent_states", {}).values()):
+            _add_state(found, state)
+        for name, entries in getattr(layer, "compressed_states", {}).items():
+            take(entries)
+            found.setdefault("compressed", []).append([entries.shape[-1], ratios[id(layer), name], name == "indexer"])
+        for tail in filter(take, getattr(layer, "compression_tails", {}).values()):
+            found["tail_elements"] = found.get("tail_elements", 0) + tail[0].numel()
+    for found, layer in zip(layers, cache.cross_attention_cache.layers if own is not cache else (), strict=False):
+        if take(layer.keys) and take(layer.values):
+            found["cross_width"] = layer.keys.shape[1] * (layer.keys.shape[-1] + layer.values.shape[-1])
+    for states in (value for value in vars(own).values() if isinstance(value, list)):
+        for found, state in zip(layers, states, strict=False):
+            if isinstance(state, torch.Tensor) and length not in state.shape and take(state):
+                _add_state(found, state)
+    return layers, not unread
+
+
+def _attention(layer: Any, text: Any, *, chunked: bool) -> dict[str, Any]:
+    heads = layer.keys.shape[1] if layer.keys.dim() == 4 else 1
+    found = {"heads": heads, "key_width": layer.keys.shape[-1], "value_width": layer.values.shape[-1]}
+    if layer.is_sliding:
+        found |= {"window": layer.sliding_window, "chunked": chunked}
+    if getattr(text, "kv_lora_rank", None):
+        found["latent_width"] = text.kv_lora_rank + (getattr(text, "qk_rope_head_dim", 0) or 0)
+    return found
+
+
+def _add_state(found: dict[str, Any], state: Any) -> None:
+    found["state_elements"] = found.get("state_elements", 0) + state[0].numel()
+    found["state_fp32"] = state.dtype is torch.float32
+
+
+def _tensors(value: Any, depth: int = 0) -> Iterator[Any]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif depth < 8:
+        items = vars(value) if hasattr(value, "__dict__") and not isinstance(value, dict) else value
+        for item in items.values() if isinstance(items, dict) else items if isinstance(items, list | tuple) else ():
+            yield from _tensors(item, depth + 1)
+
+
+def _from_config(text: Any, depth: int, cross: bool) -> list[dict[str, Any]]:
+    """For a model that doesn't run on token ids alone: full attention in every layer, which errs high."""
+    heads = getattr(text, "num_attention_heads", None) or 1
+    width = getattr(text, "head_dim", None) or getattr(text, "hidden_size", 0) // heads
+    heads = getattr(text, "num_key_value_heads", None) or heads
+    layer = {"heads": heads, "key_width": width, "value_width": width, "cross_width": cross * 2 * heads * width}
+    return [dict(layer) for _ in range(depth or getattr(text, "num_hidden_layers", None) or 1)]
+
+
+def _add_image_attention(layers: list[dict[str, Any]], config: Any) -> None:
+    """Layers that attend to an image hold nothing after a text prompt. They are sized for one image."""
+    text, vision = config.get_text_config(), getattr(config, "vision_config", None)
+    for index in getattr(text, "cross_attention_layers", None) or ():
+        if vision is not None and index < len(layers):
+            patches = (vision.image_size // vision.patch_size) ** 2 + 1
+            width = 2 * text.num_key_value_heads * text.hidden_size // text.num_attention_heads
+            layers[index] = {"cross_width": width, "cross_length": getattr(vision, "max_num_tiles", 1) * patches}
