@@ -85,6 +85,7 @@ STEPPING_STONES = {
     "gpus_per_node": "a launcher's processes on each machine",
     "replicas": "vLLM's data-parallel size",
     "fsdp_version": "1 or 2",
+    "deepspeed": "DeepSpeed runs the job, even at stage 0",
     "deepspeed_file": "the DeepSpeed config that the file points to",
 }
 

@@ -1,4 +1,4 @@
-"""Many statements become one scenario: flags over files, a later file over an earlier one, and any of them over defaults."""
+"""Many statements become one scenario: flags over files, a later file over an earlier one, and all over defaults."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -14,7 +14,7 @@ from calc.units import GIB, parse_number
 
 _OWN_AUTO = ("kv_dtype", "optimizer_state_dtype", "reduce_dtype")  # where auto is the scenario's word too
 _ADAPTER_FIELDS = ("lora_rank", "lora_targets", "lora_dropout", "lora_modules_to_save", "adapter_dtype", "kbit_upcast")
-_FSDP_FIELDS = ("backward_prefetch", "sync_each_batch")
+_FSDP_FIELDS = ("backward_prefetch", "sync_each_batch", "sharded_init")
 _LOOSER = {"lora": ("qlora",), "fsdp": ("fsdp1", "fsdp2")}  # agreeing with a more exact statement
 # accelerate's units (utils/modeling.py), but that its lower-case `gb` is gigabits, which nobody means.
 _BYTE_SCALES = {"": 1} | {
@@ -226,8 +226,12 @@ class Merge:
             values.setdefault("autocast", "none" if self._tool == "torchtune" else precision)
         computed_in = "bf16" if values.get("pure_bf16") else "fp32" if precision == "none" else precision or half
         loaded_half = half if computed_in == "fp32" else computed_in
-        if zero and "precision" in values | dict.fromkeys(self._autos):
+        # Under ZeRO a 16-bit precision already decides the step, and the load dtype still matters to the host.
+        loads_first = zero and precision in ("bf16", "fp16") and self.get("load_dtype")
+        if (zero or "deepspeed" in values) and (precision or "precision" in self._autos) and not loads_first:
             self.assume("weight_dtype", computed_in, "DeepSpeed casts the model to its precision")
+            if not zero and computed_in != "fp32":
+                self.assume("master_weights", True, "DeepSpeed keeps an fp32 copy")
         elif pure or self._tool == "axolotl":
             self.assume("weight_dtype", computed_in, f"{self._title} loads and trains the weights in its precision")
         elif self._tool.startswith("llamafactory"):

@@ -168,7 +168,7 @@ def _script_dialect(sheet: Sheet) -> Dialect:
 
 
 def _note_computed_arguments(sheet: Sheet) -> None:
-    for place, entry in sheet.entries.items():
+    for place in sheet.entries:
         if len(place) == 2 and place[0] == code.UNREAD and place[1] in {"**", *sheet.asked} - {"model", *_PLUMBING[:1]}:
             reason = "Its value is computed, and scripts are never run. Give it as a flag, or in the sidebar."
             sheet.ignored.append(Ignored(sheet.file, place[1], reason))

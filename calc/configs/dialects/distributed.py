@@ -35,6 +35,7 @@ def read_deepspeed(sheet: Sheet) -> None:
     # DeepSpeed's Adam is its fused one unless torch_adam is set.
     read_optimizer(sheet, "optimizer.type", fused=not sheet.switch("optimizer.params.torch_adam"))
     sheet.take("reduce_dtype", "communication_data_type", read=lambda value: _reduce_dtype(dtype(value)))
+    _read_autocast(sheet)
     zero = sheet.section("zero_optimization")
     if zero is None:
         if entry := sheet.first("zero_optimization"):  # the oldest form is a switch for stage 1
@@ -46,6 +47,13 @@ def read_deepspeed(sheet: Sheet) -> None:
     zero.take("overlap_comm", "overlap_comm")
     for name in ("reduce_bucket_size", "sub_group_size", "prefetch_bucket_size", "max_reuse_distance"):
         zero.take(name, name, f"stage3_{name}")
+
+
+def _read_autocast(sheet: Sheet) -> None:
+    if sheet.switch("torch_autocast.enabled"):
+        sheet.take("autocast", "torch_autocast.dtype")
+    if sheet.says("precision") and (entry := sheet.first("bf16.enabled", "bfloat16.enabled", "fp16.enabled")):
+        sheet.state(entry, "deepspeed", True, Strength.WEAK)
 
 
 def _reduce_dtype(name: str) -> str:
@@ -140,7 +148,8 @@ def read_fsdp(sheet: Sheet, default_version: int | None = None) -> None:
     if (path := sheet.first("fsdp_config")) and isinstance(path.value, str):
         sheet.ignore(path, "That file was not read. Put its keys under fsdp_config, or FSDP's defaults apply.")
     sheet.assume("fsdp_version", default_version or 2, "Axolotl's default" if default_version else "Trainer's default")
-    sheet.assume("backward_prefetch", False, "the Trainer's default")
+    for field in ("backward_prefetch", "sharded_init"):
+        sheet.assume(field, False, "the Trainer's default")
 
 
 def _state_strategy(sheet: Sheet, entry: Entry, strategy: str) -> None:

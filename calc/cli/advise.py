@@ -1,0 +1,85 @@
+"""`vramplan advise`."""
+
+import sys
+from typing import Any
+
+import click
+
+from calc.cli.inputs import given_flags, scenario_options
+from calc.cli.output import json_option, print_json, print_line, print_notes, print_table, print_verdict, printable
+from calc.configs.edits import changes_for, expressible
+from calc.configs.flags import as_flags
+from calc.configs.reading import Reading, read_files, whole_scenario
+from calc.planning.advice.ranking import RANKS
+from calc.planning.advice.result import Advice, describe, option_rows
+from calc.planning.advisor import ALLOWANCES, rules_from, search
+from calc.scenario import as_scenario
+from calc.units import format_bytes
+
+
+@click.command("advise")
+@click.option(
+    "--rank",
+    type=click.Choice(list(RANKS), case_sensitive=False),
+    default="speed",
+    help="What makes an option best. [speed]",
+)
+@click.option("--lock", multiple=True, metavar="FIELD,...", help="Fields that must stay as they are.")
+@click.option("--allow", multiple=True, metavar="NAME,...", help=f"Further changes to try: {', '.join(ALLOWANCES)}.")
+@json_option
+@scenario_options
+def command(
+    files: tuple[str, ...], rank: str, lock: tuple[str, ...], allow: tuple[str, ...], as_json: bool, **flags: Any
+) -> None:
+    """Find the best ways to make a run fit, or to make it faster."""
+    reading = read_files(files, given_flags(flags)) if files else None
+    scenario = whole_scenario(reading) if reading else as_scenario(given_flags(flags))
+    rules = rules_from(lock, allow, expressible(reading, scenario) if reading else None)
+    advice = search(scenario, rank, rules, _show_progress if sys.stderr.isatty() else None)
+    if sys.stderr.isatty():
+        click.echo("\r\033[K", nl=False, err=True)
+    if as_json:
+        print_json(advice)
+        for warning in reading.warnings if reading else ():
+            click.echo(printable(warning), err=True)
+        return
+    print_verdict(advice.current.verdict, advice.current.headline)
+    print_notes(reading.warnings if reading else (), "Warnings")
+    print_line(f"\n{advice.headline}")
+    _print_options(advice)
+    _print_best(advice, reading)
+    savings = [
+        (describe(saving.changes), format_bytes(saving.saved_bytes), saving.verdict)
+        for saving in advice.savings
+        if saving.saved_bytes > 0
+    ]
+    if savings:
+        print_table(savings, ("Change", "Saves", "Then"), "What each single change saves")
+    print_notes(advice.notes)
+
+
+def _show_progress(advice: Advice) -> None:
+    best = f"; best so far: {describe(advice.options[0].changes)}" if advice.options else ""
+    click.echo(f"\r\033[K{printable(f'Tracing new settings ({advice._traces + 1}){best}')[:110]}", nl=False, err=True)
+
+
+def _print_options(advice: Advice) -> None:
+    rows = option_rows(advice)
+    for alters, title in ((False, "Same result"), (True, "Alters the result")):
+        if group := [row for row, option in zip(rows, advice.options, strict=True) if option.alters_result == alters]:
+            print_table(
+                [list(row.values()) for row in group], list(group[0]), f"{title} (time and cost for {advice.work})"
+            )
+
+
+def _print_best(advice: Advice, reading: Reading | None) -> None:
+    if not advice.options or not (best := advice.options[0]).changes:
+        return
+    print_line(
+        f"\nFor option 1, add these flags to `vramplan estimate` or `vramplan export`:\n  {as_flags(best.changes)}"
+    )
+    if reading:
+        changes = changes_for(reading, best.scenario)
+        if changes.edits:
+            print_line(f"\nOr change your files:\n{changes.diff}")
+        print_notes(changes.notes, "About these changes")

@@ -1,0 +1,31 @@
+"""`vramplan export`."""
+
+from typing import Any
+
+import click
+
+from calc.cli.inputs import given_flags, scenario_from, scenario_options
+from calc.cli.output import printable
+from calc.configs.edits import changes_for
+from calc.configs.exports import FORMATS, export
+from calc.configs.reading import read_configs
+from calc.estimation import estimate
+
+
+@click.command("export")
+@click.argument("format_name", metavar="FORMAT", type=click.Choice(list(FORMATS), case_sensitive=False))
+@scenario_options
+def command(format_name: str, files: tuple[str, ...], **flags: Any) -> None:
+    """Print a launch config: trainer, trl, deepspeed, accelerate, vllm or scenario.
+
+    The verdict, what the format can't express, and the lines to change in FILE go to standard error.
+    """
+    scenario, warnings = scenario_from(files, flags)
+    exported = export(format_name, scenario)
+    click.echo(exported.text, nl=False)
+    remarks = [*warnings, *exported.notes]
+    if files and given_flags(flags):
+        changes = changes_for(read_configs(files), scenario)
+        remarks += [f"Or change your own files:\n{changes.diff}", *changes.notes] if changes.edits else []
+    for remark in dict.fromkeys([estimate(scenario).headline, *remarks]):
+        click.echo(printable(remark), err=True)

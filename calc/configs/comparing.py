@@ -1,0 +1,56 @@
+"""Which of a scenario's fields bear on its run, and where two scenarios differ in those."""
+
+from typing import Any
+
+from calc.hardware import find_gpu
+from calc.inference import resolving
+from calc.models.source import load_model
+from calc.scenario import Scenario, field_specs
+from calc.training import settings
+
+_VLLM_ONLY = ("engine_version", "gpu_memory_utilization", "max_batched_tokens")
+_SET_BY_ZERO = ("master_weights", "adapter_dtype", "kbit_upcast")
+
+
+def resolve(scenario: Scenario) -> Scenario:
+    """Every field worked out, with no trace of a step."""
+    if scenario.kind == "inference":
+        return resolving.resolve(scenario)[0].scenario
+    return settings.resolve(scenario, load_model(scenario.model), find_gpu(scenario.gpu))
+
+
+def compute_dtype(run: Scenario) -> str:
+    return run.weight_dtype if run.autocast == "none" else run.autocast
+
+
+def in_effect(scenario: Scenario) -> dict[str, Any]:
+    """A resolved scenario's fields, less those that its method, sharding or engine makes idle."""
+    names = (name for name, spec in field_specs().items() if scenario.kind in spec.kinds)
+    return {name: getattr(scenario, name) for name in names if _applies(scenario, name)}
+
+
+def _applies(scenario: Scenario, name: str) -> bool:
+    if scenario.kind == "inference":
+        return name not in _VLLM_ONLY or scenario.engine == "vllm"
+    if name == "sharded_init":
+        return scenario.sharding in settings.SHARDS_WEIGHTS
+    if name in _SET_BY_ZERO and scenario.sharding in settings.ZERO:
+        return False
+    return name == "quantization" or settings.applies(scenario, name)
+
+
+def differences(wanted: Scenario, actual: Scenario) -> dict[str, tuple[Any, Any]]:
+    """Each field that is in effect in `wanted` and is otherwise in `actual`: its two values."""
+    wanted, actual = resolve(wanted), resolve(actual)
+    values = {name: (value, getattr(actual, name)) for name, value in in_effect(wanted).items()}
+    found = {name: pair for name, pair in values.items() if _unordered(pair[0]) != _unordered(pair[1])}
+    if "model" in found and load_model(wanted.model).key == load_model(actual.model).key:
+        del found["model"]
+    both_zero = wanted.sharding in settings.ZERO and actual.sharding in settings.ZERO
+    if both_zero and compute_dtype(wanted) == compute_dtype(actual):  # DeepSpeed casts the whole model to it
+        found = {name: pair for name, pair in found.items() if name not in ("weight_dtype", "autocast")}
+    return found
+
+
+def _unordered(value: Any) -> Any:
+    return set(value) if isinstance(value, tuple) else value

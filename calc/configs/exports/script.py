@@ -1,0 +1,122 @@
+"""The `trainer` export: a short script. Users' text enters it only as a Python literal."""
+
+from pprint import pformat
+from typing import Any
+
+from calc.configs.comparing import compute_dtype
+from calc.configs.exports import keys
+from calc.models.source import load_model
+from calc.scenario import Scenario
+from calc.training.settings import SHARDS_WEIGHTS
+
+_MODEL_CLASSES = {"masked": "AutoModelForMaskedLM", "seq2seq": "AutoModelForSeq2SeqLM"}
+_PEFT_TASKS = {"causal": "CAUSAL_LM", "seq2seq": "SEQ_2_SEQ_LM"}
+_DATA = """\
+# Random tokens at full length, so that a short run shows the peak. Put your own data here, and drop max_steps.
+tokens = torch.randint(model.config.get_text_config().vocab_size, (SEQ_LEN,))
+examples = args.max_steps * args.train_batch_size * args.gradient_accumulation_steps * args.world_size
+dataset = [{"input_ids": tokens, "labels": tokens}] * examples
+
+result = Trainer(model=model, args=args, train_dataset=dataset).train()
+print(f"Trained {result.global_step} steps, loss {result.training_loss:.3f}")
+if torch.cuda.is_available():
+    print(f"Peak allocated: {torch.cuda.max_memory_allocated() / 2**30:.2f} GiB")
+"""
+
+
+class _Code(str):
+    """Our own text, written without quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def _call(function: str, *positional: Any, **keywords: Any) -> str:
+    def literal(value: Any) -> str:
+        return (
+            repr(value)
+            if isinstance(value, str)
+            else pformat(value, width=90, sort_dicts=False).replace("\n", "\n        ")
+        )
+
+    arguments = [
+        *map(literal, positional),
+        *(f"{key}={literal(value)}" for key, value in keywords.items() if value is not None),
+    ]
+    return "\n".join([f"{function}(", *(f"    {argument}," for argument in arguments), ")"])
+
+
+def _torch(dtype: str) -> _Code:
+    return _Code(f"torch.{keys.TORCH_DTYPES[dtype]}")
+
+
+def training_script(scenario: Scenario, arguments: dict[str, Any]) -> str:
+    model = load_model(scenario.model)
+    model_class = _MODEL_CLASSES.get(model.inventory.task, "AutoModelForCausalLM")
+    name, revision = keys.checkpoint(scenario)
+    quantised = scenario.quantization != "none" and name is not None
+    loading = {"dtype": _torch(scenario.weight_dtype), "attn_implementation": keys.attention(scenario)}
+    fixed = {"output_dir": "output", "max_steps": 2, "save_strategy": "no", "report_to": "none"}
+    on_cpu = {"use_cpu": _Code("not torch.cuda.is_available()"), "remove_unused_columns": False}
+    steps = [
+        f"SEQ_LEN = {scenario.seq_len}",
+        "# Before the model: ZeRO-3 and FSDP look here to shard it as it loads.\n"
+        * (scenario.sharding in SHARDS_WEIGHTS)
+        + f"args = {_call('TrainingArguments', **fixed, **arguments, **on_cpu)}",
+    ]
+    if quantised:
+        steps.append(f"quantization = {_call('BitsAndBytesConfig', **_quantisation(scenario))}")
+        loading["quantization_config"] = _Code("quantization")
+    if name:
+        steps.append(f"model = {_call(f'{model_class}.from_pretrained', name, revision=revision, **loading)}")
+    else:
+        config = _Code(f"**{pformat(model.config, width=110, sort_dicts=False)}")
+        steps.append(f"config = {_call('AutoConfig.for_model', config)}")
+        steps.append(f"model = {_call(f'{model_class}.from_config', _Code('config'), **loading)}")
+    steps[-1] += "\nmodel.config.use_cache = False"
+    if scenario.method != "full":
+        steps.append(_adapters(scenario, _PEFT_TASKS.get(model.inventory.task), quantised))
+    body = "\n\n".join([*steps, _DATA])
+    peft_names = [
+        name for name in ("LoraConfig", "get_peft_model", "prepare_model_for_kbit_training") if f"{name}(" in body
+    ]
+    names = (
+        {model_class, "Trainer", "TrainingArguments"}
+        | ({"BitsAndBytesConfig"} if quantised else set())
+        | (set() if name else {"AutoConfig"})
+    )
+    imports = [
+        "import torch",
+        f"from peft import {', '.join(peft_names)}" * bool(peft_names),
+        f"from transformers import {', '.join(sorted(names))}",
+    ]
+    return "\n".join(filter(None, imports)) + "\n\n" + body
+
+
+def _quantisation(scenario: Scenario) -> dict[str, Any]:
+    settings = keys.bitsandbytes(scenario)
+    if settings["load_in_4bit"]:
+        settings["bnb_4bit_compute_dtype"] = _torch(compute_dtype(scenario))
+        # Weights stored as uint8 are not sharded.
+        settings["bnb_4bit_quant_storage"] = (
+            _torch(scenario.weight_dtype) if (scenario.sharding in SHARDS_WEIGHTS) else None
+        )
+    return settings
+
+
+def _adapters(scenario: Scenario, task: str | None, quantised: bool) -> str:
+    lines = [
+        f"adapters = {_call('LoraConfig', task_type=task, lora_alpha=2 * scenario.lora_rank, **keys.lora_config(scenario))}"
+    ]
+    if quantised and scenario.kbit_upcast:
+        lines.append(
+            f"model = prepare_model_for_kbit_training(model, use_gradient_checkpointing={scenario.checkpointing})"
+        )
+    lines.append("model = get_peft_model(model, adapters)")
+    if scenario.adapter_dtype != "fp32":
+        lines += [
+            "for name, parameter in model.named_parameters():",
+            '    if "lora_" in name:',
+            f"        parameter.data = parameter.data.to({_torch(scenario.adapter_dtype)})",
+        ]
+    return "\n".join(lines)

@@ -1,0 +1,107 @@
+"""What `calc.advise` returns."""
+
+from dataclasses import dataclass, field, replace
+from math import isfinite
+from typing import Any
+
+from calc.configs.findings import shown
+from calc.hardware import find_gpu
+from calc.planning.advice.ranking import in_order
+from calc.planning.advice.space import Changes, Effect
+from calc.planning.advice.trials import SERVED_TOKENS, TRAINED_TOKENS, Trial
+from calc.results import Record
+from calc.scenario import Scenario
+from calc.units import format_bytes, format_count, format_seconds, format_usd
+
+
+def describe(changes: Changes) -> str:
+    # These two only follow from others.
+    told = {name: value for name, value in changes.items() if name not in ("usd_per_gpu_hour", "nodes")}
+    return ", ".join(f"{name} {shown(value)}" for name, value in told.items()) or "as it is"
+
+
+@dataclass(frozen=True)
+class Option(Record):
+    scenario: Scenario
+    changes: Changes  # each field's new value
+    result: Any
+    alters_result: bool
+    seconds: float | None  # for the advice's `tokens`
+    usd: float | None
+    short_bytes: int  # GPU memory and host RAM that it lacks to fit: 0 but for `closest`
+    _trial: Trial = field(repr=False, compare=False)
+
+    @classmethod
+    def of(cls, trial: Trial) -> "Option":
+        seconds, usd = (value if isfinite(value) else None for value in (trial.seconds, trial.usd))
+        alters = trial.effect > Effect.NONE
+        return cls(trial.result.scenario, trial.changes, trial.result, alters, seconds, usd, trial.lack, trial)
+
+
+@dataclass(frozen=True)
+class Saving(Record):
+    changes: Changes
+    saved_bytes: int  # on the fullest GPU; below 0 where the change costs memory
+    verdict: str
+    alters_result: bool
+
+
+@dataclass(frozen=True)
+class Advice(Record):
+    options: list[Option]
+    closest: Option | None  # where nothing fits
+    savings: list[Saving]
+    current: Any
+    complete: bool  # no cap cut the search short
+    notes: tuple[str, ...]
+    _estimates: int = 0
+    _traces: int = 0
+
+    def ranked_by(self, rank: str) -> "Advice":
+        """The options already hold the best by each ranking."""
+        return replace(
+            self, options=[Option.of(trial) for trial in in_order((option._trial for option in self.options), rank)]
+        )
+
+    @property
+    def work(self) -> str:
+        """What each option's time and cost are for."""
+        scenario = self.current.scenario
+        if scenario.kind == "inference":
+            return f"{format_count(SERVED_TOKENS)} generated tokens"
+        return f"{format_count(scenario.tokens or TRAINED_TOKENS)} tokens"
+
+    @property
+    def headline(self) -> str:
+        changed = [option for option in self.options if option.changes]
+        if self.current.verdict == "fits":
+            return (
+                "It fits already. These would be faster or cheaper."
+                if changed
+                else "It fits already, and nothing tried is faster."
+            )
+        if changed:
+            same = sum(not option.alters_result for option in changed)
+            ways = f"{len(changed)} way{'s' * (len(changed) > 1)} to make it fit"
+            return f"{ways}; {same or 'none'} leave{'s' * (same <= 1)} the result alone."
+        if self.closest is None:
+            return "Nothing tried fits."
+        trial = self.closest._trial
+        lacks = {"on each GPU": max(trial.short_bytes, 0), "of host RAM": trial.host_short_bytes}
+        short = " and ".join(f"{format_bytes(size)} {place}" for place, size in lacks.items() if size) or "a little"
+        return f"Nothing tried fits. The closest ({describe(trial.changes)}) lacks {short}."
+
+
+def option_rows(advice: Advice) -> list[dict[str, str]]:
+    """The table that the command and the page show."""
+    return [
+        {
+            "#": str(number),
+            "Changes": describe(option.changes),
+            "Needs": f"{format_bytes(option.result.needed_bytes)} of {format_bytes(find_gpu(option.scenario.gpu).memory_bytes)}",
+            "Host RAM": format_bytes(option.result.host_bytes),
+            "Time": format_seconds(option.seconds),
+            "Cost": format_usd(option.usd),
+        }
+        for number, option in enumerate(advice.options, 1)
+    ]

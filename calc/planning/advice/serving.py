@@ -1,0 +1,99 @@
+"""What may change in a deployment."""
+
+from collections.abc import Iterator
+
+from calc.planning.advice.space import Changes, Choice, Effect, Rules, Space
+from calc.scenario import GPUS_PER_NODE, MAX_BATCH, Scenario
+from calc.units import GIB
+
+# From the largest to the smallest. Each is offered only to a model that is now stored in a larger one.
+_FORMATS = {
+    "vllm": ("fp8", "awq"),
+    "transformers": ("bnb-int8", "nf4-double"),
+    "llama.cpp": ("q8_0", "q6_k", "q5_k_m", "q4_k_m", "q3_k_m"),
+}
+_EIGHT_BITS = ("fp8", "w8a8", "bnb-int8")
+_KV_DTYPES = {"vllm": ("fp8",), "transformers": (), "llama.cpp": ("q8_0", "q4_0")}
+_HIGHEST_UTILISATION = 0.95  # above it, CUDA graphs and NCCL have no room
+_SMALL_PREFILL = 2048  # vLLM's own default on small cards
+_SHORTEST_CONTEXT = 512
+_WEIGHT_SHARES = (0.85, 0.7, 0.5, 0.3, 0.15)  # of the card, to try as a device map's limit
+
+
+class ServingSpace(Space):
+    """All replicas together keep serving as many sequences as they do now."""
+
+    def __init__(self, given: Scenario, resolved: Scenario, rules: Rules, fits: bool, longest: int | None) -> None:
+        super().__init__(given, resolved, rules)
+        self._fits = fits
+        self._replicas = resolved.gpus // (resolved.tensor_parallel * resolved.pipeline_parallel)
+        self.add_hardware()
+        if resolved.max_memory:  # it names the GPUs and their sizes
+            self.add_axis("gpu", ())
+            self.add_axis("gpus", ())
+        self.add_axis(self.LAYOUT, self._splits())
+        if resolved.engine == "vllm":
+            utilisation = max(resolved.gpu_memory_utilization, _HIGHEST_UTILISATION)
+            self.add_axis("utilisation", [Choice({"gpu_memory_utilization": utilisation})])
+            self.add_axis("prefill", [Choice({"max_batched_tokens": min(resolved.max_batched_tokens, _SMALL_PREFILL)})])
+        self.add_axis("quantization", self._formats())
+        smaller = _KV_DTYPES[resolved.engine]
+        smaller = smaller[smaller.index(resolved.kv_dtype) + 1 :] if resolved.kv_dtype in smaller else smaller
+        self.add_axis("kv_dtype", (Choice({"kv_dtype": dtype}, Effect.NUMERICS) for dtype in smaller))
+        halves = {resolved.context >> halvings for halvings in range(1, 5)} | {(longest or 0) // 256 * 256}
+        lengths = [] if fits else sorted((length for length in halves if length >= _SHORTEST_CONTEXT), reverse=True)
+        self.add_axis("context", (Choice({"context": length}, Effect.SHORTER) for length in lengths))
+        self.drop_what_cannot_run()
+
+    def _splits(self) -> Iterator[Choice]:
+        now = self.now
+        most = max(choice.fields.get("gpus", now.gpus) for choice in self.axes["gpus"])
+        tensor = (1, 2, 4, GPUS_PER_NODE) if now.engine != "llama.cpp" else (1,)
+        splits = {(ranks, stages) for ranks in tensor for stages in (1, 2, 4, 8, now.gpus // ranks or 1)}
+        for ranks, stages in sorted(splits, key=lambda split: (split[0] * split[1], split[1])):
+            fills_gpus = ranks * stages <= most and (
+                stages == 1 or ranks in (1, GPUS_PER_NODE) or most <= GPUS_PER_NODE
+            )
+            if fills_gpus and not now.max_memory:
+                yield Choice({"tensor_parallel": ranks, "pipeline_parallel": stages})
+
+    def _formats(self) -> Iterator[Choice]:
+        now, formats = self.now, _FORMATS[self.now.engine]
+        if now.weight_dtype == "fp32":
+            yield Choice({"weight_dtype": self.gpu.half_dtype}, Effect.NUMERICS)
+        if now.quantization in formats:
+            formats = formats[formats.index(now.quantization) + 1 :]
+        elif now.quantization != "none":
+            formats = formats[-1:] if now.quantization in _EIGHT_BITS else ()
+        yield from (Choice({"quantization": name}, Effect.NUMERICS) for name in formats)
+
+    def settle(self, fields: Changes) -> tuple[Changes, Effect] | None:
+        now = self.now
+        fields = self.settle_hardware(fields)
+        gpus = fields.get("gpus", now.gpus)
+        split = fields.get("tensor_parallel", now.tensor_parallel) * fields.get(
+            "pipeline_parallel", now.pipeline_parallel
+        )
+        if gpus % split:
+            return None
+        batch = -(-now.batch * self._replicas // (gpus // split))
+        if batch > MAX_BATCH or gpus // split > now.batch * self._replicas:  # a replica would stand idle
+            return None
+        return fields | {
+            "batch": now.batch if "batch" in self.rules.locked and batch < now.batch else batch
+        }, Effect.NONE
+
+    def extras(self) -> Iterator[list[Changes]]:
+        """Offload: only transformers streams layers from host RAM."""
+        now = self.now
+        if self._fits or now.engine == "llama.cpp" or now.tensor_parallel > 1:
+            return
+        host = f"{int(now.host_ram_gib or 2**16)}GiB"
+        ladder = []
+        for share in _WEIGHT_SHARES:
+            limit = f"{int(share * self.gpu.memory_bytes / GIB * 1024)}MiB"
+            limits = dict.fromkeys(map(str, range(now.pipeline_parallel)), limit) | {"cpu": host}
+            kv_dtype = {"kv_dtype": "auto"} if now.kv_dtype == "fp8" else {}
+            ladder.append(self.changed({"engine": "transformers", "max_memory": limits} | kv_dtype))
+        if not ladder[0].keys() & self.rules.locked and "offload" not in self.rules.locked:
+            yield ladder

@@ -1,0 +1,157 @@
+"""What may change in a training run."""
+
+from collections.abc import Iterator
+from math import isqrt
+
+from calc.hardware import find_gpu
+from calc.models.source import load_model
+from calc.planning.advice.space import Changes, Choice, Effect, Rules, Space
+from calc.scenario import MAX_BATCH, Scenario, is_set
+
+_MOST_MICROBATCHES = 12
+_ADAMW = ("adamw_torch", "adamw_torch_fused")
+_LAYOUTS = (
+    ("ddp", "none"),
+    ("zero1", "none"),
+    ("zero2", "none"),
+    ("fsdp2", "none"),
+    ("zero3", "none"),
+    ("zero2", "optimizer"),
+    ("zero3", "optimizer"),
+    ("fsdp2", "all"),
+    ("zero3", "all"),
+)
+_FOR_ONE_GPU = (("none", "none"), ("zero2", "optimizer"), ("zero3", "all"))
+
+
+def divisors(number: int) -> list[int]:
+    small = [factor for factor in range(1, min(isqrt(number), MAX_BATCH) + 1) if number % factor == 0]
+    return sorted({*small, *(number // factor for factor in small)})
+
+
+class TrainingSpace(Space):
+    LADDER = "micro_batch"
+
+    def __init__(self, given: Scenario, resolved: Scenario, rules: Rules) -> None:
+        super().__init__(given, resolved, rules)
+        self._global_batch = resolved.micro_batch * resolved.grad_accum * resolved.gpus
+        self.add_hardware()
+        self.add_axis(self.LAYOUT, self._layouts())
+        self.add_axis("micro_batch", self._microbatches())
+        self.add_axis("checkpointing", self._checkpointing())
+        self.add_axis("attention", self._attention())
+        self.add_axis("loss", (Choice({"loss": loss}) for loss in ("chunked", "fused") if self._has_logits()))
+        self.add_axis("optimizer", self._optimizers())
+        self.add_axis("precision", self._precisions())
+        self.add_axis("method", self._methods())
+        self.drop_what_cannot_run()
+
+    def _has_logits(self) -> bool:
+        return load_model(self.now.model).inventory.task == "causal"
+
+    def _layouts(self) -> Iterator[Choice]:
+        now = self.now
+        if "sharding" in self.rules.locked or (now.sharding in ("none", "fsdp1") and now.offload != "none"):
+            yield from (Choice({"offload": offload}) for offload in ("none", "optimizer", "all"))
+        several = now.gpus > 1 or len(self.axes["gpus"]) > 1
+        for sharding, offload in () if "sharding" in self.rules.locked else _LAYOUTS if several else _FOR_ONE_GPU:
+            yield Choice({"sharding": sharding, "offload": offload})
+            if sharding == "fsdp2" and self._global_batch > now.gpus:  # else accumulation holds whole gradients
+                yield Choice({"sharding": sharding, "offload": offload, "sync_each_batch": True})
+
+    def _microbatches(self) -> Iterator[Choice]:
+        if "grad_accum" in self.rules.locked:
+            return
+        each = self._global_batch // (1 if len(self.axes["gpus"]) > 1 else self.now.gpus)
+        sizes = [size for size in divisors(each) if size <= MAX_BATCH]
+        if len(sizes) > _MOST_MICROBATCHES:
+            sizes = [sizes[index * (len(sizes) - 1) // (_MOST_MICROBATCHES - 1)] for index in range(_MOST_MICROBATCHES)]
+        yield from (Choice({"micro_batch": size}) for size in reversed(sizes))
+
+    def _checkpointing(self) -> Iterator[Choice]:
+        yield Choice({"checkpointing": False, "offload_checkpoints": False})
+        yield Choice({"checkpointing": True, "offload_checkpoints": False})
+        yield Choice({"checkpointing": True, "offload_checkpoints": True})
+
+    def _attention(self) -> Iterator[Choice]:
+        if self.now.attention == "eager":
+            yield Choice({"attention": "sdpa"})
+        # Flash differs from SDPA where SDPA needs a mask for a window, or where the model refuses SDPA.
+        windowed = any(window <= self.now.seq_len for window in load_model(self.now.model).inventory.windows)
+        capped = load_model(self.now.model).inventory.config.get("attn_logit_softcapping")
+        if (windowed or capped) and self.gpu.traits.ampere_features:
+            yield Choice({"attention": "flash"})
+
+    def _optimizers(self) -> Iterator[Choice]:
+        now = self.now
+        if now.optimizer == "adamw_torch":
+            yield Choice({"optimizer": "adamw_torch_fused"})
+        own_states = {"optimizer_state_dtype": "auto"}
+        if now.optimizer in (*_ADAMW, "paged_adamw_32bit", "lamb", "muon"):
+            yield Choice({"optimizer": "adamw_bnb_8bit"}, Effect.NUMERICS, own_states)
+        if now.optimizer.endswith("lion_32bit"):
+            yield Choice({"optimizer": "lion_8bit"}, Effect.NUMERICS, own_states)
+        if now.optimizer != "sgd":
+            yield Choice({"optimizer": "adafactor"}, Effect.NUMERICS, own_states)
+
+    def _precisions(self) -> Iterator[Choice]:
+        now, half = self.now, self.gpu.half_dtype
+        if now.weight_dtype == "fp32" and now.autocast == "none":
+            yield Choice({"autocast": half}, Effect.NUMERICS)
+        if now.kbit_upcast:
+            yield Choice({"kbit_upcast": False}, Effect.NUMERICS)
+        if now.method != "full" and now.weight_dtype == "fp32":
+            yield Choice({"weight_dtype": half}, Effect.NUMERICS, {"kbit_upcast": False})
+        elif now.method == "full" and half == "bf16":  # updates underflow in fp16
+            autocast = {"autocast": "bf16"} if now.autocast == "fp16" else {}
+            yield Choice({"weight_dtype": "bf16", "master_weights": False} | autocast, Effect.NUMERICS)
+
+    def _methods(self) -> Iterator[Choice]:
+        now = self.now
+        half = self.gpu.half_dtype if now.autocast == "none" else now.autocast
+        base = {"weight_dtype": half if now.weight_dtype == "fp32" else now.weight_dtype, "master_weights": False}
+        if "lora" in self.rules.allowed and now.method == "full":
+            yield Choice({"method": "lora"}, Effect.LORA, base)
+        if "qlora" in self.rules.allowed and now.quantization != "nf4-double":
+            quantised = {"method": "qlora", "quantization": "nf4-double"}
+            yield Choice(quantised, Effect.QLORA, base)
+
+    def settle(self, fields: Changes) -> tuple[Changes, Effect] | None:
+        now, locked = self.now, self.rules.locked
+        fields = self.settle_hardware(fields)
+        gpus = fields.get("gpus", now.gpus)
+        layout = (fields.get("sharding", now.sharding), fields.get("offload", now.offload))
+        if layout[0] in ("none", "ddp") and ("gpus" in fields or "sharding" in fields):
+            fields["sharding"] = "ddp" if gpus > 1 else "none"
+        elif gpus == 1 and fields.keys() & {"gpus", "sharding"} and layout not in _FOR_ONE_GPU:
+            return None
+        value = {name: fields.get(name, getattr(now, name)) for name in ("method", "weight_dtype", "attention")}
+        card = find_gpu(fields.get("gpu", now.gpu))
+        if "gpu" in fields and not card.traits.ampere_features:
+            if value["attention"] == "flash":
+                fields["attention"] = "sdpa"
+            if value["method"] == "full" and value["weight_dtype"] == "fp16" and not layout[0].startswith("zero"):
+                return None
+        if "method" in fields and not is_set(self.base, "kbit_upcast"):
+            fields.pop("kbit_upcast", None)
+
+        each = -(-self._global_batch // gpus)
+        if "grad_accum" in locked:
+            micro, accum = (
+                now.micro_batch if "micro_batch" in locked else max(1, each // now.grad_accum),
+                now.grad_accum,
+            )
+        else:
+            wanted = fields.get("micro_batch", now.micro_batch)
+            micro = (
+                wanted
+                if "micro_batch" in locked or each % wanted == 0
+                else max(size for size in divisors(each) if size <= wanted)
+            )
+            accum = -(-each // micro)
+        if max(micro, accum) > MAX_BATCH:
+            return None
+        same_batch = micro * accum * gpus == self._global_batch
+        same_dtypes = "gpu" not in fields or card.half_dtype == self.gpu.half_dtype or card.traits.ampere_features
+        effect = Effect.NONE if same_batch and same_dtypes else Effect.NUMERICS
+        return fields | {"micro_batch": micro, "grad_accum": accum}, effect

@@ -1,0 +1,148 @@
+"""`calc.advise`: the best ways to make a run fit, or to make it faster."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from calc.errors import InputError, did_you_mean, quoted
+from calc.estimation import estimate
+from calc.planning.advice.ranking import RANKS, in_order, worth_showing
+from calc.planning.advice.result import Advice, Option, Saving
+from calc.planning.advice.search import WHOLE_SPACE, Search
+from calc.planning.advice.serving import ServingSpace
+from calc.planning.advice.space import Changes, Effect, Rules, Space
+from calc.planning.advice.training import TrainingSpace
+from calc.planning.advice.trials import Caps, OutOfBudget, Trial, Trials
+from calc.scenario import Scenario, as_scenario, field_specs
+
+ALLOWANCES = {"lora": "LoRA", "qlora": "QLoRA", "gpu": "Another GPU", "gpus": "Another number of GPUs"}
+CAPS = Caps()
+_OWN_TIMINGS = ("measured_step_seconds", "mfu")
+
+
+def advise(
+    scenario: Scenario | Mapping[str, Any],
+    *,
+    rank: str = "speed",
+    lock: str | Iterable[str] = (),
+    allow: str | Iterable[str] = (),
+) -> Advice:
+    """Options that fit, best first: those that leave the result alone, then those that alter it.
+
+    `rank` is speed, cost or changes. `lock` names fields that must stay as they are. `allow` opens up lora, qlora,
+    gpu (another type) and gpus (another number).
+    """
+    return search(as_scenario(scenario), rank, rules_from(lock, allow))
+
+
+def rules_from(
+    lock: str | Iterable[str], allow: str | Iterable[str], can_run: Callable[[Changes], bool] | None = None
+) -> Rules:
+    return Rules(_names(lock, field_specs(), "lock"), _names(allow, ALLOWANCES, "allow"), can_run)
+
+
+def _names(given: object, known: Iterable[str], argument: str) -> frozenset[str]:
+    listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given or ""]
+    names = {name.strip().lower().replace("-", "_") for item in listed for name in str(item).split(",")} - {""}
+    if unknown := min(names - set(known), default=None):
+        hint = did_you_mean(unknown, known) or f" Choose from {', '.join(known)}."
+        raise InputError(f"{argument}: {quoted(unknown)} is not known.{hint}")
+    return frozenset(names)
+
+
+def search(
+    given: Scenario,
+    rank: str,
+    rules: Rules,
+    on_progress: Callable[[Advice], None] | None = None,
+    caps: Caps = CAPS,
+    whole_space: int = WHOLE_SPACE,
+) -> Advice:
+    """`on_progress` gets the advice so far before each trace, which is where the time goes."""
+    if (rank := str(rank).strip().lower()) not in RANKS:
+        raise InputError(f"rank is one of {', '.join(RANKS)}, not {quoted(rank)}.")
+    timed = [name for name in _OWN_TIMINGS if getattr(given, name) is not None]
+    given = given.model_copy(update=dict.fromkeys(timed))
+    current = estimate(given)
+    space = _space(given, current, rules)
+    savings: list[Saving] = []
+
+    def so_far(complete: bool = False) -> Advice:
+        tried = trials.all
+        options = [Option.of(trial) for trial in in_order(worth_showing(tried), rank)]
+        closest = min(tried, key=lambda trial: (trial.lack, len(trial.changes))) if tried and not options else None
+        notes = tuple(_notes(options, space, timed))
+        return Advice(
+            options, closest and Option.of(closest), savings, current, complete, notes, len(tried), trials.traces
+        )
+
+    trials = Trials(space.base, caps, lambda: on_progress(so_far()) if on_progress else None)
+    explorer = Search(space, trials, whole_space)
+    stopped = False
+    try:
+        trials.run({}, Effect.NONE)
+        explorer.run()  # on known profiles alone, so that the first options need no wait
+        if trials.untraced:
+            trials.may_trace = True
+            explorer.run()
+        for ladder in space.extras():
+            if on_progress:
+                on_progress(so_far())
+            any((trial := trials.run(changes, Effect.NONE)) and trial.fits for changes in ladder)
+    except OutOfBudget:
+        stopped = True
+    with suppress(OutOfBudget):
+        savings += _savings(current, explorer.single_changes().values())
+    cut_short = stopped or trials.gave_up
+    advice = so_far(complete=not cut_short)
+    return replace(advice, notes=(_cap_note(trials, caps, stopped), *advice.notes)) if cut_short else advice
+
+
+def _space(given: Scenario, current: Any, rules: Rules) -> Space:
+    if given.kind == "training":
+        return TrainingSpace(given, current.scenario, rules)
+    return ServingSpace(given, current.scenario, rules, current.verdict == "fits", current.longest_context)
+
+
+def _savings(current: Any, singles: Iterable[Trial]) -> list[Saving]:
+    savings = [
+        Saving(
+            trial.changes,
+            current.needed_bytes - trial.result.needed_bytes,
+            trial.result.verdict,
+            trial.effect > Effect.NONE,
+        )
+        for trial in dict.fromkeys(singles)
+        if trial.changes
+    ]
+    return sorted(savings, key=lambda saving: -saving.saved_bytes)
+
+
+def _cap_note(trials: Trials, caps: Caps, stopped: bool) -> str:
+    if trials.trouble:
+        return f"Only settings that were traced before were searched. {trials.trouble}"
+    limit = f"{caps.estimates:,} estimates" if stopped and len(trials.all) > caps.traces else f"{caps.traces} traces"
+    again = "Lock more settings to narrow it." if stopped else "Traces are kept, so searching again goes further."
+    return f"The search stopped at its cap of {limit} or {caps.seconds:g} s, and a better option may exist. {again}"
+
+
+def _notes(options: list[Option], space: Space, timed: list[str]) -> Iterator[str]:
+    now, rules = space.now, space.rules
+    changed = {(name, str(value)) for option in options for name, value in option.changes.items()}
+    names = {name for name, _ in changed}
+    if timed:
+        yield f"{' and '.join(timed)} holds only for the run that was measured, so every time here is predicted."
+    if now.host_ram_gib is None and any(option.result.host_bytes > 2**34 and option.changes for option in options):
+        yield "Host RAM is taken as unlimited. Set host_ram_gib to rule out offloads that your machine can't hold."
+    if ("quantization", "awq") in changed:
+        yield "awq needs a checkpoint that is already quantised. gptq takes about the same memory."
+    if (
+        "gpus" in names
+        and now.kind == "training"
+        and now.micro_batch * now.grad_accum * now.gpus < max(option.scenario.gpus for option in options)
+    ):
+        yield "With more GPUs than sequences in the global batch, the batch has to grow, which alters the result."
+    unasked = [name for name in ALLOWANCES if name not in rules.allowed and (now.kind == "training" or "gpu" in name)]
+    if not options and unasked:
+        yield f"Allow more, and something may fit: {', '.join(unasked)}."
