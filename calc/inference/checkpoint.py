@@ -15,13 +15,13 @@ from calc.scenario import Scenario, is_set
 
 
 def find_checkpoint(scenario: Scenario) -> tuple[Model, Checkpoint | None, list[str]]:
-    """The model, its checkpoint if headers could be read, and notes on that. A preset never asks the Hub."""
+    """The model, its checkpoint if headers could be read, and why not otherwise. A preset never asks the Hub."""
     wanted = scenario.quantization if is_set(scenario, "quantization") else None
     if isinstance(scenario.model, str) and (scenario.engine == "llama.cpp" or names_gguf(scenario.model)):
         if scenario.engine != "llama.cpp":
             raise InputError("A GGUF file is sized for llama.cpp. Set engine to llama.cpp, or name the base model.")
         if found := find_gguf(scenario.model, wanted):
-            return *found, list(found[1].notes)
+            return *found, []
     model = load_model(scenario.model)
     if model.preset_id or scenario.engine == "llama.cpp":
         return model, None, []
@@ -31,7 +31,7 @@ def find_checkpoint(scenario: Scenario) -> tuple[Model, Checkpoint | None, list[
         return model, None, []
     except InputError as error:
         return model, None, [f"The checkpoint's headers were not read, so weights are sized from the config. {error}"]
-    return model, checkpoint, list(checkpoint.notes) if checkpoint else []
+    return model, checkpoint, []
 
 
 @lru_cache(maxsize=512)

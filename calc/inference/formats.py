@@ -4,6 +4,7 @@ import fnmatch
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from itertools import product
 from typing import Any
 
@@ -100,6 +101,7 @@ class Format:
         return found or {"linear": self.linear, "experts": self.experts}.get(role)
 
 
+@cache
 def named_format(name: str, *, has_experts: bool) -> Format:
     """The format with its usual settings. mxfp4 checkpoints quantise only the experts."""
     scheme = SCHEMES.get(name)

@@ -93,6 +93,6 @@ def notes(deployment: Deployment, memory: Memory) -> Iterator[str]:
     scenario = deployment.scenario
     yield "llama.cpp is taken to run with flash attention, its default. It keeps the token embedding in RAM."
     if scenario.batch > 1:
-        yield f"Its context is shared among sequences: pass -np {scenario.batch} -c {scenario.batch * scenario.context}."
+        yield f"Sequences share its context: pass -np {scenario.batch} -c {scenario.batch * scenario.context}."
     if not all(stack.text for stack in deployment.model.inventory.stacks):
         yield "The vision or audio tower is a separate mmproj file, which is not counted."

@@ -1,5 +1,6 @@
 """From a scenario to a deployment: defaults worked out, and combinations that no engine takes refused."""
 
+from dataclasses import replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -13,7 +14,7 @@ from calc.inference.device_map import gpu_limits
 from calc.inference.engines import ENGINES, split_refusal
 from calc.inference.formats import Format, named_format, stated_format
 from calc.inference.gguf_types import GGUF_TYPES
-from calc.inference.layout import load_layout
+from calc.inference.layout import Layout, load_layout
 from calc.inference.weights import Loading, shape_of
 from calc.models.checkpoints import Checkpoint
 from calc.models.source import Model
@@ -24,7 +25,6 @@ from calc.units import DTYPE_BYTES
 DEFAULT_CONTEXT = 8192
 _GGUF_FORMATS = ("none", "mxfp4", *GGUF_TYPES)
 _stated_formats: MemoryCache[Format] = MemoryCache(128)
-_named_format = lru_cache(maxsize=None)(named_format)
 
 
 def resolve(given: Scenario) -> tuple[Deployment, Checkpoint | None, list[str]]:
@@ -43,7 +43,11 @@ def resolve(given: Scenario) -> tuple[Deployment, Checkpoint | None, list[str]]:
     )
     loading = Loading(scenario.engine, format, storage.model_bytes, scenario.tensor_parallel)
     exact = checkpoint if checkpoint and checkpoint.quantised and as_published else None
+    if exact:
+        notes.append(f"Weights are sized from the {'GGUF' if exact.gguf else 'safetensors'} headers of the checkpoint.")
     layout = load_layout(model)
+    if checkpoint and checkpoint.rough:
+        layout = _rough(layout)
     deployment = Deployment(
         scenario, model, gpu, layout, loading, storage, exact, scenario.context, scenario.pipeline_parallel
     )
@@ -76,9 +80,9 @@ def _format(
     except InputError:
         if asked is None:
             raise
-        stated = _named_format("none", has_experts=has_experts)
+        stated = named_format("none", has_experts=has_experts)
     if checkpoint and checkpoint.format and stated.name == "none":
-        stated = _named_format(checkpoint.format, has_experts=has_experts)
+        stated = named_format(checkpoint.format, has_experts=has_experts)
     name = asked or stated.name
     if given.engine == "llama.cpp" and name not in _GGUF_FORMATS:
         if asked:
@@ -87,13 +91,18 @@ def _format(
         name = "q8_0"
     elif given.engine != "llama.cpp" and name in GGUF_TYPES:
         raise InputError(f"{name} is a GGUF type. Set engine to llama.cpp, or choose another quantization.")
-    format = stated if name == stated.name else _named_format(name, has_experts=has_experts)
+    format = stated if name == stated.name else named_format(name, has_experts=has_experts)
     notes += format.notes
     if given.engine == "transformers" and name == "fp8" and gpu.generation in ("volta", "turing", "ampere"):
         notes.append(f"The {gpu.name} has no fp8 arithmetic, so transformers expands these weights to 16 bits.")
         return _expanded(name), False
     own_files = checkpoint is None or checkpoint.gguf == (given.engine == "llama.cpp")
     return format, format is stated and own_files
+
+
+@lru_cache(maxsize=16)
+def _rough(layout: Layout) -> Layout:
+    return replace(layout, known=False)
 
 
 @cache

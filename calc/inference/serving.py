@@ -80,7 +80,7 @@ def estimate_inference(given: Scenario) -> InferenceResult:
         batch_first_token_seconds=first_token_seconds(deployment, spill, scenario.batch),
         usd_per_million_tokens=_cost(deployment, together),
         parameters=deployment.model.inventory.parameters,
-        rough=not deployment.layout.known or bool(checkpoint and checkpoint.rough),
+        rough=not deployment.layout.known,
         notes=notes,
         scenario=scenario,
         _deployment=deployment,
@@ -126,7 +126,7 @@ def _headline(deployment: Deployment, memory: Memory, spill: Spill, gpu_layers: 
     if scenario.engine == "vllm":
         held = _sequences(floor(memory.concurrency))
         if memory.verdict == "fits":
-            return f"Fits: the cache holds {held} {length}, and {scenario.batch:,} {'is' if scenario.batch == 1 else 'are'} asked for."
+            return f"Fits: the cache holds {held} {length}, for a batch of {scenario.batch:,}."
         if memory.concurrency >= 1:
             return f"Does not fit: the cache holds {held} {length}, not {scenario.batch:,}."
         if memory.weights > deployment.gpu.memory_bytes:
@@ -169,7 +169,7 @@ def _notes(given: Scenario, deployment: Deployment) -> Iterator[str]:
     if inventory.task == "seq2seq":
         yield "The encoder and the decoder each get the whole context."
     if not all(stack.text for stack in inventory.stacks) and scenario.engine != "llama.cpp":
-        yield "The vision or audio tower's weights are counted, but not its activations. Count an image's tokens in the context."
+        yield "A vision or audio tower's activations are not counted. Count an image's tokens in the context."
     if scenario.weight_dtype == "bf16" and not gpu.traits.ampere_features:
         yield f"The {gpu.name} has no bf16 arithmetic. Load the model in fp16."
     if scenario.engine != "vllm":
@@ -180,6 +180,6 @@ def _notes(given: Scenario, deployment: Deployment) -> Iterator[str]:
     if scenario.usd_per_gpu_hour is None:
         yield f"No price is on record for the {gpu.name}. Set usd_per_gpu_hour for a cost."
     yield (
-        "Times are for a full context: the first token follows a prompt of that length, and decoding reads all its cache. "
+        "Times are for a full context: a prompt of that length, and decoding that reads all its cache. "
         "Only llama.cpp's rate for one user has been checked on GPUs. Cost counts generated tokens, not prompts."
     )

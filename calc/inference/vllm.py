@@ -12,6 +12,7 @@ from calc.errors import InputError, quoted
 from calc.hardware import Gpu
 from calc.inference.cache import compressed_token_bytes, cross_bytes, state_bytes, token_bytes
 from calc.inference.deployment import COLLECTIVE_BYTES, Deployment, Memory, Stage, pipeline
+from calc.inference.formats import BITSANDBYTES
 from calc.inference.layout import LayerCache
 from calc.inference.weights import config_count, shape_of
 from calc.models.inventory import Inventory
@@ -37,6 +38,7 @@ VERSIONS = (
 )
 NEWEST = "0.35.0"
 _CHECKED = ((0, 12), (0, 19))
+_REFUSED_IN_FP16 = ("gemma2", "gemma3", "gemma3_text", "glm4")  # config/model.py
 _NON_TORCH_BYTES = GIB // 4  # kernels that load during profiling; from the logs of single H100s
 _SAMPLER_FP32_COPIES = 3  # the logits in fp32, and two more for top-k and top-p
 _GRAPH_BYTES_PER_LAYER = 20 * MIB  # assumed: no log that we score against has it
@@ -85,6 +87,8 @@ def refusal(deployment: Deployment) -> str | None:
     if inner % ranks:
         return f"the feed-forward width of {inner:,} doesn't divide among {ranks} GPUs"
     format = deployment.loading.format
+    if format.name in BITSANDBYTES and "quantization_config" in deployment.model.config:
+        return "a checkpoint that bitsandbytes has quantised can't be split"
     scheme = format.experts if shape.experts else format.linear
     if scheme and scheme.group and inner // ranks % scheme.group:
         return f"each GPU's {inner // ranks:,} feed-forward columns would cut a quantisation group of {scheme.group}"
@@ -216,7 +220,7 @@ def notes(deployment: Deployment, memory: Memory) -> Iterator[str]:
     number = _number(scenario.engine_version)
     if not _starts(deployment):
         yield (
-            f"vLLM {scenario.engine_version} won't start with gpu_memory_utilization {scenario.gpu_memory_utilization:g}: "
+            f"vLLM {scenario.engine_version} won't start at a utilisation of {scenario.gpu_memory_utilization:g}: "
             f"its own context takes {format_bytes(gpu.traits.context_bytes)} of the card. Lower it."
         )
     elif memory.verdict == "fits" and memory.device.expected > gpu.memory_bytes:
@@ -234,5 +238,7 @@ def notes(deployment: Deployment, memory: Memory) -> Iterator[str]:
         yield "There are more GPUs than KV heads, so heads are replicated and more GPUs no longer shrink the cache."
     if any(layer.compressed for layer in layers) or len({token_bytes(x, deployment.storage) for x in layers} - {0}) > 1:
         yield "This model's layers have pages of several sizes, whose packing in vLLM is only approximated."
+    if scenario.weight_dtype == "fp16" and deployment.model.config["model_type"] in _REFUSED_IN_FP16:
+        yield "vLLM refuses this model in fp16, where it overflows. Without bf16 it loads fp32, at twice the size."
     if deployment.model.inventory.task == "seq2seq":
         yield "vLLM serves few encoder-decoder models. Check that it has this one."

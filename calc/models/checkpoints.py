@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from calc.access import current_access
 from calc.errors import InputError, UnavailableError
@@ -31,8 +31,7 @@ class Checkpoint:
     embedding: int = 0
     head: int = 0
     rest: int = 0
-    rough: bool = False
-    notes: tuple[str, ...] = ()
+    rough: bool = False  # a GGUF file of an architecture that we don't read, taken as a Llama
 
 
 def read_start(place: Repo | Path, filename: str, count: int) -> bytes:
@@ -80,7 +79,7 @@ def remembered(place: Repo | Path, question: object, read: Callable[[], Value]) 
         _recent.put(key, known)
     if known[2]:
         raise type(known[2])(str(known[2]))
-    return known[1]
+    return cast(Value, known[1])
 
 
 def _folder_state(folder: Path) -> list[tuple[str, int, int]]:

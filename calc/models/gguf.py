@@ -124,14 +124,11 @@ def _read(place: Repo | Path, filename: str) -> tuple[dict[str, Any], Checkpoint
     if config is None:
         config, known = _config(headers[0], tied=not sums["head"])
     depth = load_model(config).inventory.depth
-    notes = [f"Weights are sized from the header of {quoted(filename, 200)}."]
-    if not known:
-        notes.append("Rough: the file's architecture is not one that we read, so its cache is sized as a Llama's.")
     blocks = tuple(sums[layer] for layer in range(depth))
     parts = {name: sums[name] for name in ("embedding", "head", "rest")}
     stated = headers[0].metadata.get("general.file_type")
     format = _FILE_TYPES.get(stated if isinstance(stated, int) else -1, "none")
-    return config, Checkpoint(sums.total(), True, True, format, blocks, rough=not known, notes=tuple(notes), **parts)
+    return config, Checkpoint(sums.total(), True, True, format, blocks, rough=not known, **parts)
 
 
 def _published_config(place: Repo | Path) -> dict[str, Any] | None:

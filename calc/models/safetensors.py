@@ -26,10 +26,10 @@ def read_safetensors(model: Model) -> Checkpoint | None:
 
 def _read(place: Repo | Path, model: Model) -> Checkpoint:
     filenames, stated_total = _shards(place)
-    if stated_total and "quantization_config" not in model.config:
-        # One shard shows whether the rest are worth reading: plain weights are known exactly from the config.
-        if not _packed(_sums(place, filenames[len(filenames) // 2], model)):
-            return Checkpoint(stated_total, quantised=False)
+    # One shard shows whether the rest are worth reading: plain weights are known exactly from the config.
+    maybe_plain = stated_total and "quantization_config" not in model.config
+    if maybe_plain and not _packed(_sums(place, filenames[len(filenames) // 2], model)):
+        return Checkpoint(stated_total, quantised=False)
     sums: Counter[str | int] = sum(read_each(lambda name: _sums(place, name, model), filenames), Counter())
     if not _packed(sums):
         return Checkpoint(sums["total"], quantised=False)
@@ -41,7 +41,6 @@ def _read(place: Repo | Path, model: Model) -> Checkpoint:
         embedding=sums["embedding"],
         head=0 if model.inventory.tied_head else sums["head"],
         rest=sums["rest"],
-        notes=("The checkpoint's own safetensors headers give the size of its quantised weights.",),
     )
 
 

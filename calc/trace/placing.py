@@ -14,7 +14,7 @@ _ROUNDS = 8
 def device_map(
     config: dict[str, Any], dtype: str, quantised: dict[str, int], limits: dict[str, int], caches: dict[str, int]
 ) -> list[list[Any]]:
-    """Module, device and bytes. accelerate counts only weights, so limits are lowered until `caches` fit beside them."""
+    """Module, device and bytes. accelerate counts only weights, so limits are lowered until `caches` fit too."""
     model = build_model(config, dtype)
     for name, size in quantised.items():
         owner, _, leaf = name.rpartition(".")

@@ -3,6 +3,7 @@
 The reply is what `calc.inference.layout` reads. Nothing here knows a model by its name.
 """
 
+import inspect
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -116,7 +117,7 @@ def _prefill(model: Any) -> tuple[Any, int, dict[tuple[int, str], int], list[lis
     inputs: dict[str, Any] = {"input_ids": tokens, "use_cache": True}
     if model.config.is_encoder_decoder:
         inputs["decoder_input_ids"] = tokens[:, :1]
-    elif model._supports_logits_to_keep():
+    elif "logits_to_keep" in inspect.signature(model.forward).parameters:
         inputs["logits_to_keep"] = 1
     ratios: dict[tuple[int, str], int] = {}
     with (

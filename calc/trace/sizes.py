@@ -40,7 +40,26 @@ def timm_sizes(architecture: str, arguments: dict[str, Any]) -> dict[str, Any]:
         [name, list(tensor.shape), role_of(owner, name, tensor, head)]
         for name, owner, tensor in own_tensors(model, set())
     ]
-    return _sizes(model, model) | {"tensors": tensors}
+    sizes = _sizes(model, model) | {"tensors": tensors}
+    image = list(model.pretrained_cfg.get("input_size", (3, 224, 224)))
+    return sizes | {"image": image, "activation_bytes": _saved_for_backward(model, image)}
+
+
+def _saved_for_backward(model: Any, image: list[int]) -> int | None:
+    """For one image in fp32. None where the model can't run on the meta device."""
+    saved: dict[int, Any] = {}
+
+    def keep(tensor: Any) -> Any:
+        saved[id(tensor.untyped_storage())] = tensor.untyped_storage()
+        return tensor
+
+    try:
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+            model.to("meta")(torch.empty(2, *image, device="meta"))  # batch norm refuses to train on one
+    except Exception:
+        return None
+    own = {id(tensor.untyped_storage()) for tensor in (*model.parameters(), *model.buffers())}
+    return sum(storage.nbytes() for key, storage in saved.items() if key not in own) // 2
 
 
 def _sizes(whole: Any, bare: Any | None) -> dict[str, Any]:

@@ -70,3 +70,43 @@ CONFIGS = {
     | {"n_routed_experts": 4, "o_groups": 2, "o_lora_rank": 16, "index_head_dim": 16, "index_n_heads": 2}
     | {"compress_ratios": [0, 4, 128, 4], "index_topk": 4, "qk_rope_head_dim": 8},
 }
+
+
+def real_model(config, dtype="bf16"):
+    """Built by transformers alone, with random weights."""
+    import torch
+    import transformers
+
+    torch.manual_seed(0)
+    built = transformers.AutoConfig.for_model(**config)
+    auto = transformers.AutoModelForSeq2SeqLM if built.is_encoder_decoder else transformers.AutoModelForCausalLM
+    return auto.from_config(built, dtype={"bf16": torch.bfloat16, "fp32": torch.float32}[dtype]).eval()
+
+
+def generate(model, batch, prompt, new):
+    import torch
+
+    tokens = torch.randint(3, 90, (batch, prompt))
+    lengths = {"max_new_tokens": new, "min_new_tokens": new}
+    mask = torch.ones_like(tokens)
+    return model.generate(tokens, attention_mask=mask, do_sample=False, return_dict_in_generate=True, **lengths)
+
+
+def held_bytes(value, seen=None):
+    """The storage behind every tensor in a cache object, less its counters."""
+    import torch
+
+    seen = set() if seen is None else seen
+    if isinstance(value, torch.Tensor):
+        storage = value.untyped_storage()
+        fresh = value.dim() > 1 and storage.data_ptr() not in seen
+        seen.add(storage.data_ptr())
+        return storage.nbytes() * fresh
+    items = value if isinstance(value, dict | list | tuple) else getattr(value, "__dict__", ())
+    return sum(held_bytes(item, seen) for item in (items.values() if isinstance(items, dict) else items))
+
+
+def serve(model, **fields):
+    import calc
+
+    return calc.estimate({"kind": "inference", "model": model, **fields})

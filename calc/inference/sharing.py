@@ -1,0 +1,94 @@
+"""The size table as a post in the model's discussions on the Hub."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+
+from calc.access import current_access
+from calc.errors import InputError, UnavailableError
+from calc.inference.size_result import SIZE_HEADER, STAGE_HEADER, SizeResult, size_rows, stage_rows
+from calc.models.hub import TIMEOUT_SECONDS, Repo, asker_token, fetch_url
+
+TITLE = "Model memory requirements"  # matched in any case, so it also finds the posts of accelerate's calculator
+_MOST_PAGES = 20
+
+
+def _markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
+
+
+def post_text(result: SizeResult) -> str:
+    """Markdown. Of the model's own text it holds only class names and numbers."""
+    parts = [
+        f"Memory needed by this model ({result.parameters:,} parameters), worked out with vramplan.",
+        _markdown_table(SIZE_HEADER, size_rows(result.dtypes)),
+        "Training with Adam, stage by stage:",
+        _markdown_table(STAGE_HEADER, stage_rows(result.dtypes)[:2]),
+        "\n".join(f"- {note}" for note in result.notes if note not in result._differences),
+    ]
+    return "\n\n".join(parts) + "\n"
+
+
+def _api(repo: Repo) -> str:
+    from huggingface_hub import constants
+
+    return f"{constants.ENDPOINT}/api/models/{repo.id}/discussions"
+
+
+def _link(repo: Repo, number: int) -> str:
+    from huggingface_hub import constants
+
+    return f"{constants.ENDPOINT}/{repo.id}/discussions/{number}"
+
+
+def existing_post(repo: Repo) -> str | None:
+    """The address of a discussion that already has such a table, open or closed."""
+    for page in range(_MOST_PAGES):
+        content = fetch_url(repo, f"{_api(repo)}?p={page}&type=discussion").content
+        try:
+            listed = json.loads(content)
+            for discussion in listed["discussions"]:
+                if TITLE.lower() in discussion["title"].lower():
+                    return _link(repo, int(discussion["num"]))
+            if not listed["discussions"] or listed["start"] + len(listed["discussions"]) >= listed["count"]:
+                return None
+        except (ValueError, TypeError, KeyError, AttributeError, RecursionError):
+            raise UnavailableError(f"The Hub's list of the discussions of {repo.id} can't be read.") from None
+    raise UnavailableError(f"{repo.id} has too many discussions to look through. Post the text there yourself.")
+
+
+def has_own_token() -> bool:
+    """A host may lend its token for reading, but never for posting in its name."""
+    access = current_access()
+    return bool((access.token or "").strip() or (access.owner and asker_token()))
+
+
+def publish(repo: Repo, text: str) -> str:
+    """Opens the discussion as the asker, and gives its address. Never retried: a lost reply may have been a post."""
+    from huggingface_hub import get_session
+    from huggingface_hub.errors import OfflineModeIsEnabled
+    from huggingface_hub.utils import build_hf_headers, httpx
+
+    if not has_own_token():
+        raise InputError("Posting needs your own Hub token, with permission to write to discussions.")
+    if earlier := existing_post(repo):
+        raise InputError(f"A post is already there: {earlier}")
+    headers = build_hf_headers(token=asker_token(), library_name="vramplan") | {"Cookie": ""}
+    body = {"title": TITLE, "description": text, "pullRequest": False}
+    try:
+        # HfApi.create_discussion sets no time limit, and follows redirects with the token.
+        reply = get_session().post(
+            _api(repo), json=body, headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=False
+        )
+    except (httpx.HTTPError, OfflineModeIsEnabled):
+        raise UnavailableError(
+            "The Hub did not answer. Look at the model's discussions before you try again."
+        ) from None
+    if reply.status_code in (401, 403):
+        raise InputError(
+            "The Hub refused the post. The token must be able to write, and the model must allow discussions."
+        )
+    number = re.search(r'"num":\s*(\d{1,9})', reply.text) if reply.is_success else None
+    if not number:
+        raise UnavailableError(f"The Hub answered with status {reply.status_code}, and did not confirm the post.")
+    return _link(repo, int(number[1]))

@@ -1,0 +1,163 @@
+"""`calc.size`: a model's weights in each dtype, and what training them with Adam takes."""
+
+from collections.abc import Iterator, Mapping
+from os import PathLike, fspath
+from typing import Any
+
+from calc.errors import InputError, quoted
+from calc.inference.formats import SCHEMES, named_format
+from calc.inference.layout import traced
+from calc.inference.size_result import DtypeSize, QuantisedSize, SizeResult, Stages
+from calc.inference.weights import Loading, shape_of, weigh
+from calc.models.inventory import Inventory, Tensor
+from calc.models.source import load_model
+from calc.models.timm_source import TimmModel, find_timm
+from calc.scenario import Scenario
+from calc.training.estimate import estimate_training
+from calc.units import format_count
+from calc.worker import JobError, cached_job
+
+LIBRARIES = ("auto", "transformers", "timm")
+_BITS = {"fp32": 32, "fp16": 16, "int8": 8, "int4": 4}
+_AUTOCAST = {"fp32": "none", "fp16": "bf16"}
+_GGUF_SHOWN = ("q8_0", "q6_k", "q5_k_m", "q4_k_m", "q3_k_m", "q2_k")
+_INTEGERS = "Integer weights can't be trained. To train adapters on 4-bit or 8-bit weights, estimate method qlora."
+_QUANTISED = (
+    "The int8 and int4 rows count every parameter at that width. Real formats add scales, and most leave embeddings, "
+    "the head and norms in 16 bits."
+)
+
+
+def size(model: str | PathLike[str] | Mapping[str, Any], library: str = "auto") -> SizeResult:
+    """The size table of a transformers or timm model. Raises `InputError` for bad input."""
+    if library not in LIBRARIES:
+        raise InputError(f"library is one of {', '.join(LIBRARIES)}, not {quoted(library)}.")
+    named = Scenario(model=fspath(model) if isinstance(model, PathLike) else model).model
+    timm = None if library == "transformers" else find_timm(named, chosen=library == "timm")
+    return _timm_size(timm) if timm else _transformers_size(named)
+
+
+def _transformers_size(named: str | dict[str, Any]) -> SizeResult:
+    model = load_model(named)
+    sizes, inventory = traced(model, "sizes.transformers_sizes"), model.inventory
+    stages, notes, scenario = {}, list(model.notes), None
+    for dtype, autocast in _AUTOCAST.items():
+        step = estimate_training(Scenario(model=named, autocast=autocast))
+        stages[dtype], scenario = _stages(inventory.parameters, *_phase_peaks(step)), step.scenario
+    assert scenario is not None
+    notes.append(
+        f"Training is one sequence of {scenario.seq_len:,} tokens with gradient checkpointing and fused AdamW. "
+        "The 16-bit row is mixed precision, which keeps fp32 weights. The CUDA context comes on top."
+    )
+    if step.rough:
+        notes.append("Rough: the model could not be traced, so its activations are those of a dense model of its size.")
+    if "quantization_config" in model.config:
+        notes.append("This checkpoint is quantised. The tables are for its architecture; Serving sizes it as it is.")
+    return _result(model.name, "transformers", inventory, sizes, stages, notes, _repo=model.repo, _training=scenario)
+
+
+def _phase_peaks(step: Any) -> tuple[int, int]:
+    return step.peak_allocated_bytes, step.peak_allocated_bytes
+
+
+def _timm_size(model: TimmModel) -> SizeResult:
+    try:
+        sizes = cached_job(
+            "sizes.timm_sizes", private=model.private, architecture=model.architecture, arguments=model.arguments
+        )
+    except JobError as error:
+        raise InputError(f"timm can't build {model.name}: {error}") from None
+    tensors = tuple(Tensor(name, tuple(shape), role) for name, shape, role in sizes["tensors"])
+    inventory = Inventory(sizes["architecture"], "other", {}, 0, 0, None, False, tensors, (), ())
+    states, saved = 16 * inventory.parameters, sizes["activation_bytes"] or 0
+    # Autocast halves what is saved, and adds a 16-bit copy of the weights.
+    extra = {"fp32": saved, "fp16": saved // 2 + 2 * inventory.parameters}
+    stages = {dtype: _stages(inventory.parameters, states + extra[dtype], states) for dtype in extra}
+    image = " x ".join(map(str, sizes["image"]))
+    note = (
+        f"Training is one image of {image} with fused AdamW: an upper bound, from what the forward pass saves."
+        if saved
+        else "This model could not be traced, so training leaves out its activations."
+    )
+    return _result(model.name, "timm", inventory, sizes, stages, [note], _repo=model.repo, _training=None)
+
+
+def _stages(parameters: int, backward: int, step: int) -> Stages:
+    return Stages(4 * parameters, 8 * parameters, backward, step)
+
+
+def _result(
+    name: str,
+    library: str,
+    inventory: Inventory,
+    sizes: dict[str, Any],
+    stages: dict[str, Stages],
+    notes: list[str],
+    **views: Any,
+) -> SizeResult:
+    differences = tuple(_differences(inventory, sizes))
+    return SizeResult(
+        model=name,
+        library=library,
+        architecture=inventory.architecture,
+        parameters=inventory.parameters,
+        largest_layer=sizes["largest_name"],
+        dtypes=_table(4 * inventory.parameters, sizes["largest_bytes"], stages),
+        accelerate=_accelerate_table(sizes["accelerate"]),
+        quantised=_quantised(inventory) if library == "transformers" else _quantised(inventory, ("bnb-int8", "nf4")),
+        notes=(*notes, _INTEGERS, _QUANTISED, *differences),
+        _differences=differences,
+        _inventory=inventory,
+        **views,
+    )
+
+
+def _table(total: int, largest: int, stages: Mapping[str, Stages]) -> dict[str, DtypeSize]:
+    """From the sizes in fp32."""
+    peaks = {dtype: max(found.to_dict().values()) for dtype, found in stages.items()}
+    return {
+        dtype: DtypeSize(total * bits // 32, largest * bits // 32, peaks.get(dtype), stages.get(dtype))
+        for dtype, bits in _BITS.items()
+    }
+
+
+def _accelerate_table(counted: dict[str, Any] | None) -> dict[str, DtypeSize] | None:
+    if counted is None:
+        return None
+    stages = {
+        dtype: Stages(*(counted["training"][name][stage] for stage in ("model", "gradients", "optimizer", "step")))
+        for dtype, name in (("fp32", "float32"), ("fp16", "float16"))
+    }
+    return _table(counted["total_bytes"], counted["largest_bytes"], stages)
+
+
+def _differences(inventory: Inventory, sizes: dict[str, Any]) -> Iterator[str]:
+    if (counted := sizes["accelerate"]) is None:
+        yield "accelerate has no figures for this model: transformers has no headless class for it."
+        return
+    if counted["parameters"] != inventory.parameters:
+        yield (
+            f"accelerate builds {counted['architecture']}, with no head: {format_count(counted['parameters'])} "
+            f"parameters against the {format_count(inventory.parameters)} of {inventory.architecture}."
+        )
+    if counted["total_bytes"] != 4 * counted["parameters"]:
+        yield "accelerate's total includes buffers; ours is parameters only."
+    yield (
+        "accelerate's training figures are multiples of the weights, with no activations, and its 16-bit peak is only "
+        "Adam's states. Each of our stages is all that is held at that point."
+    )
+
+
+def _quantised(inventory: Inventory, names: tuple[str, ...] = ()) -> dict[str, QuantisedSize]:
+    if not names:
+        names = (*SCHEMES, *(_GGUF_SHOWN if inventory.task == "causal" else ()))
+    found = {}
+    for name in names:
+        engine = "llama.cpp" if name in _GGUF_SHOWN else "transformers" if name.startswith(("nf4", "bnb")) else "files"
+        weights = weigh(
+            inventory, Loading(engine, named_format(name, has_experts=bool(shape_of(inventory).experts)), 2)
+        )
+        found[name] = QuantisedSize(
+            weights.total, weights.packed, weights.scales, weights.total - weights.packed - weights.scales
+        )
+    return found

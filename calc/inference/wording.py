@@ -1,0 +1,76 @@
+"""A serving result as rows of text, for the command and the page alike."""
+
+from collections.abc import Callable
+from itertools import groupby
+
+from calc.inference.cache import Storage, layer_bytes
+from calc.inference.deployment import pipeline
+from calc.inference.layout import Layers
+from calc.inference.result import Estimate, InferenceResult
+from calc.units import format_bytes, format_count, format_seconds, format_usd
+
+COMPONENTS = {"weights": "Weights", "kv_cache": "KV cache", "working": "Working memory", "overhead": "Overhead"}
+CACHE_HEADER = ("Layers", "Kind", "Each, for one sequence", "Together")
+SPEED_HEADER = ("", "Expected", "Range")
+PLACEMENT_HEADER = ("Device", "From", "To", "Weights")
+
+
+def format_rate(rate: float) -> str:
+    return f"{rate:.1f}" if 1 <= rate < 10 else format_count(rate)
+
+
+def format_range(estimate: Estimate | None, format: Callable[[float], str]) -> str:
+    return f"{format(estimate.low)} to {format(estimate.high)}" if estimate else "unknown"
+
+
+def format_concurrency(concurrency: float) -> str:
+    """Rounded down, so that 0.999 never reads as one."""
+    return f"{int(concurrency * 100) / 100:,.2f}"
+
+
+def cache_rows(layers: Layers, storage: Storage, context: int) -> list[tuple[str, ...]]:
+    sized = [(count, layer.label, layer_bytes(layer, storage, context)) for layer, count in layers]
+    return [(str(count), label, format_bytes(size), format_bytes(count * size)) for count, label, size in sized]
+
+
+def all_layers(result: InferenceResult) -> Layers:
+    return pipeline(result._deployment.weights, result._deployment.layout, 1)[0].layers
+
+
+def speed_rows(result: InferenceResult) -> list[tuple[str, ...]]:
+    batch = result.scenario.batch
+    rows: list[tuple[str, Estimate | None, Callable[[float], str]]] = [
+        ("First token, one user", result.first_token_seconds, format_seconds),
+        ("Tokens a second, one user", result.decode_tokens_per_second, format_rate),
+    ]
+    if batch > 1:
+        total = result.batch_tokens_per_second
+        each = Estimate(total.low / batch, total.expected / batch, total.high / batch)
+        rows += [
+            (f"First token, the last of {batch:,} at once", result.batch_first_token_seconds, format_seconds),
+            (f"Tokens a second, all {batch:,} together", total, format_rate),
+            (f"Tokens a second, each of {batch:,}", each, format_rate),
+        ]
+    rows.append(("Cost per million generated tokens", result.usd_per_million_tokens, format_usd))
+    return [
+        (name, format(value.expected) if value else "unknown", format_range(value, format))
+        for name, value, format in rows
+    ]
+
+
+def device_title(device: str) -> str:
+    return f"GPU {device}" if device.isdigit() else {"cpu": "CPU", "disk": "Disk"}[device]
+
+
+def placement_rows(result: InferenceResult) -> list[tuple[str, ...]]:
+    """One row for each run of modules on the same device."""
+    runs = [list(run) for _, run in groupby(result._placed, lambda part: part.device)]
+    return [
+        (device_title(run[0].device), run[0].module, run[-1].module, format_bytes(sum(part.bytes for part in run)))
+        for run in runs
+    ]
+
+
+def runs(result: InferenceResult) -> bool:
+    """Whether its speed means anything: llama.cpp also runs with layers in RAM."""
+    return result.verdict != "oom" or result.gpu_layers is not None
