@@ -7,7 +7,7 @@ import click
 
 from calc.cli.inputs import given_flags, scenario_options
 from calc.cli.output import json_option, print_json, print_line, print_notes, print_table, print_verdict, printable
-from calc.configs.edits import changes_for, expressible
+from calc.configs.edits import as_the_tool_runs, changes_for, flags_for
 from calc.configs.flags import as_flags
 from calc.configs.reading import Reading, read_files, whole_scenario
 from calc.planning.advice.ranking import RANKS
@@ -34,7 +34,7 @@ def command(
     """Find the best ways to make a run fit, or to make it faster."""
     reading = read_files(files, given_flags(flags)) if files else None
     scenario = whole_scenario(reading) if reading else as_scenario(given_flags(flags))
-    rules = rules_from(lock, allow, expressible(reading, scenario) if reading else None)
+    rules = rules_from(lock, allow, as_the_tool_runs(reading, scenario) if reading else None)
     advice = search(scenario, rank, rules, _show_progress if sys.stderr.isatty() else None)
     if sys.stderr.isatty():
         click.echo("\r\033[K", nl=False, err=True)
@@ -47,7 +47,7 @@ def command(
     print_notes(reading.warnings if reading else (), "Warnings")
     print_line(f"\n{advice.headline}")
     _print_options(advice)
-    _print_best(advice, reading)
+    _print_best(advice, reading, given_flags(flags))
     savings = [
         (describe(saving.changes), format_bytes(saving.saved_bytes), saving.verdict)
         for saving in advice.savings
@@ -72,12 +72,11 @@ def _print_options(advice: Advice) -> None:
             )
 
 
-def _print_best(advice: Advice, reading: Reading | None) -> None:
+def _print_best(advice: Advice, reading: Reading | None, given: dict[str, Any]) -> None:
     if not advice.options or not (best := advice.options[0]).changes:
         return
-    print_line(
-        f"\nFor option 1, add these flags to `vramplan estimate` or `vramplan export`:\n  {as_flags(best.changes)}"
-    )
+    flags = flags_for(reading, given, best.changes, best.scenario) if reading else best.changes
+    print_line(f"\nFor option 1, add these flags to `vramplan estimate` or `vramplan export`:\n  {as_flags(flags)}")
     if reading:
         changes = changes_for(reading, best.scenario)
         if changes.edits:

@@ -62,7 +62,7 @@ def parse_command(text: str, name: str) -> dict[str, Any]:
         elif re.match(r"--?[a-zA-Z]", current):
             key, equals, value = current.lstrip("-").partition("=")
             given = value if equals else True if re.match(r"--|-[a-zA-Z]", after) else after
-            flags[key] = parse(given, f"{name}: --{key}") if str(given).startswith("{") else given
+            flags[key] = parse(str(given), f"{name}: --{key}") if str(given).startswith("{") else given
     if any(word == "serve" or word.startswith("vllm.entrypoints") for word in words):
         flags.setdefault("served_model_name", None)
     return flags

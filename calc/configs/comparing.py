@@ -46,6 +46,8 @@ def differences(wanted: Scenario, actual: Scenario) -> dict[str, tuple[Any, Any]
     found = {name: pair for name, pair in values.items() if _unordered(pair[0]) != _unordered(pair[1])}
     if "model" in found and load_model(wanted.model).key == load_model(actual.model).key:
         del found["model"]
+    if wanted.quantization == actual.quantization != "none":  # LoRA on a quantised base is QLoRA
+        found.pop("method", None)
     both_zero = wanted.sharding in settings.ZERO and actual.sharding in settings.ZERO
     if both_zero and compute_dtype(wanted) == compute_dtype(actual):  # DeepSpeed casts the whole model to it
         found = {name: pair for name, pair in found.items() if name not in ("weight_dtype", "autocast")}

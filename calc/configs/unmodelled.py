@@ -20,7 +20,7 @@ _SWITCHES = {
     r"use_galore|galore": f"GaLore's low-rank optimizer state {_LESS}",
     r"use_(apollo|badam|adam_mini|muon)": f"This optimizer {_LESS}",
     r"optimizer_in_bwd": f"Stepping inside backward, which frees gradients early, {_LESS}",
-    r"unfrozen_parameters|freeze_(layers|trainable_layers|embeddings|encoder)|lisa_n_layers": f"Freezing layers {_LESS}",
+    r"unfrozen_parameters|freeze_((trainable_)?layers|embeddings|encoder)|lisa_n_layers": f"Freezing layers {_LESS}",
     r"(peft_)?layers_to_transform|exclude_modules": f"Adapting only some layers {_LESS}",
     r"rank_pattern": f"A rank for each layer {_EITHER}",
     r"(lora_|peft_)?(target_parameters|trainable_token_indices)": f"Training these further parameters {_MORE}",

@@ -37,9 +37,9 @@ def advise(
 
 
 def rules_from(
-    lock: str | Iterable[str], allow: str | Iterable[str], can_run: Callable[[Changes], bool] | None = None
+    lock: str | Iterable[str], allow: str | Iterable[str], adapt: Callable[[Changes], Changes | None] | None = None
 ) -> Rules:
-    return Rules(_names(lock, field_specs(), "lock"), _names(allow, ALLOWANCES, "allow"), can_run)
+    return Rules(_names(lock, field_specs(), "lock"), _names(allow, ALLOWANCES, "allow"), adapt)
 
 
 def _names(given: object, known: Iterable[str], argument: str) -> frozenset[str]:
@@ -74,7 +74,14 @@ def search(
         closest = min(tried, key=lambda trial: (trial.lack, len(trial.changes))) if tried and not options else None
         notes = tuple(_notes(options, space, timed))
         return Advice(
-            options, closest and Option.of(closest), savings, current, complete, notes, len(tried), trials.traces
+            options,
+            Option.of(closest) if closest else None,
+            savings,
+            current,
+            complete,
+            notes,
+            len(tried),
+            trials.traces,
         )
 
     trials = Trials(space.base, caps, lambda: on_progress(so_far()) if on_progress else None)
@@ -122,7 +129,7 @@ def _savings(current: Any, singles: Iterable[Trial]) -> list[Saving]:
 def _cap_note(trials: Trials, caps: Caps, stopped: bool) -> str:
     if trials.trouble:
         return f"Only settings that were traced before were searched. {trials.trouble}"
-    limit = f"{caps.estimates:,} estimates" if stopped and len(trials.all) > caps.traces else f"{caps.traces} traces"
+    limit = f"{caps.estimates:,} estimates" if stopped else f"{caps.traces} traces"
     again = "Lock more settings to narrow it." if stopped else "Traces are kept, so searching again goes further."
     return f"The search stopped at its cap of {limit} or {caps.seconds:g} s, and a better option may exist. {again}"
 

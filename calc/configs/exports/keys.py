@@ -8,7 +8,7 @@ from typing import Any
 from calc.configs.comparing import compute_dtype
 from calc.configs.dialects.distributed import STRATEGIES
 from calc.models.source import load_model
-from calc.scenario import Scenario, field_specs
+from calc.scenario import Scenario
 from calc.training.settings import QUANTIZED_BITS, SHARDS_WEIGHTS
 
 Table = dict[tuple[str, ...], dict[str, Any]]
@@ -31,7 +31,7 @@ _VLLM_FORMATS = {name: name for name in ("fp8", "awq", "gptq", "mxfp4")} | {
     "w8a8": "compressed-tensors",
 }
 _NOT_IN_THE_TRAINER = ("lamb", "muon")
-_LORA_FIELDS = ("method", "lora_rank", "lora_targets", "lora_dropout", "lora_modules_to_save")
+LORA_FIELDS = ("method", "lora_rank", "lora_targets", "lora_dropout", "lora_modules_to_save")
 
 
 def merged(table: Table) -> dict[str, Any]:
@@ -81,20 +81,20 @@ def precision(scenario: Scenario) -> str:
     return compute_dtype(scenario).replace("fp32", "none") if uses_deepspeed(scenario) else scenario.autocast
 
 
-def _switches(chosen: str, suffix: str = "") -> dict[str, bool]:
+def precision_switches(chosen: str, suffix: str = "") -> dict[str, bool]:
     return {f"{name}{suffix}": chosen == name for name in ("bf16", "fp16")}
 
 
-def _targets(scenario: Scenario) -> str | list[str] | None:
+def lora_targets(scenario: Scenario) -> str | list[str] | None:
     targets = scenario.lora_targets
     return list(targets) if isinstance(targets, tuple) else None if targets == "default" else targets
 
 
-def _bits(scenario: Scenario) -> int | None:
+def bits(scenario: Scenario) -> int | None:
     return QUANTIZED_BITS[scenario.quantization] or None
 
 
-def _only_if(condition: object, keys: dict[str, Any]) -> dict[str, Any]:
+def only_if(condition: object, keys: dict[str, Any]) -> dict[str, Any]:
     return keys if condition else dict.fromkeys(keys)
 
 
@@ -113,7 +113,7 @@ def deepspeed(scenario: Scenario) -> Table:
     zero: dict[str, Any] = {"stage": stage}
     for part, on in offloaded.items():
         zero[f"offload_{part}"] = {"device": "cpu", "pin_memory": True} if on else None
-    sizes = {
+    sizes: Table = {
         (field,): {
             f"zero_optimization.{key}": getattr(scenario, field) if stage == 3 or (stage and index < 2) else None
         }
@@ -125,7 +125,7 @@ def deepspeed(scenario: Scenario) -> Table:
             "gradient_accumulation_steps": scenario.grad_accum,
             "train_batch_size": scenario.micro_batch * scenario.grad_accum * scenario.gpus,
         },
-        ("weight_dtype", "autocast", "master_weights"): _switches(half, ".enabled")
+        ("weight_dtype", "autocast", "master_weights"): precision_switches(half, ".enabled")
         | {"torch_autocast": {"enabled": True, "dtype": TORCH_DTYPES[scenario.autocast]} if autocasts else None},
         ("sharding", "offload"): {f"zero_optimization.{key}": value for key, value in zero.items()},
         **sizes,
@@ -172,7 +172,7 @@ def accelerate(scenario: Scenario) -> Table:
     }
 
 
-def _fsdp_config(scenario: Scenario, offload_key: str, version_key: str) -> dict[str, Any] | None:
+def fsdp_config(scenario: Scenario, offload_key: str, version_key: str) -> dict[str, Any] | None:
     if not uses_fsdp(scenario):
         return None
     fsdp1 = scenario.sharding == "fsdp1"
@@ -192,7 +192,7 @@ def trainer(scenario: Scenario) -> Table:
     return {
         ("micro_batch",): {"per_device_train_batch_size": scenario.micro_batch},
         ("grad_accum",): {"gradient_accumulation_steps": scenario.grad_accum},
-        ("autocast",): _switches(precision(scenario)),
+        ("autocast",): precision_switches(precision(scenario)),
         ("optimizer",): {"optim": "adamw_torch" if scenario.optimizer in _NOT_IN_THE_TRAINER else scenario.optimizer},
         ("checkpointing",): {"gradient_checkpointing": scenario.checkpointing},
         ("offload_checkpoints",): {"gradient_checkpointing_kwargs.offload": scenario.offload_checkpoints or None},
@@ -200,7 +200,7 @@ def trainer(scenario: Scenario) -> Table:
         FSDP_FIELDS: {
             "deepspeed": DEEPSPEED_FILE if uses_deepspeed(scenario) else None,
             "fsdp": uses_fsdp(scenario) or None,
-            "fsdp_config": _fsdp_config(scenario, "cpu_offload", "version"),
+            "fsdp_config": fsdp_config(scenario, "cpu_offload", "version"),
         },
         ("sync_each_batch",): {"accelerator_config.gradient_accumulation_kwargs.sync_each_batch": syncs or None},
     }
@@ -209,16 +209,16 @@ def trainer(scenario: Scenario) -> Table:
 def lora_config(scenario: Scenario, prefix: str = "") -> dict[str, Any]:
     keys = {
         f"{prefix}r": scenario.lora_rank,
-        f"{prefix}target_modules": _targets(scenario),
+        f"{prefix}target_modules": lora_targets(scenario),
         "lora_dropout": scenario.lora_dropout,
         f"{prefix}modules_to_save": list(scenario.lora_modules_to_save) or None,
     }
-    return _only_if(scenario.method != "full", keys)
+    return only_if(scenario.method != "full", keys)
 
 
 def bitsandbytes(scenario: Scenario, double_key: str = "bnb_4bit_use_double_quant") -> dict[str, Any]:
     four = {"load_in_4bit": True, "bnb_4bit_quant_type": "nf4", double_key: scenario.quantization == "nf4-double"}
-    return _only_if(_bits(scenario) == 4, four) | {"load_in_8bit": _bits(scenario) == 8 or None}
+    return only_if(bits(scenario) == 4, four) | {"load_in_8bit": bits(scenario) == 8 or None}
 
 
 def attention(scenario: Scenario) -> str:
@@ -228,7 +228,7 @@ def attention(scenario: Scenario) -> str:
 def trl(scenario: Scenario) -> Table:
     dtype = TORCH_DTYPES[scenario.weight_dtype]
     storage = (
-        dtype if _bits(scenario) == 4 and scenario.sharding in SHARDS_WEIGHTS else None
+        dtype if bits(scenario) == 4 and scenario.sharding in SHARDS_WEIGHTS else None
     )  # uint8 weights are not sharded
     loss = "sigmoid" if scenario.objective == "dpo" else "chunked_nll" if scenario.loss == "chunked" else "nll"
     arguments = trainer(scenario)
@@ -236,140 +236,12 @@ def trl(scenario: Scenario) -> Table:
         ("weight_dtype",): {"dtype": dtype},
         ("attention",): {"attn_implementation": attention(scenario)},
         ("seq_len",): {"max_length": scenario.seq_len},
-        _LORA_FIELDS: {"use_peft": scenario.method != "full"} | lora_config(scenario, "lora_"),
+        LORA_FIELDS: {"use_peft": scenario.method != "full"} | lora_config(scenario, "lora_"),
         ("quantization",): bitsandbytes(scenario, "use_bnb_nested_quant") | {"bnb_4bit_quant_storage": storage},
         **arguments,
         ("loss",): arguments["loss",] | {"loss_type": None if scenario.objective == "dpo" else loss},
         ("objective",): {"beta": 0.1 if scenario.objective == "dpo" else None},
     }
-
-
-def axolotl(scenario: Scenario) -> Table:
-    adapter = "qlora" if _bits(scenario) == 4 else "lora" if scenario.method != "full" else None
-    every_linear = scenario.lora_targets == "all-linear" and adapter
-    single = {"bnb_4bit_use_double_quant": False} if scenario.quantization == "nf4" else None
-    return {
-        ("micro_batch",): {"micro_batch_size": scenario.micro_batch},
-        ("grad_accum",): {"gradient_accumulation_steps": scenario.grad_accum, "batch_size": None},
-        ("seq_len",): {"sequence_len": scenario.seq_len},
-        ("autocast", "weight_dtype"): _switches(precision(scenario)),
-        ("optimizer",): {"optimizer": scenario.optimizer},
-        ("checkpointing",): {"gradient_checkpointing": scenario.checkpointing},
-        ("offload_checkpoints",): {"activation_offloading": scenario.offload_checkpoints},
-        ("attention",): {"attn_implementation": attention(scenario), "flash_attention": None, "sdp_attention": None},
-        ("loss",): {
-            "chunked_cross_entropy": scenario.loss == "chunked" or None,
-            "cut_cross_entropy": scenario.loss == "fused",
-            "liger_fused_linear_cross_entropy": None,
-        },
-        _LORA_FIELDS: {"adapter": adapter}
-        | lora_config(scenario, "lora_")
-        | ({"lora_target_linear": True, "lora_target_modules": None} if every_linear else {"lora_target_linear": None})
-        | {"lora_alpha": 2 * scenario.lora_rank if adapter else None},
-        ("quantization",): {
-            "adapter": adapter,
-            "load_in_4bit": _bits(scenario) == 4,
-            "load_in_8bit": _bits(scenario) == 8,
-            "bnb_config_kwargs": single,
-        },
-        FSDP_FIELDS: {
-            "deepspeed": DEEPSPEED_FILE if uses_deepspeed(scenario) else None,
-            "fsdp": None,
-            "fsdp_version": int(scenario.sharding[-1]) if uses_fsdp(scenario) else None,
-            "fsdp_config": _fsdp_config(scenario, "offload_params", "fsdp_version"),
-        },
-    }
-
-
-def llamafactory(scenario: Scenario) -> Table:
-    trained = scenario.weight_dtype if scenario.method == "full" else scenario.adapter_dtype
-    targets = _targets(scenario)
-    adapters = {
-        "lora_rank": scenario.lora_rank,
-        "lora_target": ",".join(targets) if isinstance(targets, list) else "all",
-        "lora_dropout": scenario.lora_dropout,
-        "additional_target": ",".join(scenario.lora_modules_to_save) or None,
-    }
-    return trainer(scenario) | {
-        ("seq_len",): {"cutoff_len": scenario.seq_len},
-        ("weight_dtype", "adapter_dtype"): {"pure_bf16": trained == "bf16" and not uses_deepspeed(scenario)},
-        ("checkpointing",): {
-            "disable_gradient_checkpointing": not scenario.checkpointing,
-            "gradient_checkpointing": None,
-        },
-        ("offload_checkpoints",): {},
-        ("attention",): {"flash_attn": {"flash": "fa2", "eager": "disabled"}.get(scenario.attention, "sdpa")},
-        ("loss",): {"enable_liger_kernel": scenario.loss == "fused"},
-        _LORA_FIELDS: {"finetuning_type": "full" if scenario.method == "full" else "lora"}
-        | _only_if(scenario.method != "full", adapters),
-        ("quantization",): {
-            "quantization_bit": _bits(scenario),
-            "double_quantization": False if scenario.quantization == "nf4" else None,
-        },
-    }
-
-
-def llamafactory_v1(scenario: Scenario) -> Table:
-    adapters = {"name": "lora", "r": scenario.lora_rank, "target_modules": _targets(scenario)}
-    batch = scenario.micro_batch * scenario.grad_accum * scenario.gpus
-    launcher = {"name": "fsdp2", "offload_params": scenario.offload != "none"} if uses_fsdp(scenario) else None
-    return {
-        ("micro_batch", "grad_accum", "gpus"): {"micro_batch_size": scenario.micro_batch, "global_batch_size": batch},
-        ("seq_len",): {"cutoff_len": scenario.seq_len},
-        ("autocast",): {"bf16": scenario.autocast == "bf16"},
-        ("checkpointing",): {"enable_activation_checkpointing": scenario.checkpointing},
-        _LORA_FIELDS: {"peft_config": adapters if scenario.method != "full" else None},
-        ("quantization",): {
-            "quant_config": {"name": "bnb", "quantization_bit": _bits(scenario)} if _bits(scenario) else None
-        },
-        ("sharding", "offload"): {
-            "dist_config": {"name": "deepspeed", "config_file": DEEPSPEED_FILE}
-            if uses_deepspeed(scenario)
-            else launcher
-        },
-    }
-
-
-def torchtune(scenario: Scenario) -> Table:
-    """The method and the sharding are the recipe's, which no key changes."""
-    components = {
-        "adamw_torch": "torch.optim.AdamW",
-        "adamw_torch_fused": "torch.optim.AdamW",
-        "adamw_bnb_8bit": "bitsandbytes.optim.AdamW8bit",
-        "paged_adamw_8bit": "bitsandbytes.optim.PagedAdamW8bit",
-        "paged_adamw_32bit": "bitsandbytes.optim.PagedAdamW",
-    }
-    optimizer = {
-        "optimizer._component_": components.get(scenario.optimizer),
-        "optimizer.fused": scenario.optimizer == "adamw_torch_fused" or None,
-    }
-    return {
-        ("micro_batch",): {"batch_size": scenario.micro_batch},
-        ("grad_accum",): {"gradient_accumulation_steps": scenario.grad_accum},
-        ("seq_len",): {"tokenizer.max_seq_len": scenario.seq_len},
-        ("weight_dtype",): {"dtype": scenario.weight_dtype} if scenario.weight_dtype != "fp16" else {},
-        ("optimizer",): optimizer if scenario.optimizer in components else {},
-        ("checkpointing",): {"enable_activation_checkpointing": scenario.checkpointing},
-        ("offload_checkpoints",): {"enable_activation_offloading": scenario.offload_checkpoints},
-        ("offload",): {"fsdp_cpu_offload": scenario.offload == "all"} if uses_fsdp(scenario) else {},
-        ("lora_rank",): {"model.lora_rank": scenario.lora_rank},
-    }
-
-
-def nested(scenario: Scenario) -> Table:
-    """The Trainer's, peft's and bitsandbytes' own names, which home-made files pass on."""
-    adapters = {key: value for key, value in lora_config(scenario).items() if value is not None}
-    return trainer(scenario) | {
-        ("seq_len",): {"max_seq_length": scenario.seq_len},
-        ("weight_dtype",): {"torch_dtype": TORCH_DTYPES[scenario.weight_dtype]},
-        ("attention",): {"attn_implementation": attention(scenario)},
-        _LORA_FIELDS: {"lora": adapters or None},
-        ("quantization",): bitsandbytes(scenario),
-    }
-
-
-def peft(scenario: Scenario) -> Table:
-    return {_LORA_FIELDS[1:]: lora_config(scenario)}
 
 
 def is_stored_quantised(scenario: Scenario) -> bool:
@@ -398,7 +270,3 @@ def vllm(scenario: Scenario) -> Table:
         },
         ("gpus",): {"data-parallel-size": replicas if replicas > 1 else None},
     }
-
-
-def native(scenario: Scenario) -> Table:
-    return {(name,): {name: value} for name, value in scenario.to_dict().items() if name in field_specs()}

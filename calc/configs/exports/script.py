@@ -105,9 +105,8 @@ def _quantisation(scenario: Scenario) -> dict[str, Any]:
 
 
 def _adapters(scenario: Scenario, task: str | None, quantised: bool) -> str:
-    lines = [
-        f"adapters = {_call('LoraConfig', task_type=task, lora_alpha=2 * scenario.lora_rank, **keys.lora_config(scenario))}"
-    ]
+    config = _call("LoraConfig", task_type=task, lora_alpha=2 * scenario.lora_rank, **keys.lora_config(scenario))
+    lines = [f"adapters = {config}"]
     if quantised and scenario.kbit_upcast:
         lines.append(
             f"model = prepare_model_for_kbit_training(model, use_gradient_checkpointing={scenario.checkpointing})"

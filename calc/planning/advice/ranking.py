@@ -51,7 +51,7 @@ def in_order(trials: Iterable[Trial], rank: str) -> list[Trial]:
 
 
 def _makes_pointless(kept: Trial, other: Trial) -> bool:
-    if len(kept.changes) > len(other.changes):
+    if len(kept.changes) > len(other.changes) or ("offload" in kept.changes and "offload" not in other.changes):
         return False
     if other.effect is Effect.SHORTER:
         return _shortfall(kept) <= _shortfall(other)

@@ -98,7 +98,9 @@ def option_rows(advice: Advice) -> list[dict[str, str]]:
         {
             "#": str(number),
             "Changes": describe(option.changes),
-            "Needs": f"{format_bytes(option.result.needed_bytes)} of {format_bytes(find_gpu(option.scenario.gpu).memory_bytes)}",
+            "Needs": " of ".join(
+                map(format_bytes, (option.result.needed_bytes, find_gpu(option.scenario.gpu).memory_bytes))
+            ),
             "Host RAM": format_bytes(option.result.host_bytes),
             "Time": format_seconds(option.seconds),
             "Cost": format_usd(option.usd),

@@ -40,10 +40,13 @@ class Search:
                 self._try(point)
             return
         prices_differ = any(len(self._axes[axis]) > 1 for axis in self._hardware)
+        ranks = ("speed", "cost") if prices_differ else ("speed",)
         for effect in self._effects:
             self._combine(singles, effect)
-            for rank in ("speed", "cost", "changes") if prices_differ else ("speed", "changes"):
-                for start in self._starts(effect, RANKS[rank], 1 if rank == "changes" else _STARTS):
+        # Round by round, so that a cap on the work leaves no kind of option out.
+        for round_, rank in [(0, "changes"), *product(range(_STARTS), ranks)]:
+            for effect in self._effects:
+                for start in self._starts(effect, RANKS[rank])[round_ : round_ + 1]:
                     self._climb(start, effect, RANKS[rank])
 
     def single_changes(self) -> dict[Point, Trial]:
@@ -107,7 +110,7 @@ class Search:
         assert ladder is not None
         return sorted(range(len(self._axes[ladder])), key=lambda index: self._value(ladder, index))
 
-    def _starts(self, effect: Effect, key: Key, most: int) -> list[Point]:
+    def _starts(self, effect: Effect, key: Key) -> list[Point]:
         """The best points so far that fit, each on other hardware or in another layout."""
         fitting = {
             point: trial for point, trial in self._seen.items() if trial and trial.fits and trial.effect == effect
@@ -115,7 +118,7 @@ class Search:
         starts: dict[Point, Point] = {}
         for point in sorted(fitting, key=lambda point: key(fitting[point])):
             starts.setdefault((point[self._layout], point[self._hardware[0]]), point)
-        return list(starts.values())[:most]
+        return list(starts.values())
 
     def _climb(self, point: Point, effect: Effect, key: Key) -> None:
         def score(point: Point) -> tuple[float, ...]:
@@ -128,7 +131,9 @@ class Search:
         while settled < len(axes):
             axis = axes[0]
             axes.append(axes.pop(0))
-            moves = (_with(point, axis, index) for index in self._indices(axis, effect))
+            moves = [_with(point, axis, index) for index in self._indices(axis, effect)]
+            # One that is worse and doesn't fit either would only be worse still with a smaller microbatch.
+            moves = [move for move in moves if self._try(move) and (self._fits(move) or score(move) < score(point))]
             fitting = [moved for move in moves for moved in self._rebalanced(move) if self._within(moved, effect)]
             best = min([point, *fitting], key=score)
             point, settled = best, settled + 1 if best == point else 1
@@ -140,7 +145,7 @@ class Search:
     def _rebalanced(self, point: Point) -> Iterator[Point]:
         """The point, then the ladder's larger values while they fit, or else its smaller ones until one does."""
         yield point
-        if self._ladder is None or self._try(point) is None:
+        if self._ladder is None:
             return
         rungs = self._rungs()
         at = rungs.index(point[self._ladder])

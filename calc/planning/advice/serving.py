@@ -43,7 +43,7 @@ class ServingSpace(Space):
         halves = {resolved.context >> halvings for halvings in range(1, 5)} | {(longest or 0) // 256 * 256}
         lengths = [] if fits else sorted((length for length in halves if length >= _SHORTEST_CONTEXT), reverse=True)
         self.add_axis("context", (Choice({"context": length}, Effect.SHORTER) for length in lengths))
-        self.drop_what_cannot_run()
+        self.adapt_to_the_tool()
 
     def _splits(self) -> Iterator[Choice]:
         now = self.now

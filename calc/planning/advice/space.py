@@ -38,7 +38,8 @@ AS_IT_IS = Choice({})
 class Rules:
     locked: frozenset[str] = frozenset()
     allowed: frozenset[str] = frozenset()
-    can_run: Callable[[Changes], bool] | None = None  # whether the user's own tool has a way to say it
+    # A change as the user's own tool would make it, or None where that tool can't.
+    adapt: Callable[[Changes], Changes | None] | None = None
 
 
 class Space:
@@ -64,10 +65,11 @@ class Space:
             kept.append(Choice(changed | self.changed(followers), choice.effect))
         self.axes[name] = kept
 
-    def drop_what_cannot_run(self) -> None:
-        if can_run := self.rules.can_run:
+    def adapt_to_the_tool(self) -> None:
+        if adapt := self.rules.adapt:
             for name in self.axes.keys() - {*self.HARDWARE, self.LADDER}:
-                self.axes[name][1:] = [choice for choice in self.axes[name][1:] if can_run(choice.fields)]
+                adapted = ((adapt(choice.fields), choice.effect) for choice in self.axes[name][1:])
+                self.axes[name][1:] = [Choice(fields, effect) for fields, effect in adapted if fields]
 
     def changed(self, fields: Mapping[str, Any]) -> Changes:
         return {name: value for name, value in fields.items() if getattr(self.now, name) != value}

@@ -6,7 +6,7 @@ from math import isqrt
 from calc.hardware import find_gpu
 from calc.models.source import load_model
 from calc.planning.advice.space import Changes, Choice, Effect, Rules, Space
-from calc.scenario import MAX_BATCH, Scenario, is_set
+from calc.scenario import MAX_BATCH, Scenario
 
 _MOST_MICROBATCHES = 12
 _ADAMW = ("adamw_torch", "adamw_torch_fused")
@@ -21,7 +21,7 @@ _LAYOUTS = (
     ("fsdp2", "all"),
     ("zero3", "all"),
 )
-_FOR_ONE_GPU = (("none", "none"), ("zero2", "optimizer"), ("zero3", "all"))
+_FOR_ONE_GPU = (("none", "none"), ("zero2", "none"), ("zero2", "optimizer"), ("zero3", "all"))
 
 
 def divisors(number: int) -> list[int]:
@@ -44,7 +44,7 @@ class TrainingSpace(Space):
         self.add_axis("optimizer", self._optimizers())
         self.add_axis("precision", self._precisions())
         self.add_axis("method", self._methods())
-        self.drop_what_cannot_run()
+        self.adapt_to_the_tool()
 
     def _has_logits(self) -> bool:
         return load_model(self.now.model).inventory.task == "causal"
@@ -55,9 +55,10 @@ class TrainingSpace(Space):
             yield from (Choice({"offload": offload}) for offload in ("none", "optimizer", "all"))
         several = now.gpus > 1 or len(self.axes["gpus"]) > 1
         for sharding, offload in () if "sharding" in self.rules.locked else _LAYOUTS if several else _FOR_ONE_GPU:
-            yield Choice({"sharding": sharding, "offload": offload})
+            layout, loading = {"sharding": sharding, "offload": offload}, {"sharded_init": True}
+            yield Choice(layout, follows=loading)
             if sharding == "fsdp2" and self._global_batch > now.gpus:  # else accumulation holds whole gradients
-                yield Choice({"sharding": sharding, "offload": offload, "sync_each_batch": True})
+                yield Choice(layout | {"sync_each_batch": True}, follows=loading)
 
     def _microbatches(self) -> Iterator[Choice]:
         if "grad_accum" in self.rules.locked:
@@ -132,8 +133,6 @@ class TrainingSpace(Space):
                 fields["attention"] = "sdpa"
             if value["method"] == "full" and value["weight_dtype"] == "fp16" and not layout[0].startswith("zero"):
                 return None
-        if "method" in fields and not is_set(self.base, "kbit_upcast"):
-            fields.pop("kbit_upcast", None)
 
         each = -(-self._global_batch // gpus)
         if "grad_accum" in locked:

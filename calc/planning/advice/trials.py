@@ -20,8 +20,8 @@ SERVED_TOKENS = 10**6
 
 @dataclass(frozen=True)
 class Caps:
-    estimates: int = 2000
-    traces: int = 32
+    estimates: int = 2500
+    traces: int = 128
     seconds: float = 60  # no trace starts after this; the worker caps each one
 
 

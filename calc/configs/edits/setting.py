@@ -1,0 +1,132 @@
+"""Sets one key in a user's file: under the name and in the place that it has there, or where it would belong."""
+
+from collections.abc import Iterator, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from typing import Any
+
+from calc.configs.sheet import Entry, Sheet, plain_key, word
+from calc.results import Record
+
+# Other spellings of a key. Where the file has one, it is changed in place.
+_ALIASES = {
+    "dtype": ("torch_dtype",),
+    "torch_dtype": ("model.dtype",),
+    "max_length": ("max_seq_length",),
+    "max_seq_length": ("max_length", "max_seq_len", "seq_len", "sequence_length"),
+    "gradient_checkpointing": ("activation_checkpointing", "use_gradient_checkpointing"),
+    "use_liger_kernel": ("use_liger",),
+    "optim": ("optimizer.name", "optimizer"),
+    "tensor_parallel_size": ("tp",),
+    "pipeline_parallel_size": ("pp",),
+}
+_HOME_MADE_ALIASES = {"per_device_train_batch_size": ("micro_batch_size", "micro_batch", "batch_size")}
+_LEFT_AS_FOUND = ("lora_alpha", "beta")  # needed in a new block, but never ours to retune
+_MODEL_KEYS = (
+    "torch_dtype",
+    "attn_implementation",
+    "load_in_4bit",
+    "load_in_8bit",
+    "bnb_4bit_quant_type",
+    "bnb_4bit_use_double_quant",
+)
+
+
+@dataclass(frozen=True)
+class Edit(Record):
+    file: str
+    key: str
+    old: Any  # None adds the key
+    new: Any  # None removes it
+    line: int | None = None
+    _path: tuple[Any, ...] = ()
+    _index: int = 0  # the file's, since two can share a name
+
+
+def set_key(sheet: Sheet, key: str, value: Any) -> Iterator[Edit]:
+    name = ".".join(map(plain_key, key.split(".")))
+    aliases = _ALIASES.get(name, ()) + (_HOME_MADE_ALIASES.get(name, ()) if sheet.anywhere else ())
+    present = [
+        entry
+        for entry in sheet.all(name, *aliases)
+        if entry.plain[-1] == name.rpartition(".")[2] or not isinstance(entry.value, dict)
+    ]
+    if not present and (empty := sheet.entries.get(tuple(name.split(".")))):
+        present = [replace(empty, value=None)]
+    for entry in present:
+        if isinstance(value, dict) and isinstance(entry.value, dict):
+            yield from _set_section(sheet, entry, value)
+        elif not _already(entry, name, value):
+            yield Edit(
+                sheet.file,
+                entry.key,
+                entry.value,
+                False if value is None and entry.value is True else value,
+                None,
+                entry.path,
+            )
+    if not present and value is not None:
+        path = (*_home(sheet, name), *_spelled(sheet, key))
+        yield Edit(sheet.file, ".".join(map(str, path)), None, value, None, path)
+
+
+def _already(entry: Entry, name: str, value: Any) -> bool:
+    if value is None:
+        return entry.value is None or entry.value is False
+    if name == "deepspeed":  # its own file's name will do, where the stage in it is edited too
+        return False
+    follows_trainer = entry.is_auto and (
+        name.startswith(("train_", "gradient_accumulation")) or name.endswith(".enabled")
+    )
+    return follows_trainer or (name in _LEFT_AS_FOUND and entry.value is not None) or word(entry.value) == word(value)
+
+
+def _set_section(sheet: Sheet, section: Entry, settings: dict[str, Any]) -> Iterator[Edit]:
+    """Key by key, so that the user's other keys stay. FSDP's come with and without their prefix."""
+    existing = {plain_key(key).removeprefix("fsdp_"): key for key in section.value}
+    if "sharding_strategy" in existing and any(key.endswith("reshard_after_forward") for key in settings):
+        settings = {existing["sharding_strategy"]: None} | settings  # the older name, which would win
+    for key, value in settings.items():
+        own = existing.get(plain_key(key).removeprefix("fsdp_"), key)
+        if word(old := section.value.get(own)) != word(value) or (old is None) != (value is None):
+            yield Edit(sheet.file, f"{section.key}.{own}", old, value, None, (*section.path, own))
+
+
+def _spelled(sheet: Sheet, key: str) -> tuple[Any, ...]:
+    """A new key's path, through the sections that the file has, and with the dashes or underscores that it uses."""
+    parts = key.split(".")
+    for depth in range(len(parts) - 1, 0, -1):
+        if parent := sheet.entries.get(tuple(map(plain_key, parts[:depth]))):
+            return (*parent.path, *parts[depth:])
+    dashed = any("-" in str(own) for own in sheet.data)
+    return tuple(part if dashed else part.replace("-", "_") for part in parts)
+
+
+def _home(sheet: Sheet, name: str) -> tuple[Any, ...]:
+    """Where a home-made file would keep a new key."""
+    if not sheet.anywhere or name.partition(".")[0] in ("lora", "deepspeed") or sheet.has(name.partition(".")[0]):
+        return ()
+    homes = (
+        ("model.quantization", "quantization", "model")
+        if name in _MODEL_KEYS[2:]
+        else ("model",)
+        if name in _MODEL_KEYS
+        else ("training", "sft", "dpo")
+    )
+    entries = (sheet.entries.get(tuple(home.split("."))) for home in homes)
+    return next((entry.path for entry in entries if entry and isinstance(entry.value, dict)), ())
+
+
+def applied(data: dict[Any, Any], edits: Sequence[Edit]) -> dict[Any, Any]:
+    data = deepcopy(data) if edits else data
+    for edit in edits:
+        branch = data
+        for part in edit._path[:-1]:
+            if not isinstance(branch.get(part), dict):
+                branch[part] = {}
+            branch = branch[part]
+        if edit.new is None:
+            branch.pop(edit._path[-1], None)
+        else:
+            branch[edit._path[-1]] = deepcopy(edit.new)
+    return data
