@@ -183,6 +183,10 @@ def _tracer_identity() -> str:
     return digest(library_versions(), [path.read_text(encoding="utf-8") for path in sources])
 
 
+def stored_reply(job: str, **arguments: Any) -> Any | None:
+    return read_cached(digest(job, arguments, _tracer_identity()))
+
+
 def cached_job(job: str, *, private: bool = False, **arguments: Any) -> Any:
     """A job's reply, from the disk cache if it is there. What a private model gives never reaches the disk."""
     key = digest(job, arguments, _tracer_identity())

@@ -16,10 +16,7 @@ _LENGTH_KEYS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_ta
 def take_inventory(model: Any) -> dict[str, Any]:
     stacks = find_stacks(model)
     head = model.get_output_embeddings()
-    config = model.config.get_text_config() if not model.config.is_encoder_decoder else model.config
-    fields = json.loads(json.dumps(config.to_dict(), default=str))
-    for usual, own in config.attribute_map.items():
-        fields.setdefault(usual, fields.get(own))
+    fields = _text_fields(model)
     seen: set[int] = set()
 
     def rows(module: Any, skipped: tuple[str, ...] = ()) -> list[list[Any]]:
@@ -33,7 +30,9 @@ def take_inventory(model: Any) -> dict[str, Any]:
         blocks = [json.dumps([kind, rows(block)]) for kind, block in zip(stack.order, stack.blocks, strict=True)]
         kinds = list(dict.fromkeys(blocks))
         order = [kinds.index(block) for block in blocks]
-        listed.append({"path": stack.path, "kinds": [json.loads(k)[1] for k in kinds], "order": order, "text": stack.text})
+        listed.append(
+            {"path": stack.path, "kinds": [json.loads(k)[1] for k in kinds], "order": order, "text": stack.text}
+        )
     return {
         "architecture": type(model).__name__,
         "task": model_class(model.config)[0],
@@ -46,6 +45,18 @@ def take_inventory(model: Any) -> dict[str, Any]:
         "stacks": listed,
         "windows": sorted({size for key in _WINDOW_KEYS if (size := _first_count(fields, (key,)))}),
     }
+
+
+def _text_fields(model: Any) -> dict[str, Any]:
+    config = model.config.get_text_config() if not model.config.is_encoder_decoder else model.config
+    fields = json.loads(json.dumps(config.to_dict(), default=str))
+    for usual, own in config.attribute_map.items():
+        fields.setdefault(usual, fields.get(own))
+    return fields
+
+
+def max_length_of(model: Any) -> int | None:
+    return _first_count(_text_fields(model), _LENGTH_KEYS)
 
 
 def own_tensors(module: Any, seen: set[int], skipped: tuple[str, ...] = ()) -> Iterator[tuple[str, Any, Any]]:

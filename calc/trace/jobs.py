@@ -2,10 +2,17 @@
 
 from typing import Any
 
+from calc.profiles.graph import Graph, Regime
 from calc.trace.building import build_model, make_config
 from calc.trace.inventory import take_inventory
+from calc.trace.profiling import profile_of
+from calc.trace.step import prepare
 
 
 def inventory(config: dict[str, Any], remote_code: bool = False) -> dict[str, Any]:
     make_config(config, remote_code=remote_code)
     return take_inventory(build_model(config))
+
+
+def profile(config: dict[str, Any], graph: dict[str, Any], regime: dict[str, Any]) -> dict[str, Any]:
+    return profile_of(prepare(config, Graph.from_dict(graph)), Regime(**regime))

@@ -1,0 +1,1 @@
+"""`python -m benchmarks [NAME...]` measures the speed and memory figures that the docs give."""

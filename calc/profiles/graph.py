@@ -1,0 +1,57 @@
+"""What a trace depends on. Everything else in a scenario is arithmetic on the profile."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Literal
+
+# Which fused attention kernels the card has. "cpu" applies none of CUDA's rules, to compare with a real CPU run.
+Kernels = Literal["flash", "efficient", "cpu"]
+
+
+@dataclass(frozen=True)
+class Graph:
+    weight_dtype: str = "fp32"
+    autocast: str = "none"
+    checkpointing: bool = False
+    attention: str = "sdpa"
+    kernels: Kernels = "efficient"
+    loss: str = "standard"
+    keep_outputs: bool = False
+    reference_pass: bool = False
+    lora_rank: int = 0  # 0 trains every weight
+    lora_targets: str | tuple[str, ...] = ()
+    lora_dropout: bool = False
+    modules_to_save: tuple[str, ...] = ()
+    adapter_dtype: str = "fp32"
+    quantized_bits: int = 0
+    kbit_upcast: bool = False
+
+    @property
+    def compute_dtype(self) -> str:
+        return self.weight_dtype if self.autocast == "none" else self.autocast
+
+    @classmethod
+    def from_dict(cls, data: dict[str, Any]) -> "Graph":
+        values: dict[str, Any] = {key: tuple(item) if isinstance(item, list) else item for key, item in data.items()}
+        return cls(**values)
+
+
+@dataclass(frozen=True)
+class Regime:
+    """The shapes over which the model's code takes one path."""
+
+    single_sequence: bool = False
+    min_length: int = 1
+    below_length: int | None = None
+    chunked_experts: bool = False
+
+    @classmethod
+    def of(cls, batch: int, length: int, windows: tuple[int, ...], chunked_experts: bool = False) -> "Regime":
+        reached = max((window for window in windows if window <= length), default=1)
+        ahead = min((window for window in windows if window > length), default=None)
+        return cls(batch == 1, reached, ahead, chunked_experts)
+
+
+def profile_name(graph: Graph, regime: Regime) -> str:
+    """Only what differs from the defaults, so that a new field renames no stored profile."""
+    values = [(field, getattr(part, field.name)) for part in (graph, regime) for field in fields(part)]
+    return " ".join(["profile", *(f"{field.name}={value}" for field, value in values if value != field.default)])

@@ -1,0 +1,226 @@
+"""Runs a step on hollow tensors and notes every allocation, free and piece of work, by the block it happens in."""
+
+import weakref
+from collections import Counter
+from dataclasses import dataclass, field
+from functools import cache
+from math import prod
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from calc.profiles.format import (
+    ACTIVATION,
+    BACKWARD,
+    CHECKPOINT,
+    FORWARD,
+    GRADIENT,
+    RECOMPUTE,
+    TEMPORARY,
+    WEIGHT_CAST,
+)
+from calc.trace.hollow import Layout, hollow, is_hollow, output_layouts, tensors_in
+from calc.trace.work import work_of
+
+aten = torch.ops.aten
+Block = tuple[int, int]  # a stack, and a position in it
+
+# Positions and masks are computed for real, because transformers branches on their values.
+_MAX_REAL_INTEGERS = 2**21
+_MAX_REAL_FLOATS = 1
+_UNDECLARED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "is_same_size")
+
+
+@dataclass(eq=False)
+class Segment:
+    """One block's forward or backward, or what runs between two of those."""
+
+    phase: str
+    block: Block | None
+    events: list[tuple["Storage", int]] = field(default_factory=list)  # +1 allocates, -1 frees
+    work: Counter[tuple[str, str, tuple[int, ...]]] = field(default_factory=Counter)  # phase, kind, factors
+
+
+@dataclass(eq=False)
+class Storage:
+    factors: tuple[int, ...]  # their product is its bytes
+    made_in: Segment
+    channel: int = TEMPORARY
+    freed_in: Segment | None = None
+
+
+class Recorder(TorchDispatchMode):
+    def __init__(self, checkpointing: bool = False) -> None:
+        super().__init__()
+        self.segments = [Segment(FORWARD, None)]
+        self.trained: set[int] = set()  # ids of the parameters that got a gradient
+        self._checkpointing = checkpointing
+        self._live: dict[int, tuple[Storage, Any]] = {}
+        self._node_ranges: list[tuple[int, int, Block]] = []
+        self._first_node = 0
+        self._block_ended = False
+        self._recomputed: list[Storage] = []
+        self._closed = False
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # nothing is compiled here, and the guard against it costs a quarter of a trace
+
+    def begin(self, phase: str, block: Block | None = None) -> None:
+        self._block_ended = False
+        self.segments.append(Segment(phase, block))
+
+    def enter_block(self, block: Block, hidden: Any) -> None:
+        phase = self.segments[-1].phase
+        self.begin(phase, block)
+        self._first_node = torch.autograd._get_sequence_nr()
+        if self._checkpointing and phase == FORWARD and (storage := self._storage_of(hidden)):
+            storage.channel = CHECKPOINT
+
+    def leave_block(self, block: Block) -> None:
+        self._node_ranges.append((self._first_node, torch.autograd._get_sequence_nr(), block))
+        # Its input is freed only once the caller has rebound the name, so the segment ends at the next operation.
+        self._block_ended = True
+
+    def begin_backward(self) -> None:
+        for storage, _ in self._live.values():
+            if storage.channel == TEMPORARY:
+                storage.channel = ACTIVATION
+        self.begin(BACKWARD)
+
+    def take_gradient(self, parameter: Any) -> None:
+        self.trained.add(id(parameter))
+        parameter.grad = None
+        segment = self.segments[-1]
+        segment.events.append((Storage((*parameter.shape, parameter.element_size()), segment, GRADIENT), 1))
+
+    def add_work(self, kind: str, *factors: int) -> None:
+        segment = self.segments[-1]
+        phase = RECOMPUTE if segment.phase == BACKWARD and self._recomputing() else segment.phase
+        segment.work[phase, kind, factors] += 1
+
+    def close(self) -> None:
+        self._closed = True
+        self._live.clear()
+
+    def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        self._locate()
+        if _only_views(operation):
+            return operation(*args, **kwargs)
+        inputs = list(tensors_in((*args, *kwargs.values())))
+        known = not any(map(is_hollow, inputs))
+        if operation is aten._local_scalar_dense.default and not known:
+            return torch.zeros((), dtype=args[0].dtype).item()
+        if operation is aten.equal.default and not known:
+            return True
+        if self._sums_gradients_in_place(operation, args):
+            operation, known = aten.add_.Tensor, False
+        if operation._schema.is_mutable:
+            result = operation(*args, **kwargs) if known else kwargs.get("out", args[0])
+            outputs = list(tensors_in([result]))
+        else:
+            result = _result(operation, args, kwargs, known)
+            outputs = list(tensors_in([result]))
+            for tensor in outputs:
+                self._allocate(tensor, self._casts_trained_weight(operation, args))
+        for kind, factors in work_of(operation, inputs, outputs):
+            self.add_work(kind, *factors)
+        return result
+
+    def _locate(self) -> None:
+        current = self.segments[-1]
+        if current.phase != BACKWARD:
+            if self._block_ended:
+                self.begin(current.phase)
+            return
+        if self._recomputed and not self._recomputing():
+            for storage in self._recomputed:
+                if storage.freed_in is None:
+                    storage.channel = ACTIVATION
+            self._recomputed = []
+        node = torch._C._current_autograd_node()
+        if node is not None and not isinstance(node, torch._C._functions.AccumulateGrad):
+            number = node._sequence_nr()
+            block = next((block for first, end, block in self._node_ranges if first <= number < end), None)
+            if block != current.block:
+                self.begin(BACKWARD, block)
+
+    @staticmethod
+    def _recomputing() -> bool:
+        """In backward, only checkpointing's second forward saves tensors."""
+        return torch._C._autograd._top_saved_tensors_default_hooks(True) is not None
+
+    def _sums_gradients_in_place(self, operation: Any, args: Any) -> bool:
+        """Autograd adds into a gradient that nothing else holds, except under a dispatch mode (input_buffer.cpp)."""
+        if operation is not aten.add.Tensor or self.segments[-1].phase != BACKWARD or self._recomputing():
+            return False
+        held, new = args[:2]
+        if not isinstance(new, torch.Tensor) or (held.shape, held.dtype) != (new.shape, new.dtype):
+            return False
+        storage = held.untyped_storage()
+        alone = torch._C._storage_Use_Count(storage._cdata) <= 2 and held._use_count() <= 3
+        return alone and storage.nbytes() == held.nbytes and self._storage_of(held) is not None
+
+    def _casts_trained_weight(self, operation: Any, args: Any) -> bool:
+        segment = self.segments[-1]
+        if operation is not aten._to_copy.default or segment.phase == BACKWARD or segment.block is None:
+            return False
+        return isinstance(args[0], torch.nn.Parameter) and args[0].requires_grad
+
+    def _storage_of(self, tensor: Any) -> Storage | None:
+        found = self._live.get(tensor.untyped_storage()._cdata) if isinstance(tensor, torch.Tensor) else None
+        return found[0] if found else None
+
+    def _allocate(self, tensor: Any, weight_cast: bool) -> None:
+        memory = tensor.untyped_storage()
+        address, size = memory._cdata, memory.nbytes()
+        if not size or address in self._live:
+            return
+        factors = (*tensor.shape, tensor.element_size()) if tensor.nbytes == size else (size,)
+        segment = self.segments[-1]
+        storage = Storage(factors, segment, WEIGHT_CAST if weight_cast else TEMPORARY)
+        self._live[address] = storage, weakref.ref(memory, lambda _: self._free(address))
+        segment.events.append((storage, 1))
+        if segment.phase == BACKWARD and self._recomputing():
+            self._recomputed.append(storage)
+
+    def _free(self, address: int) -> None:
+        if not self._closed:
+            storage, _ = self._live.pop(address)
+            storage.freed_in = self.segments[-1]
+            storage.freed_in.events.append((storage, -1))
+
+
+@cache
+def _only_views(operation: Any) -> bool:
+    name = operation.overloadpacket.__name__
+    return operation.is_view or torch.Tag.inplace_view in operation.tags or name in _UNDECLARED_VIEWS
+
+
+def _result(operation: Any, args: Any, kwargs: Any, known: bool) -> Any:
+    depends_on_values = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output} & set(operation.tags)
+    if known and depends_on_values:
+        return operation(*args, **kwargs)
+    layouts = output_layouts(operation, args, kwargs)
+    if isinstance(layouts, Layout):
+        limit = _MAX_REAL_FLOATS if layouts.dtype.is_floating_point else _MAX_REAL_INTEGERS
+        if known and prod(layouts.shape) <= limit:
+            return operation(*args, **kwargs)
+        return hollow(layouts)
+    if not isinstance(layouts, list):
+        return layouts
+    return [hollow(layout) if isinstance(layout, Layout) else layout for layout in layouts]
+
+
+def record_work(kind: str, *factors: int) -> None:
+    """For a stand-in, whose kernel the recorder never sees."""
+    for mode in torch.utils._python_dispatch._get_current_dispatch_mode_stack():
+        if isinstance(mode, Recorder):
+            mode.add_work(kind, *factors)
+
+
+def scratch(*shape: int, dtype: Any) -> Any:
+    """A buffer that a stand-in's kernel would allocate."""
+    return torch.empty(shape, dtype=dtype)

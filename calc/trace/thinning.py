@@ -1,0 +1,89 @@
+"""Keeps a few blocks of each stack to stand for all, so that a trace takes the same time at any depth."""
+
+import weakref
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from calc.trace.building import find_stacks
+from calc.trace.inventory import take_inventory
+
+# The first two blocks and the last differ from the rest in what they make and free (T5's position bias, the
+# embeddings' output), so they stand only for themselves.
+_LEADING = 2
+
+
+@dataclass
+class Thinned:
+    blocks: Any  # the model's ModuleList
+    stands_for: list[int]  # for each position, the kept block that plays it
+    text: bool
+
+    @property
+    def copies(self) -> Counter[int]:
+        return Counter(self.stands_for)
+
+
+class Skipped(nn.Module):
+    """Hands on the last real block's output. Weak references keep it from delaying any free."""
+
+    def __init__(self, original: Any, last_output: list[Any]) -> None:
+        super().__init__()
+        # Out of `_modules`, where torch and peft would find it; the parent's loop may still read its attributes.
+        vars(self).update(original=original, last_output=last_output)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or "checkpointing" in name:
+            raise AttributeError(name)
+        return getattr(vars(self)["original"], name)
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return _strongly(self.last_output[0], first_tensor(args, kwargs))
+
+
+def first_tensor(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    return args[0] if args else kwargs.get("hidden_states")
+
+
+def _weakly(output: Any) -> Any:
+    if isinstance(output, torch.Tensor):
+        return weakref.ref(output)
+    return tuple(map(_weakly, output)) if isinstance(output, tuple | list) else output
+
+
+def _strongly(output: Any, hidden: Any = None) -> Any:
+    if isinstance(output, tuple):
+        return tuple(_strongly(item, None if index else hidden) for index, item in enumerate(output))
+    if isinstance(output, weakref.ref):
+        return output() if hidden is None else hidden
+    return output
+
+
+def thin(model: Any, full_depth: bool = False) -> list[Thinned]:
+    kinds = [stack["order"] for stack in take_inventory(model)["stacks"]]
+    thinned = []
+    for stack, order in zip(find_stacks(model), kinds, strict=True):
+        first_of_kind: dict[int, int] = {}
+        stands_for = [
+            index if full_depth or not _LEADING <= index < len(order) - 1 else first_of_kind.setdefault(kind, index)
+            for index, kind in enumerate(order)
+        ]
+        _skip_repeats(stack.blocks, stands_for)
+        thinned.append(Thinned(stack.blocks, stands_for, stack.text))
+    return thinned
+
+
+def _skip_repeats(blocks: Any, stands_for: list[int]) -> None:
+    last_output: list[Any] = [None]
+
+    def remember(_block: Any, _args: Any, output: Any) -> None:
+        last_output[0] = _weakly(output)
+
+    for index, kept in enumerate(stands_for):
+        if kept == index:
+            blocks[index].register_forward_hook(remember)
+        else:
+            blocks[index] = Skipped(blocks[index], last_output)

@@ -1,0 +1,90 @@
+# The dimensions of the models in training.csv, from their published configs.
+Mistral-7B-v0.1:
+  model_type: mistral
+  hidden_size: 4096
+  intermediate_size: 14336
+  num_hidden_layers: 32
+  num_attention_heads: 32
+  num_key_value_heads: 8
+  vocab_size: 32000
+  tie_word_embeddings: false
+  sliding_window: 4096
+Mixtral-8x7B-Instruct-v0.1:
+  model_type: mixtral
+  hidden_size: 4096
+  intermediate_size: 14336
+  num_hidden_layers: 32
+  num_attention_heads: 32
+  num_key_value_heads: 8
+  vocab_size: 32000
+  tie_word_embeddings: false
+  num_local_experts: 8
+  num_experts_per_tok: 2
+Llama-2-70b-hf:
+  model_type: llama
+  hidden_size: 8192
+  intermediate_size: 28672
+  num_hidden_layers: 80
+  num_attention_heads: 64
+  num_key_value_heads: 8
+  vocab_size: 32000
+  tie_word_embeddings: false
+  max_position_embeddings: 4096
+Qwen2.5-1.5B-Instruct:
+  model_type: qwen2
+  hidden_size: 1536
+  intermediate_size: 8960
+  num_hidden_layers: 28
+  num_attention_heads: 12
+  num_key_value_heads: 2
+  vocab_size: 151936
+  tie_word_embeddings: true
+SmolLM2-1.7B:
+  model_type: llama
+  hidden_size: 2048
+  intermediate_size: 8192
+  num_hidden_layers: 24
+  num_attention_heads: 32
+  num_key_value_heads: 32
+  vocab_size: 49152
+  tie_word_embeddings: true
+  max_position_embeddings: 8192
+TinyLlama-1.1B-Chat-v1.0:
+  model_type: llama
+  hidden_size: 2048
+  intermediate_size: 5632
+  num_hidden_layers: 22
+  num_attention_heads: 32
+  num_key_value_heads: 4
+  vocab_size: 32000
+  tie_word_embeddings: false
+  max_position_embeddings: 2048
+SmolLM2-135M:
+  model_type: llama
+  hidden_size: 576
+  intermediate_size: 1536
+  num_hidden_layers: 30
+  num_attention_heads: 9
+  num_key_value_heads: 3
+  vocab_size: 49152
+  tie_word_embeddings: true
+  max_position_embeddings: 8192
+SmolLM2-360M:
+  model_type: llama
+  hidden_size: 960
+  intermediate_size: 2560
+  num_hidden_layers: 32
+  num_attention_heads: 15
+  num_key_value_heads: 5
+  vocab_size: 49152
+  tie_word_embeddings: true
+  max_position_embeddings: 8192
+Qwen2.5-1.5B:
+  model_type: qwen2
+  hidden_size: 1536
+  intermediate_size: 8960
+  num_hidden_layers: 28
+  num_attention_heads: 12
+  num_key_value_heads: 2
+  vocab_size: 151936
+  tie_word_embeddings: true
