@@ -2,11 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import NamedTuple
 
-from calc.inference.cache import sequence_bytes, state_bytes
+from calc.inference.cache import compressed_token_bytes, cross_bytes, sequence_bytes, token_bytes
 from calc.inference.deployment import COLLECTIVE_BYTES, Deployment, Memory, pipeline, slack_verdict
 from calc.inference.formats import BITSANDBYTES
-from calc.inference.layout import LayerCache, Layers
+from calc.inference.layout import Layers
 from calc.inference.weights import shape_of
 from calc.results import ByteRange
 from calc.units import MIB
@@ -40,49 +41,54 @@ def prompt_cache_bytes(deployment: Deployment, layers: Layers) -> int:
     return sequence_bytes(unwindowed, deployment.storage, deployment.context)
 
 
-def working_bytes(deployment: Deployment) -> int:
-    """For one sequence: the most that the pass over its prompt holds beside the cache."""
+class Working(NamedTuple):
+    each: int  # for each sequence
+    shared: int
+
+
+def working_bytes(deployment: Deployment) -> Working:
+    """The most that the pass over the prompts holds beside the cache."""
     inventory, layout, length = deployment.model.inventory, deployment.layout, deployment.context
-    size = deployment.storage.model_bytes
+    size, widest = deployment.storage.model_bytes, shape_of(inventory).widest_dense
     logits = inventory.vocabulary * _SAMPLING_BYTES_PER_LOGIT
-    if not layout.prefill:
-        return length * (shape_of(inventory).widest_dense + 4 * inventory.width) * size + logits
-    traced = max(length * (a * size // 2 + b + length * (c * size // 2 + d)) for a, b, c, d in layout.prefill)
-    plain = replace(deployment, storage=replace(deployment.storage, kv_bytes=size, ranks=1))
+    # bitsandbytes expands one matrix at a time to multiply by it.
+    expanded = widest // 3 * inventory.width * size * (deployment.loading.format.name in BITSANDBYTES)
     kinds = pipeline(deployment.weights, layout, 1)[0].layers
-    if inventory.task == "seq2seq":  # the decoder had one token in the trace
-        kinds = tuple((LayerCache(cross_width=layer.cross_width), count) for layer, count in kinds)
-    else:
-        kinds = tuple((layer, count) for layer, count in kinds if not layer.cross_length)
-    cached = prompt_cache_bytes(plain, kinds) - sum(count * state_bytes(layer, plain.storage) for layer, count in kinds)
-    # Past a window, attention gets an explicit mask: booleans, and the kernel's copy in the model's dtype.
-    mask = length**2 * (1 + size) * any(0 < layer.window <= length for layer, _ in kinds)
-    return max(traced - cached, 0) + mask + logits
+    peaks = layout.prefill_past_window if any(0 < layer.window <= length for layer, _ in kinds) else layout.prefill
+    if not peaks:
+        return Working(length * (widest + 4 * inventory.width) * size + logits, expanded)
+    terms = ([half * size // 2 + other for half, other in zip(peak[::2], peak[1::2], strict=True)] for peak in peaks)
+    candidates = [(token * length + pair * length**2, once * length**2) for token, pair, once in terms]
+    traced, shared = max(candidates, key=lambda found: deployment.scenario.batch * found[0] + found[1])
+    return Working(max(traced - _traced_cache_bytes(deployment, kinds), 0) + logits, shared + expanded)
 
 
-def fixed_working_bytes(deployment: Deployment) -> int:
-    """bitsandbytes expands one matrix at a time to multiply by it."""
-    if deployment.loading.format.name not in BITSANDBYTES:
-        return 0
-    inventory = deployment.model.inventory
-    return shape_of(inventory).widest_dense // 3 * inventory.width * deployment.storage.model_bytes
+def _traced_cache_bytes(deployment: Deployment, kinds: Layers) -> int:
+    """The part of a traced peak that is the cache. An encoder-decoder's decoder had only one token."""
+    storage = replace(deployment.storage, kv_bytes=deployment.storage.model_bytes, ranks=1)
+    if deployment.model.inventory.task == "seq2seq":
+        return sum(count * cross_bytes(layer, storage, deployment.context) for layer, count in kinds)
+    per_token = (
+        count * (token_bytes(layer, storage) + compressed_token_bytes(layer, storage)) for layer, count in kinds
+    )
+    return int(deployment.context * sum(per_token))
 
 
-def gpu_memory(deployment: Deployment, weights: int, layers: Layers, working: int, streamed: int = 0) -> Memory:
+def gpu_memory(deployment: Deployment, weights: int, layers: Layers, working: Working, streamed: int = 0) -> Memory:
     """One GPU that holds `weights` and the caches of `layers`, and borrows `streamed` for an offloaded layer."""
     gpu, batch = deployment.gpu, deployment.scenario.batch
     cache = prompt_cache_bytes(deployment, layers)
-    fixed = fixed_working_bytes(deployment) + streamed
+    fixed = working.shared + streamed
     overhead = gpu.traits.context_bytes + gpu.traits.blas_workspace_bytes + (deployment.ranks > 1) * COLLECTIVE_BYTES
-    held = weights + overhead + fixed + batch * (cache + working)
-    expected, most = (_LEAST_SLACK + int(share * batch * (cache + working)) for share in _SLACK)
+    held = weights + overhead + fixed + batch * (cache + working.each)
+    expected, most = (_LEAST_SLACK + int(share * batch * (cache + working.each)) for share in _SLACK)
     room = max(gpu.memory_bytes - weights - overhead - fixed - _LEAST_SLACK, 0)
-    concurrency = room / ((1 + _SLACK[1]) * (cache + working))
+    concurrency = room / ((1 + _SLACK[1]) * (cache + working.each))
     verdict = slack_verdict(held, most, gpu.memory_bytes)
     device = ByteRange(held, held + expected, held + most)
     pool = int(concurrency * cache)
     return Memory(
-        verdict, weights, batch * cache, fixed + batch * working, overhead, pool, concurrency, device, held + most
+        verdict, weights, batch * cache, fixed + batch * working.each, overhead, pool, concurrency, device, held + most
     )
 
 

@@ -59,15 +59,17 @@ class Layout:
     layers: tuple[LayerCache, ...]
     known: bool
     # Candidates for the peak of a prompt's pass in transformers, cache included, for one sequence in bf16:
-    # 16-bit and other bytes for each token, then the same for each pair of tokens.
+    # 16-bit and other bytes for each token, for each pair of tokens, and for each pair once in the whole batch.
     prefill: tuple[tuple[int, ...], ...]
+    prefill_past_window: tuple[tuple[int, ...], ...]
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Layout":
         kinds = [
             LayerCache(**kind | {"compressed": tuple(map(tuple, kind.get("compressed", ())))}) for kind in data["kinds"]
         ]
-        return cls(tuple(kinds[kind] for kind in data["order"]), data["known"], tuple(map(tuple, data["prefill"])))
+        peaks = (tuple(map(tuple, data[key])) for key in ("prefill", "prefill_past_window"))
+        return cls(tuple(kinds[kind] for kind in data["order"]), data["known"], *peaks)
 
 
 _layouts: MemoryCache[Layout] = MemoryCache(128)

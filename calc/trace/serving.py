@@ -28,25 +28,27 @@ def layout(config: dict[str, Any]) -> dict[str, Any]:
     try:
         cache, length, ratios, prefill = _prefill(model)
         layers, known = _read_cache(cache, text, depth, length, ratios)
+        masked = _prefill_past_windows(model, text) if any("window" in layer for layer in layers) else []
     except Exception:
-        layers, known, prefill = [], False, []
+        layers, known, prefill, masked = [], False, [], []
     if not any(layers):
         layers, known = _from_config(text, depth, model.config.is_encoder_decoder), False
     _add_image_attention(layers, model.config)
     kinds = [layer for index, layer in enumerate(layers) if layer not in layers[:index]]
-    return {"kinds": kinds, "order": [kinds.index(layer) for layer in layers], "known": known, "prefill": prefill}
+    order = [kinds.index(layer) for layer in layers]
+    return {"kinds": kinds, "order": order, "known": known, "prefill": prefill, "prefill_past_window": masked}
 
 
 class _LiveBytes(TorchDispatchMode):
     """Running sums of the storages that grow with the length, and the sums that no other exceeds in every term.
 
-    Terms: 16-bit bytes per token, other bytes per token, and the same two per pair of tokens.
+    The terms are 16-bit and other bytes: for each token, for each pair of tokens, and for each pair once in a batch.
     """
 
     def __init__(self, length: int) -> None:
         super().__init__()
         self._length = length
-        self._live = [0, 0, 0, 0]
+        self._live = [0] * 6
         self._seen: set[int] = set()
         self.peaks: list[list[int]] = []
 
@@ -65,8 +67,9 @@ class _LiveBytes(TorchDispatchMode):
         if not size or size % self._length or id(storage) in self._seen:
             return
         power = 1 if size % self._length**2 else 2
-        term = 2 * (power - 1) + (tensor.dtype is not torch.bfloat16)
-        share = size // (self._length**power * _BATCH)
+        shared = power == 2 and tensor.shape[0] % _BATCH != 0
+        term = 2 * (power - 1 + shared) + (tensor.dtype is not torch.bfloat16)
+        share = size // (self._length**power * (1 if shared else _BATCH))
         self._seen.add(id(storage))
         self._live[term] += share
         weakref.finalize(storage, self._freed, id(storage), term, share)
@@ -82,8 +85,10 @@ def _covers(first: list[int], second: list[int]) -> bool:
     return all(a >= b for a, b in zip(first, second, strict=True))
 
 
-def _fused_attention(query: Any, key: Any, value: Any, *_: Any, **__: Any) -> Any:
-    """A GPU's kernel allocates only its output, laid out token by token."""
+def _fused_attention(query: Any, key: Any, value: Any, attn_mask: Any = None, *_: Any, **__: Any) -> Any:
+    """A GPU's kernel allocates only its output, laid out token by token, and a boolean mask's copy as numbers."""
+    if attn_mask is not None and attn_mask.dtype is torch.bool:
+        attn_mask = query.new_empty(attn_mask.shape)
     batch, heads, length, _width = query.shape
     return query.new_empty(batch, length, heads, value.shape[-1]).transpose(1, 2)
 
@@ -129,6 +134,14 @@ def _prefill(model: Any) -> tuple[Any, int, dict[tuple[int, str], int], list[lis
         output = model(**inputs)
     cache = next(value for value in output.values() if isinstance(value, cache_utils.Cache))
     return cache, length, ratios, live.peaks
+
+
+def _prefill_past_windows(model: Any, text: Any) -> list[list[int]]:
+    """A prompt longer than a window takes another path: an explicit mask, and keys repeated for every head."""
+    for name in ("sliding_window", "attention_chunk_size"):
+        if getattr(text, name, None):
+            setattr(text, name, _LENGTHS[0] // 2)
+    return _prefill(model)[-1]
 
 
 def _read_cache(cache: Any, text: Any, depth: int, length: int, ratios: Any) -> tuple[list[dict[str, Any]], bool]:

@@ -65,5 +65,5 @@ def test_a_model_that_needs_more_than_tokens_is_rough():
 
 
 def test_an_encoder_has_no_cache_to_plan():
-    with pytest.raises(InputError, match="generates no text.*vramplan size"):
+    with pytest.raises(InputError, match=r"generates no text.*vramplan size"):
         serve("bert-base")

@@ -116,7 +116,7 @@ def test_a_gguf_file_gives_its_model_and_exact_size(tmp_path):
         assert (result.weights_bytes, result.scenario.quantization, result.rough) == (size, "q4_k_m", False)
         assert result.kv_bytes_per_sequence == 4096 * 2 * 2 * 2 * 64 * 2
     assert serve(str(tmp_path), engine="llama.cpp", quantization="q8_0").weights_bytes > 1.8 * size
-    with pytest.raises(InputError, match="Set engine to llama.cpp"):
+    with pytest.raises(InputError, match=r"Set engine to llama\.cpp"):
         serve(str(tmp_path / "tiny.gguf"))
     with acting_as(Access(owner=False)), pytest.raises(InputError, match="Give its URL"):
         serve(str(tmp_path / "tiny.gguf"), engine="llama.cpp")

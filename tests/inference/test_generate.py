@@ -37,7 +37,7 @@ WIDE = {"intermediate_size": 512}
 PEAKS = {
     "grouped-query": CONFIGS["grouped-query"] | WIDE,
     "multi-head": CONFIGS["multi-head"],
-    "latent": CONFIGS["latent"] | WIDE,
+    "latent": CONFIGS["latent"] | WIDE | {"v_head_dim": 24},  # as wide as the keys, or the CPU has no fused kernel
     "window": CONFIGS["all sliding"] | WIDE | {"sliding_window": 128},
     "eager attention": CONFIGS["some sliding"] | WIDE | {"sliding_window": 128},
     "experts": CONFIGS["grouped-query"] | WIDE | {"model_type": "mixtral", "num_local_experts": 4},
@@ -53,8 +53,10 @@ def test_peak_is_that_of_a_real_run(kind, dtype, batch, context):
         generate(model, batch, context - 2, 2)
     result = serve(PEAKS[kind], engine="transformers", weight_dtype=dtype, batch=batch, context=context)
     ratio = (result.breakdown["kv_cache"] + result.breakdown["working"]) / peak.most
-    print(kind, dtype, ratio)
-    assert 0.97 <= ratio <= 1.1
+    # Two cases err high by design: fp32 is scaled from a bf16 trace, in which eager attention has casts that fp32
+    # doesn't need; and an encoder's peak is added to the decoder's cache, which comes later.
+    errs_high = kind == "cross" or (kind, dtype) == ("eager attention", "fp32")
+    assert 1 <= ratio <= 1.4 if errs_high else ratio == pytest.approx(1, abs=0.02)
     assert result.weights_bytes == pytest.approx(model.get_memory_footprint(), rel=0.001)
 
 

@@ -46,7 +46,7 @@ CONFIGS = {
     "latent v2": LATENT | {"model_type": "deepseek_v2"},
     "latent with an index": LATENT
     | {"model_type": "deepseek_v32", "index_head_dim": 16, "index_n_heads": 2, "index_topk": 8},
-    "cross": {"model_type": "t5", "num_layers": 2, "num_decoder_layers": 3, "d_model": 64, "d_kv": 24, "num_heads": 4}
+    "cross": {"model_type": "t5", "num_layers": 2, "num_decoder_layers": 2, "d_model": 64, "d_kv": 24, "num_heads": 4}
     | {"d_ff": 96, "vocab_size": 96, "decoder_start_token_id": 0},
     "cross, uneven": {"model_type": "bart", "encoder_layers": 1, "decoder_layers": 2, "d_model": 64, "vocab_size": 96}
     | {"encoder_attention_heads": 2, "decoder_attention_heads": 4, "encoder_ffn_dim": 96, "decoder_ffn_dim": 96},
@@ -110,3 +110,25 @@ def serve(model, **fields):
     import calc
 
     return calc.estimate({"kind": "inference", "model": model, **fields})
+
+
+def accelerate_table(model, library):
+    """What `accelerate estimate-memory` gathers, in the form of our result."""
+    from argparse import Namespace
+
+    from accelerate.commands.estimate import gather_data
+
+    dtypes = {"float32": "fp32", "float16": "fp16", "int8": "int8", "int4": "int4"}
+    table = {}
+    for dtype, largest, total, training in gather_data(
+        Namespace(model_name=model, library_name=library, trust_remote_code=False, dtypes=dtypes)
+    ):
+        names = {"model": "model", "gradients": "gradients", "backward": "optimizer", "optimizer_step": "step"}
+        trains = training["model"] != -1
+        table[dtypes[dtype]] = {
+            "total_bytes": int(total),
+            "largest_layer_bytes": int(largest),
+            "training_bytes": max(training.values()) if trains else None,
+            "stages": {f"{ours}_bytes": training[theirs] for ours, theirs in names.items()} if trains else None,
+        }
+    return table
