@@ -37,10 +37,11 @@ def token_bytes(layer: LayerCache, storage: Storage) -> float:
 
 def compressed_token_bytes(layer: LayerCache, storage: Storage) -> float:
     """Sparse indexes and compressed entries, which grow with the whole context even beside a window."""
-    return sum(
-        (_packed_fp8(width) if index and storage.engine == "vllm" else width * max(storage.kv_bytes, 1)) / ratio
-        for width, ratio, index in layer.compressed
-    )
+    return sum(_entry_bytes(width, index, storage) / ratio for width, ratio, index in layer.compressed)
+
+
+def _entry_bytes(width: int, index: bool, storage: Storage) -> float:
+    return _packed_fp8(width) if index and storage.engine == "vllm" else width * max(storage.kv_bytes, 1)
 
 
 def _packed_fp8(width: int) -> int:
@@ -64,13 +65,13 @@ def cross_bytes(layer: LayerCache, storage: Storage, context: int) -> int:
     return ceil(layer.cross_width * (layer.cross_length or context) * storage.kv_bytes / storage.ranks)
 
 
-def layer_bytes(layer: LayerCache, storage: Storage, context: int) -> int:
-    """After `context` tokens, before an engine's padding."""
-    tokens = min(context, layer.window or context)
-    growing = tokens * token_bytes(layer, storage)
-    for stream in layer.compressed:
-        ratio = stream[1]
-        growing += ceil(context / ratio) * ratio * compressed_token_bytes(LayerCache(compressed=(stream,)), storage)
+def layer_bytes(layer: LayerCache, storage: Storage, context: int, window: int | None = None) -> int:
+    """After `context` tokens, before an engine's padding. `window` replaces the layer's own."""
+    window = layer.window if window is None else window
+    growing = min(context, window or context) * token_bytes(layer, storage)
+    growing += sum(
+        ceil(context / ratio) * _entry_bytes(width, index, storage) for width, ratio, index in layer.compressed
+    )
     return ceil(growing) + cross_bytes(layer, storage, context) + state_bytes(layer, storage)
 
 

@@ -101,7 +101,3 @@ class Memory:
     concurrency: float
     device: ByteRange
     needed: int  # what the card must have for `fits`
-
-
-def slack_verdict(held: int, slack: int, card: int) -> Verdict:
-    return "oom" if held > card else "tight" if held + slack > card else "fits"

@@ -1,21 +1,21 @@
 """The peak of transformers' `generate`, for a batch whose prompts nearly fill the context."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import NamedTuple
 
-from calc.inference.cache import compressed_token_bytes, cross_bytes, sequence_bytes, token_bytes
-from calc.inference.deployment import COLLECTIVE_BYTES, Deployment, Memory, pipeline, slack_verdict
+from calc.inference.cache import Storage, compressed_token_bytes, cross_bytes, layer_bytes, token_bytes
+from calc.inference.deployment import COLLECTIVE_BYTES, Deployment, Memory, pipeline
 from calc.inference.formats import BITSANDBYTES
 from calc.inference.layout import Layers
 from calc.inference.weights import shape_of
 from calc.results import ByteRange
+from calc.training.verdict import SLACK_SHARES, judge
 from calc.units import MIB
 
 _SAMPLING_BYTES_PER_LOGIT = 32  # fp32 scores, top-p's sorted copy with 64-bit indices, and their sums and masks
-# The allocator's slack as a share of short-lived memory: expected, and at most. Assumed. It is high because every
-# step replaces each cache tensor with a slightly larger one, which the block just freed can't hold.
-_SLACK = (0.2, 0.5)
+# The allocator's slack, as training's expected and high shares of short-lived memory. `fits` asks for the high one:
+# every step replaces each cache tensor with a slightly larger one, which the block just freed can't hold.
+_SLACK = SLACK_SHARES[1:]
 _LEAST_SLACK = 64 * MIB
 
 
@@ -37,8 +37,7 @@ def refusal(deployment: Deployment) -> str | None:
 
 def prompt_cache_bytes(deployment: Deployment, layers: Layers) -> int:
     """After the prompt, a window is a view of all the prompt's keys, which stay allocated until the next token."""
-    unwindowed = tuple((replace(layer, window=0) if layer.window else layer, count) for layer, count in layers)
-    return sequence_bytes(unwindowed, deployment.storage, deployment.context)
+    return sum(count * layer_bytes(layer, deployment.storage, deployment.context, window=0) for layer, count in layers)
 
 
 class Working(NamedTuple):
@@ -65,7 +64,7 @@ def working_bytes(deployment: Deployment) -> Working:
 
 def _traced_cache_bytes(deployment: Deployment, kinds: Layers) -> int:
     """The part of a traced peak that is the cache. An encoder-decoder's decoder had only one token."""
-    storage = replace(deployment.storage, kv_bytes=deployment.storage.model_bytes, ranks=1)
+    storage = Storage("transformers", deployment.storage.model_bytes, deployment.storage.model_bytes)
     if deployment.model.inventory.task == "seq2seq":
         return sum(count * cross_bytes(layer, storage, deployment.context) for layer, count in kinds)
     per_token = (
@@ -84,7 +83,7 @@ def gpu_memory(deployment: Deployment, weights: int, layers: Layers, working: Wo
     expected, most = (_LEAST_SLACK + int(share * batch * (cache + working.each)) for share in _SLACK)
     room = max(gpu.memory_bytes - weights - overhead - fixed - _LEAST_SLACK, 0)
     concurrency = room / ((1 + _SLACK[1]) * (cache + working.each))
-    verdict = slack_verdict(held, most, gpu.memory_bytes)
+    verdict = judge(held, held + most, gpu.memory_bytes)
     device = ByteRange(held, held + expected, held + most)
     pool = int(concurrency * cache)
     return Memory(

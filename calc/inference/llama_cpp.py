@@ -1,14 +1,14 @@
 """llama.cpp: what it needs with every layer on the GPU, and how many layers fit when that is too much."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from math import ceil
 
 from calc.inference.cache import LLAMA_CPP_MICRO_BATCH, layer_bytes
-from calc.inference.deployment import Deployment, Memory, Placed, layers_between, pipeline, slack_verdict
+from calc.inference.deployment import Deployment, Memory, Placed, layers_between, pipeline
 from calc.inference.layout import Layers
 from calc.inference.weights import shape_of
 from calc.results import ByteRange
+from calc.training.verdict import judge
 from calc.units import GIB
 
 _CELLS = 256  # caches are padded to a multiple of this
@@ -24,9 +24,8 @@ def _cache_bytes(deployment: Deployment, layers: Layers) -> int:
     cells = ceil(deployment.context / _CELLS) * _CELLS
     total = 0
     for layer, count in layers:
-        if layer.window:
-            layer = replace(layer, window=ceil((layer.window + LLAMA_CPP_MICRO_BATCH) / _CELLS) * _CELLS)
-        total += count * layer_bytes(layer, deployment.storage, cells)
+        window = layer.window and ceil((layer.window + LLAMA_CPP_MICRO_BATCH) / _CELLS) * _CELLS
+        total += count * layer_bytes(layer, deployment.storage, cells, window)
     return total
 
 
@@ -55,7 +54,7 @@ def memory(deployment: Deployment) -> Memory:
         cache = _cache_bytes(deployment, stage.layers)
         held = loaded + batch * cache + working + overhead
         pool = max(gpu.memory_bytes - loaded - working - overhead - _MARGIN_BYTES, 0)
-        verdict = slack_verdict(held, _MARGIN_BYTES, gpu.memory_bytes)
+        verdict = judge(held, held + _MARGIN_BYTES, gpu.memory_bytes)
         device = ByteRange(held, held + _MARGIN_BYTES // 4, held + _MARGIN_BYTES)
         found.append(
             Memory(verdict, loaded, batch * cache, working, overhead, pool, pool / max(cache, 1), device, device.high)

@@ -14,6 +14,7 @@ from calc.models.source import load_model
 from calc.models.timm_source import TimmModel, find_timm
 from calc.scenario import Scenario
 from calc.training.estimate import estimate_training
+from calc.training.result import TrainingResult
 from calc.units import format_count
 from calc.worker import JobError, cached_job
 
@@ -56,8 +57,14 @@ def _transformers_size(named: str | dict[str, Any]) -> SizeResult:
     return _result(model.name, "transformers", inventory, sizes, stages, notes, _repo=model.repo, _training=scenario)
 
 
-def _phase_peaks(step: Any) -> tuple[int, int]:
-    return step.peak_allocated_bytes, step.peak_allocated_bytes
+def _phase_peaks(step: TrainingResult) -> tuple[int, int]:
+    """Of the forward and backward passes, and of the optimizer step."""
+    replay = step._workings.replay
+    timeline = replay.timeline()
+    heights = timeline.parts.sum(axis=1)
+    if replay.peak.phase == "optimizer step":
+        return int(heights[: timeline.phases.index("optimizer step")].max()), step.peak_allocated_bytes
+    return step.peak_allocated_bytes, int(heights[-1])
 
 
 def _timm_size(model: TimmModel) -> SizeResult:
@@ -136,8 +143,13 @@ def _differences(inventory: Inventory, sizes: dict[str, Any]) -> Iterator[str]:
         yield "accelerate has no figures for this model: transformers has no headless class for it."
         return
     if counted["parameters"] != inventory.parameters:
+        extra = (
+            "with no head"
+            if counted["parameters"] < inventory.parameters
+            else "counting tied weights again, or a pooler"
+        )
         yield (
-            f"accelerate builds {counted['architecture']}, with no head: {format_count(counted['parameters'])} "
+            f"accelerate builds {counted['architecture']}, {extra}: {format_count(counted['parameters'])} "
             f"parameters against the {format_count(inventory.parameters)} of {inventory.architecture}."
         )
     if counted["total_bytes"] != 4 * counted["parameters"]:

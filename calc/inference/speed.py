@@ -6,7 +6,7 @@ large. Reading a prompt is bound by arithmetic. Each constant is a triple: at be
 
 from dataclasses import dataclass
 
-from calc.inference.cache import sequence_bytes
+from calc.inference.cache import LLAMA_CPP_MICRO_BATCH, sequence_bytes
 from calc.inference.deployment import Deployment, pipeline
 from calc.inference.formats import BITSANDBYTES
 from calc.inference.result import Estimate
@@ -74,8 +74,8 @@ def _pass_seconds(deployment: Deployment, spill: Spill, tokens: int, cache: int,
         busy += _communication_seconds(deployment, tokens, case)
         if engine == "transformers":  # Python queues kernels while the GPU runs earlier ones
             return max(busy, depth * _PYTHON_SECONDS[case]) + transfer_seconds(deployment, spill, case)
-        if tokens >= 32:  # llama.cpp then copies the CPU's layers to the GPU, once for each micro-batch of 512
-            busy += -(-tokens // 512) * transfer_seconds(deployment, spill, case)
+        if tokens >= 32:  # llama.cpp then copies the CPU's layers to the GPU, once for each micro-batch
+            busy += -(-tokens // LLAMA_CPP_MICRO_BATCH) * transfer_seconds(deployment, spill, case)
         else:
             busy += read * on_cpu / (_RAM_GBS[case] * 1e9)
         return busy + depth * _GRAPH_SECONDS[case]

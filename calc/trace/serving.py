@@ -4,9 +4,11 @@ The reply is what `calc.inference.layout` reads. Nothing here knows a model by i
 """
 
 import inspect
+import re
+import sys
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 from unittest import mock
 
@@ -18,6 +20,8 @@ from transformers import cache_utils
 from calc.trace.building import build_model, find_stacks
 
 _BATCH = 2
+_SCAN = re.compile(r"[a-z]\w*_(chunk_scan|selective_scan)|(torch_)?chunk_\w*delta\w*")
+_SCAN_BUFFERS = 6  # assumed: a kernel's output, and its chunks' states and products, each about as large
 _LENGTHS = (37, 41, 43, 47, 53, 59, 61, 67)  # primes, so that a size shows how often the length is in it
 
 
@@ -51,13 +55,14 @@ class _LiveBytes(TorchDispatchMode):
         self._live = [0] * 6
         self._seen: set[int] = set()
         self.peaks: list[list[int]] = []
+        self.paused = False
 
     def __torch_dispatch__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if function is torch.ops.aten._local_scalar_dense.default and args[0].is_meta:
             return True if args[0].dtype is torch.bool else 0  # "is nothing padded?" is what models ask
         result = function(*args, **kwargs or {})
         for tensor in tree_leaves(result):
-            if isinstance(tensor, torch.Tensor) and tensor.is_meta:
+            if isinstance(tensor, torch.Tensor) and tensor.is_meta and not self.paused:
                 self._note(tensor)
         return result
 
@@ -91,6 +96,28 @@ def _fused_attention(query: Any, key: Any, value: Any, attn_mask: Any = None, *_
         attn_mask = query.new_empty(attn_mask.shape)
     batch, heads, length, _width = query.shape
     return query.new_empty(batch, length, heads, value.shape[-1]).transpose(1, 2)
+
+
+@contextmanager
+def _fused_scans(model: Any, live: _LiveBytes) -> Iterator[None]:
+    """A recurrent layer's Python fallback still makes the state, but is counted as the kernel that replaces it."""
+
+    def fused(fallback: Any) -> Any:
+        def scan(*args: Any, **kwargs: Any) -> Any:
+            live.paused = True
+            result = fallback(*args, **kwargs)
+            live.paused = False
+            output = result[0] if isinstance(result, tuple) else result
+            held = [output.new_empty(output.shape) for _ in range(_SCAN_BUFFERS)]
+            return (held[0], *result[1:]) if isinstance(result, tuple) else held[0]
+
+        return scan
+
+    with ExitStack() as patches:
+        for file in {sys.modules[type(module).__module__] for module in model.modules()}:
+            for name in filter(_SCAN.fullmatch, list(vars(file))):
+                patches.enter_context(mock.patch.object(file, name, fused(getattr(file, name))))
+        yield
 
 
 @contextmanager
@@ -130,6 +157,7 @@ def _prefill(model: Any) -> tuple[Any, int, dict[tuple[int, str], int], list[lis
         _noting_ratios(ratios),
         mock.patch.object(torch.nn.functional, "scaled_dot_product_attention", _fused_attention),
         _LiveBytes(length) as live,
+        _fused_scans(model, live),
     ):
         output = model(**inputs)
     cache = next(value for value in output.values() if isinstance(value, cache_utils.Cache))

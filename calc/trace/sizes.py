@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 import transformers
+from accelerate import init_empty_weights
 from accelerate.commands.estimate import estimate_training_usage
 from accelerate.utils import calculate_maximum_sizes
 
@@ -14,7 +15,7 @@ from calc.trace.inventory import own_tensors, role_of
 
 def transformers_sizes(config: dict[str, Any]) -> dict[str, Any]:
     whole = build_model(config)
-    with torch.device("meta"):
+    with init_empty_weights():  # as its command does, which unties the weights that some models share
         try:
             bare = transformers.AutoModel.from_config(make_config(config), dtype=torch.float32)
         except ValueError:  # no headless class is registered, and accelerate's command fails
@@ -30,8 +31,6 @@ def timm_sizes(architecture: str, arguments: dict[str, Any]) -> dict[str, Any]:
         raise InputError("This is a timm model, and timm is not installed: pip install 'vramplan[timm]'.") from None
     if not timm.is_model(architecture):
         raise InputError(f"timm {timm.__version__} has no architecture {quoted(architecture)}. Check the name.")
-    from accelerate import init_empty_weights
-
     # Not the meta device: several architectures read values from tensors while they are built.
     with init_empty_weights():
         model = timm.create_model(architecture, pretrained=False, **arguments)
