@@ -9,14 +9,16 @@ from calc.fields import as_text
 from calc.results import Record
 
 AUTO = "auto"
+PLACEHOLDER = "PATH_TO_YOUR_MODEL"  # what an export names where the model has no checkpoint
 
 
 class Strength(IntEnum):
     """Between statements of one strength, the later file wins."""
 
+    HINT = -1  # a launcher's "off", which the trainer's own default may turn on
     WEAK = 0  # true of its own file, but another may go further without contradicting it
     NORMAL = 1
-    DESCRIPTION = 2  # a config.json, over a model's name
+    STRONG = 2  # a config.json over a model's name; FSDP's checkpointing over the trainer's lack of it
     FLAG = 3
 
 
@@ -30,6 +32,7 @@ class Stated(Record):
     value: Any
     _path: tuple[Any, ...] = ()  # the key, as the file spells it
     _strength: Strength = Strength.NORMAL
+    _exact: bool = False  # in the scenario's own terms, so nothing more is read into it
 
     @property
     def place(self) -> str:

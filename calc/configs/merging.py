@@ -13,7 +13,7 @@ from calc.scenario import field_specs
 from calc.units import GIB, parse_number
 
 _OWN_AUTO = ("kv_dtype", "optimizer_state_dtype", "reduce_dtype")  # where auto is the scenario's word too
-_ADAPTER_FIELDS = ("lora_rank", "lora_targets", "lora_dropout", "lora_modules_to_save", "adapter_dtype", "kbit_upcast")
+_ADAPTER_FIELDS = ("lora_rank", "lora_targets", "lora_dropout", "lora_modules_to_save")
 _FSDP_FIELDS = ("backward_prefetch", "sync_each_batch", "sharded_init")
 _LOOSER = {"lora": ("qlora",), "fsdp": ("fsdp1", "fsdp2")}  # agreeing with a more exact statement
 # accelerate's units (utils/modeling.py), but that its lower-case `gb` is gigabits, which nobody means.
@@ -34,12 +34,14 @@ class Merge:
         self._title = tool.title if tool else ""
         self._winners: dict[str, Stated] = {}
         self._autos = {item.field for item in stated if item.value == AUTO and item.field not in _OWN_AUTO}
+        defaults = tool.defaults if tool else {}
+        stated = [item for item in stated if item._strength is not Strength.HINT or item.field not in defaults]
         for item in sorted(stated, key=lambda item: item._strength):
             if item.value != AUTO or item.field in _OWN_AUTO:
                 self._settle(item)
         self.values = {field: item.value for field, item in self._winners.items()}
         self._defaults = {item.field: item for item in assumed}
-        for field, value in (tool.defaults if tool else {}).items():
+        for field, value in defaults.items():
             reason = "the file does not say" if self._tool == "nested" else f"the default of {self._title}"
             self._defaults.setdefault(field, Assumed(field, value, reason))
 
@@ -68,9 +70,10 @@ class Merge:
             self.assumed[field] = Assumed(field, value, reason)
 
     def _is_exact(self, field: str) -> bool:
-        """Given in the scenario's own terms, by a flag or a scenario file."""
-        item = self._winners.get(field)
-        return bool(item and (item._strength is Strength.FLAG or self._tool == ""))
+        return field in self._winners and self._winners[field]._exact
+
+    def _is_flag(self, field: str) -> bool:
+        return field in self._winners and self._winners[field]._strength is Strength.FLAG
 
     def _ask(self, field: str, question: str) -> None:
         if field not in self.values:
@@ -136,7 +139,7 @@ class Merge:
 
     def _method(self) -> None:
         bits = self.get("load_bits")
-        flagged = (item := self._winners.get("method")) and item._strength is Strength.FLAG
+        flagged = self._is_flag("method")
         if bits in (4, 8) and "method" not in self.values and self._tool != "llamafactory":
             self.assume("method", "qlora", "quantised weights can't be trained, so adapters are")
         method = self.get("method")
@@ -149,16 +152,19 @@ class Merge:
             if self._tool or bits:
                 self.values.setdefault("quantization", self._bitsandbytes_format(bits or 4))
             self.get("kbit_upcast")
-        elif flagged and (item := self._winners.get("quantization")) and item._strength is not Strength.FLAG:
-            del self.values["quantization"]
-        for field in _ADAPTER_FIELDS[:4]:
-            self.get(field) if method in ("lora", "qlora") else self.values.pop(field, None)
+        elif flagged and not self._is_flag("quantization"):
+            self.values.pop("quantization", None)
+        for field in _ADAPTER_FIELDS:
+            if method in ("lora", "qlora"):
+                self.get(field)
+            elif not self._is_exact(field):
+                self.values.pop(field, None)
 
     def _sharding(self) -> None:
         values = self.values
         if "gpus_per_node" in values:
             values.setdefault("gpus", values["gpus_per_node"] * values.get("nodes", 1))
-        if (item := self._winners.get("gpus")) and item._strength is Strength.FLAG and not self._is_exact("nodes"):
+        if self._is_flag("gpus") and not self._is_flag("nodes"):
             values.pop("nodes", None)  # the file's machines were for its own count of GPUs
         if (item := self._winners.get("sharding")) and item._strength is Strength.WEAK and "deepspeed_file" in values:
             del values["sharding"]
@@ -175,8 +181,8 @@ class Merge:
         if self.get("sharding") == "fsdp":
             values["sharding"] = f"fsdp{self.get('fsdp_version') or 2}"
         sharding = values.get("sharding", "none")
-        if sharding in ("none", "ddp") and not self._is_exact("sharding"):
-            values.pop("sharding", None) if (sharding == "ddp") != (values.get("gpus", 1) > 1) else None
+        if sharding == ("none" if values.get("gpus", 1) > 1 else "ddp") and not self._is_exact("sharding"):
+            values.pop("sharding", None)  # the count of GPUs decides between these two
         for field in _FSDP_FIELDS if sharding.startswith("fsdp") else ():
             self.get(field)
         if sharding.startswith("zero"):

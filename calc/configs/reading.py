@@ -135,7 +135,7 @@ def read_documents(documents: Sequence[Document], overrides: Mapping[str, Any] |
 def _flags(overrides: Mapping[str, Any]) -> list[Stated]:
     checked = as_scenario({"model": "unnamed", **overrides})
     names = [name for name in map(plain_key, overrides) if name in checked.model_fields_set]
-    return [Stated("flags", name, name, getattr(checked, name), (), Strength.FLAG) for name in names]
+    return [Stated("flags", name, name, getattr(checked, name), (), Strength.FLAG, True) for name in names]
 
 
 def _read(document: Document) -> tuple[File, Sheet]:

@@ -177,7 +177,7 @@ class Sheet:
             if entry and entry.value is not None and word(entry.value):
                 self.asked.add(field)
                 value = entry.read(lambda given, field=field: field_value(field, given))  # type: ignore[misc]
-                self.stated.append(Stated(self.file, entry.key, field, value, entry.path, strength))
+                self.stated.append(Stated(self.file, entry.key, field, value, entry.path, strength, True))
 
 
 def _is_empty(value: object) -> bool:

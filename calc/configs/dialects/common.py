@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from calc.configs.findings import AUTO, Strength
+from calc.configs.findings import AUTO, PLACEHOLDER, Strength
 from calc.configs.sheet import Entry, Sheet, field_value, is_on, word
 from calc.errors import InputError
 from calc.models.hub import parse_repo
@@ -42,7 +42,7 @@ OTHER_OBJECTIVES = {
 def read_model(sheet: Sheet, *names: str) -> None:
     revision = sheet.first("model_revision", "revision_of_model", "revision", "model.revision")
     for entry in sheet.all(*names):
-        if not isinstance(entry.value, str):
+        if not isinstance(entry.value, str) or entry.value == PLACEHOLDER:
             continue
         name = entry.value.strip()
         if revision and word(revision.value) != "main" and "/" in name:

@@ -106,7 +106,7 @@ def read_accelerate(sheet: Sheet) -> None:
         sheet.state(entry, "precision", "bf16")
     elif entry:  # with `no`, the training arguments can still turn it on
         precision = entry.read(mixed_precision)
-        sheet.state(entry, "precision", precision, Strength.WEAK if precision == "none" else Strength.NORMAL)
+        sheet.state(entry, "precision", precision, Strength.HINT if precision == "none" else Strength.NORMAL)
     entry = sheet.first("distributed_type")
     launcher = word(entry.value).replace("-", "_") if entry else "no"
     if entry and launcher == "fsdp":
@@ -163,7 +163,7 @@ def _state_strategy(sheet: Sheet, entry: Entry, strategy: str) -> None:
 def _strategy(value: object) -> str:
     names = {str(number): name for number, name in enumerate(STRATEGIES, 1)} | {name: name for name in STRATEGIES}
     names |= dict.fromkeys(("true", "yes", "on"), "full_shard") | dict.fromkeys(("false", "no", "off"), "shard_grad_op")
-    if (text := word(value).replace("-", "_")) not in names:
+    if (text := word(value).replace("-", "_").removesuffix(".0")) not in names:
         raise InputError(f"{quoted(value)} is not true, false or one of {', '.join(STRATEGIES).upper()}")
     return names[text]
 
@@ -186,7 +186,7 @@ def read_fsdp_config(sheet: Sheet, default_wrap: str = "transformer_based_wrap")
     sheet.take("backward_prefetch", *keys("backward_prefetch"), read=lambda policy: word(policy) == "backward_pre")
     for entry in sheet.all(*keys("activation_checkpointing")):  # when off, the training arguments can turn it on
         on = entry.read(parse_switch)
-        sheet.state(entry, "checkpointing", on, Strength.DESCRIPTION if on else Strength.WEAK)
+        sheet.state(entry, "checkpointing", on, Strength.STRONG if on else Strength.HINT)
     wrap = sheet.first(*keys("auto_wrap_policy"))
     policy = word(wrap.value) if wrap else default_wrap
     if policy != "transformer_based_wrap" and (entry := wrap or sheet.first("fsdp_config", "distributed_type")):

@@ -49,7 +49,7 @@ def read_model_config(sheet: Sheet) -> None:
     except InputError as error:
         raise InputError(f"{sheet.file}: {error}") from None
     config["model_type"] = config["model_type"].lower()
-    sheet.state(sheet.entries["model_type",], "model", config, Strength.DESCRIPTION)
+    sheet.state(sheet.entries["model_type",], "model", config, Strength.STRONG)
 
 
 def _typed(value: Any) -> Any:

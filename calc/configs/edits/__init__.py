@@ -55,7 +55,7 @@ def changes_for(reading: Reading, target: Scenario) -> Changes:
 
 
 def as_the_tool_runs(reading: Reading, scenario: Scenario) -> Callable[[dict[str, Any]], dict[str, Any] | None]:
-    """Gives a change with whatever the user's own tool changes along with it, or None where it has no way to make it."""
+    """Gives a change with whatever the user's own tool changes along with it, or None where it can't make it."""
     apart_already = _Editor(reading, resolve(scenario)).settle()[1].keys()
 
     def adapt(changes: dict[str, Any]) -> dict[str, Any] | None:
@@ -133,12 +133,13 @@ class _Editor:
 
     def _notes(self, found: dict[str, tuple[Any, Any]], edits: list[Edit]) -> list[str]:
         notes = unsaid(found, " or ".join(dict.fromkeys(file.name for file in self.files)))
-        outside = {name: value for name, value in self.elsewhere.items() if name not in ("kind", *CIRCUMSTANCES[1:])}
         try:
             before = resolve(as_scenario({"model": self.target.model} | self.before))
-            outside = {name: value for name, value in outside.items() if name in differences(self.target, before)}
-        except InputError:
-            pass
+        except InputError:  # the files alone may describe a run that the engine refuses
+            before = None
+        moved = differences(self.target, before) if before else self.elsewhere
+        told = (name for name in moved if name in self.elsewhere and name not in ("kind", *CIRCUMSTANCES[1:]))
+        outside = {name: self.elsewhere[name] for name in told if name != "overlap_comm"}  # it follows the stage
         if outside:
             listed = ", ".join(f"{name} to {shown(value)}" for name, value in outside.items())
             notes.append(f"Outside these files, set {listed}.")
@@ -147,7 +148,9 @@ class _Editor:
         if "nested" in self.formats and any(edit.old is None for edit in edits):
             notes.append("A new key in a home-made file works only if your code passes it on.")
         if edits:
-            notes += requirements(self.target, "cut-cross-entropy" if "axolotl" in self.formats else "liger-kernel")
+            notes += requirements(
+                self.target, before, "cut-cross-entropy" if "axolotl" in self.formats else "liger-kernel"
+            )
         return notes
 
     def _differences(self, edits: Sequence[Edit]) -> dict[str, tuple[Any, Any]]:

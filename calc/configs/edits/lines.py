@@ -45,7 +45,13 @@ def hunk(edit: Edit, form: str) -> list[str]:
 
     parent = ".".join(map(str, edit._path[:-1]))
     place = f"line {edit.line}" if edit.line else "add" if edit.old is None else "change"
-    removed = [] if edit.old is None else written("..." if isinstance(edit.old, dict) else edit.old)
+    removed = (
+        []
+        if edit.old is None
+        else [f"{edit._path[-1]}, and all under it"]
+        if isinstance(edit.old, dict)
+        else written(edit.old)
+    )
     added = [] if edit.new is None else written(edit.new)
     return [
         f"@@ {place}{f', under {parent}' if parent else ''}",

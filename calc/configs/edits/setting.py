@@ -60,7 +60,7 @@ def set_key(sheet: Sheet, key: str, value: Any) -> Iterator[Edit]:
             yield Edit(
                 sheet.file,
                 entry.key,
-                entry.value,
+                sheet.entries[entry.plain].value,  # as written, where that is a reference
                 False if value is None and entry.value is True else value,
                 None,
                 entry.path,

@@ -11,7 +11,7 @@ import yaml
 from calc.configs.comparing import differences, in_effect, resolve
 from calc.configs.exports import keys
 from calc.configs.exports.script import training_script
-from calc.configs.findings import shown
+from calc.configs.findings import PLACEHOLDER, shown
 from calc.configs.reading import CARRIED, open_content, read_documents
 from calc.errors import InputError, did_you_mean, quoted
 from calc.hardware import find_gpu
@@ -19,7 +19,6 @@ from calc.results import Record, plain
 from calc.scenario import FORMAT_VERSION, Scenario, as_scenario, field_specs
 from calc.training.settings import ZERO
 
-PLACEHOLDER = "PATH_TO_YOUR_MODEL"
 # Facts about the hardware, the price or the run's length, which no launch config needs.
 CIRCUMSTANCES = (
     "gpu",
@@ -200,17 +199,20 @@ def unsaid(found: dict[str, tuple[Any, Any]], where: str) -> list[str]:
     return [f"{where} can't express {listed}. That run differs from this one: estimate the file itself."] * bool(found)
 
 
-def requirements(scenario: Scenario, fused_loss: str = "liger-kernel") -> list[str]:
+def requirements(scenario: Scenario, before: Scenario | None = None, fused_loss: str = "liger-kernel") -> list[str]:
+    """What the run needs besides its config, less what a run `before` needed already."""
     if scenario.kind == "inference":
-        converted = scenario.quantization in ("none", "fp8", "nf4", "nf4-double") or keys.is_stored_quantised(scenario)
-        return (
-            [] if converted else [f"Name a checkpoint that is stored as {scenario.quantization}: vLLM won't convert."]
-        )
+        converts = scenario.quantization in ("none", "fp8", "nf4", "nf4-double") or keys.is_stored_quantised(scenario)
+        return [f"Name a checkpoint that is stored as {scenario.quantization}: vLLM won't convert."] * (not converts)
+    needed = _packages(scenario, fused_loss) - (_packages(before, fused_loss) if before else set())
+    return [f"To install: {', '.join(sorted(needed))}."] * bool(needed)
+
+
+def _packages(scenario: Scenario, fused_loss: str) -> set[str]:
     packages = {
         "bitsandbytes": scenario.quantization != "none" or "bit" in scenario.optimizer,
         "deepspeed": keys.uses_deepspeed(scenario),
         "flash-attn": scenario.attention == "flash",
         fused_loss: scenario.loss == "fused",
     }
-    needed = [name for name, used in packages.items() if used]
-    return [f"The run needs {' and '.join(needed)} installed."] * bool(needed)
+    return {name for name, used in packages.items() if used}

@@ -50,11 +50,15 @@ def in_order(trials: Iterable[Trial], rank: str) -> list[Trial]:
     )
 
 
+def _offloads(trial: Trial) -> bool:
+    return trial.changes.get("offload", "none") != "none" or "max_memory" in trial.changes
+
+
 def _makes_pointless(kept: Trial, other: Trial) -> bool:
-    if len(kept.changes) > len(other.changes) or ("offload" in kept.changes and "offload" not in other.changes):
+    if len(kept.changes) > len(other.changes) or (_offloads(kept) and not _offloads(other)):
         return False
     if other.effect is Effect.SHORTER:
-        return _shortfall(kept) <= _shortfall(other)
+        return kept.effect is not Effect.NUMERICS and _shortfall(kept) <= _shortfall(other)
     return other.seconds >= _NOTICEABLE * kept.seconds and other.usd >= _NOTICEABLE * kept.usd
 
 

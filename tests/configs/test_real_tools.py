@@ -1,0 +1,81 @@
+import json
+import subprocess
+import sys
+from importlib.util import find_spec
+from pathlib import Path
+
+import pytest
+
+import calc
+from calc.configs.exports import export
+from tests.support import unavailable
+
+TINY = {
+    "model_type": "llama",
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "vocab_size": 256,
+}
+QLORA = {"method": "qlora", "lora_rank": 4, "optimizer": "adamw_bnb_8bit"}
+ZERO3 = {"gpus": 4, "sharding": "zero3", "offload": "all", "grad_accum": 2}
+FSDP1 = {"gpus": 4, "sharding": "fsdp1", "reshard_after_forward": False}
+FSDP2 = {"gpus": 4, "sharding": "fsdp2", "offload": "all", "sync_each_batch": True}
+TRAINED = {"steps": 2, "finite": True}
+# tool-label: the format, the scenario, and what the tool must make of it
+CASES = {
+    "train-full": ("trainer", {}, TRAINED),
+    "train-config": ("trainer", {"model": TINY, "checkpointing": False, "optimizer": "adafactor"}, TRAINED),
+    "train-lora": ("trainer", {"method": "lora", "lora_targets": "q_proj,v_proj", "adapter_dtype": "bf16"}, TRAINED),
+    "train-qlora": ("trainer", QLORA, TRAINED),
+    "arguments-zero3": ("trainer", ZERO3, {"stage": 3}),
+    "arguments-fsdp1": ("trainer", FSDP1, {"fsdp": 1}),
+    "arguments-fsdp2": ("trainer", FSDP2 | {"offload_checkpoints": True}, {"fsdp": 2}),
+    "trl-qlora": ("trl", QLORA | {"loss": "chunked"}, {"micro_batch": 2, "length": 16, "rank": 4, "quantised": True}),
+    "trl-zero3": ("trl", ZERO3, {"stage": 3, "rank": None}),
+    "trl-fsdp2": ("trl", FSDP2, {"fsdp": 2}),
+    "trl-dpo": ("trl", {"objective": "dpo", "method": "lora"}, {"rank": 16}),
+    "accelerate-one": ("accelerate", {}, {"type": "NO", "gpus": 1}),
+    "accelerate-ddp": ("accelerate", {"gpus": 16}, {"type": "MULTI_GPU", "gpus": 16}),
+    "accelerate-zero3": ("accelerate", ZERO3, {"type": "DEEPSPEED", "stage": 3}),
+    "accelerate-fsdp1": ("accelerate", FSDP1, {"fsdp": 1}),
+    "accelerate-fsdp2": ("accelerate", FSDP2, {"fsdp": 2}),
+    "deepspeed-plain": ("deepspeed", {}, {"stage": 0, "batch": 2}),
+    "deepspeed-zero2": (
+        "deepspeed",
+        {"gpus": 2, "sharding": "zero2", "reduce_dtype": "fp32"},
+        {"stage": 2, "offload": False},
+    ),
+    "deepspeed-zero3": ("deepspeed", ZERO3, {"stage": 3, "batch": 16, "offload": True}),
+}
+
+
+def scenario_for(name, folder):
+    return calc.Scenario(**{"model": str(folder / "tiny"), "seq_len": 16, "micro_batch": 2} | CASES[name][1])
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    if missing := [name for name in ("trl", "deepspeed", "bitsandbytes") if not find_spec(name)]:
+        unavailable(f"{', '.join(missing)} is not installed")
+    folder = tmp_path_factory.mktemp("exports")
+    (folder / "tiny").mkdir()
+    (folder / "tiny" / "config.json").write_text(json.dumps(TINY))
+    for name, (form, _, _) in CASES.items():
+        exported = export(form, scenario_for(name, folder))
+        (folder / name).with_suffix(Path(exported.file_name).suffix).write_text(exported.text)
+    run = subprocess.run(
+        [sys.executable, Path(__file__).with_name("real_tools.py"), folder], capture_output=True, text=True, timeout=600
+    )
+    assert run.returncode == 0, run.stderr[-3000:]
+    return folder
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_the_real_tool_takes_the_export(folder, name):
+    outcome, expected = json.loads((folder / "outcomes.json").read_text())[name], CASES[name][2]
+    assert isinstance(outcome, dict), outcome
+    assert {key: outcome[key] for key in expected} == expected
+    if "trainable" in outcome:
+        assert outcome["trainable"] == calc.estimate(scenario_for(name, folder)).trainable_parameters
