@@ -73,6 +73,11 @@ def pipeline(weights: Weights, layout: Layout, count: int) -> tuple[Stage, ...]:
     return tuple(stages)
 
 
+@lru_cache(maxsize=512)
+def distinct_stages(weights: Weights, layout: Layout, count: int) -> tuple[Stage, ...]:
+    return tuple(dict.fromkeys(pipeline(weights, layout, count)))
+
+
 def layers_between(layout: Layout, depth: int, start: int, end: int) -> Layers:
     """The caches of blocks `start` to `end`. A few models have more than one to a block."""
     caches = len(layout.layers)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from calc.inference.cache import Storage, compressed_token_bytes, cross_bytes, layer_bytes, token_bytes
-from calc.inference.deployment import COLLECTIVE_BYTES, Deployment, Memory, pipeline
+from calc.inference.deployment import COLLECTIVE_BYTES, Deployment, Memory, distinct_stages, pipeline
 from calc.inference.formats import BITSANDBYTES
 from calc.inference.layout import Layers
 from calc.inference.weights import shape_of
@@ -93,7 +93,7 @@ def gpu_memory(deployment: Deployment, weights: int, layers: Layers, working: Wo
 
 def memory(deployment: Deployment) -> Memory:
     working = working_bytes(deployment)
-    stages = pipeline(deployment.weights, deployment.layout, deployment.stages)
+    stages = distinct_stages(deployment.weights, deployment.layout, deployment.stages)
     return max(
         (gpu_memory(deployment, stage.weights, stage.layers, working) for stage in stages), key=lambda m: m.needed
     )

@@ -11,7 +11,7 @@ from typing import Any
 from calc.errors import InputError, quoted
 from calc.hardware import Gpu
 from calc.inference.cache import compressed_token_bytes, cross_bytes, state_bytes, token_bytes
-from calc.inference.deployment import COLLECTIVE_BYTES, Deployment, Memory, Stage, pipeline
+from calc.inference.deployment import COLLECTIVE_BYTES, Deployment, Memory, Stage, distinct_stages
 from calc.inference.formats import BITSANDBYTES
 from calc.inference.layout import LayerCache
 from calc.inference.weights import config_count, shape_of
@@ -191,7 +191,7 @@ def _starts(deployment: Deployment) -> bool:
 
 
 def memory(deployment: Deployment) -> Memory:
-    stages = pipeline(deployment.weights, deployment.layout, deployment.stages)
+    stages = distinct_stages(deployment.weights, deployment.layout, deployment.stages)
     rotary = _rotary_elements(deployment.model.inventory) * deployment.storage.model_bytes
     found = (_stage_memory(deployment, stage, stage.weights + rotary) for stage in stages)
     return min(found, key=lambda memory: (memory.concurrency, -memory.needed))
