@@ -10,7 +10,7 @@ from calc.units import format_bytes, format_count, format_seconds
 
 def print_report(result: InferenceResult) -> None:
     scenario, deployment = result.scenario, result._deployment
-    print_verdict(result.verdict, result.headline + " (rough)" * result.rough)
+    print_verdict(result.verdict, result.headline)
     engine = ENGINES[scenario.engine].title + f" {scenario.engine_version}" * (scenario.engine == "vllm")
     weights = scenario.weight_dtype if scenario.quantization == "none" else scenario.quantization
     print_line(

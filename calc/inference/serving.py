@@ -49,7 +49,7 @@ def estimate_inference(given: Scenario) -> InferenceResult:
     whole_file = scenario.engine == "llama.cpp" and deployment.stages == 1
     return InferenceResult(
         verdict="oom" if host_short else memory.verdict,
-        headline=headline,
+        headline=headline + " (rough)" * (not deployment.layout.known),
         device_bytes=memory.device,
         needed_bytes=memory.needed,
         breakdown={

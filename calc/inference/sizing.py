@@ -22,6 +22,7 @@ LIBRARIES = ("auto", "transformers", "timm")
 _BITS = {"fp32": 32, "fp16": 16, "int8": 8, "int4": 4}
 _AUTOCAST = {"fp32": "none", "fp16": "bf16"}
 _GGUF_SHOWN = ("q8_0", "q6_k", "q5_k_m", "q4_k_m", "q3_k_m", "q2_k")
+_NO_ACTIVATIONS = "Rough: this model's training step could not be traced, so the figures leave out its activations."
 _INTEGERS = "Integer weights can't be trained. To train adapters on 4-bit or 8-bit weights, estimate method qlora."
 _QUANTISED = (
     "The int8 and int4 rows count every parameter at that width. Real formats add scales, and most leave embeddings, "
@@ -41,20 +42,33 @@ def size(model: str | PathLike[str] | Mapping[str, Any], library: str = "auto") 
 def _transformers_size(named: str | dict[str, Any]) -> SizeResult:
     model = load_model(named)
     sizes, inventory = traced(model, "sizes.transformers_sizes"), model.inventory
-    stages, notes, scenario = {}, list(model.notes), None
-    for dtype, autocast in _AUTOCAST.items():
-        step = estimate_training(Scenario(model=named, autocast=autocast))
-        stages[dtype], scenario = _stages(inventory.parameters, *_phase_peaks(step)), step.scenario
-    assert scenario is not None
-    notes.append(
-        f"Training is one sequence of {scenario.seq_len:,} tokens with gradient checkpointing and fused AdamW. "
-        "The 16-bit row is mixed precision, which keeps fp32 weights. The CUDA context comes on top."
-    )
-    if step.rough:
-        notes.append("Rough: the model could not be traced, so its activations are those of a dense model of its size.")
+    stages, scenario, notes = _training(named, inventory.parameters)
+    notes = [*model.notes, *notes]
     if "quantization_config" in model.config:
         notes.append("This checkpoint is quantised. The tables are for its architecture; Serving sizes it as it is.")
     return _result(model.name, "transformers", inventory, sizes, stages, notes, _repo=model.repo, _training=scenario)
+
+
+def _training(named: str | dict[str, Any], parameters: int) -> tuple[dict[str, Stages], Scenario | None, list[str]]:
+    """Each dtype's stages, the 16-bit row's scenario, and notes on them."""
+    try:
+        steps = {dtype: estimate_training(Scenario(model=named, autocast=cast)) for dtype, cast in _AUTOCAST.items()}
+    except InputError:
+        return _stages_from_weights(parameters, 0), None, [_NO_ACTIVATIONS]
+    mixed = steps["fp16"]
+    notes = [
+        f"Training is one sequence of {mixed.scenario.seq_len:,} tokens with gradient checkpointing and fused AdamW. "
+        "The 16-bit row is mixed precision, which keeps fp32 weights. The CUDA context comes on top."
+    ]
+    if mixed.rough:
+        notes.append("Rough: the model could not be traced, so its activations are those of a dense model of its size.")
+    return {dtype: _stages(parameters, *_phase_peaks(step)) for dtype, step in steps.items()}, mixed.scenario, notes
+
+
+def _stages_from_weights(parameters: int, activations: int) -> dict[str, Stages]:
+    """Autocast halves the activations, and adds a 16-bit copy of the weights."""
+    extra = {"fp32": activations, "fp16": activations // 2 + 2 * parameters}
+    return {dtype: _stages(parameters, 16 * parameters + extra[dtype], 16 * parameters) for dtype in extra}
 
 
 def _phase_peaks(step: TrainingResult) -> tuple[int, int]:
@@ -76,15 +90,13 @@ def _timm_size(model: TimmModel) -> SizeResult:
         raise InputError(f"timm can't build {model.name}: {error}") from None
     tensors = tuple(Tensor(name, tuple(shape), role) for name, shape, role in sizes["tensors"])
     inventory = Inventory(sizes["architecture"], "other", {}, 0, 0, None, False, tensors, (), ())
-    states, saved = 16 * inventory.parameters, sizes["activation_bytes"] or 0
-    # Autocast halves what is saved, and adds a 16-bit copy of the weights.
-    extra = {"fp32": saved, "fp16": saved // 2 + 2 * inventory.parameters}
-    stages = {dtype: _stages(inventory.parameters, states + extra[dtype], states) for dtype in extra}
+    saved = sizes["activation_bytes"] or 0
+    stages = _stages_from_weights(inventory.parameters, saved)
     image = " x ".join(map(str, sizes["image"]))
     note = (
         f"Training is one image of {image} with fused AdamW: an upper bound, from what the forward pass saves."
         if saved
-        else "This model could not be traced, so training leaves out its activations."
+        else _NO_ACTIVATIONS
     )
     return _result(model.name, "timm", inventory, sizes, stages, [note], _repo=model.repo, _training=None)
 

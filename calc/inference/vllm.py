@@ -1,4 +1,4 @@
-"""vLLM's cache pool and concurrency, as each version works them out. Read from its 0.19 and 0.35 sources."""
+"""vLLM's cache pool and concurrency, as each version works them out. Read from its sources, 0.19 to 0.35."""
 
 import re
 from collections import Counter
@@ -27,14 +27,15 @@ class Version:
     block_tokens: int
     graphs_in_budget: bool  # before, CUDA graphs came on top of it
     measured: bool  # the cache is sized after warm-up, less a margin
-    batches_in_flight: int
+    counts_in_flight: bool  # a window also holds a batch for each pipeline stage, and one scheduled ahead
     state_pages: int  # for each request: 2 where prefix caching covers recurrent layers
 
 
 VERSIONS = (
-    Version((0, 35), 1.0, 64, graphs_in_budget=True, measured=True, batches_in_flight=2, state_pages=2),
-    Version((0, 21), 0.92, 16, graphs_in_budget=True, measured=False, batches_in_flight=1, state_pages=1),
-    Version((0, 0), 0.9, 16, graphs_in_budget=False, measured=False, batches_in_flight=1, state_pages=1),
+    Version((0, 34), 1.0, 64, graphs_in_budget=True, measured=True, counts_in_flight=True, state_pages=2),
+    Version((0, 26), 0.92, 16, graphs_in_budget=True, measured=False, counts_in_flight=True, state_pages=2),
+    Version((0, 20), 0.92, 16, graphs_in_budget=True, measured=False, counts_in_flight=False, state_pages=1),
+    Version((0, 0), 0.9, 16, graphs_in_budget=False, measured=False, counts_in_flight=False, state_pages=1),
 )
 NEWEST = "0.35.0"
 _CHECKED = ((0, 12), (0, 19))
@@ -155,7 +156,7 @@ def _request_bytes(deployment: Deployment, stage: Stage) -> tuple[int, int]:
     block = version.block_tokens
     if widest and state:  # raised until a page holds one state
         block *= ceil(state / (block * widest))
-    in_flight = scenario.max_batched_tokens * version.batches_in_flight
+    in_flight = scenario.max_batched_tokens * (deployment.stages + 1 if version.counts_in_flight else 1)
     counts: Counter[tuple[str, int]] = Counter()  # by kind and the bytes that one layer of it takes
     unpaged = 0
     for layer, count in stage.layers:
@@ -225,7 +226,7 @@ def notes(deployment: Deployment, memory: Memory) -> Iterator[str]:
         )
     elif memory.verdict == "fits" and memory.device.expected > gpu.memory_bytes:
         yield "CUDA graphs come on top of this version's budget, and may not fit. Lower gpu_memory_utilization."
-    if number > VERSIONS[0].since:
+    if number > _number(NEWEST):
         yield f"vLLM {scenario.engine_version} is newer than we know, so it is sized as {NEWEST}."
     elif not _CHECKED[0] <= number <= _CHECKED[1]:
         yield (

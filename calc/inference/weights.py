@@ -76,7 +76,11 @@ def shape_of(inventory: Inventory) -> Shape:
     active = min(experts, config_count(inventory.config, *_TOP_K_KEYS) or experts)
     linear = [tensor for tensor in tensors if tensor.role == "linear"]
     parameters = sum(tensor.elements for tensor in linear) + sum(t.elements * active // experts for t in routed)
-    inner = [tensor.elements // max(inventory.width, 1) for tensor in linear if "up_proj" not in tensor.name]
+    inner = [
+        tensor.elements // (inventory.width or min(tensor.shape) or 1)
+        for tensor in linear
+        if "up_proj" not in tensor.name
+    ]
     expert_width = min((t.elements // (experts * max(inventory.width, 1)) for t in routed), default=0)
     heads = config_count(inventory.config, "num_attention_heads", "num_heads")
     return Shape(heads, experts, active, parameters, 3 * max(inner, default=0), expert_width)

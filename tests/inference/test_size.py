@@ -47,6 +47,13 @@ def test_stages_end_in_the_training_estimate():
     assert any("qlora" in note for note in result.notes)
 
 
+def test_a_model_with_no_training_estimate_still_has_its_table():
+    result = calc.size({"model_type": "resnet", "architectures": ["ResNetForImageClassification"], "num_labels": 1000})
+    assert result.parameters == 25_557_032
+    assert result.dtypes["fp32"].training_bytes == 16 * result.parameters
+    assert any("leave out its activations" in note for note in result.notes)
+
+
 def test_quantised_weights_are_those_of_a_real_load(tmp_path):
     from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 

@@ -53,9 +53,10 @@ def test_fits_exactly_while_concurrency_covers_the_batch():
 
 
 def test_windows_save_memory_only_past_the_tokens_in_flight():
-    """Gemma 3 27B: a group of 10 full layers, and 6 of sliding ones, which hold 1,023 + 2,048 tokens and a block."""
-    result = serve("gemma-3-27b", context=32768, engine_version="0.19.0", max_batched_tokens=2048, **H100)
-    assert result.breakdown["kv_cache"] == 10 * 8192 * (32768 + 6 * (3072 + 16))
+    """Gemma 3 27B: a group of 10 full layers, and 6 of sliding ones, each with its window and a spare block."""
+    for version, in_flight in (("0.25.0", 2048), ("0.26.0", 2 * 2048)):
+        result = serve("gemma-3-27b", context=32768, engine_version=version, max_batched_tokens=2048, **H100)
+        assert result.breakdown["kv_cache"] == 10 * 8192 * (32768 + 6 * (1024 + in_flight + 16))
 
 
 def test_a_page_is_raised_to_hold_one_recurrent_state():
