@@ -159,7 +159,7 @@ def _trimmed(pair: tuple[str, Any]) -> tuple[str, Any]:
 
 def _parse_yaml(text: str) -> Any:
     first_error = None
-    for attempt in dict.fromkeys((text, textwrap.dedent(text.expandtabs(4)))):
+    for attempt in dict.fromkeys((text, *(textwrap.dedent(text.expandtabs(width)) for width in (4, 2, 8)))):
         try:
             return _build(attempt)
         except yaml.YAMLError as error:

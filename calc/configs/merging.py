@@ -15,6 +15,7 @@ from calc.units import GIB, parse_number
 _OWN_AUTO = ("kv_dtype", "optimizer_state_dtype", "reduce_dtype")  # where auto is the scenario's word too
 _ADAPTER_FIELDS = ("lora_rank", "lora_targets", "lora_dropout", "lora_modules_to_save")
 _FSDP_FIELDS = ("backward_prefetch", "sync_each_batch", "sharded_init")
+_ONLY_ADAPTERS = "quantised weights can't be trained, so adapters are"
 _LOOSER = {"lora": ("qlora",), "fsdp": ("fsdp1", "fsdp2")}  # agreeing with a more exact statement
 # accelerate's units (utils/modeling.py), but that its lower-case `gb` is gigabits, which nobody means.
 _BYTE_SCALES = {"": 1} | {
@@ -139,9 +140,11 @@ class Merge:
 
     def _method(self) -> None:
         bits = self.get("load_bits")
+        if self._tool == "nested" and "method" not in self.values and self.values.get("quantization", "none") != "none":
+            self.assume("method", "qlora", _ONLY_ADAPTERS)
         flagged = self._is_flag("method")
         if bits in (4, 8) and "method" not in self.values and self._tool != "llamafactory":
-            self.assume("method", "qlora", "quantised weights can't be trained, so adapters are")
+            self.assume("method", "qlora", _ONLY_ADAPTERS)
         method = self.get("method")
         if bits in (4, 8) and method == "full" and not flagged:
             place = self._winners.get("load_bits") or self._winners["method"]

@@ -164,7 +164,7 @@ def _script_dialect(sheet: Sheet) -> Dialect:
         for field, value in (("lora_rank", 8), ("lora_targets", "default")):
             sheet.assume(field, value, "peft's default")
     sheet.assume("double_quant", False, "BitsAndBytesConfig's default")
-    return TRL_SCRIPT if sheet.has("sft", "dpo", "grpo") else TRAINER if sheet.has("training") else NESTED
+    return TRAINER if sheet.has("training") else TRL_SCRIPT if sheet.has("sft", "dpo", "grpo") else NESTED
 
 
 def _note_computed_arguments(sheet: Sheet) -> None:

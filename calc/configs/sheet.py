@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import dataclass
 from typing import Any, TypeVar
+from unicodedata import normalize
 
 from calc.configs.findings import AUTO, Assumed, Ignored, Stated, Strength
 from calc.errors import InputError
@@ -25,7 +26,7 @@ def plain_key(key: object) -> str:
 
 
 def word(value: object) -> str:
-    return str(value)[:200].strip().lower()
+    return normalize("NFKC", str(value)[:200]).strip().removesuffix(".").lower()
 
 
 def is_on(value: object) -> bool:

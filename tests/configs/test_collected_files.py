@@ -24,6 +24,7 @@ OTHER_FIELDS = {
     "prefetch_bucket_size",
     "sub_group_size",
     "max_reuse_distance",
+    "max_live_parameters",
     "gpu_memory_utilization",
     "double_quant",
     "deepspeed_file",

@@ -171,9 +171,10 @@ def test_max_memory_caps_training_and_maps_inference():
 
 
 def test_a_config_json_describes_the_model_wherever_it_stands():
-    config = '{"Model_Type": "gpt2", "n_layer": "2", "n_embd": 64, "n_head": 2, "token": "hf_secret"}'
+    config = '{"Model_Type": "GPT2", "n_layer": "2", "n_embd": 64.0, "n_head": 2, "token": "hf_secret"}'
     reading = read_text(config, sample("axolotl.yml"))
     assert reading.scenario["model"] == {"model_type": "gpt2", "n_layer": 2, "n_embd": 64, "n_head": 2}
+    assert type(reading.scenario["model"]["n_embd"]) is int
 
 
 def test_a_saved_scenario_and_a_saved_result_read_as_they_were():
@@ -202,6 +203,8 @@ def test_a_saved_scenario_and_a_saved_result_read_as_they_were():
         ),
         ("model: {name: gpt2}\nlora: {enabled: false, r: 8}", {"method": "full"}),
         ("model: {name: gpt2}\ndata: {max_length: 900}\nsft: {max_length: 100}", {"seq_len": 900}),
+        ("model: gpt2\ngpu: T4\nloss: fused\nnotes: mine", {"gpu": "t4", "loss": "fused"}),
+        ("model: {name: gpt2, quantization: 4-bit}\ngpu: 0\nloss: mse", {"method": "qlora", "gpu": None}),
         ("vllm serve gpt2 -tp 2 \\\n  --max-model-len=1k --enforce-eager", {"context": 1000, "tensor_parallel": 2}),
         ("torchrun --nproc_per_node 4 run.py --per_device_train_batch_size 2 --bf16", {"gpus": 4, "autocast": "bf16"}),
         ("import x\nB = 3\nargs = TrainingArguments(per_device_train_batch_size=B)", {"micro_batch": 3}),

@@ -37,6 +37,7 @@ def as_typed(value):
 TEXT_VARIANTS = {
     "bom": lambda text: text.encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
+    "tabs": lambda text: re.sub(r"(?m)^(  )+", lambda found: "\t" * (len(found[0]) // 2), text),
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "fenced": lambda text: f"```\n{text}```\n",
     "comments and commas": lambda text: (

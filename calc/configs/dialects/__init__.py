@@ -133,7 +133,7 @@ NESTED = Dialect(
 )
 # The first that recognises a file reads it.
 DIALECTS = (
-    Dialect("peft", "peft", lambda sheet: sheet.has("peft_type"), trainers.read_peft),
+    Dialect("peft", "peft", lambda sheet: sheet.has("peft_type", "base_model_name_or_path"), trainers.read_peft),
     Dialect(
         "accelerate",
         "accelerate",

@@ -16,6 +16,13 @@ STRATEGIES = {
     "hybrid_shard": {"reshard_after_forward": True, "hybrid_shard": True},
     "hybrid_shard_zero2": {"reshard_after_forward": False, "hybrid_shard": True},
 }
+_ZERO_SIZES = (
+    "reduce_bucket_size",
+    "sub_group_size",
+    "prefetch_bucket_size",
+    "max_reuse_distance",
+    "max_live_parameters",
+)
 _ONE_UNIT = "FSDP then gathers the whole model at once, which is not modelled: the run needs more. Wrap each block."
 
 
@@ -45,7 +52,7 @@ def read_deepspeed(sheet: Sheet) -> None:
         sheet.assume("sharding", "ddp", "DeepSpeed's default stage is 0")
     _read_offload(zero, zero.first("offload_optimizer.device", "cpu_offload"), zero.first("offload_param.device"))
     zero.take("overlap_comm", "overlap_comm")
-    for name in ("reduce_bucket_size", "sub_group_size", "prefetch_bucket_size", "max_reuse_distance"):
+    for name in _ZERO_SIZES:
         zero.take(name, name, f"stage3_{name}")
 
 
@@ -108,6 +115,8 @@ def read_accelerate(sheet: Sheet) -> None:
         precision = entry.read(mixed_precision)
         sheet.state(entry, "precision", precision, Strength.HINT if precision == "none" else Strength.NORMAL)
     entry = sheet.first("distributed_type")
+    if entry is None and (block := sheet.first("fsdp_config", "deepspeed_config")) and block.value:
+        raise block.error("accelerate uses it only with distributed_type: FSDP or DEEPSPEED. Add that line")
     launcher = word(entry.value).replace("-", "_") if entry else "no"
     if entry and launcher == "fsdp":
         sheet.state(entry, "sharding", "fsdp")

@@ -4,13 +4,15 @@ import re
 from typing import Any
 
 from calc.configs.findings import Strength
-from calc.configs.sheet import Sheet, plain_key
+from calc.configs.sheet import Sheet, plain_key, word
 from calc.errors import InputError
 from calc.models.dimensions import DIMENSIONS
 from calc.models.screening import screened
 from calc.scenario import Scenario, field_specs
 
 _SECRETS = ("token", "hf_token", "hub_token", "use_auth_token", "api_key")
+_COUNTS = re.compile(r"^(n|num|d)_|_(size|dim|rank|ids?|layers|heads|window|embeddings|experts|length|positions)$")
+_KEYWORDS = re.compile(r"^model_type$|dtype$|_act$|activation")
 _NUMERAL = re.compile(r"-?\d{1,15}(\.\d{1,20})?(e[+-]?\d{1,2})?")
 
 
@@ -48,21 +50,22 @@ def read_model_config(sheet: Sheet) -> None:
         config = screened(_typed(sheet.data))
     except InputError as error:
         raise InputError(f"{sheet.file}: {error}") from None
-    config["model_type"] = config["model_type"].lower()
     sheet.state(sheet.entries["model_type",], "model", config, Strength.STRONG)
 
 
-def _typed(value: Any) -> Any:
+def _typed(value: Any, name: str = "") -> Any:
     """transformers checks types strictly, so quoted numbers and switches are put right first."""
     if isinstance(value, dict):
         keys = {key: str(key).strip() for key in value}
         keys = {key: text.lower() if text.isupper() or text.istitle() else text for key, text in keys.items()}
-        return {keys[key]: _typed(item) for key, item in value.items() if keys[key] not in _SECRETS}
+        return {keys[key]: _typed(item, keys[key]) for key, item in value.items() if keys[key] not in _SECRETS}
     if isinstance(value, list):
-        return [_typed(item) for item in value]
+        return [_typed(item, name) for item in value]
+    if isinstance(value, float) and value.is_integer() and _COUNTS.search(name):
+        return int(value)
     if not isinstance(value, str):
         return value
     text = value.strip()
     if _NUMERAL.fullmatch(text):
-        return int(text) if text.lstrip("-").isdigit() else float(text)
-    return {"true": True, "false": False}.get(text.lower(), text)
+        return int(text) if text.lstrip("-").isdigit() else _typed(float(text), name)
+    return {"true": True, "false": False}.get(text.lower(), word(text) if _KEYWORDS.search(name) else text)

@@ -1,5 +1,7 @@
 """Home-made files and scripts: the usual names, at any depth. A short name counts only under a telling parent."""
 
+import re
+
 from calc.configs.dialects import common
 from calc.configs.dialects.distributed import read_deepspeed
 from calc.configs.dialects.trainers import LENGTH_KEYS, read_trainer_arguments, read_trl_objective
@@ -12,6 +14,22 @@ _MODEL_KEYS = ("model_name_or_path", "pretrained_model_name_or_path", "model_nam
 _MODEL_SHORT_KEYS = ("name", "id", "name_or_path", "path", "base", "repo_id")
 _ADAPTER_SECTIONS = ("lora", "lora_config", "peft", "peft_config", "qlora", "adapter")
 _NOT_THE_MODEL = ("tokenizer", "hub", "output", "wandb", "logging", "mlflow", "reward_model", "teacher", "judge")
+_OUR_OWN_NAMES = (
+    "gpu",
+    "gpus",
+    "nodes",
+    "host_ram_gib",
+    "weight_dtype",
+    "autocast",
+    "checkpointing",
+    "attention",
+    "loss",
+    "quantization",
+    "lora_targets",
+    "objective",
+    "sharding",
+    "offload",
+)
 _CPU_LAYERS = (
     "Layers mapped to the CPU are for inference: they can't be trained. The GPU is capped at its limit. "
     "To train with host RAM, set offload: all."
@@ -33,7 +51,7 @@ def read_nested(sheet: Sheet) -> None:
     sheet.take("load_dtype", "torch_dtype", "model.dtype", read=common.dtype)
     sheet.take("gpus", "num_gpus", "n_gpus", "gpu_count")
     sheet.take("kbit_upcast", "prepare_model_for_kbit_training")
-    sheet.take("offload", "offload", read=_offload)
+    _read_our_own_names(sheet)
     if sheet.switch("quantization.enabled") is False:
         sheet.stated[:] = [stated for stated in sheet.stated if stated.field != "load_bits"]
     if sheet.says("load_bits") == 4:
@@ -53,8 +71,20 @@ def _precision(value: object) -> str | None:
     return None if isinstance(value, dict) or value is True else common.mixed_precision(value)
 
 
-def _offload(value: object) -> str | None:
-    return value.strip().lower() if isinstance(value, str) and word(value) in ("optimizer", "all") else None
+def _read_our_own_names(sheet: Sheet) -> None:
+    """These words have other uses too (`gpu: 0`, `loss: mse`), so only a value that the scenario takes is read."""
+    for field in _OUR_OWN_NAMES:
+        for entry in sheet.all(field):
+            if bits := field == "quantization" and re.fullmatch(
+                r"(?:bnb.?)?(?:int)?([48])(?:.?bits?)?", word(entry.value)
+            ):
+                sheet.state(entry, "load_bits", int(bits[1]))
+            elif not isinstance(entry.value, dict):
+                try:
+                    sheet.state(entry, field, field_value(field, entry.value))
+                except InputError:
+                    if isinstance(entry.value, str) and field in ("sharding", "offload", "quantization"):
+                        sheet.ignore(entry, "This value is not known, so the estimate leaves it out.")
 
 
 def _read_model(sheet: Sheet) -> None:

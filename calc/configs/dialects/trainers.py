@@ -40,6 +40,8 @@ def read_trl(sheet: Sheet) -> None:
     else:
         common.read_lora(sheet, ("lora_r",), ("lora_target_modules",))
     read_trl_objective(sheet)
+    if (old := sheet.first("max_seq_length")) and not sheet.says("loss") and not sheet.says("objective"):
+        sheet.ignore(old, "Only an older TRL takes this key. It has no chunked loss: there, set loss to standard.")
 
 
 def read_trl_objective(sheet: Sheet) -> None:
@@ -138,5 +140,6 @@ def read_peft(sheet: Sheet) -> None:
         sheet.state(entry, "method", "lora")
         if word(entry.value).rpartition(".")[2] != "lora":
             sheet.ignore(entry, _AS_LORA)
+    sheet.assume("method", "lora", "it is an adapter's config")
     sheet.assume("lora_rank", 8, "peft's default")
     sheet.assume("lora_targets", "default", "peft's default")

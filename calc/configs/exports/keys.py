@@ -7,6 +7,7 @@ from typing import Any
 
 from calc.configs.comparing import compute_dtype
 from calc.configs.dialects.distributed import STRATEGIES
+from calc.models.hub import parse_repo
 from calc.models.source import load_model
 from calc.scenario import Scenario
 from calc.training.settings import QUANTIZED_BITS, SHARDS_WEIGHTS
@@ -20,6 +21,7 @@ ZERO_SIZES = {
     "overlap_comm": "overlap_comm",
     "prefetch_bucket_size": "stage3_prefetch_bucket_size",
     "max_reuse_distance": "stage3_max_reuse_distance",
+    "max_live_parameters": "stage3_max_live_parameters",
     "sub_group_size": "sub_group_size",
 }
 FSDP_FIELDS = ("sharding", "offload", "reshard_after_forward", "hybrid_shard", "backward_prefetch", "sharded_init")
@@ -53,10 +55,9 @@ def checkpoint(scenario: Scenario) -> tuple[str | None, str | None]:
         return str(model.folder.resolve()), None
     if model.repo is None:
         return None, None
-    is_hub_id = isinstance(scenario.model, str) and scenario.model.count("/") == 1  # keep the user's choice of twin
-    return str(
-        scenario.model
-    ) if is_hub_id else model.repo.id, None if model.repo.revision == "main" else model.repo.revision
+    named = parse_repo(scenario.model) if isinstance(scenario.model, str) else None
+    repo = named if named and "/" in named.id else model.repo  # a preset stands for several checkpoints
+    return repo.id, None if repo.revision == "main" else repo.revision
 
 
 def uses_deepspeed(scenario: Scenario) -> bool:

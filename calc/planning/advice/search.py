@@ -13,6 +13,7 @@ from calc.planning.advice.trials import Trial, Trials
 
 WHOLE_SPACE = 300  # points
 _STARTS = 2  # for each kind of effect and each ranking
+_WIDE_SEARCH = 1000  # points; past it, only the options that leave the result alone get a second start
 _COMBINATIONS = 40  # pairs, and then triples, of the changes that save most
 Key = Callable[[Trial], tuple[float, ...]]
 
@@ -45,7 +46,8 @@ class Search:
             self._combine(singles, effect)
         # Round by round, so that a cap on the work leaves no kind of option out.
         for round_, rank in [(0, "changes"), *product(range(_STARTS), ranks)]:
-            for effect in self._effects:
+            is_wide = len(self._seen) > _WIDE_SEARCH
+            for effect in self._effects[:1] if round_ and is_wide else self._effects:
                 for start in self._starts(effect, RANKS[rank])[round_ : round_ + 1]:
                     self._climb(start, effect, RANKS[rank])
 
@@ -82,8 +84,10 @@ class Search:
                 if count and self._ladder is not None and layout not in self._best_layouts():
                     break
                 self._try(_with(_with(lean, self._layout, layout), count_axis, count))
-        for card in range(1, len(self._axes[card_axis])):
-            self._seed_card(_with(lean, card_axis, card))
+        counts = sorted(range(len(self._axes[count_axis])), key=lambda index: self._value(count_axis, index))
+        for card in range(len(self._axes[card_axis]) - 1, 0, -1):  # a smaller card needs at least as many
+            while counts and not self._fits_on(_with(_with(lean, card_axis, card), count_axis, counts[0])):
+                del counts[0]
 
     def _best_layouts(self) -> list[int]:
         """The layout as it is, and the last with no offload, which shards the most."""
@@ -91,14 +95,9 @@ class Search:
         on_gpus = [index for index, choice in enumerate(layouts) if choice.fields.get("offload", "none") == "none"]
         return [0, on_gpus[-1]]
 
-    def _seed_card(self, lean: Point) -> None:
-        """The fewest of these cards on which the leanest settings fit."""
-        count_axis = self._hardware[1]
-        counts = sorted(range(len(self._axes[count_axis])), key=lambda index: self._value(count_axis, index))
+    def _fits_on(self, lean: Point) -> bool:
         layouts = self._best_layouts() if self._ladder is not None else range(len(self._axes[self._layout]))
-        for count in counts:
-            if any(self._fits(_with(_with(lean, self._layout, layout), count_axis, count)) for layout in layouts):
-                return
+        return any(self._fits(_with(lean, self._layout, layout)) for layout in layouts)
 
     def _value(self, axis: int, index: int) -> int:
         name = self._names[axis]
