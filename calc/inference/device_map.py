@@ -9,6 +9,7 @@ from typing import Any
 from calc.errors import InputError, quoted
 from calc.inference import generate
 from calc.inference.deployment import Deployment, Memory, Placed, layers_between
+from calc.inference.formats import BITSANDBYTES
 from calc.inference.weights import decoder_stack, sized_tensors
 from calc.store import MemoryCache, digest
 from calc.worker import JobError, cached_job
@@ -75,6 +76,7 @@ def _ask_accelerate(deployment: Deployment, limits: dict[str, int], caches: dict
         "config": model.config,
         "dtype": deployment.scenario.weight_dtype,
         "quantised": {tensor.name: tensor.bytes for tensor in tensors if tensor.packed},
+        "only_on_gpu": deployment.loading.format.name in BITSANDBYTES,
         "limits": limits,
         "caches": caches,
     }

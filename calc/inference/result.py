@@ -42,7 +42,7 @@ class InferenceResult(Record):
     replicas: int
     longest_context: int | None  # where the batch doesn't fit: the longest at which it would, or None
     fewest_gpus: Split | None  # and the smallest split on which it would
-    gpu_layers: int | None  # llama.cpp's -ngl
+    gpu_layers: int | None  # llama.cpp's -ngl; None where the host can't hold the rest
     device_map: dict[str, int | str] | None  # with `max_memory`
     transfer_seconds: float  # CPU to GPU, for each token
     decode_tokens_per_second: Estimate  # one user alone

@@ -27,9 +27,11 @@ def estimate_inference(given: Scenario) -> InferenceResult:
     unified = gpu.host_link == "unified"
     host_limit = gpu.memory_bytes - memory.device.low if unified else (scenario.host_ram_gib or float("inf")) * GIB
     host_short = host > max(host_limit, 0)
-    searched = memory.verdict != "fits" and not scenario.max_memory
+    searched = not scenario.max_memory and (memory.verdict == "oom" or (memory.verdict == "tight" and not host_short))
     longest, fewest = (longest_context(deployment), fewest_gpus(deployment)) if searched else (None, None)
     gpu_layers = sum(part.device != "cpu" for part in placed) if scenario.engine == "llama.cpp" else None
+    if host_short:  # there is nowhere for the other layers to go
+        gpu_layers = None
     headline = _headline(deployment, memory, spill, gpu_layers)
     if searched:
         headline += _remedies(deployment, longest, fewest)

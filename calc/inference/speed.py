@@ -102,7 +102,9 @@ def decode_rate(deployment: Deployment, spill: Spill, sequences: int) -> Estimat
         cache *= 3  # appending a token copies the whole cache
     parameters = shape_of(inventory).active_parameters + inventory.vocabulary * inventory.width
     flops = sequences * (2 * parameters + _attention_flops(deployment, whole_prompt=False))
-    best, expected, worst = _pass_seconds(deployment, spill, sequences, cache, flops)
+    # vLLM keeps every stage of a pipeline busy, each with its own part of the batch.
+    parts = min(sequences, deployment.stages) if deployment.loading.engine == "vllm" else 1
+    best, expected, worst = _pass_seconds(deployment, spill, -(-sequences // parts), cache // parts, flops / parts)
     return Estimate(sequences / worst, sequences / expected, sequences / best)
 
 

@@ -12,15 +12,19 @@ _ROUNDS = 8
 
 
 def device_map(
-    config: dict[str, Any], dtype: str, quantised: dict[str, int], limits: dict[str, int], caches: dict[str, int]
+    config: dict[str, Any],
+    dtype: str,
+    quantised: dict[str, int],
+    only_on_gpu: bool,
+    limits: dict[str, int],
+    caches: dict[str, int],
 ) -> list[list[Any]]:
-    """Module, device and bytes. accelerate counts only weights, so limits are lowered until `caches` fit too."""
+    """Module, device and bytes. accelerate counts only weights, so limits are lowered until `caches` fit too.
+
+    With `only_on_gpu`, what is offloaded stays unquantised.
+    """
     model = build_model(config, dtype)
-    for name, size in quantised.items():
-        owner, _, leaf = name.rpartition(".")
-        stand_in = torch.nn.Parameter(torch.empty(size, dtype=torch.uint8, device="meta"), requires_grad=False)
-        model.get_submodule(owner)._parameters[leaf] = stand_in
-    sizes = compute_module_sizes(model)
+    originals = {name: _swap(model, name, _of_size(size)) for name, size in quantised.items()}
     whole = {name for module in model.modules() for name in getattr(module, "_no_split_modules", None) or ()}
     whole |= {type(block).__name__ for stack in find_stacks(model) for block in stack.blocks}
     gpus = [device for device in limits if device.isdigit()]
@@ -32,11 +36,26 @@ def device_map(
         needed = dict.fromkeys(gpus, 0)
         for block, size in caches.items():
             needed[homes[block] if homes.get(block) in gpus else main] += size
-        short = next((device for device in gpus if needed[device] > reserved[device]), None)
-        if short is None:
+        offloaded = tuple(f"{module}." for module, device in homes.items() if device not in gpus)
+        restored = [name for name in originals if only_on_gpu and name.startswith(offloaded)]
+        for name in restored:
+            _swap(model, name, originals.pop(name))
+        if not restored and all(needed[device] <= reserved[device] for device in gpus):
             break
         reserved = {device: max(reserved[device], needed[device]) for device in gpus}
+    sizes = compute_module_sizes(model)
     return [[module, device, sizes.get(module, 0)] for module, device in homes.items()]
+
+
+def _of_size(size: int) -> Any:
+    return torch.nn.Parameter(torch.empty(size, dtype=torch.uint8, device="meta"), requires_grad=False)
+
+
+def _swap(model: Any, name: str, parameter: Any) -> Any:
+    owner, _, leaf = name.rpartition(".")
+    parameters = model.get_submodule(owner)._parameters
+    earlier, parameters[leaf] = parameters[leaf], parameter
+    return earlier
 
 
 def _infer(model: Any, limits: dict[str, int], whole: set[str]) -> dict[str, Any]:

@@ -108,6 +108,14 @@ def test_map_leaves_room_for_the_cache():
     assert serve("llama-3.1-8b", context=128, quantization="nf4", **fields).host_bytes == 0
 
 
+def test_bitsandbytes_offloads_its_layers_unquantised():
+    result = serve(
+        "llama-3.2-1b", engine="transformers", quantization="nf4", context=8, max_memory={0: "1200MiB", "cpu": "8GiB"}
+    )
+    blocks = {part.device: part.bytes for part in result._placed if ".layers." in part.module}
+    assert blocks["0"] / blocks["cpu"] == pytest.approx(0.5625 / 2, rel=0.01)
+
+
 def test_a_limit_that_holds_no_layer_and_no_cache_does_not_fit():
     assert serve("gpt2", engine="transformers", batch=64, max_memory={0: "100MiB", "cpu": "8GiB"}).verdict == "oom"
 

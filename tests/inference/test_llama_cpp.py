@@ -39,6 +39,12 @@ def test_layers_that_do_not_fit_stay_in_ram():
     assert serve("llama-3-70b", gpu="rtx-4090", pipeline_parallel=2, **Q4).gpu_layers == 81
 
 
+@pytest.mark.parametrize("fields", [{"gpu": "rtx-4090", "host_ram_gib": 8}, {"gpu": "m2-max-32gb"}])
+def test_it_does_not_run_where_the_other_layers_have_no_room(fields):
+    result = serve("llama-3-70b", **Q4, **fields)
+    assert (result.verdict, result.gpu_layers) == ("oom", None) and "It runs" not in result.headline
+
+
 def test_smaller_types_are_smaller():
     names = ("none", "q8_0", "q6_k", "q5_k_m", "q5_k_s", "q4_k_m", "q4_k_s", "q4_0", "q3_k_m", "q2_k")
     sizes = [serve("llama-3.1-8b", engine="llama.cpp", quantization=name).checkpoint_bytes for name in names]
