@@ -35,6 +35,7 @@ class File(Record):
     format: str
     _document: Document
     _dialect: Dialect
+    _size: int  # keys, and values in lists
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,7 @@ def _read(document: Document) -> tuple[File, Sheet]:
         keys = quoted(", ".join(str(key) for key in list(data)[:5]))
         raise InputError(f"{document.name} has no setting that bears on memory among its keys ({keys}).")
     sheet.stated[:0] = _carried(document)
-    return File(document.name, dialect.name, document, dialect), sheet
+    return File(document.name, dialect.name, document, dialect, sheet.size), sheet
 
 
 def _script_dialect(sheet: Sheet) -> Dialect:

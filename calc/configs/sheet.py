@@ -95,6 +95,12 @@ class Sheet:
                 yield from self._walk(value, entry.path, entry.plain)
 
     @property
+    def size(self) -> int:
+        return sum(
+            1 + (str(entry.value).count(",") if isinstance(entry.value, list) else 0) for entry in self.entries.values()
+        )
+
+    @property
     def top_keys(self) -> set[str]:
         return {plain_key(key) for key in self.data}
 

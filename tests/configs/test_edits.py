@@ -86,3 +86,8 @@ def test_a_change_is_adapted_to_the_tool():
     adapt = as_the_tool_runs(reading, calc.Scenario(**reading.scenario))
     assert adapt({"loss": "chunked"}) is None
     assert adapt({"method": "qlora", "weight_dtype": "bf16"})["kbit_upcast"] is False
+
+
+def test_a_huge_file_is_read_but_not_edited():
+    changes = changes_to(sample("axolotl.yml") + f"extra: {list(range(3000))}", micro_batch=1)
+    assert (changes.edits, "up to 2,000" in changes.notes[0]) == ((), True)

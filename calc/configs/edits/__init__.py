@@ -25,6 +25,7 @@ from calc.training.settings import ZERO
 
 _ANYWHERE = ("nested", "trainer", "trl-script")
 _AXOLOTL_PLUGIN = "axolotl.integrations.cut_cross_entropy.CutCrossEntropyPlugin"
+MAX_SIZE = 2000  # the files are read again for each edit and each of the advisor's choices
 _ROUNDS = 3  # one edit can move a default that another field depends on
 
 
@@ -51,11 +52,19 @@ class Changes(Record):
 
 def changes_for(reading: Reading, target: Scenario) -> Changes:
     """What to edit in the files that were read, so that they describe `target`."""
+    if _is_too_large(reading):
+        return Changes((), {}, (f"Lines to change are worked out for files of up to {MAX_SIZE:,} values.",), False)
     return _Editor(reading, resolve(target)).changes()
+
+
+def _is_too_large(reading: Reading) -> bool:
+    return sum(file._size for file in reading.files) > MAX_SIZE
 
 
 def as_the_tool_runs(reading: Reading, scenario: Scenario) -> Callable[[dict[str, Any]], dict[str, Any] | None]:
     """Gives a change with whatever the user's own tool changes along with it, or None where it can't make it."""
+    if _is_too_large(reading):
+        return lambda changes: changes
     apart_already = _Editor(reading, resolve(scenario)).settle()[1].keys()
 
     def adapt(changes: dict[str, Any]) -> dict[str, Any] | None:
@@ -117,9 +126,8 @@ class _Editor:
 
     def changes(self) -> Changes:
         kept, found = self.settle()
-        for edit in [
-            edit for edit in kept if edit.old is None and not edit.new
-        ]:  # a new key that only repeats a default
+        # A new key that is off may only repeat a default.
+        for edit in [edit for edit in kept if edit.old is None and not edit.new]:
             fewer = [other for other in kept if other is not edit]
             kept = fewer if self._differences(fewer).keys() == found.keys() else kept
         lines = [key_lines(file._document) for file in self.files]
