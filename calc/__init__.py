@@ -11,12 +11,14 @@ if TYPE_CHECKING:
     from calc.inference.sizing import size
     from calc.planning.advisor import advise
     from calc.planning.fleet import plan
+    from calc.planning.fleet.format import Plan
     from calc.scenario import Scenario
 
-__all__ = ["InputError", "Scenario", "advise", "estimate", "plan", "read_configs", "size"]
+__all__ = ["InputError", "Plan", "Scenario", "advise", "estimate", "plan", "read_configs", "size"]
 
 # Loaded on first use, so that a command pays only for what it runs.
 _HOMES = {
+    "Plan": "calc.planning.fleet.format",
     "Scenario": "calc.scenario",
     "advise": "calc.planning.advisor",
     "estimate": "calc.estimation",

@@ -3,7 +3,7 @@
 A script or a command runs as the machine's owner. A hosted page sets a stranger's access for each of its runs.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -19,9 +19,16 @@ class Access:
 _current: ContextVar[Access | None] = ContextVar("access", default=None)
 
 
+_fallbacks: list[Callable[[], Access | None]] = []
+
+
 def current_access() -> Access:
-    """A new thread starts as the owner: run a visitor's work there with `contextvars.copy_context().run`."""
-    return _current.get() or Access()
+    return _current.get() or next(filter(None, (ask() for ask in _fallbacks)), None) or Access()
+
+
+def add_fallback(ask: Callable[[], Access | None]) -> None:
+    """For threads that nobody set an access in, such as those that run a page's callbacks."""
+    _fallbacks.append(ask)
 
 
 def set_access(access: Access) -> None:

@@ -192,7 +192,9 @@ class Scenario(BaseModel):
     lora_targets: Targets = declare(
         "all-linear", "LoRA targets", "all-linear, default (peft's), or names such as q_proj,v_proj.", TRAINING
     )
-    lora_dropout: Number = declare(0.0, "LoRA dropout", "Above 0, it keeps more activations.", TRAINING, low=0, high=0.99)
+    lora_dropout: Number = declare(
+        0.0, "LoRA dropout", "Above 0, it keeps more activations.", TRAINING, low=0, high=0.99
+    )
     lora_modules_to_save: Names = declare(
         (), "Modules to save", "Modules trained whole beside the adapters, such as embed_tokens,lm_head.", TRAINING
     )
@@ -227,6 +229,12 @@ class Scenario(BaseModel):
     backward_prefetch: Switch = declare(
         True, "Backward prefetch", "FSDP1 gathers the next block while this one runs backward.", TRAINING
     )
+    legacy_fsdp1: Switch = declare(
+        True,
+        "Legacy FSDP1",
+        "As with torch 2.4 and reentrant checkpointing, frozen blocks keep their input and its gradient through backward.",
+        TRAINING,
+    )
     sync_each_batch: Switch = declare(
         False, "Sync each microbatch", "FSDP reduces after every microbatch, so gradients stay sharded.", TRAINING
     )
@@ -248,6 +256,9 @@ class Scenario(BaseModel):
     )
     prefetch_bucket_size: Count = declare(
         50_000_000, "Prefetch bucket (elements)", "Weights that ZeRO-3 gathers ahead.", TRAINING, low=0, high=10**13
+    )
+    max_live_parameters: Count = declare(
+        10**9, "Live parameters", "ZeRO-3 stops prefetching once this many are gathered.", TRAINING, low=0, high=10**13
     )
     max_reuse_distance: Count = declare(
         10**9,

@@ -239,7 +239,8 @@ gemma-3-4b:
   published: 4.3B
   hub: [google/gemma-3-4b-it, google/gemma-3-4b-pt]
   config: {model_type: gemma3, text_config: {hidden_size: 2560, intermediate_size: 10240, model_type: gemma3_text,
-    num_hidden_layers: 34, sliding_window: 1024}, vision_config: {hidden_size: 1152, intermediate_size: 4304,
+    num_hidden_layers: 34, sliding_window: 1024, rope_scaling: {rope_type: linear, factor: 8.0}},
+    vision_config: {hidden_size: 1152, intermediate_size: 4304,
     model_type: siglip_vision_model, num_attention_heads: 16, num_hidden_layers: 27, image_size: 896, patch_size: 14,
     vision_use_head: false}}
 gemma-3-27b:
@@ -248,7 +249,8 @@ gemma-3-27b:
   hub: [google/gemma-3-27b-it, google/gemma-3-27b-pt]
   config: {model_type: gemma3, text_config: {head_dim: 128, hidden_size: 5376, intermediate_size: 21504,
     model_type: gemma3_text, num_attention_heads: 32, num_hidden_layers: 62, num_key_value_heads: 16,
-    sliding_window: 1024}, vision_config: {hidden_size: 1152, intermediate_size: 4304,
+    sliding_window: 1024, rope_scaling: {rope_type: linear, factor: 8.0}},
+    vision_config: {hidden_size: 1152, intermediate_size: 4304,
     model_type: siglip_vision_model, num_attention_heads: 16, num_hidden_layers: 27, image_size: 896, patch_size: 14,
     vision_use_head: false}}
 qwen2.5-0.5b:

@@ -20,7 +20,7 @@ _profiles: MemoryCache[Profile | str] = MemoryCache(400)  # a string is the reas
 _may_trace: ContextVar[bool] = ContextVar("may_trace", default=True)
 
 
-class NeedsTrace(Exception):  # noqa: N818
+class NeedsTrace(Exception):
     """The answer is not at hand, and the caller would rather not wait."""
 
 

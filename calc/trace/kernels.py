@@ -141,7 +141,8 @@ class _ChunkedExpertSum(torch.autograd.Function):
         row_bytes = expert_row_bytes(rows, weights)
         pieces = torch.empty_like(rows)
         is_promoted = row_bytes > rows[0].nbytes
-        scratch(1 + is_promoted, ctx.chunk_bytes, dtype=torch.uint8)
+        # One chunk's two products, and the gradient they start from, in the promoted dtype.
+        scratch(ctx.chunk_bytes + is_promoted * (ctx.chunk_bytes + ctx.chunk_bytes // rows.shape[1]), dtype=torch.uint8)
         record_work("bytes", 5, len(rows), row_bytes)
         return pieces, torch.empty_like(weights)
 

@@ -29,6 +29,8 @@ Block = tuple[int, int]  # a stack, and a position in it
 # Positions and masks are computed for real, because transformers branches on their values.
 _MAX_REAL_INTEGERS = 2**21
 _MAX_REAL_FLOATS = 1
+# The references to an unshared tensor and its storage while it passes through a dispatch mode.
+_OWN_USES, _OWN_STORAGE_USES = 4, 2
 _UNDECLARED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "is_same_size")
 
 
@@ -160,7 +162,7 @@ class Recorder(TorchDispatchMode):
         if not isinstance(new, torch.Tensor) or (held.shape, held.dtype) != (new.shape, new.dtype):
             return False
         storage = held.untyped_storage()
-        alone = torch._C._storage_Use_Count(storage._cdata) <= 2 and held._use_count() <= 3
+        alone = torch._C._storage_Use_Count(storage._cdata) <= _OWN_STORAGE_USES and held._use_count() <= _OWN_USES
         return alone and storage.nbytes() == held.nbytes and self._storage_of(held) is not None
 
     def _casts_trained_weight(self, operation: Any, args: Any) -> bool:

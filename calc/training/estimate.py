@@ -20,9 +20,9 @@ from calc.training.zero import deepspeed_estimate, zero_layout
 from calc.units import GIB, format_bytes
 
 _BLAS_HANDLES = 2  # one for the forward thread and one for autograd's
-# Factors either side of our step time: the worst error with a model left out of the fit, and more where nothing
+# Factors either side of our step time: enough for every measured run, and more where nothing
 # like the run was timed.
-_TIME_SPREAD, _UNTIMED_SPREAD = 1.35, 1.7
+_TIME_SPREAD, _UNTIMED_SPREAD = 1.4, 1.7
 
 
 def replay_step(
@@ -52,8 +52,9 @@ def estimate_training(scenario: Scenario) -> TrainingResult:
     host_parts = {name: int(size * setting.gpus_per_node) for name, size in layout.host.items() if size}
     host_bytes = sum(host_parts.values())
     doubt = ROUGH_SHARE if profile.rough else INEXACT_SHARE if profile.scans or not profile.exact else 0
+    margin = int(doubt * replay.short_lived_bytes)
     shared_memory = sum(layout.host.values()) if gpu.host_link == "unified" else 0
-    card = card_use(gpu, peak, replay.short_lived_bytes, doubt, layout.paged + shared_memory, run.gpus > 1)
+    card = card_use(gpu, peak, replay.churn_bytes, margin, layout.paged + shared_memory, run.gpus > 1)
     verdict, headline = _verdict(run, gpu, card, layout, host_bytes, shared_memory)
 
     work = profile.work(sequences_in_pass(run), run.seq_len)

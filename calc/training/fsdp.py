@@ -6,6 +6,7 @@ from calc.profiles.format import OUTSIDE
 from calc.profiles.profile import Floats
 from calc.training.layout import Collective, Layout, Setting
 from calc.training.optimizers import RULES, OptimizerMemory, memory_for, memory_for_flat
+from calc.training.settings import applies
 from calc.units import DTYPE_BYTES
 
 
@@ -94,36 +95,49 @@ def _flat_buffers(layout: Layout, setting: Setting, reduced: Floats, ways: int) 
     """torch/distributed/fsdp/_runtime_utils.py. The root stays gathered through the step."""
     run, profile, weights = setting.run, setting.profile, setting.weights
     prefetches = run.backward_prefetch and run.reshard_after_forward
-    prefetched = setting.of_neighbour(weights.unit_bytes, +1) * profile.in_backward * profile.in_block * prefetches
+    prefetched = setting.of_neighbour(weights.unit_bytes, +1) * profile.in_backward * prefetches
     layout.communication = weights.unit_bytes[OUTSIDE] + _gathered_blocks(setting) + prefetched
     # Autograd joins a unit's gradients into one flat tensor, which is then converted if need be, and reduced.
     converted = reduced * (reduced != weights.trained_bytes)
     joined = np.maximum(weights.trained_bytes, converted + reduced / ways - weights.unit_bytes)
     layout.closing_communication = _at_unit_ends(setting, joined)
+    if run.legacy_fsdp1 and applies(run, "legacy_fsdp1"):
+        # The hook that reshards a frozen block holds the recomputed input, and so its gradient too.
+        layout.stale_checkpoints = 2 * setting.summed_in_backward(1.0 * profile.in_block)
+        layout.notes.append(
+            "This allows for FSDP1 on older stacks (torch 2.4, reentrant checkpointing), which keeps each frozen "
+            "block's input and its gradient until backward ends. torch 2.13 does not: there, turn legacy_fsdp1 off."
+        )
 
 
 def _per_parameter_buffers(layout: Layout, setting: Setting, reduced: Floats, ways: int) -> None:
     """torch/distributed/fsdp/_fully_shard/_fsdp_collectives.py: weights arrive in a flat buffer and are copied out."""
     run, profile, weights = setting.run, setting.profile, setting.weights
-    outside = np.full(len(profile.unit), weights.unit_bytes[OUTSIDE])
-    ends = outside.copy()
+    root = weights.unit_bytes[OUTSIDE]
+    ends = outside = np.full(len(profile.unit), root)
+    upcoming = setting.of_neighbour(weights.unit_bytes, +1)
+    prefetched = upcoming * profile.in_backward
     if _head_is_own_unit(setting):
-        embedding = weights.unit_bytes[OUTSIDE] - weights.head_bytes
+        embedding = root - weights.head_bytes
         ends = np.where(profile.at_head, weights.head_bytes, embedding)
         outside = ends * ~profile.in_block
+        if not run.reshard_after_forward:
+            outside = embedding + weights.head_bytes * profile.at_head
+        # The head's backward starts after the loss's, and the first block prefetches the embedding.
+        prefetched = np.where(upcoming > 0, upcoming, embedding) * profile.in_backward * profile.in_block
     own = np.where(profile.in_block, weights.unit_bytes[profile.unit], ends)
     # In forward a unit's buffer lives on until the next unit's has been copied out.
-    arrived = own * ~profile.in_backward * (profile.in_block | ~profile.at_head | _head_is_own_unit(setting))
-    prefetched = setting.of_neighbour(weights.unit_bytes, +1) * profile.in_backward * run.reshard_after_forward
+    arrived = own * ~profile.in_backward * (~profile.at_head | _head_is_own_unit(setting))
     reducing = setting.of_neighbour(reduced, -1) * profile.in_backward * (not _skips_reduction(setting))
-    layout.communication = outside + _gathered_blocks(setting) + arrived + prefetched + reducing
-    opening_next = np.maximum(2 * setting.of_neighbour(weights.unit_bytes, +1) - own, 0) * ~profile.in_backward
+    gathered = outside + _gathered_blocks(setting)
+    layout.communication = gathered + arrived + prefetched * run.reshard_after_forward + reducing
+    opening_next = np.maximum(2 * upcoming - own, 0) * ~profile.in_backward * ~profile.at_head
     closing = _at_unit_ends(setting, reduced)
     if _head_is_own_unit(setting):
-        closing = np.where(profile.in_block, closing, reduced[OUTSIDE] * ends / weights.unit_bytes[OUTSIDE])
+        closing = np.where(profile.in_block, closing, reduced[OUTSIDE] * ends / root)
     # The unit's weights and the previous unit's reduction input are freed before this one's is made.
     closing = np.maximum(closing * (1 + 1 / ways) - own - reducing, 0) * profile.in_backward
-    layout.closing_communication = opening_next * ~profile.at_head + closing
+    layout.closing_communication = opening_next + closing
 
 
 def _at_unit_ends(setting: Setting, per_unit: Floats) -> Floats:

@@ -35,6 +35,7 @@ class Layout:
     keeps_new_gradients: Floats | float = 0  # by unit: the share of a stage's own gradients that adds to them
     communication: Floats | float = 0
     closing_communication: Floats | float = 0  # more, for a moment, as the stage ends
+    stale_checkpoints: Floats | float = 0  # how many tensors of a block's input size outlive their use
     # At the optimizer step:
     step_gradients: float = 0
     step_temporary: float = 0

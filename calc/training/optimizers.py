@@ -90,8 +90,9 @@ def _moment_bytes(rule: Rule, tensor: Parameter, itemsize: int) -> int:
     elements = tensor.elements
     if rule.storage == "like weights":
         return rounded(elements * itemsize)
-    if rule.storage == "factored" and len(tensor.shape) >= 2:
-        return rounded(4 * elements // tensor.shape[-1]) + rounded(4 * elements // tensor.shape[-2])
+    if rule.storage == "factored":
+        parts = [elements // size for size in tensor.shape[-2:]] if len(tensor.shape) >= 2 else [elements]
+        return sum(rounded(4 * part) for part in (*parts, 1))  # and the weight's RMS
     # The Trainer keeps an embedding's states in 32 bits.
     if rule.storage == "8-bit" and elements >= _MIN_8BIT_ELEMENTS and tensor.role != "embedding":
         return rounded(elements) + rounded(4 * -(-elements // _8BIT_BLOCK))

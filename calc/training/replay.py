@@ -87,7 +87,7 @@ class Replay:
         start = self._start = ends - self._net
         start[:, WEIGHTS], start[:, OPTIMIZER] = layout.weights, layout.optimizer
         start[:, GRADIENTS], start[:, COMMUNICATION] = layout.gradients, layout.communication
-        start[:, ACTIVATIONS] += pinned
+        start[:, ACTIVATIONS] += pinned + layout.stale_checkpoints * events.checkpoint_bytes
         start[:, TEMPORARIES] += workspace_bytes
 
         running = np.cumsum(amounts)
@@ -134,8 +134,14 @@ class Replay:
         return f"{direction} of the {part}"
 
     @cached_property
+    def churn_bytes(self) -> float:
+        """What the allocator's slack grows with. Blocks cached for one of these seldom suit the next."""
+        one_block = self._rise[self._profile.in_block].max(initial=0)
+        return self.short_lived_bytes + float(one_block) + self._layout.step_temporary
+
+    @cached_property
     def short_lived_bytes(self) -> float:
-        """The most that the passes hold of what they allocate and free: where the allocator's slack comes from."""
+        """The most that the passes hold of what they allocate and free."""
         lasting = self._start[:, (WEIGHTS, GRADIENTS, OPTIMIZER)].sum(axis=1) + self._layout.step_communication
         return float((self._tops[0] - lasting).max())
 

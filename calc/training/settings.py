@@ -25,6 +25,7 @@ _SHARDING_FIELDS = {
     "reduce_bucket_size": ZERO,
     "overlap_comm": ZERO,
     "prefetch_bucket_size": ("zero3",),
+    "max_live_parameters": ("zero3",),
     "max_reuse_distance": ("zero3",),
     "sub_group_size": ("zero3",),
 }
@@ -79,6 +80,7 @@ def applies(run: Scenario, name: str) -> bool:
         "kbit_upcast": run.quantization != "none",
         "quantization": run.method != "full",
         "offload_checkpoints": run.checkpointing,
+        "legacy_fsdp1": run.sharding == "fsdp1" and run.method != "full" and run.checkpointing,
         "network_gbs": run.nodes > 1,
         "nodes": run.gpus > 1,
         "keep_outputs": run.loss == "standard",

@@ -25,13 +25,14 @@ class Efficiency:
 
 # Fitted to presets/measured/training.csv by calc.training.calibration; a test holds them to that fit.
 FITTED = {
-    "turing": Efficiency(0.4, 0.6, 0.2, 0.8, 1.5e-5),
-    "ampere": Efficiency(0.8, 0.8, 0.55, 0.8, 1.5e-5),
+    "turing": Efficiency(0.313, 0.376, 0.185, 0.921, 3.37e-5),
+    "ampere": Efficiency(0.834, 0.773, 0.442, 0.803, 1.51e-5),
 }
 # FlashAttention-2 reaches 35% of an H100's peak (Shah et al. 2024, FlashAttention-3), and plain products 80% where an
 # A100 reaches 87% (stas00/ml-engineering, "maximum achievable matmul FLOPS").
 _LATER = replace(FITTED["ampere"], attention=0.35, half_matmul=FITTED["ampere"].half_matmul * 80 / 87)
-_BORROWED = {"volta": FITTED["turing"], "ada": FITTED["ampere"]}
+# A T4 is held back by its 70 W, so its constants say little about any other card.
+_BORROWED = {"volta": replace(FITTED["ampere"], attention=FITTED["turing"].attention), "ada": FITTED["ampere"]}
 
 _LINK_EFFICIENCY = 0.8  # nccl-tests' bus bandwidth over the link's rate, on large messages (stas00/ml-engineering)
 _HOP_SECONDS = 1e-5  # one level of a collective's tree; the order of magnitude that nccl-tests shows on small messages

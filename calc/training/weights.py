@@ -55,7 +55,8 @@ class Weights:
             for tensor in unit
             if count and tensor.state == "trained"
         )
-        self.largest_elements = max(tensor.elements for unit in profile.units for tensor in unit)
+        self.largest_in_unit = np.array([max((t.elements for t in unit), default=0) for unit in profile.units], float)
+        self.largest_elements = int(self.largest_in_unit.max())
         self.largest_trained = max((tensor.elements for tensor, _ in self.trained), default=0)
         heads = [tensor for tensor in profile.units[OUTSIDE] if tensor.role == "head"]
         self.head_bytes = sum(tensor.elements * tensor.itemsize for tensor in heads)  # 0 when it is tied

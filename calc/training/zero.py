@@ -1,6 +1,7 @@
 """DeepSpeed's ZeRO, stages 1 to 3, after deepspeed/runtime/zero in DeepSpeed 0.20."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -9,6 +10,7 @@ from calc.profiles.profile import Floats
 from calc.results import Record
 from calc.training.layout import Collective, Layout, Setting
 from calc.training.optimizers import RULES, OptimizerMemory, memory_for_flat
+from calc.training.weights import Weights
 from calc.units import DTYPE_BYTES
 
 _PERSISTENT_ELEMENTS = 100_000  # stage3_param_persistence_threshold: smaller tensors stay gathered
@@ -54,17 +56,24 @@ def _keep_weights(layout: Layout, setting: Setting, made: Floats, itemsize: int,
     # A full bucket is flattened into a copy for its reduction. A larger tensor goes alone.
     in_flight = min(max(run.reduce_bucket_size, weights.largest_trained), weights.trainable)
     flattened = in_flight * _reduce_size(setting, itemsize)
+    held = partition * (run.offload == "none")  # where the reduced gradients are copied to
     closing = np.zeros(len(profile.unit))
+    # The bucket appears with the first gradient, and the partition when the bucket first fills.
+    before, capacity = setting.summed_in_backward(made), run.reduce_bucket_size * itemsize
+    started = profile.in_backward & (before > 0)
     if run.sharding == "zero1":
         layout.keeps_new_gradients = setting.share * (run.grad_accum == 1)
         so_far = setting.summed_in_backward(made * setting.share[profile.unit])
         layout.gradients = whole if run.grad_accum > 1 else so_far
-        layout.communication = buckets * profile.in_backward
-        closing[-1] = flattened
+        layout.communication = buckets * (started | (run.grad_accum > 1))
+        closing[-1] = max(max(flattened, held) - itemsize * min(run.reduce_bucket_size, weights.trainable), 0)
     else:
-        held = partition * (run.offload == "none")
-        layout.gradients = held * (profile.in_backward + (run.grad_accum > 1))
-        layout.communication = (buckets + flattened) * profile.in_backward
+        fills = before + made > capacity
+        reducing = profile.in_backward & (before > capacity)
+        layout.gradients = held * (1.0 * reducing + (run.grad_accum > 1))
+        layout.communication = buckets * started + flattened * reducing
+        fills[-1] = True
+        closing = (buckets * ~started + max(flattened, held) * (fills & ~reducing)) * profile.in_backward
     layout.closing_communication = closing
 
     reductions = run.grad_accum if run.sharding == "zero2" else 1
@@ -98,14 +107,12 @@ def _shard_weights(layout: Layout, setting: Setting, itemsize: int, piece: float
     partition = itemsize * elements
     shard = (weights.total(weights.unit_bytes) + setting.reference_bytes) / run.gpus
     layout.weights = weights.total(weights.scale_bytes) + shard * (run.offload != "all")
-    persistent = weights.total(
-        weights.per_unit(lambda tensor: tensor.elements * itemsize * (tensor.elements <= _PERSISTENT_ELEMENTS))
-    )
+    persistent = itemsize * _persistent_elements(weights)
     bucket = run.reduce_bucket_size * itemsize
     in_flight = min(max(run.reduce_bucket_size, weights.largest_trained), weights.trainable)
     reduce_size = _reduce_size(setting, itemsize)
     copied = in_flight * reduce_size * (reduce_size != itemsize or weights.largest_trained > run.reduce_bucket_size)
-    layout.step_communication = bucket + persistent
+    layout.step_communication = bucket
     layout.communication = bucket + _gathered(setting, itemsize, persistent) + copied * profile.in_backward
     if run.sharded_init:
         layout.host_loading = setting.gpus_per_node * 4 * weights.largest_elements
@@ -122,9 +129,10 @@ def _shard_weights(layout: Layout, setting: Setting, itemsize: int, piece: float
         Collective("reduce-scatter", run.grad_accum * reduce_size * weights.trainable, units, hidden),
     ]
     if run.offload == "none":
+        layout.optimizer -= 4 * elements * (itemsize == 4)  # fp32 shards are their own masters
         layout.gradients = layout.step_gradients = partition
         own_temporary = optimizer.whole_temporary * piece / max(elements, 1) + optimizer.tensor_temporary
-        layout.step_temporary = 4 * piece + own_temporary
+        layout.step_temporary = 4 * piece + max(own_temporary, itemsize * piece * (itemsize < 4))  # flattened first
         return
     layout.host["gradients"] += partition
     layout.to_host = 4 * elements + run.grad_accum * partition
@@ -138,17 +146,28 @@ def _shard_weights(layout: Layout, setting: Setting, itemsize: int, piece: float
         layout.to_gpu += partition
 
 
+@lru_cache(maxsize=64)
+def _persistent_elements(weights: Weights) -> float:
+    return weights.total(weights.per_unit(lambda tensor: tensor.elements * (tensor.elements <= _PERSISTENT_ELEMENTS)))
+
+
 def _gathered(setting: Setting, itemsize: int, persistent: float) -> Floats:
     """What runs, what is prefetched, and what forward keeps because backward comes within the reuse distance."""
     run, weights, profile = setting.run, setting.weights, setting.profile
-    head = weights.head_bytes or weights.unit_bytes[OUTSIDE]
-    blocks = setting.in_blocks(weights.unit_bytes)
+    outside, whole = weights.unit_bytes[OUTSIDE], weights.total(weights.unit_bytes)
+    head = weights.head_bytes or outside
+    blocks = setting.in_blocks(weights.unit_bytes * setting.share)
     up_to_here = np.cumsum(blocks * profile.in_forward) - setting.summed_in_backward(blocks) + head * profile.at_head
-    beyond = weights.through_depth(weights.unit_bytes) - weights.unit_bytes[OUTSIDE] + head - up_to_here
+    beyond = whole - outside + head - up_to_here
     kept = np.clip(run.max_reuse_distance * itemsize / 2 - beyond, 0, up_to_here)
-    running = np.where(profile.in_block, blocks, head)
-    ahead = run.prefetch_bucket_size * itemsize
-    return np.minimum(persistent + np.maximum(kept, running) + ahead, weights.total(weights.unit_bytes))
+    running = np.where(profile.in_block, weights.unit_bytes[profile.unit], head)
+    # Each module's call prefetches another bucket, so the lead grows until it reaches the limit on live parameters.
+    prefetched = run.max_live_parameters * itemsize * (run.prefetch_bucket_size > 0)
+    still_needed = np.where(profile.in_backward, up_to_here + (outside - weights.head_bytes) + persistent, whole)
+    largest = itemsize * weights.largest_in_unit[profile.unit]  # the last one fetched may overshoot
+    gathered = np.maximum(persistent + np.maximum(kept, running), prefetched + largest * (prefetched > 0))
+    arriving = min(run.prefetch_bucket_size * itemsize, whole - persistent)  # a flat buffer, which is copied out
+    return np.minimum(gathered, np.minimum(still_needed, whole)) + max(arriving, 0)
 
 
 def _explain(layout: Layout, setting: Setting, itemsize: int) -> None:

@@ -1,0 +1,48 @@
+"""Fits a GPU generation's five efficiency constants to the measured step times."""
+
+from collections.abc import Sequence
+from dataclasses import astuple
+
+import numpy as np
+
+from calc.profiles.profile import Floats
+from calc.training.result import TrainingResult
+from calc.training.timing import Efficiency, step_time
+
+# What the datasheets and published kernel benchmarks suggest. A constant that the runs say nothing about stays here.
+PRIOR = Efficiency(half_matmul=0.75, fp32_matmul=0.75, attention=0.5, bandwidth=0.8, launch_seconds=1.5e-5)
+_PULL_TO_PRIOR = 0.3  # a 30% error in one run weighs as much as a constant that is off by a factor of e
+_ROUNDS = 12
+
+Timed = tuple[TrainingResult, float]
+
+
+def seconds_with(result: TrainingResult, efficiency: Efficiency) -> float:
+    workings = result._workings
+    time = step_time(result.scenario, workings.gpu, workings.work, workings.layout, efficiency)
+    assert time is not None
+    return time.seconds
+
+
+def fit(runs: Sequence[Timed]) -> Efficiency:
+    """Gauss-Newton on logarithms, which keeps the constants positive and weighs relative errors. No share passes 1."""
+    prior = np.log(astuple(PRIOR))
+
+    def residuals(logs: Floats) -> Floats:
+        efficiency = Efficiency(*np.exp(logs))
+        errors = np.log([seconds_with(result, efficiency) / measured for result, measured in runs])
+        return np.concatenate([errors, _PULL_TO_PRIOR * (logs - prior)])
+
+    logs, nudge = prior, 1e-5
+    for _ in range(_ROUNDS):
+        here = residuals(logs)
+        slopes = np.column_stack([(residuals(logs + nudge * axis) - here) / nudge for axis in np.eye(len(logs))])
+        slopes[:, (logs >= 0) & (slopes.T @ here < 0)] = 0  # held at the bound
+        logs = np.minimum(logs - np.linalg.lstsq(slopes, here, rcond=None)[0], 0)
+    return Efficiency(*np.exp(logs).tolist())
+
+
+def fit_leaving_out(runs: Sequence[Timed], models: Sequence[str]) -> list[float]:
+    """Each run's time, from constants fitted without its model."""
+    fits = {left: fit([run for run, model in zip(runs, models, strict=True) if model != left]) for left in set(models)}
+    return [seconds_with(result, fits[model]) for (result, _), model in zip(runs, models, strict=True)]

@@ -1,0 +1,3 @@
+from calc.ui.navigation import run_app
+
+run_app()

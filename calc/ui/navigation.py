@@ -1,0 +1,60 @@
+"""Page set-up, and the ways from one page to another."""
+
+from collections.abc import Mapping
+from functools import partial
+from importlib import import_module
+from typing import Any
+from urllib.parse import urlencode
+
+import streamlit as st
+
+from calc.errors import InputError
+from calc.fields import as_text
+from calc.scenario import Scenario
+from calc.ui.text import show_error
+from calc.ui.visitor import admit
+
+# By module: the title and the icon. The first is the home page.
+PAGES = {
+    "training": ("Training", "model_training"),
+    "serving": ("Serving", "dns"),
+    "size": ("Model size", "straighten"),
+    "plan": ("Team plan", "calendar_month"),
+    "accuracy": ("Accuracy", "fact_check"),
+}
+PAGE_OF_KIND = {"training": "training", "inference": "serving"}
+
+
+def _render(name: str) -> None:
+    try:
+        import_module(f"calc.ui.pages.{name}").render()
+    except InputError as error:
+        show_error(error)
+
+
+def page(name: str) -> Any:
+    title, icon = PAGES[name]
+    return st.Page(
+        partial(_render, name), title=title, icon=f":material/{icon}:", url_path=name, default=name == "training"
+    )
+
+
+def run_app() -> None:
+    st.set_page_config(page_title="vramplan", page_icon=":material/memory:", layout="wide")
+    admit()
+    st.navigation([page(name) for name in PAGES], position="top").run()
+
+
+def parameters_of(fields: Mapping[str, Any]) -> dict[str, str]:
+    return {name: as_text(value) for name, value in fields.items()}
+
+
+def open_scenario(scenario: Scenario) -> None:
+    """Go to the scenario's page, in this session. Call it from the page's body, not from a callback."""
+    st.switch_page(page(PAGE_OF_KIND[scenario.kind]), query_params=parameters_of(scenario.to_dict()))
+
+
+def link_to(scenario: Scenario) -> str:
+    """A relative URL that opens the scenario."""
+    path = "./" if scenario.kind == "training" else "./serving"
+    return f"{path}?{urlencode(parameters_of(scenario.to_dict()))}"

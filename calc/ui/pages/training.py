@@ -1,0 +1,85 @@
+"""Training: will it fit, what spills to RAM, how long will it take and what will it cost?"""
+
+import streamlit as st
+
+from calc.training import wording
+from calc.training.layout import COMPONENTS
+from calc.training.replay import Timeline
+from calc.training.result import TrainingResult
+from calc.ui.answer import answer, resolve_first, show_headline, show_tabs
+from calc.ui.state import View
+from calc.ui.text import escaped, show_list, show_table
+from calc.ui.training import controls, memory, speed
+from calc.units import format_bytes, format_count, format_seconds
+
+START = {"model": "gpt2-large"}
+
+
+def render() -> None:
+    view = View.open("training", START)
+    with st.container():
+        error = resolve_first(view)
+        with st.sidebar:
+            controls.sidebar(view, is_resolved=error is None)
+        result: TrainingResult | None = answer(view, error)
+        if result:
+            timeline = result._workings.replay.timeline()
+            st.caption(escaped(wording.summary(result)))
+            show_headline(view, result, result._workings.warnings, result._workings.unchecked)
+            _metrics(result, timeline)
+    tabs = {
+        "Memory": lambda: result and memory.render(result, timeline),
+        "Time and cost": lambda: result and speed.render(result),
+        "Workings": lambda: result and _workings(result),
+    }
+    show_tabs(view, result, tabs)
+
+
+def _metrics(result: TrainingResult, timeline: Timeline) -> None:
+    about, shown, layout = wording.explanations(result), result.device_bytes, result._workings.layout
+    largest = dict(zip(COMPONENTS, timeline.parts.max(axis=0), strict=True))
+    optimizer, home = wording.optimizer_home(result)
+    offloaded = layout.host.get("gradients")
+    metrics = (
+        (
+            "GPU total",
+            format_bytes(shown.expected),
+            f"{format_bytes(shown.low).split()[0]} to {format_bytes(shown.high)}",
+            f"The whole card: torch's peak of {format_bytes(result.peak_allocated_bytes)}, the context and the slack.",
+        ),
+        ("Offloaded to RAM", format_bytes(result.host_bytes), "on each node", "What training keeps in host RAM."),
+        ("Parameters", format_bytes(layout.weights), f"{format_count(result.parameters)} of them", about["weights"]),
+        (
+            "Gradients",
+            format_bytes(offloaded or largest["gradients"]),
+            "in host RAM" if offloaded else "at their most",
+            about["gradients"],
+        ),
+        ("Optimizer", format_bytes(optimizer), home, about["optimizer"]),
+        ("Activations", format_bytes(largest["activations"]), "at their most", about["activations"]),
+        (
+            "CPU-GPU transfer",
+            format_seconds(result.transfer_seconds),
+            "in each step",
+            f"{format_bytes(layout.to_host)} down and {format_bytes(layout.to_gpu)} up. States never cross the link.",
+        ),
+    )
+    with st.container(horizontal=True, gap="medium"):
+        for label, value, remark, explanation in metrics:
+            st.metric(label, value, remark, "off", help=escaped(explanation), delta_arrow="off", width="content")
+
+
+def _workings(result: TrainingResult) -> None:
+    st.markdown("**The fullest GPU**")
+    show_table(wording.memory_rows(result), wording.MEMORY_HEADER)
+    needed, capacity = format_bytes(result.needed_bytes), format_bytes(result._workings.gpu.memory_bytes)
+    least = format_bytes(result._workings.card.least)
+    st.caption(f"It fits on a card with {needed} or more, and can't run on less than {least}. This one has {capacity}.")
+    st.markdown("**Host RAM on each node**")
+    show_table(wording.host_rows(result), ("Part", "Size"))
+    if result._workings.time:
+        st.markdown("**Time**")
+        st.markdown(escaped(wording.time_basis(result)))
+    if result.notes:
+        st.markdown("**What was assumed**")
+        show_list(result.notes)

@@ -1,0 +1,1 @@
+"""What the training and serving pages share below the answer. Each has a `render(view, result)`."""

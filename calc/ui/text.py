@@ -1,0 +1,48 @@
+"""Shows text that may come from a user as text, never as Markdown, HTML or a link."""
+
+import html
+import re
+from collections.abc import Iterable, Sequence
+
+import streamlit as st
+
+from calc.results import Verdict
+
+_MARKUP = re.compile(r"[\\`*\[\]<>#|~$&]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^[-+=]")
+# Markdown links bare addresses and expands :codes: even when they are escaped. An invisible joiner stops both.
+_AUTOMATIC = re.compile(r"(?i)(:(?=[a-z/+-])|www(?=\.)|@)")
+_BANNERS = {"fits": ("success", "check_circle"), "tight": ("warning", "warning"), "oom": ("error", "cancel")}
+
+
+def escaped(text: object) -> str:
+    """For anything that Streamlit reads as Markdown: labels, captions, alerts, help."""
+    one_line = " ".join(str(text).split())
+    return _MARKUP.sub(r"\\\g<0>", _AUTOMATIC.sub("\\1\u2060", one_line))
+
+
+def chart_text(text: object) -> str:
+    """Plotly reads a subset of HTML in names and labels, and %{...} in templates."""
+    return html.escape(str(text), quote=False).replace("%{", "%\u2060{")
+
+
+def show_error(error: Exception) -> None:
+    st.error(escaped(error), icon=":material/error:")
+
+
+def show_warning(warning: str) -> None:
+    st.warning(escaped(warning), icon=":material/warning:")
+
+
+def show_verdict(verdict: Verdict, headline: str) -> None:
+    style, icon = _BANNERS[verdict]
+    getattr(st, style)(f"#### {escaped(headline)}", icon=f":material/{icon}:")
+
+
+def show_list(items: Iterable[str]) -> None:
+    st.markdown("\n".join(f"- {escaped(item)}" for item in items))
+
+
+def show_table(rows: Iterable[Sequence[object]], header: Sequence[str]) -> None:
+    """In Markdown, which needs neither pandas nor Arrow."""
+    lines = [map(escaped, header), ["---"] * len(header), *(map(escaped, row) for row in rows)]
+    st.markdown("\n".join(f"| {' | '.join(cells)} |" for cells in lines))

@@ -1,0 +1,155 @@
+"""The training page's sidebar."""
+
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+import streamlit as st
+
+from calc.errors import InputError
+from calc.hardware import find_gpu
+from calc.models.inventory import Inventory
+from calc.models.source import load_model
+from calc.scenario import Scenario, field_specs
+from calc.training import shorthands
+from calc.training.settings import QUANTIZED_BITS, applies
+from calc.ui.model_picker import model_picker
+from calc.ui.state import View, control
+from calc.ui.widgets import field, folded, gpu_memory_field, gpu_picker, length_slider
+
+SECTIONS = {
+    "Method and adapters": (
+        *("method", "objective", "lora_rank", "lora_targets", "lora_dropout", "lora_modules_to_save"),
+        *("adapter_dtype", "quantization", "kbit_upcast"),
+    ),
+    "Batch, attention and loss": ("seq_len", "grad_accum", "attention", "loss", "keep_outputs"),
+    "Precision and optimizer": ("weight_dtype", "autocast", "master_weights", "optimizer", "optimizer_state_dtype"),
+    "Many GPUs": (
+        *("gpus", "nodes", "sharding", "network_gbs", "reduce_dtype", "gradient_as_bucket_view"),
+        *("reshard_after_forward", "hybrid_shard", "backward_prefetch", "sync_each_batch", "legacy_fsdp1"),
+        *("reduce_bucket_size", "overlap_comm", "prefetch_bucket_size", "max_live_parameters"),
+        *("max_reuse_distance", "sub_group_size"),
+    ),
+    "Offload and memory limits": (
+        "offload",
+        "offload_checkpoints",
+        "host_ram_gib",
+        "host_safety_factor",
+        "sharded_init",
+    ),
+    "Time and cost": ("tokens", "usd_per_gpu_hour", "measured_step_seconds", "mfu"),
+}
+
+
+def sidebar(view: View, is_resolved: bool) -> None:
+    run = _shown(view, is_resolved)
+    inventory = _inventory(view) if is_resolved else None
+    model_picker(view)
+    gpu_picker(view, partial(_change_gpu, view))
+    field(view, "micro_batch")
+    length_slider(view, "seq_len", inventory.max_length if inventory else None)
+    _precision_controls(view, run)
+    field(view, "checkpointing")
+    control(
+        st.checkbox,
+        "Offload optimizer",
+        "training.offload.switch",
+        run.offload != "none",
+        lambda on: view.set(offload="optimizer" if on else None),
+        help="States, gradients and a copy of the trained weights live in host RAM, and the CPU does the update.",
+    )
+    _sharing_controls(view, run, inventory)
+    for label, names in SECTIONS.items():
+        folded(view, label, partial(_section, view, run, names))
+
+
+def _shown(view: View, is_resolved: bool) -> Scenario:
+    if is_resolved and view.resolved:
+        return view.resolved
+    return Scenario.model_construct(**{name: view.value(name) for name in field_specs()})
+
+
+def _inventory(view: View) -> Inventory | None:
+    with suppress(InputError):
+        return load_model(view.value("model")).inventory
+    return None
+
+
+def _change_gpu(view: View, new: str) -> None:
+    """A 16-bit choice means bf16 where the card has it and fp16 where it has not."""
+    before, after = find_gpu(view.value("gpu")).half_dtype, find_gpu(new).half_dtype
+    halves = {name: after for name in ("weight_dtype", "autocast") if view.given.get(name) == before}
+    view.set(gpu=new, **halves)
+
+
+def _precision_controls(view: View, run: Scenario) -> None:
+    precision = shorthands.optimizer_precision(run)
+
+    def change_level(level: str) -> None:
+        view.set(**shorthands.precision_fields(level, find_gpu(run.gpu)))
+        if precision in ("32-bit", "16-bit"):  # `auto` states would follow the weights
+            view.set(optimizer_state_dtype=shorthands.OPTIMIZER_PRECISIONS[precision]["optimizer_state_dtype"])
+
+    control(
+        st.selectbox,
+        "fp16 level",
+        "training.level",
+        shorthands.precision_level(run),
+        change_level,
+        options=list(shorthands.PRECISION_LEVELS),
+        format_func=lambda level: f"{level}: {shorthands.PRECISION_LEVELS[level]}",
+        help="Sets the weight dtype, autocast and master weights. 16-bit is bf16 where the GPU has it.",
+    )
+    control(
+        st.selectbox,
+        "Optimizer precision",
+        "training.optimizer.precision",
+        precision,
+        lambda new: view.set(**shorthands.OPTIMIZER_PRECISIONS.get(new, {})),
+        options=list(shorthands.OPTIMIZER_PRECISIONS),
+        placeholder=run.optimizer,
+        help="AdamW with 32-bit, 16-bit or 8-bit states, or Adafactor's factorized ones.",
+    )
+
+
+def _sharing_controls(view: View, run: Scenario, inventory: Inventory | None) -> None:
+    shares = run.shared_groups is not None
+    control(
+        st.checkbox,
+        "Share parameters",
+        "training.sharing",
+        shares,
+        lambda on: view.set(shared_groups=1 if on else None),
+        disabled=inventory is not None and inventory.depth < 2 and not shares,
+        help="Blocks reuse a few sets of weights, as in ALBERT. Activations stay the same.",
+    )
+    if shares:
+        spec = field_specs()["shared_groups"]
+        control(
+            st.number_input,
+            "Number of groups",
+            "training.groups",
+            run.shared_groups,
+            lambda groups: view.set(shared_groups=groups),
+            min_value=spec.low,
+            max_value=spec.high,
+            help=spec.help,
+        )
+
+
+def _section(view: View, run: Scenario, names: tuple[str, ...]) -> None:
+    special: dict[str, dict[str, Any]] = {
+        "method": {"change": lambda method: view.set(method=method, quantization=None, kbit_upcast=None)},
+        "quantization": {"choices": QUANTIZED_BITS},
+        "gpus": {"change": partial(_change_gpu_count, view)},
+    }
+    for name in names:
+        if applies(run, name) or name in view.given:
+            field(view, name, **special.get(name, {}))
+    if "host_ram_gib" in names:
+        gpu_memory_field(view)
+
+
+def _change_gpu_count(view: View, gpus: int) -> None:
+    nodes = view.value("nodes")
+    view.set(gpus=gpus, nodes=nodes if "nodes" in view.given and gpus % nodes == 0 else None)

@@ -1,0 +1,71 @@
+"""The Time and cost tab: one step's parts, the run, and scaling over GPUs."""
+
+import streamlit as st
+
+from calc.training import wording
+from calc.training.result import TrainingResult
+from calc.training.sweeps import scaling
+from calc.training.timing import PARTS
+from calc.ui import charts
+from calc.ui.text import escaped
+from calc.units import GIB
+
+_COLOURS = dict(
+    zip(PARTS, (charts.BLUE, charts.SKY, charts.ORANGE, charts.GREEN, charts.RED, charts.YELLOW), strict=True)
+)
+_BILLION = 1e9
+
+
+def render(result: TrainingResult) -> None:
+    rows = wording.time_rows(result)
+    if not rows:
+        st.info("This GPU has no FLOP rate on record. Enter a measured step time under Time and cost in the sidebar.")
+        return
+    with st.container(horizontal=True):
+        for title, figure, basis in rows:
+            st.metric(title, escaped(figure), escaped(basis), delta_color="off", delta_arrow="off", width="content")
+    if not result.scenario.tokens:
+        st.caption("For the run's duration and cost, enter its tokens under Time and cost in the sidebar.")
+    if time := result._workings.time:
+        is_own = result.step_seconds == time.seconds
+        st.markdown("**One optimizer step**" + ("" if is_own else ", as we would estimate it"))
+        series = charts.in_unit(time.parts, 1, {name: name.capitalize() for name in PARTS}, _COLOURS)
+        charts.stacked_bars(["Step"], series, "s", key="step", alt="Step time by part")
+        st.caption(escaped(wording.time_basis(result)))
+    _scaling(result)
+
+
+def _scaling(result: TrainingResult) -> None:
+    run = result.scenario
+    results = scaling(run)
+    how = "ddp" if run.sharding == "none" else run.sharding
+    st.markdown(f"**Against the number of GPUs**, with {how} and the same microbatch on each. A cross does not fit.")
+    tokens = run.tokens or _BILLION
+
+    def cost(gpus: int, other: TrainingResult) -> float | None:
+        if not other.tokens_per_second or run.usd_per_gpu_hour is None:
+            return None
+        return tokens / other.tokens_per_second / 3600 * gpus * run.usd_per_gpu_hour
+
+    curves: dict[str, list[float | None]] = {
+        "Each GPU (GiB)": [other.device_bytes.expected / GIB for other in results.values()],
+        "Tokens per second": [other.tokens_per_second for other in results.values()],
+        "Run cost ($)" if run.tokens else "$ per billion tokens": [cost(*pair) for pair in results.items()],
+    }
+    marker = {
+        "color": [charts.VERDICT_COLOURS[other.verdict] for other in results.values()],
+        "symbol": ["circle" if other.verdict == "fits" else "x" for other in results.values()],
+        "size": [14 if gpus == run.gpus else 8 for gpus in results],
+    }
+    ticks = list(results)[:: 1 + len(results) // 8]
+    for index, (column, (title, values)) in enumerate(zip(st.columns(3), curves.items(), strict=True)):
+        line = {"type": "scatter", "mode": "lines+markers", "x": list(results), "y": values, "marker": marker}
+        line |= {"line": {"color": charts.GREY}, "hovertemplate": "%{x:,} GPUs: %{y:,.3~r}<extra></extra>"}
+        layout = {
+            "xaxis": charts.axis("GPUs", type="log", tickvals=ticks, tickformat=","),
+            "yaxis": charts.axis(title, **({"type": "log", "dtick": 1} if index == 1 else {"rangemode": "tozero"})),
+        }
+        if index == 0:
+            layout |= charts.limit_line(result._workings.gpu.memory_gib, "The card", along="y")
+        with column:
+            charts.show_chart([line], layout, key=f"scaling.{index}", alt=f"{title} against the number of GPUs")

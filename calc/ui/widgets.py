@@ -1,0 +1,94 @@
+"""Controls for scenario fields, made from their declarations."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import streamlit as st
+
+from calc.fields import as_text
+from calc.hardware import all_gpus, find_gpu
+from calc.scenario import field_specs
+from calc.ui.state import View, control
+from calc.ui.text import escaped
+
+Change = Callable[[Any], None]
+_LARGEST_SPUN = 100_000  # past it a count is typed, as 5e8 or 2B
+_LENGTHS = sorted(size for power in range(6, 21) for size in (2**power, 3 * 2 ** (power - 1)))
+
+
+def field(
+    view: View, name: str, *, disabled: bool = False, choices: Iterable[str] | None = None, change: Change | None = None
+) -> None:
+    spec, value = field_specs()[name], view.value(name)
+    change = change or (lambda new: view.set(**{name: None if new == "" else new}))
+    key = f"{view.kind}.{name}"
+    options: dict[str, Any] = {"help": escaped(spec.help), "disabled": disabled}
+    label = escaped(spec.label)
+    if spec.choices:
+        offered = list(dict.fromkeys([*(choices or spec.choices), value]))
+        control(st.selectbox, label, key, value, change, options=offered, **options)
+    elif spec.type is bool:
+        control(st.checkbox, label, key, value, change, **options)
+    elif spec.type is int and not spec.optional and (spec.high or 0) <= _LARGEST_SPUN:
+        control(st.number_input, label, key, value, change, min_value=spec.low, max_value=spec.high, step=1, **options)
+    else:
+        # What was typed stays, even while it is refused. An empty box shows the default that applies.
+        typed = as_text(view.given[name]) if name in view.given else ""
+        control(st.text_input, label, key, typed, change, placeholder=as_text(value), max_chars=2000, **options)
+
+
+def length_slider(view: View, name: str, limit: int | None) -> None:
+    """Steps of a half octave up to the model's limit. `field` takes any other length."""
+    spec, value = field_specs()[name], view.value(name)
+    last = limit or 32_768
+    steps = sorted({*(size for size in _LENGTHS if size <= last), min(last, _LENGTHS[-1]), value, 32})
+    control(
+        st.select_slider,
+        spec.label,
+        f"{view.kind}.{name}.slider",
+        value,
+        lambda new: view.set(**{name: new}),
+        options=steps,
+        format_func="{:,}".format,
+        help=escaped(spec.help),
+    )
+
+
+def gpu_picker(view: View, change: Change | None = None) -> None:
+    gpu = view.value("gpu")
+    control(
+        st.selectbox,
+        "GPU",
+        f"{view.kind}.gpu",
+        find_gpu(gpu).id,
+        change or (lambda new: view.set(gpu=new)),
+        options=list(all_gpus()),
+        format_func=lambda id: f"{all_gpus()[id].name} ({all_gpus()[id].memory_gib:.1f} GiB)",
+        help="Each card by the memory that torch can use, which is under the marketed size.",
+    )
+    if not isinstance(gpu, str):
+        st.caption(escaped("With changes: " + ", ".join(f"{key} {gpu[key]:g}" for key in gpu if key != "base")))
+
+
+def gpu_memory_field(view: View) -> None:
+    gpu = view.value("gpu")
+    changes = {"base": gpu} if isinstance(gpu, str) else gpu
+    control(
+        st.number_input,
+        "Usable GPU memory (GiB)",
+        f"{view.kind}.gpu.memory",
+        float(find_gpu(gpu).memory_gib),
+        lambda new: view.set(gpu=changes | {"memory_gib": new}),
+        min_value=1e-6,
+        max_value=1e6,
+        step=1.0,
+        help="For a card that is shared, sliced or not in the list.",
+    )
+
+
+def folded(view: View, label: str, draw: Callable[[], object]) -> None:
+    """An expander whose controls cost nothing while it is closed."""
+    section = st.expander(label, key=f"{view.kind}.section.{label}", on_change="rerun")
+    if section.open:
+        with section:
+            draw()
