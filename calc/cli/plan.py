@@ -1,0 +1,106 @@
+"""`vramplan plan`."""
+
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import click
+
+from calc.cli.output import json_option, print_json, print_line, print_notes, print_table, print_verdict, printable
+from calc.configs.documents import MAX_BYTES
+from calc.errors import InputError, quoted
+from calc.planning.fleet import sheets, tables
+from calc.planning.fleet.dates import AmbiguousDateError, DateOrder
+from calc.planning.fleet.defaults import settled
+from calc.planning.fleet.files import as_plan, example_plan, to_yaml
+from calc.planning.fleet.format import Plan
+from calc.planning.fleet.planner import make_schedule
+from calc.planning.fleet.remarks import proof
+from calc.planning.fleet.report import html_report
+from calc.planning.fleet.schedule import Schedule
+
+_WRITERS: dict[str, Callable[[Schedule], bytes]] = {
+    ".html": lambda schedule: html_report(schedule).encode(),
+    ".yaml": lambda schedule: to_yaml(settled(schedule._plan)).encode(),
+    ".csv": lambda schedule: sheets.to_csv(schedule._plan.workloads),
+    ".xlsx": lambda schedule: sheets.to_xlsx(schedule._plan.workloads),
+}
+_WRITERS[".yml"] = _WRITERS[".yaml"]
+
+
+@click.command("plan")
+@click.argument("file", required=False)
+@click.option("--example", is_flag=True, help="Use the worked example in place of FILE.")
+@click.option("--workloads", metavar="SHEET", help="Take the workloads from a CSV or xlsx file.")
+@click.option(
+    "--dates",
+    type=click.Choice(["day-first", "month-first"], case_sensitive=False),
+    help="How to read the sheet's dates where 01/02/2027 could be either.",
+)
+@click.option(
+    "--output",
+    multiple=True,
+    type=click.Path(path_type=Path),
+    help="Also write the report (.html), the plan (.yaml) or its workloads (.csv, .xlsx). May be repeated.",
+)
+@json_option
+def command(
+    file: str | None,
+    example: bool,
+    workloads: str | None,
+    dates: DateOrder | None,
+    output: tuple[Path, ...],
+    as_json: bool,
+) -> None:
+    """Schedule a team's workloads on a fleet of GPUs, with the bill."""
+    if example == bool(file):
+        raise InputError("Name one plan file. To start one: vramplan plan --example --output plan.yaml")
+    for path in output:
+        if path.suffix.lower() not in _WRITERS:
+            raise InputError(f"--output takes a name that ends in {', '.join(_WRITERS)}, not {quoted(path.name)}.")
+    plan = as_plan(file) if file else example_plan()
+    schedule = _with_progress(_with_sheet(plan, Path(workloads), dates) if workloads else plan)
+    for path in output:
+        try:
+            path.write_bytes(_WRITERS[path.suffix.lower()](schedule))
+        except OSError as error:
+            raise InputError(f"{quoted(str(path), 200)} can't be written: {error.strerror}.") from None
+    (print_json if as_json else _print)(schedule)
+
+
+def _with_sheet(plan: Plan, path: Path, dates: DateOrder | None) -> Plan:
+    try:
+        with path.open("rb") as stream:
+            imported = sheets.read_workloads(stream.read(MAX_BYTES + 1), path.name, dates)
+    except OSError as error:
+        raise InputError(f"{quoted(str(path), 200)} can't be read: {error.strerror}.") from None
+    except AmbiguousDateError as error:
+        raise InputError(f"{error} Or add --dates day-first or --dates month-first.") from None
+    for warning in imported.warnings:
+        click.echo(printable(warning), err=True)
+    return plan.changed(workloads=imported.workloads)
+
+
+def _with_progress(plan: Plan) -> Schedule:
+    if not sys.stderr.isatty():
+        return make_schedule(plan)
+    try:
+        return make_schedule(plan, lambda done, what: click.echo(f"\r\033[K{done:4.0%} {what}", nl=False, err=True))
+    finally:
+        click.echo("\r\033[K", nl=False, err=True)
+
+
+def _print(schedule: Schedule) -> None:
+    missed = schedule.unplaced or any(placement.late for placement in schedule.placements)
+    print_verdict("tight" if missed else "fits", schedule.headline)
+    print_line(proof(schedule._plan, schedule.proven_best))
+    for title, rows in (
+        ("Schedule", tables.placement_rows(schedule)),
+        ("Teams", tables.team_rows(schedule)),
+        ("Fleet", tables.pool_rows(schedule)),
+    ):
+        if rows:
+            print_table([list(row.values()) for row in rows], list(rows[0]), title)
+    left_out = [f"{entry.workload}: {entry.reason} {entry.remedy}" for entry in schedule.unplaced]
+    print_notes([*left_out, *filter(None, [tables.all_additions(schedule)])], "Left out")
+    print_notes(schedule.notes)

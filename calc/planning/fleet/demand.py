@@ -1,0 +1,78 @@
+"""Turns a plan's dates, ways and prices into the problem's whole numbers, and back."""
+
+from datetime import datetime, timedelta
+from math import ceil
+
+from calc.errors import InputError, quoted
+from calc.planning.fleet.dates import closing, opening
+from calc.planning.fleet.format import Plan, Pool, Workload
+from calc.planning.fleet.problem import FOREVER, YEAR, Capacity, Job, Mode
+from calc.planning.fleet.serving_ways import ServingSizer
+from calc.planning.fleet.training_ways import TrainingSizer
+from calc.planning.fleet.ways import Sizer, Way
+from calc.units import MIB
+
+LONGEST_YEARS = 10
+UNITS_PER_USD = 10_000
+_LARGEST_COST = 10**14  # $10 billion; sums of more would overflow the solver's integers
+_MINUTE = timedelta(minutes=1)
+
+
+def capacity_of(pool: Pool) -> Capacity:
+    """Where RAM has no limit, neither the pool nor its modes count any."""
+    return Capacity(pool.nodes, pool.gpus_per_node, ceil((pool.host_ram_gib or 0) * 1024))
+
+
+class Demand:
+    """What one workload asks of the fleet."""
+
+    def __init__(
+        self, plan: Plan, workload: Workload, after: tuple[int, ...], last_day: datetime, deadline: float
+    ) -> None:
+        self.workload, self._zero = workload, opening(plan.start)
+        try:
+            self.sizer: Sizer = (ServingSizer if workload.is_service else TrainingSizer)(plan, workload, deadline)
+        except InputError as error:
+            raise type(error)(f"Workload {quoted(workload.name)}: {error}") from None
+        earliest = max(0, self._minute(opening(workload.earliest))) if workload.earliest else 0
+        due = self._minute(closing(workload.deadline)) if workload.deadline else None
+        self.billed_until = self._minute(last_day) if due is None else due
+        if workload.is_service:
+            self.latest_if_late = self.billed_until - 1
+            # It is due when what it waits for is: no later than their deadlines, if they have any.
+            promised = (plan.workloads[index].deadline for index in after)
+            latest = max([earliest, *(self._minute(closing(when)) if when else FOREVER for when in promised)])
+            latest = min(latest, self.latest_if_late)
+            until = FOREVER if due is None else max(due, 1)
+        else:
+            self.latest_if_late = earliest + LONGEST_YEARS * YEAR
+            latest, until = min(self.latest_if_late, FOREVER if due is None else due), None
+        self.dates = Job((), earliest, latest, until, workload.priority, after)
+        self.ways: dict[Mode, Way] = {}
+
+    def _minute(self, moment: datetime) -> int:
+        return (moment - self._zero) // _MINUTE
+
+    def moment(self, minute: int) -> datetime:
+        return self._zero + minute * _MINUTE
+
+    def price(self, pool: Pool) -> float:
+        own = self.workload.scenario.usd_per_gpu_hour
+        return pool.price if own is None else own
+
+    def modes(self, number: int, pool: Pool) -> list[Mode]:
+        modes: list[Mode] = []
+        for way in sorted(self.sizer.ways(pool, pool.nodes).found, key=lambda way: way.gpus):
+            # A service counts for its whole window, so that starting it late is never a saving.
+            minutes = way.minutes or max(0, self.billed_until - self.dates.earliest)
+            cost = min(round(way.gpus * minutes / 60 * self.price(pool) * UNITS_PER_USD), _LARGEST_COST)
+            ram = ceil(way.ram_bytes / MIB) if pool.host_ram_gib else 0
+            mode = Mode(number, way.nodes, way.gpus_per_node, ram, way.minutes, cost + pool.cloud)  # owned wins a tie
+            no_gain = any(leaner.minutes <= mode.minutes and leaner.ram <= mode.ram for leaner in modes)
+            if not no_gain and way.minutes <= LONGEST_YEARS * YEAR:
+                modes.append(mode)
+                self.ways[mode] = way
+        return modes
+
+    def job(self, pools: tuple[Pool, ...]) -> Job:
+        return self.dates._replace(modes=tuple(mode for entry in enumerate(pools) for mode in self.modes(*entry)))

@@ -1,0 +1,146 @@
+"""From a plan to its schedule: size each workload, solve, and explain what was left out."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from math import ceil, inf
+from typing import Any
+
+from calc.access import current_access
+from calc.estimation import estimate
+from calc.planning.fleet import remarks
+from calc.planning.fleet.additions import MOST_NODES, Additions, TooMuchWork, addition_text
+from calc.planning.fleet.board import Board
+from calc.planning.fleet.dates import closing
+from calc.planning.fleet.demand import Demand, capacity_of
+from calc.planning.fleet.format import Plan
+from calc.planning.fleet.greedy import best_slot, first_start, in_order, soonest
+from calc.planning.fleet.problem import FOREVER, Problem, Slot, Slots
+from calc.planning.fleet.reasons import reason_for
+from calc.planning.fleet.schedule import Addition, Placement, Schedule, Unplaced
+from calc.planning.fleet.search import solve
+
+Progress = Callable[[float, str], None]  # the share that is done, and what is going on
+VISITOR_SECONDS = 90  # to size the workloads; the solver has its own caps
+_SOLVER_FAILED = (
+    "The solver stopped or ran out of time or memory, so this is the best schedule found before that. It is valid, "
+    "but may not be the one that others see. Try again."
+)
+
+
+def problem_of(plan: Plan, on_progress: Progress = lambda done, what: None) -> tuple[list[Demand], Problem]:
+    deadline = inf if current_access().owner else time.monotonic() + VISITOR_SECONDS
+    numbers = {workload.name: index for index, workload in enumerate(plan.workloads)}
+    last_day = closing(plan.last_day)
+    demands, jobs = [], []
+    for index, workload in enumerate(plan.workloads):
+        on_progress(0.5 * index / len(numbers), f"Sizing workload {index + 1:,} of {len(numbers):,}")
+        demands.append(Demand(plan, workload, tuple(numbers[name] for name in workload.after), last_day, deadline))
+        jobs.append(demands[-1].job(plan.fleet))
+    return demands, Problem(tuple(map(capacity_of, plan.fleet)), tuple(jobs), plan.objective)
+
+
+def make_schedule(plan: Plan, on_progress: Progress = lambda done, what: None) -> Schedule:
+    demands, problem = problem_of(plan, on_progress)
+    on_progress(0.5, "Scheduling")
+    solution = solve(problem, lambda done: on_progress(0.55 + 0.35 * done, "Improving the schedule"))
+    slots = _with_late(demands, problem, solution.slots) if plan.allow_late else solution.slots
+    on_progress(0.9, "Working out the bill, and what is missing")
+    pairs = [(demand, slot) for demand, slot in zip(demands, slots, strict=True) if slot]
+    placements = [_placement(plan, demand, slot) for demand, slot in sorted(pairs, key=lambda pair: pair[1].start)]
+    unplaced, additions = _left_out(plan, demands, problem, slots)
+
+    usd, hours = dict.fromkeys(plan.teams, 0.0), dict.fromkeys(plan.teams, 0.0)
+    for placement in placements:
+        usd[placement.team] += placement.usd
+        hours[placement.team] += placement.gpu_hours
+    cloud = {pool.name for pool in plan.fleet if pool.cloud}
+    warnings = (*[_SOLVER_FAILED] * solution.solver_failed, *remarks.warnings(plan, placements, usd))
+    return Schedule(
+        headline=remarks.headline(plan, placements, sum(usd.values())),
+        placements=tuple(placements),
+        unplaced=unplaced,
+        additions=additions,
+        proven_best=solution.proven,
+        finish=max((placement.end for placement in placements if placement.scenario.kind == "training"), default=None),
+        usd=sum(usd.values()),
+        cloud_usd=sum(placement.usd for placement in placements if placement.pool in cloud),
+        usd_by_team=usd,
+        gpu_hours_by_team=hours,
+        fewest_gpus={demand.workload.name: _fewest_gpus(plan, demand) for demand in demands},
+        notes=(*warnings, *remarks.assumptions(plan, placements)),
+        _plan=plan,
+        _warnings=warnings,
+        _lasting=not solution.solver_failed,
+    )
+
+
+def _with_late(demands: list[Demand], problem: Problem, slots: Slots) -> Slots:
+    """What missed its date takes the room that the others left, highest priority first."""
+    slots, board = list(slots), Board(problem.pools, slots)
+    for index in in_order(problem, lambda index: -problem.jobs[index].priority):
+        job = problem.jobs[index]
+        if not slots[index] and (start := first_start(job, slots)) is not None:
+            slots[index] = slot = best_slot(board, job, start, demands[index].latest_if_late, soonest)
+            if slot:
+                board.book(slot)
+    return slots
+
+
+def _placement(plan: Plan, demand: Demand, slot: Slot) -> Placement:
+    pool, way = plan.fleet[slot.mode.pool], demand.ways[slot.mode]
+    result: Any = estimate(demand.sizer.scenario(way, pool))
+    end = demand.billed_until if demand.workload.is_service else slot.end
+    gpu_hours = way.gpus * (end - slot.start) / 60
+    return Placement(
+        workload=demand.workload.name,
+        team=demand.workload.team,
+        pool=pool.name,
+        gpus=way.gpus,
+        node_numbers=tuple(node + 1 for node in slot.nodes),
+        host_ram_bytes=ceil(way.ram_bytes),
+        start=demand.moment(slot.start).isoformat(),
+        end=demand.moment(end).isoformat(),
+        late=slot.ready > demand.dates.latest,
+        gpu_hours=gpu_hours,
+        usd=gpu_hours * demand.price(pool),
+        verdict=result.verdict,
+        rough=result.rough,
+        scenario=result.scenario,
+        _open_ended=slot.end == FOREVER,
+        _notes=result.notes,
+    )
+
+
+def _fewest_gpus(plan: Plan, demand: Demand) -> dict[str, int | None]:
+    tried = {pool.name: demand.sizer.ways(pool, pool.nodes) for pool in plan.fleet}
+    return {
+        name: min((way.gpus for way in ways.found), default=None) for name, ways in tried.items() if not ways.other_gpu
+    }
+
+
+def _left_out(
+    plan: Plan, demands: list[Demand], problem: Problem, slots: Slots
+) -> tuple[tuple[Unplaced, ...], tuple[Addition, ...]]:
+    indices = [index for index in in_order(problem, lambda index: -problem.jobs[index].priority) if not slots[index]]
+    smallest: dict[int, Addition | None] = {}
+    together: tuple[Addition, ...] = ()
+    with suppress(TooMuchWork):
+        additions = Additions(plan, demands, problem, slots)
+        for index in indices:
+            hopeless = any(smallest.get(earlier, True) is None for earlier in problem.jobs[index].after)
+            smallest[index] = None if hopeless else additions.smallest(index)
+        together = Additions(plan, demands, problem, slots).together([index for index in indices if smallest[index]])
+
+    def remedy(index: int) -> str:
+        if index not in smallest:
+            return "Too many workloads are left out to work out an addition for each."
+        if addition := smallest[index]:
+            return f"To place it, {addition_text(plan, addition)}."
+        return f"No addition of up to {MOST_NODES} nodes would place it: change the workload or its dates."
+
+    board, unplaced = Board(problem.pools, slots), []
+    for index in indices:
+        workload, reason = demands[index].workload, reason_for(index, plan, demands, problem, slots, board)
+        unplaced.append(Unplaced(workload.name, workload.team, reason, smallest.get(index), remedy(index)))
+    return tuple(unplaced), together

@@ -1,0 +1,90 @@
+"""Why a workload was left out, in plain words."""
+
+from collections.abc import Sequence
+from datetime import datetime
+
+from calc.errors import quoted
+from calc.planning.fleet.board import Board
+from calc.planning.fleet.dates import date_text
+from calc.planning.fleet.demand import LONGEST_YEARS, Demand
+from calc.planning.fleet.format import Plan
+from calc.planning.fleet.greedy import best_slot, first_start, soonest
+from calc.planning.fleet.problem import FOREVER, Problem, Slots
+from calc.units import format_seconds
+
+_MOST_NAMED = 3
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def moment_text(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M}"
+
+
+def listed(names: Sequence[str]) -> str:
+    shown = [quoted(name, 110) for name in names[:_MOST_NAMED]]
+    shown += [f"{len(names) - _MOST_NAMED} more"] * (len(names) > _MOST_NAMED)
+    return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
+
+
+def reason_for(index: int, plan: Plan, demands: list[Demand], problem: Problem, slots: Slots, board: Board) -> str:
+    demand, job = demands[index], problem.jobs[index]
+    workload = demand.workload
+    date = f"its deadline of {date_text(workload.deadline)}" if workload.deadline else "the plan's end"
+    if job.latest < job.earliest + (not workload.is_service):
+        return f"It can't start before {moment_text(demand.moment(job.earliest))}, which is past {date}."
+    if not job.modes:
+        return _fits_nowhere(plan, demand)
+    if endless := [demands[i].workload.name for i in job.after if problem.jobs[i].until == FOREVER]:
+        return f"It waits for {listed(endless)} to end, and a service with no deadline never does."
+    if (start := first_start(job, slots)) is None:
+        return f"It waits for {listed([demands[i].workload.name for i in job.after if not slots[i]])}, left out too."
+    if not workload.deadline and not workload.is_service:
+        date = f"the limit of {LONGEST_YEARS} years"
+    first, on_time = problem.possible[index]
+    if not on_time and workload.is_service:
+        return f"What it waits for can't end before {moment_text(demand.moment(first))}, too late for it to start."
+    if not on_time:
+        fastest = min(job.modes, key=lambda mode: mode.minutes)
+        return (
+            f"It misses {date} even with the fleet to itself. At its fastest, on "
+            f"{counted(fastest.nodes * fastest.gpus, 'GPU')} of {quoted(plan.fleet[fastest.pool].name)}, it takes "
+            f"{format_seconds(60 * fastest.minutes)} and ends {moment_text(demand.moment(first + fastest.minutes))}."
+        )
+    pools = {mode.pool for mode in on_time}
+    rivals = [
+        (-slot.mode.nodes * slot.mode.gpus * (min(slot.end, job.until or job.latest) - max(slot.start, first)), i)
+        for i, slot in enumerate(slots)
+        if slot and slot.mode.pool in pools and slot.start < (job.until or job.latest) and slot.end > first
+    ]
+    names = [demands[i].workload.name for _, i in sorted(rivals)]
+    sentence = (
+        f"The nodes that it fits on are taken by {listed(names)}." if names else "What it waits for ends too late."
+    )
+    if late := best_slot(board, job, start, demand.latest_if_late, soonest):
+        when = moment_text(demand.moment(late.ready))
+        return (
+            f"{sentence} It could start {when}."
+            if workload.is_service
+            else f"{sentence} It could end {when}, past {date}."
+        )
+    return sentence
+
+
+def _fits_nowhere(plan: Plan, demand: Demand) -> str:
+    tried = [(pool, demand.sizer.ways(pool, pool.nodes)) for pool in plan.fleet]
+    if not any(pool.nodes for pool in plan.fleet):
+        return "The fleet has no GPUs."
+    if any(ways.found for _, ways in tried):
+        return f"It would take more than {LONGEST_YEARS} years on any pool."
+    if all(ways.other_gpu for _, ways in tried):
+        return f"{tried[0][1].obstacle} The fleet has none."
+    largest = sorted(tried, key=lambda entry: (entry[1].other_gpu, -entry[0].card.memory_gib * entry[0].nodes))
+    pools_by_obstacle: dict[str, list[str]] = {}
+    for pool, ways in largest:
+        if not ways.other_gpu:
+            pools_by_obstacle.setdefault(ways.obstacle, []).append(pool.name)
+    causes = [f"{listed(names)}: {obstacle}" for obstacle, names in pools_by_obstacle.items()]
+    return " ".join(["It fits on no pool.", *causes[:2]])

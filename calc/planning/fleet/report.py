@@ -1,0 +1,87 @@
+"""One HTML file that needs no network: the schedule, its charts, its prices and what it assumes."""
+
+import json
+from html import escape
+from importlib.metadata import PackageNotFoundError, version
+
+from calc.planning.fleet import charts, tables
+from calc.planning.fleet.dates import date_text
+from calc.planning.fleet.defaults import settled
+from calc.planning.fleet.files import to_yaml
+from calc.planning.fleet.remarks import proof
+from calc.planning.fleet.schedule import Schedule
+from calc.planning.fleet.what_if import what_moved
+
+_POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
+_STYLE = """
+body { font: 15px/1.45 system-ui, sans-serif; color: #1c1e21; max-width: 1200px; margin: 2rem auto; padding: 0 1rem; }
+h2 { margin-top: 2.2rem; }
+.lead { font-size: 1.25rem; font-weight: 600; }
+.warning { border-left: 4px solid #e69f00; padding-left: 0.6rem; }
+.table, pre { overflow-x: auto; }
+table { border-collapse: collapse; width: 100%; font-size: 0.9rem; }
+th, td { text-align: left; vertical-align: top; padding: 0.3rem 0.6rem; border-bottom: 1px solid #ddd; }
+"""
+_DRAW = """
+for (const data of document.querySelectorAll("script.chart")) {
+  const chart = JSON.parse(data.textContent);
+  Plotly.newPlot(data.previousElementSibling, chart.data, chart.layout, {responsive: true, displayModeBar: false});
+}
+"""
+
+
+def html_report(schedule: Schedule, baseline: Schedule | None = None) -> str:
+    from plotly.offline import get_plotlyjs
+
+    plan = schedule._plan
+    title = f"GPU plan from {date_text(plan.start)}"
+    body = [f"<h1>{title}</h1>", _paragraph(schedule.headline, "lead"), _paragraph(proof(plan, schedule.proven_best))]
+    body += (_paragraph(warning, "warning") for warning in schedule._warnings)
+    if schedule.unplaced:
+        body += [
+            "<h2>Left out</h2>",
+            _table(tables.unplaced_rows(schedule)),
+            _paragraph(tables.all_additions(schedule)),
+        ]
+    if baseline:
+        body += ["<h2>Against the baseline</h2>", _paragraph(baseline.headline), _table(what_moved(baseline, schedule))]
+    body += ["<h2>Schedule</h2>", _paragraph(charts.GANTT_KEY), _chart(charts.gantt(schedule))]
+    body += [_table(tables.placement_rows(schedule)), "<h2>GPUs in use</h2>", _chart(charts.usage(schedule))]
+    body += ["<h2>Teams</h2>", _chart(charts.team_costs(schedule)), _chart(charts.team_hours(schedule))]
+    body += [_table(tables.team_rows(schedule)), "<h2>What fits where</h2>", _paragraph(charts.HEAT_MAP_KEY)]
+    body += [_chart(charts.heat_map(schedule)), "<h2>Fleet and prices</h2>", _table(tables.pool_rows(schedule))]
+    body += ["<h2>Assumptions</h2>", *map(_paragraph, schedule.notes[len(schedule._warnings) :])]
+    body += [_table(tables.estimate_notes(schedule)), "<h2>The plan</h2>", _paragraph(f"Made by {_product()}.")]
+    body.append(f"<details><summary>As YAML</summary><pre>{escape(to_yaml(settled(plan)))}</pre></details>")
+    head = (
+        '<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'
+        f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}"><title>{title}</title><style>{_STYLE}</style>'
+    )
+    scripts = f"<script>{get_plotlyjs()}</script><script>{_DRAW}</script>"
+    return "\n".join(
+        ["<!doctype html>", f'<html lang="en"><head>{head}</head><body>', *body, scripts, "</body></html>"]
+    )
+
+
+def _product() -> str:
+    try:
+        return f"vramplan {version('vramplan')}"
+    except PackageNotFoundError:
+        return "vramplan"
+
+
+def _paragraph(text: str, style: str = "") -> str:
+    return f'<p class="{style}">{escape(text)}</p>' if text else ""
+
+
+def _table(rows: list[tables.Row]) -> str:
+    if not rows:
+        return ""
+    head = "".join(f"<th>{escape(name)}</th>" for name in rows[0])
+    lines = "\n".join(f"<tr>{''.join(f'<td>{escape(cell)}</td>' for cell in row.values())}</tr>" for row in rows)
+    return f'<div class="table"><table><thead><tr>{head}</tr></thead><tbody>{lines}</tbody></table></div>'
+
+
+def _chart(chart: charts.Chart) -> str:
+    data = json.dumps(chart).replace("<", "\\u003c")
+    return f'<div></div><script class="chart" type="application/json">{data}</script>'

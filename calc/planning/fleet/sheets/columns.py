@@ -1,0 +1,76 @@
+"""A workload as one flat row: its own fields, and a column for each scenario field."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from functools import cache
+from typing import Any
+
+from calc.errors import InputError
+from calc.planning.fleet.format import FieldError, Workload, split_names
+from calc.scenario import Scenario, field_specs
+
+OWN = tuple(name for name in Workload.model_fields if name != "scenario")
+LEADING = ("name", "team", "kind", "model", "tokens", *OWN[2:])
+DATES = ("earliest", "deadline")
+_OTHER_NAMES = {
+    "name": ("workload", "workloadname", "job", "jobname"),
+    "kind": ("type",),
+    "earliest": ("start", "startdate", "earlieststart", "earliestdate", "notbefore", "from"),
+    "deadline": ("due", "duedate", "end", "enddate", "until"),
+    "after": ("dependson", "dependencies", "dependency"),
+    "concurrent_users": ("users",),
+    "min_tokens_per_second": ("mintokenss", "mindecoderate"),
+    "gpu": ("gputype",),
+    "gpus": ("gpucount",),
+}
+_SERVICE_WORDS = ("service", "services")
+_ESCAPED = re.compile(r"'*[=+@-]")
+
+
+def squashed(heading: object) -> str:
+    return re.sub(r"[\W_]", "", str(heading)[:200].lower())
+
+
+@cache
+def by_heading() -> dict[str, str]:
+    labels = {squashed(spec.label): name for name, spec in field_specs().items()}
+    others = {other: name for name, names in _OTHER_NAMES.items() for other in names}
+    return labels | others | {squashed(name): name for name in (*field_specs(), *OWN)}
+
+
+def number_type(name: str) -> type | None:
+    own = {"runs": int, "priority": int, "concurrent_users": int, "min_tokens_per_second": float}
+    kind = field_specs()[name].type if name in field_specs() else own.get(name)
+    return kind if kind in (int, float) else None
+
+
+def escaped(text: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running the text as a formula."""
+    return f"'{text}" if _ESCAPED.match(text) else text
+
+
+def unescaped(text: str) -> str:
+    return text[1:] if text.startswith("'") and _ESCAPED.match(text) else text
+
+
+def names_text(names: Collection[str], known: Collection[str]) -> str:
+    text = "; ".join(names)
+    return text if split_names(text, known) == list(names) else json.dumps(list(names), ensure_ascii=False)
+
+
+def workload_of(row: Mapping[str, Any], names: Collection[str]) -> Workload:
+    """Raises a `FieldError`, whose field is the column at fault where that can be told."""
+    own = {name: value for name, value in row.items() if name in OWN}
+    fields = {name: value for name, value in row.items() if name not in OWN}
+    if "after" in own:
+        own["after"] = split_names(str(own["after"]), names)
+    serves = "kind" not in fields and "concurrent_users" in own and "tokens" not in fields
+    if serves or str(fields.get("kind")).lower() in _SERVICE_WORDS:
+        fields["kind"] = "inference"
+    try:
+        scenario = Scenario(**fields)
+    except InputError as error:
+        first_word = re.split(r"\W", str(error))[0]
+        raise FieldError(str(error), first_word if first_word in fields else "model") from None
+    return Workload(**own, scenario=scenario)

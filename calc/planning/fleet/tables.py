@@ -1,0 +1,117 @@
+"""A schedule as rows of text, for the command, the page and the report."""
+
+from calc.planning.fleet.additions import addition_text
+from calc.planning.fleet.dates import date_text
+from calc.planning.fleet.format import Plan
+from calc.planning.fleet.reasons import counted
+from calc.planning.fleet.schedule import Placement, Schedule
+from calc.units import format_usd
+
+Row = dict[str, str]
+
+
+def when(moment: str | None) -> str:
+    return moment[:16].replace("T", " ").removesuffix(" 00:00") if moment else "none"
+
+
+def layout(placement: Placement) -> str:
+    run = placement.scenario
+    if run.kind == "training":
+        parts = [
+            run.method,
+            *[run.sharding] * (run.sharding != "none"),
+            *[f"offload {run.offload}"] * (run.offload != "none"),
+        ]
+    else:
+        sizes = {"tensor": run.tensor_parallel, "pipeline": run.pipeline_parallel}
+        parts = [
+            f"{counted(run.gpus // (run.tensor_parallel * run.pipeline_parallel), 'replica')} x {run.batch:,} users"
+        ]
+        parts += (f"{name} parallel {size}" for name, size in sizes.items() if size > 1)
+    flags = {"tight": placement.verdict == "tight", "rough": placement.rough, "late": placement.late}
+    return ", ".join([*parts, *(flag for flag, raised in flags.items() if raised)])
+
+
+def placement_rows(schedule: Schedule) -> list[Row]:
+    deadlines = {workload.name: workload.deadline for workload in schedule._plan.workloads}
+    return [
+        {
+            "Workload": placement.workload,
+            "Team": placement.team,
+            "Pool": placement.pool,
+            "GPUs": f"{placement.gpus:,}",
+            "Nodes": _ranges(placement.node_numbers),
+            "How": layout(placement),
+            "Start": when(placement.start),
+            "End": "keeps running" if placement._open_ended else when(placement.end),
+            "Deadline": date_text(due) if (due := deadlines[placement.workload]) else "",
+            "GPU-hours": f"{placement.gpu_hours:,.0f}",
+            "Cost": format_usd(placement.usd),
+        }
+        for placement in schedule.placements
+    ]
+
+
+def _ranges(numbers: tuple[int, ...]) -> str:
+    present = set(numbers)
+    firsts, lasts = ([number for number in numbers if number + step not in present] for step in (-1, 1))
+    return ", ".join(f"{a}" if a == b else f"{a}-{b}" for a, b in zip(firsts, lasts, strict=True))
+
+
+def unplaced_rows(schedule: Schedule) -> list[Row]:
+    return [
+        {"Workload": entry.workload, "Team": entry.team, "Why": entry.reason, "What would place it": entry.remedy}
+        for entry in schedule.unplaced
+    ]
+
+
+def all_additions(schedule: Schedule) -> str:
+    """Empty unless several workloads need one."""
+    count = sum(entry.addition is not None for entry in schedule.unplaced)
+    steps = "; ".join(addition_text(schedule._plan, addition) for addition in schedule.additions)
+    return f"To place {count:,} of them together: {steps}." if count > 1 and steps else ""
+
+
+def team_rows(schedule: Schedule) -> list[Row]:
+    plan, hours = schedule._plan, schedule.gpu_hours_by_team
+    lines = [(team, hours[team], usd, plan.team_budgets_usd.get(team)) for team, usd in schedule.usd_by_team.items()]
+    return [
+        {
+            "Team": team,
+            "GPU-hours": f"{gpu_hours:,.0f}",
+            "Cost": format_usd(usd),
+            "Budget": "" if budget is None else format_usd(budget),
+            "Left": "" if budget is None else format_usd(abs(budget - usd)) + " over" * (usd > budget),
+        }
+        for team, gpu_hours, usd, budget in [*lines, ("All teams", sum(hours.values()), schedule.usd, plan.budget_usd)]
+    ]
+
+
+def pool_rows(schedule: Schedule) -> list[Row]:
+    plan: Plan = schedule._plan
+    rows = []
+    for pool in plan.fleet:
+        here = [placement for placement in schedule.placements if placement.pool == pool.name]
+        listed, nodes = pool.usd_per_gpu_hour in (None, pool.card.usd_per_hour), counted(pool.nodes, "node")
+        rows.append(
+            {
+                "Pool": pool.name,
+                "GPUs": f"{'up to ' * pool.cloud}{nodes} of {pool.gpus_per_node} x {pool.card.name}",
+                "Kind": "cloud" if pool.cloud else "owned",
+                "RAM per node": f"{pool.host_ram_gib:,g} GiB" if pool.host_ram_gib else "unlimited",
+                "Per GPU-hour": format_usd(pool.price),
+                "Price from": pool.card.price_note if listed else "the plan",
+                "GPU-hours": f"{sum(placement.gpu_hours for placement in here):,.0f}",
+                "Cost": format_usd(sum(placement.usd for placement in here)),
+            }
+        )
+    return rows
+
+
+def estimate_notes(schedule: Schedule) -> list[Row]:
+    """What the placements' estimates assume, each sentence once."""
+    names: dict[str, list[str]] = {}
+    for placement in schedule.placements:
+        for note in placement._notes:
+            names.setdefault(note, []).append(placement.workload)
+    return [{"Note": note, "Workloads": ", ".join(found)} for note, found in names.items()]

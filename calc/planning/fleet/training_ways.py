@@ -1,0 +1,74 @@
+"""A training job's ways: for each number of GPUs, the plainest sharding and offload that fits."""
+
+from math import ceil
+
+from calc.planning.fleet.format import Pool
+from calc.planning.fleet.ways import Fields, Sizer, Trial, Way, Ways, powers_of_two
+
+# From the plainest to the most sparing. Layouts in one rung are all tried, and the fastest that fits is kept.
+_ONE_GPU = ((("none", "none"),), (("zero2", "optimizer"),), (("zero3", "all"),))
+_SPARING = ((("zero3", "none"),), (("zero3", "optimizer"),), (("zero3", "all"),))
+_FULL = ((("ddp", "none"), ("fsdp2", "none")), *_SPARING)
+_ADAPTERS = ((("ddp", "none"),), (("fsdp2", "none"),), *_SPARING)  # few gradients to reduce: nothing beats DDP
+
+
+# What each framework offers, for a workload that sets its sharding.
+_OFFLOADS = {
+    **dict.fromkeys(("none", "zero3"), ("none", "optimizer", "all")),
+    **dict.fromkeys(("zero1", "zero2"), ("none", "optimizer")),
+    **dict.fromkeys(("fsdp1", "fsdp2"), ("none", "all")),
+    "ddp": ("none",),
+}
+
+
+class TrainingSizer(Sizer):
+    def _fill(self, ways: Ways, pool: Pool, most_nodes: int, card: Fields) -> None:
+        too_small: set[tuple[str, str]] = set()  # layouts that more GPUs could not hold either
+        obstacles: list[tuple[bool, bool, int, int, str]] = []  # the greatest came nearest to fitting
+        for gpus in sorted(self._counts(pool, most_nodes), reverse=True):
+            if not (nodes := self._nodes_for(gpus, pool, most_nodes)):
+                continue
+            for rung in self._rungs(gpus):
+                fitting = []
+                for layout in (layout for layout in rung if gpus == 1 or layout not in too_small):
+                    fields = card | {"gpus": gpus, "nodes": nodes, "sharding": layout[0], "offload": layout[1]}
+                    trial = self._trial(fields)
+                    outcome = self._timed_way(fields, trial, pool)
+                    if isinstance(outcome, Way):
+                        fitting.append(outcome)
+                        continue
+                    obstacles.append(
+                        (trial.verdict != "refused", trial.verdict != "oom", gpus, len(obstacles), outcome)
+                    )
+                    if trial.verdict == "oom" and not self._get("host_ram_gib"):
+                        too_small.add(layout)
+                if fitting:
+                    ways.found.append(min(fitting, key=lambda way: way.minutes))
+                    break
+        ways.obstacle = max(obstacles)[-1] if obstacles else ways.obstacle
+
+    def _counts(self, pool: Pool, most_nodes: int) -> set[int]:
+        if self._get("gpus"):
+            return {self._given.gpus}
+        if self._given.sharding == "none" and self._get("sharding") and self._given.nodes == 1:
+            return {1}
+        if self._given.nodes > 1:
+            return {self._given.nodes * pool.gpus_per_node}
+        nodes = {*powers_of_two(most_nodes), *range(1, min(most_nodes, 4) + 1), most_nodes}
+        return {*powers_of_two(pool.gpus_per_node), *(count * pool.gpus_per_node for count in nodes if count)}
+
+    def _rungs(self, gpus: int) -> list[list[tuple[str, str]]]:
+        sharding, offload = self._get("sharding"), self._get("offload")
+        if sharding:
+            return [[(sharding, choice)] for choice in ([offload] if offload else _OFFLOADS[sharding])]
+        ladder = _ONE_GPU if gpus == 1 else _FULL if self._given.method == "full" else _ADAPTERS
+        return [[layout for layout in rung if offload in (None, layout[1])] for rung in ladder]
+
+    def _timed_way(self, fields: Fields, trial: Trial, pool: Pool) -> Way | str:
+        if not self._accepts(trial):
+            return self._why_not(trial, fields)
+        if not trial.rate or not trial.step_seconds:
+            return f"The speed of the {pool.card.name} is not on record. Set measured_step_seconds."
+        steps = -(-(self._given.tokens or 0) // round(trial.rate * trial.step_seconds))
+        seconds = steps * trial.step_seconds * self._workload.runs * self._plan.time_factor
+        return self._way(fields, trial, pool, ceil(seconds / 60))
