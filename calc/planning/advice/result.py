@@ -64,6 +64,10 @@ class Advice(Record):
         )
 
     @property
+    def _short_bytes(self) -> int:
+        return self.current.needed_bytes - find_gpu(self.current.scenario.gpu).memory_bytes
+
+    @property
     def work(self) -> str:
         """What each option's time and cost are for."""
         scenario = self.current.scenario

@@ -1,0 +1,76 @@
+import pytest
+from playwright.sync_api import expect
+
+from tests.configs.helpers import SAMPLES, sample
+from tests.support.browser import enter, streamlit_server
+
+pytestmark = pytest.mark.browser
+
+
+def paste(page, text):
+    box = page.get_by_label("Or paste a config, a command or a script")
+    box.fill(text)
+    box.press("Control+Enter")
+
+
+def upload(page, *names):
+    page.get_by_test_id("stMain").locator("input[type=file]").set_input_files([SAMPLES / name for name in names])
+
+
+def alerts(page):
+    return page.get_by_test_id("stAlert")
+
+
+def test_uploads_fill_the_sidebar_and_show_their_conflict(dashboard, page):
+    page.goto(f"{dashboard}/?model=gpt2&gpu=l4&tab=Import")
+    upload(page, "llamafactory.yaml", "deepspeed.json")
+    expect(alerts(page).filter(has_text="micro_batch is 4 in llamafactory.yaml")).to_be_visible()
+    expect(page.get_by_role("cell", name="the default of LLaMA-Factory").first).to_be_visible()
+    enter(page, "On how many GPUs? The files don't say, and sharding saves nothing on one.", "4")
+    page.wait_for_url(lambda url: all(part in url for part in ("gpus=4", "sharding=zero3", "micro_batch=2", "gpu=l4")))
+    page.get_by_role("button", name="deepspeed.json").click()
+    page.wait_for_url(lambda url: "sharding=none" in url and "micro_batch=4" in url)
+
+
+def test_a_bad_file_loses_nothing_and_its_text_stays_text(dashboard, page):
+    page.goto(f"{dashboard}/?model=gpt2&micro_batch=7&tab=Import")
+    paste(page, "base_model: gpt2\nmicro_batch_size: '![x](http://127.0.0.1/x) <b>'")
+    expect(alerts(page).filter(has_text="pasted text: micro_batch_size")).to_contain_text("<b>")
+    expect(alerts(page).locator("img, a[href^=http]")).to_have_count(0)
+    expect(page.get_by_label("Or paste a config, a command or a script")).not_to_be_empty()
+    assert "micro_batch=7" in page.url
+
+
+def test_a_device_map_in_a_training_file_offers_offload(dashboard, page):
+    page.goto(f"{dashboard}/?tab=Import")
+    paste(page, sample("homemade.yaml"))
+    expect(alerts(page).filter(has_text="are for inference")).to_be_visible()
+    page.get_by_role("button", name="Train with offload: all").click()
+    page.wait_for_url(lambda url: "offload=all" in url and "3.725" in url)
+
+
+def test_a_serving_file_opens_the_serving_page_with_its_warning(dashboard, page):
+    page.goto(f"{dashboard}/?tab=Import")
+    upload(page, "vllm.yaml")
+    page.wait_for_url(lambda url: "/serving" in url and "context=32768" in url)
+    expect(alerts(page).filter(has_text="CUDA graphs")).to_be_visible()
+    page.get_by_role("tab", name="Export").click()
+    expect(page.get_by_test_id("stCode")).to_contain_text("--max-model-len 32768")
+
+
+def test_an_export_downloads(dashboard, page):
+    page.goto(f"{dashboard}/?model=gpt2&micro_batch=3&tab=Export")
+    page.get_by_text("trl", exact=True).click()
+    with page.expect_download() as download:
+        page.get_by_role("button", name="Download trl.yaml").click()
+    assert "per_device_train_batch_size: 3" in download.value.path().read_text()
+
+
+def test_only_the_owner_sees_the_machine(dashboard, page):
+    page.goto(f"{dashboard}/?tab=This+machine")
+    expect(page.get_by_role("tab", name="Export")).to_be_visible()
+    expect(page.get_by_text("This machine")).to_have_count(0)
+    with streamlit_server(VRAMPLAN_TRUST_VISITORS="1") as (url, _):
+        page.goto(f"{url}/?tab=This+machine")
+        page.get_by_role("button", name="Plan for this machine").click()
+        page.wait_for_url(lambda url: "host_ram_gib=" in url and "host_ram_gib=none" not in url)
