@@ -15,7 +15,8 @@ from calc.trace.inventory import own_tensors, role_of
 
 def transformers_sizes(config: dict[str, Any]) -> dict[str, Any]:
     whole = build_model(config)
-    with init_empty_weights():  # as its command does, which unties the weights that some models share
+    # As its command does, which unties the weights that some models share. Alone, it allocates each tensor first.
+    with torch.device("meta"), init_empty_weights():
         try:
             bare = transformers.AutoModel.from_config(make_config(config), dtype=torch.float32)
         except ValueError:  # no headless class is registered, and accelerate's command fails
@@ -32,7 +33,7 @@ def timm_sizes(architecture: str, arguments: dict[str, Any]) -> dict[str, Any]:
     if not timm.is_model(architecture):
         raise InputError(f"timm {timm.__version__} has no architecture {quoted(architecture)}. Check the name.")
     # Not the meta device: several architectures read values from tensors while they are built.
-    with init_empty_weights():
+    with torch.device("meta"), init_empty_weights():
         model = timm.create_model(architecture, pretrained=False, **arguments)
     head = model.get_classifier() if hasattr(model, "get_classifier") else None
     tensors = [
