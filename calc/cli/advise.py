@@ -45,6 +45,8 @@ def command(
         return
     print_verdict(advice.current.verdict, advice.current.headline)
     print_notes(reading.warnings if reading else (), "Warnings")
+    if reading:
+        print_reading(reading)
     print_line(f"\n{advice.headline}")
     _print_options(advice)
     _print_best(advice, reading, given_flags(flags))
@@ -56,6 +58,13 @@ def command(
     if savings:
         print_table(savings, ("Change", "Saves", "Then"), "What each single change saves")
     print_notes(advice.notes)
+
+
+def print_reading(reading: Reading) -> None:
+    """What isn't modelled is among the warnings already."""
+    for title, (header, rows) in reading.tables.items():
+        if title != "Not modelled" and any(file.format != "scenario" for file in reading.files):
+            print_table(rows, header, title)
 
 
 def _show_progress(advice: Advice) -> None:

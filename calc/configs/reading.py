@@ -10,7 +10,7 @@ from typing import Any
 from calc.configs import code
 from calc.configs.dialects import DEEPSPEED, NESTED, TRAINER, TRL_SCRIPT, Dialect, recognise
 from calc.configs.documents import Document, decode, parse, read_text, unfenced
-from calc.configs.findings import Assumed, Conflict, Ignored, Missing, Stated, Strength
+from calc.configs.findings import Assumed, Conflict, Ignored, Missing, Stated, Strength, shown
 from calc.configs.merging import Merge
 from calc.configs.sheet import Sheet, plain_key
 from calc.configs.unmodelled import note_unmodelled
@@ -55,6 +55,23 @@ class Reading(Record):
         """What belongs beside the verdict."""
         asked = [f"{item.question} ({item.field})" for item in self.missing]
         return [item.sentence for item in self.ignored] + [item.sentence for item in self.conflicts] + asked
+
+    @property
+    def tables(self) -> dict[str, tuple[tuple[str, ...], list[tuple[str, ...]]]]:
+        """The account that the commands and the page show: each title's header and rows."""
+        overruled = [conflict.overruled for conflict in self.conflicts]
+        stated: list[tuple[str, ...]] = [
+            (item.file, item.key, f"{item.field} {shown(item.value)}{' (overruled)' * (item in overruled)}")
+            for item in self.stated
+        ]
+        assumed: list[tuple[str, ...]] = [(item.field, shown(item.value), item.reason) for item in self.assumed]
+        ignored: list[tuple[str, ...]] = [(item.file, item.key, item.reason) for item in self.ignored]
+        tables = {
+            "Not modelled": (("File", "Key", "What that means"), ignored),
+            "Stated": (("File", "Key", "Read as"), stated),
+            "Assumed": (("Setting", "Value", "Why"), assumed),
+        }
+        return {title: table for title, table in tables.items() if table[1]}
 
 
 def read_configs(paths: str | PathLike[str] | Iterable[str | PathLike[str]]) -> Reading:

@@ -16,7 +16,7 @@ from calc.planning.advice.training import TrainingSpace
 from calc.planning.advice.trials import Caps, OutOfBudget, Trial, Trials
 from calc.scenario import Scenario, as_scenario, field_specs
 
-ALLOWANCES = {"lora": "LoRA", "qlora": "QLoRA", "gpu": "Another GPU", "gpus": "Another number of GPUs"}
+ALLOWANCES = {"lora": "LoRA", "qlora": "QLoRA", "gpu": "GPU type", "gpus": "GPU count"}
 CAPS = Caps()
 _OWN_TIMINGS = ("measured_step_seconds", "mfu")
 

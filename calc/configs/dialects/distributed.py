@@ -42,7 +42,15 @@ def read_deepspeed(sheet: Sheet) -> None:
     # DeepSpeed's Adam is its fused one unless torch_adam is set.
     read_optimizer(sheet, "optimizer.type", fused=not sheet.switch("optimizer.params.torch_adam"))
     sheet.take("reduce_dtype", "communication_data_type", read=lambda value: _reduce_dtype(dtype(value)))
-    _read_autocast(sheet)
+    if sheet.switch("torch_autocast.enabled"):
+        sheet.take("autocast", "torch_autocast.dtype")
+    _read_zero(sheet)
+    switch = sheet.first("bf16.enabled", "bfloat16.enabled", "fp16.enabled")
+    if switch and sheet.says("sharding") in (None, "ddp"):  # even at stage 0, its precision rules apply
+        sheet.state(switch, "deepspeed", True, Strength.WEAK)
+
+
+def _read_zero(sheet: Sheet) -> None:
     zero = sheet.section("zero_optimization")
     if zero is None:
         if entry := sheet.first("zero_optimization"):  # the oldest form is a switch for stage 1
@@ -54,13 +62,6 @@ def read_deepspeed(sheet: Sheet) -> None:
     zero.take("overlap_comm", "overlap_comm")
     for name in _ZERO_SIZES:
         zero.take(name, name, f"stage3_{name}")
-
-
-def _read_autocast(sheet: Sheet) -> None:
-    if sheet.switch("torch_autocast.enabled"):
-        sheet.take("autocast", "torch_autocast.dtype")
-    if sheet.says("precision") and (entry := sheet.first("bf16.enabled", "bfloat16.enabled", "fp16.enabled")):
-        sheet.state(entry, "deepspeed", True, Strength.WEAK)
 
 
 def _reduce_dtype(name: str) -> str:

@@ -87,6 +87,8 @@ class Advice(Record):
         if changed:
             same = sum(not option.alters_result for option in changed)
             ways = f"{len(changed)} way{'s' * (len(changed) > 1)} to make it fit"
+            if same == len(changed):
+                return f"{ways}, with the same result."
             return f"{ways}; {same or 'none'} leave{'s' * (same <= 1)} the result alone."
         if self.closest is None:
             return "Nothing tried fits."

@@ -7,7 +7,7 @@ from math import prod
 from typing import Any
 
 from calc.hardware import Gpu, all_gpus, find_gpu
-from calc.scenario import GPUS_PER_NODE, Scenario, is_set
+from calc.scenario import GPUS_PER_NODE, Scenario, field_specs, is_set
 
 Changes = dict[str, Any]
 Point = tuple[int, ...]  # one choice on each axis; 0 leaves that axis as it is
@@ -84,7 +84,7 @@ class Space:
         settled = self.settle({name: value for choice in choices for name, value in choice.fields.items()})
         if settled is None:
             return None
-        changes = self.changed(settled[0])
+        changes = self.changed({name: settled[0][name] for name in field_specs() if name in settled[0]})
         effect = max(settled[1], *(choice.effect for choice in choices))
         return None if changes.keys() & self.rules.locked else (changes, effect)
 

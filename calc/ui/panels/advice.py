@@ -59,7 +59,7 @@ def _controls(view: View) -> dict[str, Any]:
     with st.container(horizontal=True, gap="medium"):
         setting(st.segmented_control, "Rank by", "rank", _RANKS, required=True)
         setting(st.pills, "Also allow", "allow", allowances, selection_mode="multi")
-        setting(st.multiselect, "Keep as it is", "lock", fields, placeholder="Nothing is locked", width=320)
+        setting(st.multiselect, "Keep as it is", "lock", fields, placeholder="Nothing is locked", width=260)
     return settings
 
 
@@ -134,7 +134,11 @@ def _cost_against_time(advice: Advice) -> None:
             }
         )
     st.markdown(f"**Cost against time, for {advice.work}**")
-    layout = {"xaxis": charts.axis(f"Time ({unit})"), "yaxis": charts.axis("Cost ($)"), "showlegend": True}
+    layout = {
+        "xaxis": charts.axis(f"Time ({unit})", rangemode="tozero"),
+        "yaxis": charts.axis("Cost ($)", rangemode="tozero"),
+        "showlegend": True,
+    }
     charts.show_chart(data, layout, key="advice.options", alt="Each option's cost against its time", height=340)
 
 

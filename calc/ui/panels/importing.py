@@ -181,25 +181,6 @@ def _account(view: View, reading: Reading) -> None:
     st.caption(escaped("Read in this order: " + ", ".join(f"{file.name} ({file.format})" for file in reading.files)))
     if any("offload: all" in item.reason for item in reading.ignored) and view.value("offload") != "all":
         st.button("Train with offload: all", on_click=view.set, kwargs={"offload": "all"}, type="primary")
-    overruled = [conflict.overruled for conflict in reading.conflicts]
-    tables = {
-        "Not modelled": (
-            ("File", "Key", "What that means"),
-            [(item.file, item.key, item.reason) for item in reading.ignored],
-        ),
-        "Stated": (
-            ("File", "Key", "Read as"),
-            [
-                (item.file, item.key, f"{item.field} {shown(item.value)}{' (overruled)' * (item in overruled)}")
-                for item in reading.stated
-            ],
-        ),
-        "Assumed": (
-            ("Setting", "Value", "Why"),
-            [(item.field, shown(item.value), item.reason) for item in reading.assumed],
-        ),
-    }
-    for title, (header, rows) in tables.items():
-        if rows:
-            st.markdown(f"**{title}**")
-            show_table(rows[:_MOST_ROWS], header)
+    for title, (header, rows) in reading.tables.items():
+        st.markdown(f"**{title}**")
+        show_table(rows[:_MOST_ROWS], header)
