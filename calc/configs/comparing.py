@@ -3,7 +3,6 @@
 from typing import Any
 
 from calc.hardware import find_gpu
-from calc.inference import resolving
 from calc.models.source import load_model
 from calc.scenario import Scenario, field_specs
 from calc.training import settings
@@ -15,6 +14,8 @@ _SET_BY_ZERO = ("master_weights", "adapter_dtype", "kbit_upcast")
 def resolve(scenario: Scenario) -> Scenario:
     """Every field worked out, with no trace of a step."""
     if scenario.kind == "inference":
+        from calc.inference import resolving  # only here, so that the training page starts without it
+
         return resolving.resolve(scenario)[0].scenario
     return settings.resolve(scenario, load_model(scenario.model), find_gpu(scenario.gpu))
 
