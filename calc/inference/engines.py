@@ -16,7 +16,7 @@ class Engine:
     title: str
     refusal: Callable[[Deployment], str | None]
     memory: Callable[[Deployment], Memory]
-    notes: Callable[[Deployment, Memory], Iterator[str]]
+    notes: Callable[[Deployment], Iterator[str]]
 
 
 ENGINES = {

@@ -99,7 +99,7 @@ def memory(deployment: Deployment) -> Memory:
     )
 
 
-def notes(deployment: Deployment, memory: Memory) -> Iterator[str]:
+def notes(deployment: Deployment) -> Iterator[str]:
     layers, scenario = set(deployment.layout.layers), deployment.scenario
     yield (
         "The peak of generate is for unpadded prompts that nearly fill the context, with the default cache and SDPA. "

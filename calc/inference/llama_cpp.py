@@ -88,7 +88,7 @@ def placement(deployment: Deployment, whole: Memory) -> tuple[tuple[Placed, ...]
     return (Placed("token_embd", "cpu", weights.embedding), *map(Placed, names, devices, sizes)), host
 
 
-def notes(deployment: Deployment, memory: Memory) -> Iterator[str]:
+def notes(deployment: Deployment) -> Iterator[str]:
     scenario = deployment.scenario
     yield "llama.cpp is taken to run with flash attention, its default. It keeps the token embedding in RAM."
     if scenario.batch > 1:

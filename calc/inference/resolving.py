@@ -12,7 +12,7 @@ from calc.inference.checkpoint import find_checkpoint
 from calc.inference.deployment import Deployment
 from calc.inference.device_map import gpu_limits
 from calc.inference.engines import ENGINES, split_refusal
-from calc.inference.formats import Format, named_format, stated_format
+from calc.inference.formats import SCHEMES, Format, named_format, stated_format
 from calc.inference.gguf_types import GGUF_TYPES
 from calc.inference.layout import Layout, load_layout
 from calc.inference.weights import Loading, shape_of
@@ -23,7 +23,8 @@ from calc.store import MemoryCache
 from calc.units import DTYPE_BYTES
 
 DEFAULT_CONTEXT = 8192
-_GGUF_FORMATS = ("none", "mxfp4", *GGUF_TYPES)
+_GGUF_FORMATS = ("none", *GGUF_TYPES, "mxfp4")
+FORMATS = {"vllm": ("none", *SCHEMES), "transformers": ("none", *SCHEMES), "llama.cpp": _GGUF_FORMATS}
 _stated_formats: MemoryCache[Format] = MemoryCache(128)
 
 

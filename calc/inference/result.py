@@ -56,3 +56,4 @@ class InferenceResult(Record):
     scenario: Scenario
     _deployment: Deployment = field(repr=False, compare=False)
     _placed: tuple[Placed, ...] = field(repr=False, compare=False)
+    _warnings: tuple[str, ...] = field(repr=False)  # the notes that belong beside the verdict

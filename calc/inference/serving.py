@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from math import floor
 
-from calc.inference import llama_cpp
+from calc.inference import llama_cpp, vllm
 from calc.inference.cache import sequence_bytes
 from calc.inference.checkpoint import loaded_weights
 from calc.inference.deployment import Deployment, Memory, Placed, pipeline
@@ -13,6 +13,7 @@ from calc.inference.resolving import resolve
 from calc.inference.result import Estimate, InferenceResult, Split
 from calc.inference.speed import Spill, decode_rate, first_token_seconds, transfer_seconds
 from calc.inference.weights import Loading
+from calc.inference.wording import TIMING_NOTE
 from calc.models.checkpoints import Checkpoint
 from calc.scenario import Scenario, common_notes, is_set
 from calc.units import GIB, format_bytes
@@ -41,11 +42,13 @@ def estimate_inference(given: Scenario) -> InferenceResult:
         )
     together = decode_rate(deployment, spill, scenario.batch)
     stages = pipeline(deployment.weights, deployment.layout, deployment.stages)
+    warnings = tuple(_warnings(deployment, memory))
     notes = (
+        *warnings,
         *deployment.model.notes,
         *assumed,
         *_notes(given, deployment),
-        *ENGINES[scenario.engine].notes(deployment, memory),
+        *ENGINES[scenario.engine].notes(deployment),
         *common_notes(given, gpu),
     )
     whole_file = scenario.engine == "llama.cpp" and deployment.stages == 1
@@ -87,6 +90,7 @@ def estimate_inference(given: Scenario) -> InferenceResult:
         scenario=scenario,
         _deployment=deployment,
         _placed=placed,
+        _warnings=warnings,
     )
 
 
@@ -162,18 +166,25 @@ def _remedies(deployment: Deployment, longest: int | None, fewest: Split | None)
     return f" It would fit {', or '.join(ways)}."
 
 
-def _notes(given: Scenario, deployment: Deployment) -> Iterator[str]:
+def _warnings(deployment: Deployment, memory: Memory) -> Iterator[str]:
+    """The notes that belong beside the verdict."""
     scenario, inventory, gpu = deployment.scenario, deployment.model.inventory, deployment.gpu
     if not deployment.layout.known:
         yield "Rough: this model's cache layout is not one that we know, so check the cache against a real run."
     if inventory.max_length and scenario.context > inventory.max_length:
         yield f"The context is past the model's limit of {inventory.max_length:,} tokens; vLLM refuses that by default."
+    if scenario.weight_dtype == "bf16" and not gpu.traits.ampere_features:
+        yield f"The {gpu.name} has no bf16 arithmetic. Load the model in fp16."
+    if scenario.engine == "vllm":
+        yield from vllm.warnings(deployment, memory)
+
+
+def _notes(given: Scenario, deployment: Deployment) -> Iterator[str]:
+    scenario, inventory, gpu = deployment.scenario, deployment.model.inventory, deployment.gpu
     if inventory.task == "seq2seq":
         yield "The encoder and the decoder each get the whole context."
     if not all(stack.text for stack in inventory.stacks) and scenario.engine != "llama.cpp":
         yield "A vision or audio tower's activations are not counted. Count an image's tokens in the context."
-    if scenario.weight_dtype == "bf16" and not gpu.traits.ampere_features:
-        yield f"The {gpu.name} has no bf16 arithmetic. Load the model in fp16."
     if scenario.engine != "vllm":
         declared = Scenario.model_fields
         names = ("engine_version", "gpu_memory_utilization", "max_batched_tokens")
@@ -181,7 +192,4 @@ def _notes(given: Scenario, deployment: Deployment) -> Iterator[str]:
             yield f"Only vLLM uses {', '.join(unused)}."
     if scenario.usd_per_gpu_hour is None:
         yield f"No price is on record for the {gpu.name}. Set usd_per_gpu_hour for a cost."
-    yield (
-        "Times are for a full context: a prompt of that length, and decoding that reads all its cache. "
-        "Only llama.cpp's rate for one user has been checked on GPUs. Cost counts generated tokens, not prompts."
-    )
+    yield TIMING_NOTE

@@ -8,7 +8,7 @@ from calc.results import Record
 from calc.scenario import Scenario
 from calc.units import GIB, MIB
 
-DTYPE_TITLES = {"fp32": "float32", "fp16": "float16/bfloat16", "int8": "int8", "int4": "int4"}
+DTYPE_TITLES = {"fp32": "fp32", "fp16": "fp16/bf16", "int8": "int8", "int4": "int4"}
 SIZE_HEADER = ("dtype", "Largest layer", "Total size", "Training with Adam")
 STAGE_HEADER = ("dtype", "Model", "Gradients", "Backward", "Optimizer step")
 QUANTISED_HEADER = ("Format", "Total", "Quantised weights", "Scales", "Left unquantised", "Bits per parameter")

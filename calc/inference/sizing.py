@@ -23,7 +23,7 @@ _BITS = {"fp32": 32, "fp16": 16, "int8": 8, "int4": 4}
 _AUTOCAST = {"fp32": "none", "fp16": "bf16"}
 _GGUF_SHOWN = ("q8_0", "q6_k", "q5_k_m", "q4_k_m", "q3_k_m", "q2_k")
 _NO_ACTIVATIONS = "Rough: this model's training step could not be traced, so the figures leave out its activations."
-_INTEGERS = "Integer weights can't be trained. To train adapters on 4-bit or 8-bit weights, estimate method qlora."
+_INTEGERS = "Integer weights can't be trained, so they show N/A. QLoRA trains adapters on them (method qlora)."
 _QUANTISED = (
     "The int8 and int4 rows count every parameter at that width. Real formats add scales, and most leave embeddings, "
     "the head and norms in 16 bits."

@@ -216,9 +216,9 @@ def _stage_memory(deployment: Deployment, stage: Stage, weights: int) -> Memory:
     return Memory("fits" if fits else "oom", weights, cache, working, overhead, pool, concurrency, device, needed)
 
 
-def notes(deployment: Deployment, memory: Memory) -> Iterator[str]:
-    scenario, gpu, layers = deployment.scenario, deployment.gpu, set(deployment.layout.layers)
-    number = _number(scenario.engine_version)
+def warnings(deployment: Deployment, memory: Memory) -> Iterator[str]:
+    """What may stop vLLM from starting, beside a lack of room."""
+    scenario, gpu = deployment.scenario, deployment.gpu
     if not _starts(deployment):
         yield (
             f"vLLM {scenario.engine_version} won't start at a utilisation of {scenario.gpu_memory_utilization:g}: "
@@ -226,6 +226,13 @@ def notes(deployment: Deployment, memory: Memory) -> Iterator[str]:
         )
     elif memory.verdict == "fits" and memory.device.expected > gpu.memory_bytes:
         yield "CUDA graphs come on top of this version's budget, and may not fit. Lower gpu_memory_utilization."
+    if scenario.weight_dtype == "fp16" and deployment.model.config["model_type"] in _REFUSED_IN_FP16:
+        yield "vLLM refuses this model in fp16, where it overflows. Without bf16 it loads fp32, at twice the size."
+
+
+def notes(deployment: Deployment) -> Iterator[str]:
+    scenario, gpu, layers = deployment.scenario, deployment.gpu, set(deployment.layout.layers)
+    number = _number(scenario.engine_version)
     if number > _number(NEWEST):
         yield f"vLLM {scenario.engine_version} is newer than we know, so it is sized as {NEWEST}."
     elif not _CHECKED[0] <= number <= _CHECKED[1]:
@@ -239,7 +246,5 @@ def notes(deployment: Deployment, memory: Memory) -> Iterator[str]:
         yield "There are more GPUs than KV heads, so heads are replicated and more GPUs no longer shrink the cache."
     if any(layer.compressed for layer in layers) or len({token_bytes(x, deployment.storage) for x in layers} - {0}) > 1:
         yield "This model's layers have pages of several sizes, whose packing in vLLM is only approximated."
-    if scenario.weight_dtype == "fp16" and deployment.model.config["model_type"] in _REFUSED_IN_FP16:
-        yield "vLLM refuses this model in fp16, where it overflows. Without bf16 it loads fp32, at twice the size."
     if deployment.model.inventory.task == "seq2seq":
         yield "vLLM serves few encoder-decoder models. Check that it has this one."

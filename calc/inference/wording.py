@@ -5,13 +5,24 @@ from itertools import groupby
 
 from calc.inference.cache import Storage, layer_bytes
 from calc.inference.deployment import pipeline
+from calc.inference.engines import ENGINES
 from calc.inference.layout import Layers
 from calc.inference.result import Estimate, InferenceResult
 from calc.units import format_bytes, format_count, format_seconds, format_usd
 
 COMPONENTS = {"weights": "Weights", "kv_cache": "KV cache", "working": "Working memory", "overhead": "Overhead"}
+_WORKING = {
+    "vllm": "the peak of its profiling run, and the runner's buffers",
+    "transformers": "the pass over the prompts, and the logits",
+    "llama.cpp": "the compute buffer for one micro-batch",
+}
+TIMING_NOTE = (
+    "Times are for a full context: a prompt of that length, and decoding that reads all its cache. "
+    "Only llama.cpp's rate for one user has been checked on GPUs. Cost counts generated tokens, not prompts."
+)
+MEMORY_HEADER = ("Part", "Size", "What it is")
 CACHE_HEADER = ("Layers", "Kind", "Each, for one sequence", "Together")
-SPEED_HEADER = ("", "Expected", "Range")
+SPEED_HEADER = ("Figure", "Expected", "Range")
 PLACEMENT_HEADER = ("Device", "From", "To", "Weights")
 
 
@@ -26,6 +37,44 @@ def format_range(estimate: Estimate | None, format: Callable[[float], str]) -> s
 def format_concurrency(concurrency: float) -> str:
     """Rounded down, so that 0.999 never reads as one."""
     return f"{int(concurrency * 100) / 100:,.2f}"
+
+
+def summary(result: InferenceResult) -> str:
+    scenario, deployment = result.scenario, result._deployment
+    engine = ENGINES[scenario.engine].title + f" {scenario.engine_version}" * (scenario.engine == "vllm")
+    weights = scenario.weight_dtype if scenario.quantization == "none" else scenario.quantization
+    return (
+        f"{deployment.model.name} ({format_count(result.parameters)}, {weights}) with {engine} "
+        f"on {scenario.gpus} x {deployment.gpu.name}" + f", as {result.replicas} replicas" * (result.replicas > 1)
+    )
+
+
+def memory_rows(result: InferenceResult) -> list[tuple[str, str, str]]:
+    device, scenario = result.device_bytes, result.scenario
+    about = {
+        "weights": f"as loaded; the whole model's files hold {format_bytes(result.checkpoint_bytes)}",
+        "kv_cache": f"{scenario.batch:,} x {scenario.context:,} tokens, with the engine's padding",
+        "working": _WORKING[scenario.engine],
+        "overhead": "the CUDA context and libraries' buffers" + ", and CUDA graphs" * (scenario.engine == "vllm"),
+    }
+    rows = [(title, format_bytes(result.breakdown[key]), about[key]) for key, title in COMPONENTS.items()]
+    rows += [
+        (
+            "Room for caches",
+            format_bytes(result.kv_pool_bytes),
+            f"{format_concurrency(result.max_concurrency)} sequences",
+        ),
+        ("The whole card", format_bytes(device.expected), f"{format_bytes(device.low)} to {format_bytes(device.high)}"),
+        (
+            "Needed to fit",
+            format_bytes(result.needed_bytes),
+            f"the card has {format_bytes(result._deployment.gpu.memory_bytes)}",
+        ),
+    ]
+    if result.host_bytes:
+        moved = f"; copied in {format_seconds(result.transfer_seconds)} for each token" * bool(result.transfer_seconds)
+        rows.append(("Host RAM", format_bytes(result.host_bytes), f"layers that are not on a GPU{moved}"))
+    return rows
 
 
 def cache_rows(layers: Layers, storage: Storage, context: int) -> list[tuple[str, ...]]:

@@ -110,7 +110,7 @@ def test_map_leaves_room_for_the_cache():
 
 def test_bitsandbytes_offloads_its_layers_unquantised():
     result = serve(
-        "llama-3.2-1b", engine="transformers", quantization="nf4", context=8, max_memory={0: "1200MiB", "cpu": "8GiB"}
+        "llama-3.1-8b", engine="transformers", quantization="nf4", context=8, max_memory={0: "4GiB", "cpu": "32GiB"}
     )
     blocks = {part.device: part.bytes for part in result._placed if ".layers." in part.module}
     assert blocks["0"] / blocks["cpu"] == pytest.approx(0.5625 / 2, rel=0.01)

@@ -17,7 +17,7 @@ def visitor(token=None, machine_token=False):
 
 def test_the_post_is_the_table_and_is_made_once(mock_hub):
     posts, text = add_discussions(mock_hub, REPO.id, ["A question"]), post_text(calc.size("gpt2"))
-    assert "| float32 | 147.24 MiB | 474.70 MiB |" in text
+    assert "| fp32 | 147.24 MiB | 474.70 MiB |" in text
     assert existing_post(REPO) is None
     with visitor("hf_writer"):
         assert publish(REPO, text) == existing_post(REPO) == f"{mock_hub.url}/acme/tiny/discussions/2"

@@ -1,0 +1,100 @@
+"""Serving: will it fit, how many users does it hold, how fast is it, and what does a token cost?"""
+
+from functools import partial
+
+import streamlit as st
+
+from calc.inference import wording
+from calc.inference.result import InferenceResult
+from calc.ui.answer import answer, resolve_first, show_headline, show_tabs
+from calc.ui.serving import cache, controls, memory
+from calc.ui.state import View
+from calc.ui.text import escaped, show_list, show_table
+from calc.units import format_bytes, format_count, format_seconds, format_usd
+
+START = {"model": "llama-3.1-8b", "batch": 16}
+
+
+def render() -> None:
+    view = View.open("inference", START)
+    with st.container():
+        error = resolve_first(view)
+        with st.sidebar:
+            controls.sidebar(view, is_resolved=error is None)
+        result = answer(view, error)
+        if result:
+            st.caption(escaped(wording.summary(result)))
+            show_headline(view, result, result._warnings)
+            _remedies(view, result)
+            _metrics(result)
+    tabs = {"Memory": memory.render, "KV cache": cache.render, "Speed and cost": _speed, "Workings": _workings}
+    show_tabs(view, result, {label: partial(draw, result) for label, draw in tabs.items()})
+
+
+def _remedies(view: View, result: InferenceResult) -> None:
+    with st.container(horizontal=True):
+        if longest := result.longest_context:
+            st.button(f"Use a context of {longest:,}", on_click=view.set, kwargs={"context": longest})
+        if split := result.fewest_gpus:
+            changes = split.to_dict() | {"gpus": None, "nodes": None}
+            st.button(f"Use {split.gpus} GPU{'s' * (split.gpus > 1)}", on_click=view.set, kwargs=changes)
+
+
+def _metrics(result: InferenceResult) -> None:
+    scenario, parts = result.scenario, result.breakdown
+    metrics = [
+        (
+            "Weights",
+            format_bytes(parts["weights"]),
+            f"{format_count(result.parameters)} parameters",
+            "On the fullest GPU.",
+        ),
+        (
+            "KV cache",
+            format_bytes(parts["kv_cache"]),
+            f"for {scenario.batch:,} x {scenario.context:,} tokens",
+            f"With the engine's padding. One sequence holds {format_bytes(result.kv_bytes_per_sequence)} before it.",
+        ),
+        (
+            "Users that fit",
+            wording.format_concurrency(result.max_concurrency),
+            f"in {format_bytes(result.kv_pool_bytes)} of cache",
+            "Sequences at once on one replica, each with a full context.",
+        ),
+    ]
+    if wording.runs(result):
+        timed = (
+            ("First token", result.first_token_seconds, format_seconds, "For one user whose prompt fills the context."),
+            ("Tokens a second", result.decode_tokens_per_second, wording.format_rate, "For one user alone."),
+            (
+                "Per million tokens",
+                result.usd_per_million_tokens,
+                format_usd,
+                "Generated tokens, with the whole batch.",
+            ),
+        )
+        metrics += [
+            (label, format(value.expected), wording.format_range(value, format), about)
+            for label, value, format, about in timed
+            if value
+        ]
+    with st.container(horizontal=True, gap="medium"):
+        for label, shown, remark, about in metrics:
+            st.metric(label, shown, escaped(remark), "off", help=escaped(about), delta_arrow="off", width="content")
+
+
+def _speed(result: InferenceResult) -> None:
+    if not wording.runs(result):
+        st.caption("It doesn't fit, so it has no speed. Choose one of the changes above, or see Make it fit.")
+        return
+    show_table(wording.speed_rows(result), wording.SPEED_HEADER)
+    gpu, price = result._deployment.gpu, result.scenario.usd_per_gpu_hour
+    basis = gpu.price_note if price == gpu.usd_per_hour else "your price"
+    st.caption(escaped(f"For one replica, at {format_usd(price)} for a GPU-hour ({basis}). {wording.TIMING_NOTE}"))
+
+
+def _workings(result: InferenceResult) -> None:
+    st.markdown("**The fullest GPU**")
+    show_table(wording.memory_rows(result), wording.MEMORY_HEADER)
+    st.markdown("**What was assumed**")
+    show_list(result.notes)

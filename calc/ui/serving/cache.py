@@ -1,0 +1,71 @@
+"""The KV cache tab: the cache on its own, for the page's model or for typed dimensions."""
+
+import streamlit as st
+
+from calc.inference import wording
+from calc.inference.cache import KV_BYTES, Storage, layer_bytes, sequence_bytes
+from calc.inference.layout import LayerCache, Layers
+from calc.inference.result import InferenceResult
+from calc.models.screening import MAX_LAYERS
+from calc.scenario import MAX_BATCH, MAX_LENGTH
+from calc.ui import charts
+from calc.ui.charts import Spec
+from calc.ui.serving.memory import length_axis
+from calc.ui.text import chart_text, show_table
+from calc.units import GIB, format_bytes
+
+_OWN, _TYPED = "This model", "Typed dimensions"
+
+
+def render(result: InferenceResult) -> None:
+    scenario, used = result.scenario, result._deployment.storage
+    source = st.segmented_control("Cache of", (_OWN, _TYPED), default=_OWN, required=True, key="cache.source")
+    layers = _typed_layers() if source == _TYPED else wording.all_layers(result)
+    dtypes = list(KV_BYTES)
+    own_dtype = next(
+        dtype for dtype in (scenario.kv_dtype, scenario.weight_dtype, *dtypes) if KV_BYTES.get(dtype) == used.kv_bytes
+    )
+    # With no keys, these start again from the sidebar's values whenever those change.
+    columns = st.columns(3)
+    batch = columns[0].number_input("Sequences", 1, MAX_BATCH, scenario.batch)
+    length = columns[1].number_input("Tokens in each", 1, MAX_LENGTH, scenario.context, step=1024)
+    dtype = columns[2].selectbox("Cache dtype", dtypes, dtypes.index(own_dtype))
+    storage = Storage(used.engine, KV_BYTES[dtype], used.model_bytes, state_fp32=used.state_fp32)
+    each = sequence_bytes(layers, storage, length)
+    with st.container(horizontal=True, gap="medium"):
+        st.metric("Whole cache", format_bytes(batch * each), width="content", help="On one GPU, before any padding.")
+        st.metric("Each sequence", format_bytes(each), width="content")
+        st.metric("Each token, on average", f"{each / length:,.0f} B", width="content")
+    show_table(wording.cache_rows(layers, storage, length), wording.CACHE_HEADER)
+    _growth(layers, storage, batch, length)
+
+
+def _typed_layers() -> Layers:
+    columns = st.columns(4)
+    count = columns[0].number_input("Attention layers", 1, MAX_LAYERS, 32, key="cache.layers")
+    heads = columns[1].number_input("KV heads in each", 1, 4096, 8, key="cache.heads")
+    width = columns[2].number_input("Size of a head", 1, 65_536, 128, key="cache.width")
+    window = columns[3].number_input("Window (0 for none)", 0, MAX_LENGTH, 0, step=1024, key="cache.window")
+    return ((LayerCache(heads, width, width, window), count),)
+
+
+def _growth(layers: Layers, storage: Storage, batch: int, length: int) -> None:
+    octaves = (2**power for power in range(7, 25))
+    windows = (layer.window for layer, _ in layers if layer.window)
+    lengths = sorted(size for size in {*octaves, *windows, length} if size <= max(4 * length, 1024))
+    data: list[Spec] = [
+        {
+            "type": "scatter",
+            "mode": "lines",
+            "stackgroup": "cache",
+            "name": chart_text(f"{count} x {layer.label}"),
+            "x": lengths,
+            "y": [round(batch * count * layer_bytes(layer, storage, size) / GIB, 5) for size in lengths],
+            "line": {"color": charts.PALETTE[index % len(charts.PALETTE)]},
+            "hovertemplate": "%{x:,} tokens: %{y:,.3~r} GiB<extra></extra>",
+        }
+        for index, (layer, count) in enumerate(layers)
+        if layer_bytes(layer, storage, 1)
+    ]
+    layout = {"xaxis": length_axis(lengths), "yaxis": charts.axis("GiB"), "showlegend": True}
+    charts.show_chart(data, layout, key="cache", alt="The cache against context length, by kind of layer", height=320)

@@ -1,0 +1,123 @@
+"""The Memory tab: the card, where the layers go, and users against context length."""
+
+from dataclasses import replace
+
+import streamlit as st
+
+from calc.inference import wording
+from calc.inference.cache import KV_BYTES
+from calc.inference.deployment import Deployment
+from calc.inference.device_map import loading_snippet
+from calc.inference.engines import concurrency_at
+from calc.inference.result import InferenceResult
+from calc.ui import charts
+from calc.ui.charts import COLOURS, Series, Spec
+from calc.ui.text import chart_text, escaped, show_table
+from calc.units import GIB, format_bytes, format_seconds
+
+_COLOUR_NAMES = {"weights": "weights", "kv_cache": "cache", "working": "activations", "overhead": "context"}
+_GPU_COLOURS = (charts.BLUE, charts.GREEN, charts.SKY, charts.PINK)
+_HOST_COLOURS = {"cpu": charts.ORANGE, "disk": charts.RED}
+_SMALLER_CACHE = {"vllm": "fp8", "llama.cpp": "q8_0"}
+_LONGEST_WITHOUT_LIMIT = 2**17
+
+
+def render(result: InferenceResult) -> None:
+    _card(result)
+    if result.device_map or any(part.device == "cpu" for part in result._placed[1:]):
+        _placement(result)
+    if not result.device_map:
+        _users(result)
+
+
+def _card(result: InferenceResult) -> None:
+    gpu, parts = result._deployment.gpu, result.breakdown
+    st.markdown("**Memory of the fullest GPU**")
+    series = [
+        Series(wording.COMPONENTS[name], [size / GIB], COLOURS[_COLOUR_NAMES[name]]) for name, size in parts.items()
+    ]
+    spare = "Cache for more users" if result.scenario.engine == "vllm" else "Allocator slack"
+    series.append(Series(spare, [max(result.device_bytes.expected - sum(parts.values()), 0) / GIB], charts.PALE))
+    limit = gpu.memory_gib, f"{gpu.name}: {gpu.memory_gib:.1f} GiB"
+    charts.stacked_bars(["GPU"], series, "GiB", key="card", alt="GPU memory by part", limit=limit)
+
+
+def _placement(result: InferenceResult) -> None:
+    st.markdown("**Where each layer goes**")
+    devices = list(dict.fromkeys(part.device for part in result._placed))
+    data: list[Spec] = []
+    for device in devices:
+        parts = [(index, part) for index, part in enumerate(result._placed) if part.device == device]
+        colour = _HOST_COLOURS.get(device) or _GPU_COLOURS[int(device) % len(_GPU_COLOURS)]
+        data.append(
+            {
+                "type": "bar",
+                "name": wording.device_title(device),
+                "x": [index for index, _ in parts],
+                "y": [round(part.bytes / GIB, 4) for _, part in parts],
+                "hovertext": [f"{chart_text(part.module)}: {format_bytes(part.bytes)}" for _, part in parts],
+                "hoverinfo": "text+name",
+                "marker": {"color": colour},
+            }
+        )
+    layout = {"xaxis": charts.axis("Modules, from input to output"), "yaxis": charts.axis("GiB"), "barmode": "stack"}
+    charts.show_chart(data, layout | {"showlegend": True}, key="placement", alt="Each module's weights, by device")
+    show_table(wording.placement_rows(result), wording.PLACEMENT_HEADER)
+    if result.device_map:
+        copies = (
+            f"Offloaded weights are copied to the GPU for each token, in {format_seconds(result.transfer_seconds)}."
+        )
+        st.caption(
+            escaped(f"Each GPU keeps room for its cache and working memory. {copies * bool(result.transfer_seconds)}")
+        )
+        st.code(loading_snippet(result._deployment, result.device_map), "python", height=260)
+    elif result.gpu_layers is not None:
+        st.code(f"llama-server -ngl {result.gpu_layers}", "shell")
+
+
+def _context_steps(result: InferenceResult) -> list[int]:
+    """Half octaves, up to the model's limit."""
+    context = result.scenario.context
+    last = max(result._deployment.model.inventory.max_length or _LONGEST_WITHOUT_LIMIT, context)
+    steps = (size for power in range(7, 24) for size in (2**power, 3 * 2 ** (power - 1)))
+    return sorted({*(size for size in steps if size < last), last, context})
+
+
+def length_axis(lengths: list[int]) -> Spec:
+    ticks = [size for size in lengths if size & (size - 1) == 0]
+    ticks = ticks[:: -(-len(ticks) // 7) or 1]
+    labels = [f"{size // 1024}k" if size >= 1024 else str(size) for size in ticks]
+    return charts.axis("Context (tokens)", type="log", tickvals=ticks, ticktext=labels)
+
+
+def _line(deployment: Deployment, lengths: list[int], name: str, **style: str) -> Spec:
+    users = [round(concurrency_at(deployment, length), 2) or None for length in lengths]
+    hover = "%{x:,} tokens: %{y:,.1f} users<extra></extra>"
+    return {
+        "type": "scatter",
+        "mode": "lines",
+        "name": name,
+        "x": lengths,
+        "y": users,
+        "line": style,
+        "hovertemplate": hover,
+    }
+
+
+def _users(result: InferenceResult) -> None:
+    deployment, scenario = result._deployment, result.scenario
+    st.markdown("**Concurrent users against context length**")
+    lengths = _context_steps(result)
+    data = [_line(deployment, lengths, "Users that fit", color=charts.BLUE)]
+    if not any(data[0]["y"]):
+        st.caption("No room is left for a cache, at any length.")
+        return
+    smaller = _SMALLER_CACHE.get(scenario.engine)
+    if smaller and KV_BYTES[smaller] < deployment.storage.kv_bytes:
+        quantised = replace(deployment, storage=replace(deployment.storage, kv_bytes=KV_BYTES[smaller]))
+        data.append(_line(quantised, lengths, f"With the cache in {smaller}", color=charts.GREEN, dash="dot"))
+    marker = {"size": 12, "symbol": "diamond", "color": charts.VERDICT_COLOURS[result.verdict]}
+    asked = {"name": "Your batch", "x": [scenario.context], "y": [scenario.batch], "marker": marker}
+    data.append({"type": "scatter", "mode": "markers", "hoverinfo": "name", **asked})
+    layout = {"xaxis": length_axis(lengths), "yaxis": charts.axis("Users on one replica", type="log", dtick=1)}
+    charts.show_chart(data, layout, key="users", alt="Concurrent users against context length", height=340)

@@ -1,0 +1,55 @@
+"""Share on the Hub: a preview of the post, and the click that sends it."""
+
+import streamlit as st
+
+from calc.errors import InputError
+from calc.inference.sharing import TITLE, existing_post, has_own_token, post_text, publish
+from calc.inference.size_result import SizeResult
+from calc.models.hub import Repo
+from calc.ui.state import control
+from calc.ui.text import escaped, show_error
+from calc.ui.visitor import TOKEN_KEY
+
+
+def share_on_the_hub(result: SizeResult) -> None:
+    """The Hub is asked nothing until the section is opened."""
+    section = st.expander("Share on the Hub", key="size.share", on_change="rerun")
+    if not section.open:
+        return
+    with section:
+        if result._repo is None:
+            st.caption("Only a model on the Hub has discussions to post in. Pick it by its Hub id.")
+            return
+        text = post_text(result)
+        st.caption(escaped(f'This would be posted in the discussions of {result._repo.id}, as "{TITLE}":'))
+        with st.container(border=True):
+            st.markdown(text)
+        try:
+            _posting(result._repo, text)
+        except InputError as error:
+            show_error(error)
+
+
+def _posting(repo: Repo, text: str) -> None:
+    # Only the last answer is kept, so that a rerun doesn't ask the Hub again.
+    asked, link = st.session_state.get("size.share.post", (None, None))
+    control(
+        st.text_input,
+        "Your Hub token (it must be able to write)",
+        "size.share.token",
+        st.session_state.get(TOKEN_KEY, ""),
+        lambda token: st.session_state.update({TOKEN_KEY: token}),
+        type="password",
+        autocomplete="off",
+    )
+    if asked != repo:
+        link = existing_post(repo)
+        st.session_state["size.share.post"] = repo, link
+    if link:
+        st.info("A post with this model's memory requirements is already there.", icon=":material/info:")
+    elif st.button("Post in my name", type="primary", disabled=not has_own_token()):
+        link = publish(repo, text)
+        st.session_state["size.share.post"] = repo, link
+        st.success("Posted.", icon=":material/check_circle:")
+    if link:
+        st.link_button("Open the discussion", link)
