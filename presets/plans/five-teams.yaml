@@ -39,6 +39,11 @@ workloads:
     scenario: {kind: inference, model: qwen3-4b, context: 4096}
     concurrent_users: 230
     priority: 2
+  - name: reranker-tune
+    team: search
+    scenario: {model: qwen3-14b, micro_batch: 2, seq_len: 4096, tokens: 3e10}
+    deadline: 2027-01-08
+    priority: -1
   - name: domain-pretrain
     team: research
     scenario: {model: qwen2.5-7b, micro_batch: 2, grad_accum: 4, seq_len: 4096, tokens: 6e10}

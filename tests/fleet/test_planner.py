@@ -125,9 +125,14 @@ def test_a_service_gets_the_fewest_gpus_that_serve_it(model, least_rate):
         ([job("a", {"gpu": "l40s", "gpus": 2})], {}, "asks for the L40S", ("new-l40s", 1, 2)),
         ([job("a")], {"fleet": []}, "no GPUs", ("new-", 1, 1)),
         ([job("a", {"gpus": 32})], {}, "more GPUs", ("lab", 3, 8)),
-        ([job("a", {"tokens": 4 * 10**10}, deadline=day(0))], {}, "fleet to itself", ("lab", 2, 8)),
+        ([job("a", {"tokens": 4 * 10**10}, deadline=day(0))], {}, "fleet to itself", ("lab", 1, 8)),
         ([job("a", {"model": "llama-3.1-70b", "offload": "none"})], {}, "does not fit: needs", ("lab", 1, 8)),
-        ([job("a", {"gpus": 8})], {"fleet": [LAB | {"host_ram_gib": 8}]}, "of host RAM", ("new-", 1, 8)),
+        (
+            [job("a", {"gpus": 8, "sharding": "ddp"})],
+            {"fleet": [LAB | {"host_ram_gib": 8}]},
+            "of host RAM",
+            ("new-", 1, 8),
+        ),
         ([service("b", concurrent_users=450, priority=1), service("a")], {}, "taken by 'b'", ("lab", 1, 8)),
         ([service("a", min_tokens_per_second=9000)], {}, "tokens a second, not 9000", None),
         ([service("b"), job("a", after=["b"])], {}, "never does", None),
@@ -194,8 +199,8 @@ def test_a_saved_plan_holds_its_defaults_and_means_the_same():
     assert training["lora_rank"] == 16 and serving["engine_version"][0].isdigit()
     assert not {"gpu", "gpus", "sharding", "batch", "weight_dtype"} & {*training, *serving}
     assert calc.plan(saved).placements == calc.plan(plan).placements
-    assert settled(saved.changed(workloads=[trimmed(workload) for workload in saved.workloads])) == saved
-    assert "lora_rank" not in trimmed(saved.workloads[0]).scenario.to_dict()
+    assert settled(trimmed(saved)) == saved
+    assert "lora_rank" not in trimmed(saved).workloads[0].scenario.to_dict()
 
 
 def test_a_pages_scenario_leaves_the_hardware_open_unless_it_is_kept():

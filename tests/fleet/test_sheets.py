@@ -70,7 +70,7 @@ SPELLINGS = {
     "Windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
     "title and empty rows": "GPU plan, first quarter\n\n,,,\n" + CLEAN.replace("\n", "\n,,,,\n\n"),
     "an empty first column": "".join(f",{line}\n" for line in CLEAN.splitlines()),
-    "other case": CLEAN.replace("name,team", "NAME, Team ").replace("concurrent_users", "Concurrent Users").replace("training", "Training"),
+    "other case": CLEAN.replace("name,team", "NAME, Team ").replace("t_users", "t Users").replace(",train", ",Train"),
     "other words": CLEAN.replace("deadline,after", "Due date,Depends on").replace("inference", "Service"),
     "short numbers": CLEAN.replace("2500000000", "2.5B").replace("1200", "1.2k"),
     "grouped numbers": CLEAN.replace("2500000000", '"2,500,000,000"').replace("1200", "1 200"),

@@ -1,47 +1,61 @@
 """Files and links hold every resolved field, so that they keep their meaning. Tables show only what was chosen."""
 
+import time
+from collections.abc import Callable
 from contextlib import suppress
+from math import inf
 from typing import Any
 
+from calc.access import current_access
 from calc.configs.comparing import in_effect, resolve
 from calc.errors import InputError
-from calc.planning.fleet.format import Plan, Workload
-from calc.scenario import GPUS_PER_NODE, Scenario
+from calc.planning.fleet.format import Plan
+from calc.scenario import GPUS_PER_NODE, Scenario, field_specs
 
-_CHOSEN = {"gpu", "gpus", "nodes", "sharding", "offload", "tensor_parallel", "pipeline_parallel", "batch"}
+CHOSEN = {"gpu", "gpus", "nodes", "sharding", "offload", "tensor_parallel", "pipeline_parallel", "batch"}
 _FROM_THE_POOL = {"host_ram_gib", "usd_per_gpu_hour"}
 # Their defaults depend on the GPU, on how many there are, or on the sharding.
 _FOLLOWING = {"weight_dtype", "autocast", "kbit_upcast", "overlap_comm", "gpu_memory_utilization", "max_batched_tokens"}
-LEFT_TO_THE_PLANNER = frozenset(_CHOSEN | _FROM_THE_POOL | _FOLLOWING)
-_ALWAYS_SHOWN = ("model", "kind", "tokens", "method")
+LEFT_TO_THE_PLANNER = frozenset(CHOSEN | _FROM_THE_POOL | _FOLLOWING)
+_ALWAYS_SHOWN = ("model", "kind", "tokens")
+_VISITOR_SECONDS = 10
 
 
 def settled(plan: Plan) -> Plan:
     """With every default written out, but for the planner's."""
     fleet = tuple(pool.model_copy(update={"usd_per_gpu_hour": pool.price}) for pool in plan.fleet)
-    return plan.model_copy(update={"fleet": fleet, "workloads": tuple(map(_settled, plan.workloads))})
+    return _each_scenario(plan, _settled).model_copy(update={"fleet": fleet})
 
 
-def _settled(workload: Workload) -> Workload:
-    given = workload.scenario
-    with suppress(InputError):  # a model that can't be read now is saved as it was typed
-        values = in_effect(resolve(given))
-        fields = {k: v for k, v in values.items() if k not in LEFT_TO_THE_PLANNER and v not in (None, ())}
-        return workload.model_copy(update={"scenario": given.model_copy(update=fields)})
-    return workload
+def trimmed(plan: Plan) -> Plan:
+    """Without the scenario fields that only repeat their default."""
+    return _each_scenario(plan, trimmed_scenario)
 
 
-def trimmed(workload: Workload) -> Workload:
-    """Without the fields that only repeat their default."""
-    given = workload.scenario.to_dict()
-    kept = {name: value for name, value in given.items() if name in _ALWAYS_SHOWN or name in LEFT_TO_THE_PLANNER}
-    if len(kept) < len(given):
-        with suppress(InputError):
-            engine = {"engine": given["engine"]} if given.get("engine", "vllm") != "vllm" else {}
-            defaults = resolve(Scenario(**kept | engine)).to_dict()
-            changed = {name: value for name, value in given.items() if name not in defaults or value != defaults[name]}
-            return workload.model_copy(update={"scenario": Scenario(**changed | kept | engine)})
-    return workload
+def _each_scenario(plan: Plan, change: Callable[[Scenario], Scenario]) -> Plan:
+    """A scenario whose model can't be read now, or not in time, stays as it was typed."""
+    deadline = inf if current_access().owner else time.monotonic() + _VISITOR_SECONDS
+    workloads = list(plan.workloads)
+    for index, workload in enumerate(workloads):
+        if time.monotonic() < deadline:
+            with suppress(InputError):
+                workloads[index] = workload.model_copy(update={"scenario": change(workload.scenario)})
+    return plan.model_copy(update={"workloads": tuple(workloads)})
+
+
+def _settled(given: Scenario) -> Scenario:
+    values = in_effect(resolve(given)).items()
+    return given.model_copy(update={k: v for k, v in values if k not in LEFT_TO_THE_PLANNER and v not in (None, ())})
+
+
+def trimmed_scenario(scenario: Scenario) -> Scenario:
+    given = scenario.to_dict()
+    # Other defaults follow from these, so they are dropped only where they are plain defaults themselves.
+    leading = {name: given.pop(name) for name in ("method", "engine") if name in given}
+    kept = {name: value for name, value in leading.items() if value != field_specs()[name].default}
+    kept |= {name: value for name, value in given.items() if name in _ALWAYS_SHOWN or name in LEFT_TO_THE_PLANNER}
+    defaults = resolve(Scenario(**kept)).to_dict() if given.keys() - kept.keys() else {}
+    return Scenario(**{name: value for name, value in given.items() if value != defaults.get(name)} | kept)
 
 
 def for_the_planner(run: Scenario, keep_hardware: bool) -> dict[str, Any]:
@@ -49,7 +63,7 @@ def for_the_planner(run: Scenario, keep_hardware: bool) -> dict[str, Any]:
     fields = {name: value for name, value in in_effect(run).items() if value is not None}
     dropped = _FROM_THE_POOL | {"batch"}
     if not keep_hardware:
-        dropped |= _CHOSEN | {"measured_step_seconds", "max_memory"}
+        dropped |= CHOSEN | {"measured_step_seconds", "max_memory"}
         bare = {name: value for name, value in fields.items() if name not in _FOLLOWING}
         defaults = resolve(Scenario(**bare))
         dropped |= {name for name in _FOLLOWING & set(fields) if fields[name] == getattr(defaults, name)}

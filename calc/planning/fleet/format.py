@@ -44,7 +44,7 @@ def plain_key(key: object) -> str:
 
 
 def parse_name(value: object) -> str:
-    if isinstance(value, bool) or not isinstance(value, str | int):
+    if isinstance(value, bool) or not isinstance(value, str | int | date):
         raise InputError(f"{quoted(value)} is not text. Put it in quotes")
     name = " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", str(value)[: 10 * MAX_NAME])).split())
     if not 0 < len(name) <= MAX_NAME:

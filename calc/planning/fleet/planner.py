@@ -18,10 +18,11 @@ from calc.planning.fleet.greedy import best_slot, first_start, in_order, soonest
 from calc.planning.fleet.problem import FOREVER, Problem, Slot, Slots
 from calc.planning.fleet.reasons import reason_for
 from calc.planning.fleet.schedule import Addition, Placement, Schedule, Unplaced
-from calc.planning.fleet.search import solve
+from calc.planning.fleet.search import solve, start_solver
 
 Progress = Callable[[float, str], None]  # the share that is done, and what is going on
 VISITOR_SECONDS = 90  # to size the workloads; the solver has its own caps
+_FEW_WORKLOADS = 8  # their first schedule often meets the bound, and then no solver starts
 _SOLVER_FAILED = (
     "The solver stopped or ran out of time or memory, so this is the best schedule found before that. It is valid, "
     "but may not be the one that others see. Try again."
@@ -41,6 +42,8 @@ def problem_of(plan: Plan, on_progress: Progress = lambda done, what: None) -> t
 
 
 def make_schedule(plan: Plan, on_progress: Progress = lambda done, what: None) -> Schedule:
+    if len(plan.workloads) > _FEW_WORKLOADS:
+        start_solver()
     demands, problem = problem_of(plan, on_progress)
     on_progress(0.5, "Scheduling")
     solution = solve(problem, lambda done: on_progress(0.55 + 0.35 * done, "Improving the schedule"))

@@ -64,6 +64,7 @@ class Sizer(ABC):
     def __init__(self, plan: Plan, workload: Workload, deadline: float) -> None:
         self._plan, self._workload, self._deadline = plan, workload, deadline
         self._given = given = workload.scenario
+        self._check_time()
         model = find_checkpoint(given)[0] if workload.is_service else load_model(given.model)
         # Only a preset is sure to be public, and the same tomorrow.
         self._trials = _trials if model.preset_id else MemoryCache(5000)
@@ -80,6 +81,13 @@ class Sizer(ABC):
     def scenario(self, way: Way, pool: Pool) -> Scenario:
         site = {"host_ram_gib": pool.host_ram_gib, "usd_per_gpu_hour": pool.price}
         return self._given.model_copy(update=way.fields | {k: v for k, v in site.items() if self._get(k) is None})
+
+    def _check_time(self) -> None:
+        if time.monotonic() > self._deadline:
+            raise UnavailableError(
+                "Sizing this plan took too long and was stopped. Traces are kept, so trying again may go further. "
+                "`vramplan plan` on your own machine has no such limit."
+            )
 
     def _get(self, name: str) -> Any:
         return getattr(self._given, name) if is_set(self._given, name) else None
@@ -106,11 +114,7 @@ class Sizer(ABC):
         key = self._key, json.dumps(fields)
         if known := self._trials.get(key):
             return known
-        if time.monotonic() > self._deadline:
-            raise UnavailableError(
-                "Sizing this plan took too long and was stopped. What was worked out is kept, so trying again goes "
-                "further. `vramplan plan` on your own machine has no such limit."
-            )
+        self._check_time()
         try:
             result: Any = estimate(self._given.model_copy(update=fields))
         except UnavailableError:

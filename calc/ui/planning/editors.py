@@ -1,0 +1,110 @@
+"""The editable tables."""
+
+from typing import Any
+
+import streamlit as st
+from streamlit import column_config as columns
+
+from calc.hardware import all_gpus
+from calc.planning.fleet.format import MAX_NAME
+from calc.ui.navigation import PAGE_OF_KIND, page, parameters_of
+from calc.ui.planning.draft import Draft
+from calc.ui.planning.rows import KINDS, Rows
+from calc.ui.text import escaped
+
+_DTYPES = {"number": "float64", "checkbox": "bool"}
+_ROW_PIXELS, _MOST_ROWS = 35, 16
+
+
+def _count(label: str, explanation: str | None = None, **options: Any) -> Any:
+    return columns.NumberColumn(label, help=explanation, step=1, format="%d", **options)
+
+
+def _gpu(rows: Rows, explanation: str | None = None) -> Any:
+    options = dict.fromkeys([*all_gpus(), *(row["gpu"] for row in rows if row.get("gpu"))])
+    return columns.SelectboxColumn("GPU", options=list(options), help=explanation)
+
+
+def fleet(draft: Draft) -> None:
+    config = {
+        "name": columns.TextColumn("Pool", max_chars=MAX_NAME),
+        "gpu": _gpu(draft.table("fleet")),
+        "nodes": _count("Nodes", "In a cloud pool, the most that can be rented at once.", min_value=0),
+        "gpus_per_node": _count("GPUs per node", "Empty is 8.", min_value=1),
+        "host_ram_gib": columns.NumberColumn("RAM per node (GiB)", help="Empty is unlimited.", min_value=0),
+        "usd_per_gpu_hour": columns.NumberColumn("$ per GPU-hour", help="Empty is the GPU's list price.", min_value=0),
+        "cloud": columns.CheckboxColumn("Cloud", help="Rented by the hour.", default=False),
+    }
+    _editor(draft, "fleet", config)
+
+
+def workloads(draft: Draft) -> None:
+    config = {
+        "name": columns.TextColumn("Workload", max_chars=MAX_NAME, pinned=True),
+        "team": columns.TextColumn("Team", max_chars=MAX_NAME),
+        "kind": columns.SelectboxColumn("Kind", options=list(KINDS.values())),
+        "model": columns.TextColumn("Model", help="A preset or a Hub id."),
+        "tokens": columns.TextColumn("Tokens", help="In one run of a training job, as in 2B."),
+        "runs": _count("Runs", "They follow one another on the same GPUs.", min_value=1),
+        "concurrent_users": _count("Users", "A service's concurrent users.", min_value=1),
+        "min_tokens_per_second": columns.NumberColumn("Tokens/s", help="The least that each user must get."),
+        "earliest": columns.TextColumn("Earliest", help="As in 2027-01-04. A service starts then."),
+        "deadline": columns.TextColumn("Deadline", help="The last day of a job or of a service."),
+        "priority": _count("Priority", "Higher goes first."),
+        "after": columns.TextColumn("After", help="Workloads that must end first, with semicolons between."),
+        "gpu": _gpu(draft.table("workloads"), "Empty lets the planner choose."),
+        "gpus": columns.TextColumn("GPUs", help="Empty lets the planner choose."),
+        "settings": columns.TextColumn("Other settings", help="Scenario fields, as in seq_len: 4096, method: lora"),
+    }
+    _editor(draft, "workloads", config)
+
+
+def budgets(draft: Draft) -> None:
+    config = {"team": columns.TextColumn("Team"), "usd": columns.NumberColumn("Budget ($)", min_value=0)}
+    _editor(draft, "team_budgets_usd", config)
+
+
+def _editor(draft: Draft, table: str, config: dict[str, Any]) -> None:
+    """The widget reports its edits against the rows that it started from, so those stay fixed while it lives."""
+    import pandas as pd
+
+    key = f"plan.{table}.{draft.revision}"
+    if key not in st.session_state or f"plan.{table}.start" not in st.session_state:
+        rows = draft.table(table)
+        dtypes = {name: _DTYPES.get(column["type_config"]["type"], "string") for name, column in config.items()}
+        frame = pd.DataFrame({name: pd.Series([row.get(name) for row in rows], dtype=dtypes[name]) for name in config})
+        st.session_state[f"plan.{table}.start"] = rows, frame
+    rows, frame = st.session_state[f"plan.{table}.start"]
+    st.data_editor(
+        frame,
+        key=key,
+        column_config=config,
+        num_rows="dynamic",
+        hide_index=True,
+        placeholder="",
+        height=3 + _ROW_PIXELS * (2 + min(len(draft.table(table)), _MOST_ROWS)),
+        on_change=lambda: draft.edit(table, edited(rows, st.session_state[key])),
+    )
+    if table in draft.faults:
+        st.error(escaped(draft.faults[table]), icon=":material/error:")
+
+
+def edited(rows: Rows, edits: dict[str, Any]) -> Rows:
+    changes = {int(number): cells for number, cells in edits["edited_rows"].items()}
+    kept = [row | changes.get(number, {}) for number, row in enumerate(rows) if number not in edits["deleted_rows"]]
+    return kept + [{name: cell for name, cell in row.items() if name != "_index"} for row in edits["added_rows"]]
+
+
+def opener(draft: Draft, placed: dict[str, Any]) -> None:
+    """`placed` holds the scenarios that the planner chose, by workload."""
+    scenarios = {workload.name: placed.get(workload.name, workload.scenario) for workload in draft.plan.workloads}
+    if not scenarios:
+        return
+    with st.container(horizontal=True, vertical_alignment="bottom"):
+        name = st.selectbox("Workload to open", list(scenarios), width=320)
+        if st.button("Open", help="On its own page, as it was placed. Add to plan brings changes back."):
+            draft.opened, scenario = name, scenarios[name]
+            parameters = parameters_of(scenario.to_dict()) | {"tab": "Add to plan"}
+            st.session_state.pop(f"view.{scenario.kind}", None)
+            st.session_state.pop(f"{scenario.kind}.tab", None)
+            st.switch_page(page(PAGE_OF_KIND[scenario.kind]), query_params=parameters)

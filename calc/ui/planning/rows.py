@@ -1,0 +1,85 @@
+"""A plan's lists as the rows of editable tables, and back."""
+
+import json
+import re
+from datetime import date
+from typing import Any
+
+from calc.configs.documents import parse
+from calc.errors import InputError
+from calc.fields import as_text
+from calc.planning.fleet.dates import date_text
+from calc.planning.fleet.format import FieldError, Plan, Pool, Workload, check_workloads, parse_name, plain_key
+from calc.planning.fleet.sheets.columns import OWN, names_text, workload_of
+from calc.units import format_count, parse_count
+
+Rows = list[dict[str, Any]]
+
+TABLES = {"fleet": "Fleet", "workloads": "Workloads", "team_budgets_usd": "Budgets"}
+KINDS = {"training": "training", "inference": "service"}
+_SCENARIO_COLUMNS = ("model", "gpu", "gpus")
+
+
+def rows_of(plan: Plan, table: str) -> Rows:
+    if table == "fleet":
+        return [dict(pool) | {"gpu": as_text(pool.gpu)} for pool in plan.fleet]
+    if table == "workloads":
+        names = {workload.name for workload in plan.workloads}
+        return [_workload_row(workload, names) for workload in plan.workloads]
+    return [{"team": team, "usd": plan.team_budgets_usd.get(team)} for team in plan.teams]
+
+
+def _workload_row(workload: Workload, names: set[str]) -> dict[str, Any]:
+    fields = workload.scenario.to_dict()
+    own = {name: getattr(workload, name) for name in OWN}
+    row = {name: date_text(value) if isinstance(value, date) else value for name, value in own.items()}
+    row |= {name: as_text(fields.pop(name)) for name in _SCENARIO_COLUMNS if name in fields}
+    row |= {"kind": KINDS[fields.pop("kind", "training")], "after": names_text(workload.after, names)}
+    row |= {"runs": None if workload.is_service else workload.runs, "tokens": tokens_text(fields.pop("tokens", None))}
+    return row | {"settings": ", ".join(f"{name}: {_setting_text(value)}" for name, value in fields.items())}
+
+
+def tokens_text(tokens: int | None) -> str:
+    short = re.sub(r"(\.\d*[1-9])0+|\.0+", r"\1", format_count(tokens or 0))
+    return "" if tokens is None else short if parse_count(short) == tokens else str(tokens)
+
+
+def _setting_text(value: Any) -> str:
+    return value if isinstance(value, str) and re.fullmatch(r"[a-z][\w.-]*", value) else json.dumps(value)
+
+
+def entries_of(rows: Rows, table: str) -> Any:
+    """Raises an `InputError` that names the row. An empty row is no entry."""
+    cells = ({name: cell for name, cell in row.items() if cell not in (None, "")} for row in rows)
+    filled = {number: row for number, row in enumerate(cells, 1) if any(cell is not False for cell in row.values())}
+    names, entries = {row.get("name") for row in filled.values()}, []
+    read = {"fleet": Pool.of, "workloads": lambda row: _workload(row, names), "team_budgets_usd": _budget}[table]
+    for number, row in filled.items():
+        try:
+            entries.append(read(row))
+        except InputError as error:
+            raise InputError(f"row {number}: {error}") from None
+    if table == "workloads":
+        try:
+            check_workloads(entries)
+        except FieldError as error:
+            raise InputError(f"row {list(filled)[error.workload or 0]}: {error}") from None
+    return {team: usd for team, usd in entries if usd is not None} if table == "team_budgets_usd" else entries
+
+
+def _budget(row: dict[str, Any]) -> tuple[str, float | None]:
+    return parse_name(row.get("team", "")), row.get("usd")
+
+
+def _workload(row: dict[str, Any], names: set[Any]) -> Workload:
+    typed = row.pop("settings", "").strip().removeprefix("{")
+    settings = parse(
+        "{" + re.sub(r"(^|,)(\s*\w+)\s*[=:]\s*", r"\1\2: ", typed) + "}" * (typed.count("{") == typed.count("}")),
+        "Other settings",
+    )
+    if not isinstance(settings, dict) or None in settings.values():
+        raise InputError("write other settings as in seq_len: 4096, method: lora")
+    settings = {plain_key(name): value for name, value in settings.items()}
+    if twice := sorted(set(settings) & set(row)):
+        raise InputError(f"{twice[0]} is in its own column and in other settings.")
+    return workload_of(row | settings, names)

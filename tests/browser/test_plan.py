@@ -1,0 +1,151 @@
+"""The Team plan page, in Chromium."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+import calc
+from calc.planning.fleet.files import example_plan, pack, read_plan
+from calc.store import digest
+from calc.units import format_usd
+from tests.fleet.plans import LAB, job, plan_of
+from tests.support.browser import choose, metric
+
+pytestmark = pytest.mark.browser
+
+
+def press(page, label):
+    page.get_by_role("button", name=label, exact=True).click()
+
+
+def open_tab(page, label):
+    page.get_by_role("tab", name=label, exact=True).click()
+
+
+def open_plan(page, dashboard, plan):
+    page.goto(f"{dashboard}/plan?plan={pack(json.dumps(plan))}")
+    expect(metric(page, "Total cost")).to_have_text(format_usd(calc.plan(plan).usd))
+
+
+def type_in_first_row(page, table, column, text):
+    """The table is a canvas, so its cells are reached by keyboard."""
+    page.locator(f".st-key-{table} .dvn-scroller").click(position={"x": 70, "y": 52})
+    for _ in range(column):
+        page.wait_for_timeout(100)
+        page.keyboard.press("ArrowRight")
+    page.wait_for_timeout(100)
+    page.keyboard.press("Enter")
+    editor = page.locator(".gdg-input")
+    editor.fill(str(text))
+    editor.press("Enter")
+    expect(editor).to_have_count(0)
+
+
+def download(page, label, folder):
+    with page.expect_download() as started:
+        page.get_by_test_id("stDownloadButton").get_by_text(label, exact=True).first.click()
+    started.value.save_as(path := folder / started.value.suggested_filename)
+    return path
+
+
+def upload(page, name, text):
+    page.locator("input[type=file]").set_input_files({"name": name, "mimeType": "text/plain", "buffer": text.encode()})
+
+
+def bars(page):
+    return page.evaluate("JSON.stringify(document.querySelector('.js-plotly-plot').data.map(t => [t.base, t.x, t.y]))")
+
+
+def test_from_the_training_page_to_a_report_that_opens_offline(page, dashboard, browser, tmp_path):
+    name, example = "<b>tune</b> =1+1", example_plan()
+    page.goto(f"{dashboard}/?model=llama-3.1-8b&method=lora&tokens=3e9&tab=Add+to+plan")
+    page.get_by_label("Name", exact=True).fill(name)
+    page.get_by_label("Team", exact=True).fill("support")
+    press(page, "Add to plan")
+    page.get_by_role("link", name="Open the team plan (13 workloads)").click()
+
+    added = {"name": name, "team": "support", "scenario": {"model": "llama-3.1-8b", "method": "lora", "tokens": 3e9}}
+    plan = example.changed(workloads=[*example.workloads, added])
+    expect(metric(page, "Total cost")).to_have_text(before := format_usd(calc.plan(plan).usd))
+    expect(metric(page, "On time")).to_have_text("12 of 13")
+    expect(page.locator(".js-plotly-plot .barlayer .point").first).to_be_visible()
+    bars_before = bars(page)
+
+    type_in_first_row(page, "fleet", 2, 3)
+    plan = plan.changed(fleet=[plan.fleet[0].changed(nodes=3), *plan.fleet[1:]])
+    expect(metric(page, "On time")).to_have_text("13 of 13")
+    expect(metric(page, "Total cost")).to_have_text(after := format_usd(calc.plan(plan).usd))
+    expect(page.locator(".js-plotly-plot")).to_contain_text("reranker-tune")
+    assert after != before and bars(page) != bars_before
+
+    page.reload()
+    expect(metric(page, "Total cost")).to_have_text(after)
+    saved = read_plan(download(page, "Save YAML", tmp_path).read_bytes(), "plan.yaml")
+    assert saved.fleet[0].nodes == 3 and saved.workloads[-1].name == name
+
+    report, problems = download(page, "Report", tmp_path), []
+    with browser.new_context(offline=True) as offline:
+        sheet = offline.new_page()
+        sheet.on("request", lambda request: request.url.startswith("file:") or problems.append(request.url))
+        sheet.on("pageerror", problems.append)
+        sheet.goto(report.as_uri())
+        expect(sheet.locator(".js-plotly-plot")).to_have_count(5)
+        expect(sheet.locator(".lead")).to_contain_text(after)
+        expect(sheet.get_by_role("cell", name=name, exact=True)).to_be_visible()
+        expect(sheet.locator(".ytick").get_by_text(name, exact=True)).to_be_visible()
+    assert not problems
+
+
+def test_a_what_if_is_shown_against_the_baseline_also_after_a_reload(page, dashboard):
+    open_plan(page, dashboard, plan := plan_of(job("a", {"gpus": 1})))
+    press(page, "Jobs 25% slower")
+    more = calc.plan(plan | {"time_factor": 1.25}).usd - calc.plan(plan).usd
+    expect(page.get_by_test_id("stMetricDelta").first).to_contain_text(f"+{format_usd(more)}")
+    page.reload()
+    open_tab(page, "Against the baseline")
+    expect(page.get_by_role("cell", name="1 on lab")).to_have_count(2)
+    press(page, "Back to baseline")
+    expect(page.get_by_test_id("stMetricDelta")).to_have_count(0)
+
+
+def test_a_bad_file_or_cell_loses_nothing(page, dashboard):
+    open_plan(page, dashboard, plan_of(job("kept")))
+    upload(page, "next.yaml", "version: 2\nfleet: []")
+    expect(page.get_by_text("format version 2")).to_be_visible()
+    type_in_first_row(page, "workloads", 4, "lots")
+    expect(page.get_by_text("Workloads table: row 1: tokens: 'lots' is not a number.", exact=True)).to_be_visible()
+    expect(page.locator(".st-key-workloads td", has_text="lots")).to_have_count(1)
+    expect(metric(page, "On time")).to_have_text("1 of 1")
+
+
+def test_a_sheet_with_ambiguous_dates_asks(page, dashboard):
+    open_plan(page, dashboard, plan_of(job("old")))
+    upload(page, "jobs.csv", "Name;Model;Tokens;Deadline\nnew;gpt2;1,5B;02/03/2027\n")
+    press(page, "Day first")
+    open_tab(page, "Placements")
+    expect(page.get_by_role("cell", name="2027-03-02", exact=True)).to_be_visible()
+    press(page, "Undo")
+    expect(page.get_by_role("cell", name="old", exact=True)).to_be_visible()
+
+
+def test_open_goes_to_the_workloads_page_and_changes_come_back(page, dashboard):
+    page.goto(f"{dashboard}/plan")
+    choose(page, "Workload to open", "support-chat")
+    press(page, "Open")
+    page.get_by_label("Concurrent users", exact=True).fill("50")
+    assert "/serving" in page.url
+    press(page, "Update support-chat")
+    expect(page.get_by_text("'support-chat' is updated.")).to_be_visible()
+    page.get_by_role("link", name="Open the team plan (12 workloads)").click()
+    open_tab(page, "Placements")
+    expect(page.get_by_role("row").filter(has_text="1 replica x 50 users")).to_contain_text("support-chat")
+
+
+def test_a_plan_too_large_for_a_link_says_so(page, dashboard):
+    open_plan(page, dashboard, plan_of(job("a"), fleet=[LAB | {"nodes": 50}]))
+    names = (digest(number) + digest(-number) for number in range(200))
+    upload(page, "jobs.csv", "name,model,tokens\n" + "".join(f"{name},gpt2,1M\n" for name in names))
+    expect(page.get_by_text("too large for a link")).to_be_visible()
+    expect(metric(page, "On time")).to_have_text("200 of 200")
+    assert "plan=" not in page.url
