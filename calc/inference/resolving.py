@@ -7,7 +7,7 @@ from typing import Any
 from calc.errors import InputError
 from calc.hardware import Gpu, find_gpu
 from calc.inference import vllm
-from calc.inference.cache import KV_BYTES, KV_DTYPES, Storage
+from calc.inference.cache import KV_BYTES, KV_DTYPES, Storage, layer_bytes
 from calc.inference.checkpoint import find_checkpoint
 from calc.inference.deployment import Deployment
 from calc.inference.device_map import gpu_limits
@@ -47,6 +47,8 @@ def resolve(given: Scenario) -> tuple[Deployment, Checkpoint | None, list[str]]:
     if exact:
         notes.append(f"Weights are sized from the {'GGUF' if exact.gguf else 'safetensors'} headers of the checkpoint.")
     layout = load_layout(model)
+    if not any(layer_bytes(layer, storage, 1) for layer in set(layout.layers)) or not model.inventory.parameters:
+        raise InputError(f"The cache of {model.name} can't be worked out from its config. Type its dimensions instead.")
     if checkpoint and checkpoint.rough:
         layout = _rough(layout)
     deployment = Deployment(

@@ -44,6 +44,8 @@ def _transformers_size(named: str | dict[str, Any]) -> SizeResult:
     sizes, inventory = traced(model, "sizes.transformers_sizes"), model.inventory
     stages, scenario, notes = _training(named, inventory.parameters)
     notes = [*model.notes, *notes]
+    if shape_of(inventory).experts:
+        notes.append("In transformers, bitsandbytes (bnb-int8, nf4) leaves a model's stacked experts unquantised.")
     if "quantization_config" in model.config:
         notes.append("This checkpoint is quantised. The tables are for its architecture; Serving sizes it as it is.")
     return _result(model.name, "transformers", inventory, sizes, stages, notes, _repo=model.repo, _training=scenario)

@@ -109,7 +109,7 @@ def _rotary_elements(inventory: Inventory) -> int:
         stretched = table.get("rope_type") in ("linear", "dynamic")
         positions = (inventory.max_length or 0) * (max(table.get("factor") or 1, 1) if stretched else 1)
         elements += positions * width * (table.get("partial_rotary_factor") or 1)
-    return int(min(elements, 2**40))
+    return int(elements) if 0 <= elements < 2**40 else 0
 
 
 def _transient_bytes(deployment: Deployment, stage: Stage) -> int:

@@ -1,5 +1,6 @@
 """What a checkpoint's headers say, and how their first bytes are read from a folder or from the Hub."""
 
+import threading
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -60,6 +61,8 @@ def read_each(read: Callable[[str], Value], filenames: Sequence[str]) -> list[Va
 
 
 _recent: MemoryCache[tuple[float, Any, InputError | None]] = MemoryCache(64)
+_readers = threading.BoundedSemaphore(2)  # headers are held in this process, so few are read at once
+_WAIT_SECONDS = 10
 _RETRY_SECONDS = 60
 
 
@@ -72,10 +75,14 @@ def remembered(place: Repo | Path, question: object, read: Callable[[], Value]) 
     key = digest(place, state, question, access.token, access.machine_token)
     known = _recent.get(key)
     if known is None or time.monotonic() > known[0]:
+        if not _readers.acquire(timeout=_WAIT_SECONDS):
+            raise UnavailableError("Other checkpoints are being read. Try again shortly.")
         try:
             known = (time.monotonic() + FRESH_SECONDS, read(), None)
         except InputError as error:
-            known = (time.monotonic() + _RETRY_SECONDS, None, error)
+            known = (time.monotonic() + _RETRY_SECONDS, None, type(error)(str(error)))  # its traceback holds the bytes
+        finally:
+            _readers.release()
         _recent.put(key, known)
     if known[2]:
         raise type(known[2])(str(known[2]))

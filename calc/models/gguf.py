@@ -107,7 +107,7 @@ def _read(place: Repo | Path, filename: str) -> tuple[dict[str, Any], Checkpoint
     filenames = [filename]
     if part := _PART.search(filename):
         filenames = [f"{filename[: part.start()]}-{n:05}-of-{part[2]}.gguf" for n in range(1, max(int(part[2]), 1) + 1)]
-    headers = read_each(lambda name: read_header(place, name), filenames)
+    headers = read_each(lambda name: read_header(place, name, has_tokenizer=name == filenames[0]), filenames)
     sums: Counter[str | int] = Counter()
     for name, size in (tensor for header in headers for tensor in header.sizes.items()):
         layer = re.match(r"blk\.(\d{1,5})\.", name)

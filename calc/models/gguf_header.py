@@ -29,8 +29,9 @@ class Header:
     vocabulary: int
 
 
-def read_header(place: Repo | Path, filename: str) -> Header:
-    for count in (2**19, 12 * 2**20, MAX_HEADER_BYTES):  # the tokenizer comes before the tensors
+def read_header(place: Repo | Path, filename: str, *, has_tokenizer: bool = True) -> Header:
+    """The tokenizer comes before the tensors, in the first file of a split."""
+    for count in (2**19, 12 * 2**20, MAX_HEADER_BYTES) if has_tokenizer else (2**19,):
         content = read_start(place, filename, count)
         try:
             return _Reader(content).header()

@@ -12,6 +12,7 @@ from calc.models.source import Model
 
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _FIRST_BYTES = 2**17
+_MAX_JSON_BYTES = 4 * 2**20  # about 30,000 tensors; parsed, it takes ten times that
 _PACKED = ("F8_E4M3", "F8_E5M2", "F4", "I8", "U8", "I32")
 _LAYER = re.compile(r"(?:^|\.)(?:layers|h|block|blocks)\.(\d{1,5})\.")
 _NOT_DECODER = re.compile(r"vis(ion|ual)|audio|(^|\.)encoder\.|projector")
@@ -71,7 +72,7 @@ def _sums(place: Repo | Path, filename: str, model: Model) -> Counter[str | int]
     """One file's bytes: in total, by packed dtype, and by the layer or part that loads them."""
     start = read_start(place, filename, _FIRST_BYTES)
     end = 8 + int.from_bytes(start[:8], "little")
-    if len(start) < end <= MAX_HEADER_BYTES // 4:
+    if len(start) < end <= _MAX_JSON_BYTES:
         start = read_start(place, filename, end)
     sums: Counter[str | int] = Counter()
     depth = _decoder_depth(model)

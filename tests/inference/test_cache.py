@@ -64,6 +64,11 @@ def test_a_model_that_needs_more_than_tokens_is_rough():
     assert any(note.startswith("Rough") for note in result.notes)
 
 
+def test_a_model_with_no_width_is_refused():
+    with pytest.raises(InputError, match="can't be worked out"):
+        serve(CONFIGS["grouped-query"] | {"hidden_size": 0}, engine="llama.cpp")
+
+
 def test_an_encoder_has_no_cache_to_plan():
     with pytest.raises(InputError, match=r"generates no text.*vramplan size"):
         serve("bert-base")

@@ -50,7 +50,8 @@ def render() -> None:
     st.markdown("**Where the parameters are**")
     _treemap(result._inventory)
     st.markdown("**What quantised weights really take**")
-    show_table(quantised_rows(result), QUANTISED_HEADER)
+    with st.container(horizontal=True, wrap=False):  # on a phone it scrolls, and the page doesn't
+        show_table(quantised_rows(result), QUANTISED_HEADER)
     share_on_the_hub(result)
 
 
