@@ -20,6 +20,10 @@ _LARGE = {"model": "llama-3.1-70b", "gpus": 8, "micro_batch": 2, "grad_accum": 8
 SEARCHES: dict[str, tuple[dict[str, Any], str]] = {
     "8B on one GPU": (_TOO_BIG, ""),
     "8B on one GPU, LoRA and QLoRA allowed": (_TOO_BIG | {"gpu": "rtx-4090"}, "lora,qlora"),
+    "3B on an L4, QLoRA allowed": (
+        {"model": "llama-3.2-3b", "gpu": "l4", "micro_batch": 2, "grad_accum": 6, "optimizer": "adamw_torch"},
+        "qlora",
+    ),
     "70B on 8 GPUs": (_LARGE, ""),
     "70B, everything allowed": (_LARGE, "lora,qlora,gpu,gpus"),
     "serving 70B, any GPUs": ({"kind": "inference", "model": "llama-3.1-70b", "batch": 16}, "gpu,gpus"),

@@ -251,3 +251,13 @@ def test_the_command_goes_from_a_file_to_flags_and_lines_that_fit():
     assert CliRunner().invoke(vramplan, ["export", "scenario", *arguments, *flags]).stderr.startswith("Fits")
     options = json.loads(CliRunner().invoke(vramplan, ["advise", "--json", *arguments, *rules]).stdout)["options"]
     assert {"scenario", "changes", "result"} <= options[0].keys()
+
+
+def test_the_search_finds_an_option_that_takes_several_changes_at_once():
+    """Here, doing without checkpointing fits only with offload, a fused loss and the smallest microbatch."""
+    scenario = calc.Scenario(model="llama-3.2-3b", gpu="l4", micro_batch=2, grad_accum=6)
+    searched, whole = (
+        search(scenario, "speed", rules_from("weight_dtype,optimizer", ()), whole_space=size) for size in (0, 10**6)
+    )
+    assert searched.options[0].seconds == pytest.approx(whole.options[0].seconds)
+    assert searched.options[0].changes["checkpointing"] is False

@@ -28,6 +28,7 @@ class Search:
         self._seen: dict[Point, Trial | None] = {}
         self._effects = sorted({choice.effect for axis in self._axes for choice in axis})
         self._hardware = [self._names.index(name) for name in space.HARDWARE]
+        self._hardware_varies = any(len(self._axes[axis]) > 1 for axis in self._hardware)
         self._layout = self._names.index(space.LAYOUT)
         self._ladder = self._names.index(space.LADDER) if space.LADDER else None
 
@@ -40,8 +41,7 @@ class Search:
             for point in sorted(product(*(range(len(axis)) for axis in self._axes)), key=_moves):
                 self._try(point)
             return
-        prices_differ = any(len(self._axes[axis]) > 1 for axis in self._hardware)
-        ranks = ("speed", "cost") if prices_differ else ("speed",)
+        ranks = ("speed", "cost") if self._hardware_varies else ("speed",)
         for effect in self._effects:
             self._combine(singles, effect)
         # Round by round, so that a cap on the work leaves no kind of option out.
@@ -84,6 +84,11 @@ class Search:
                 if count and self._ladder is not None and layout not in self._best_layouts():
                     break
                 self._try(_with(_with(lean, self._layout, layout), count_axis, count))
+        if self._space.COSTLIEST and (effect is Effect.NONE or not self._hardware_varies):
+            # Doing without it may fit only where all else is lean, which no single step would find.
+            axis = self._names.index(self._space.COSTLIEST)
+            for index, layout in product(range(len(self._axes[axis]) - 1), range(len(self._axes[self._layout]))):
+                list(self._rebalanced(_with(_with(lean, self._layout, layout), axis, index)))
         counts = sorted(range(len(self._axes[count_axis])), key=lambda index: self._value(count_axis, index))
         for card in range(len(self._axes[card_axis]) - 1, 0, -1):  # a smaller card needs at least as many
             while counts and not self._fits_on(_with(_with(lean, card_axis, card), count_axis, counts[0])):
@@ -111,9 +116,10 @@ class Search:
 
     def _starts(self, effect: Effect, key: Key) -> list[Point]:
         """The best points so far that fit, each on other hardware or in another layout."""
-        fitting = {
-            point: trial for point, trial in self._seen.items() if trial and trial.fits and trial.effect == effect
-        }
+        # Where the hardware varies, going on from a milder effect's best saves choosing it all over again.
+        mildest = Effect.NONE if self._hardware_varies else effect
+        seen = {point: trial for point, trial in self._seen.items() if trial and trial.fits}
+        fitting = {point: trial for point, trial in seen.items() if mildest <= trial.effect <= effect}
         starts: dict[Point, Point] = {}
         for point in sorted(fitting, key=lambda point: key(fitting[point])):
             starts.setdefault((point[self._layout], point[self._hardware[0]]), point)

@@ -48,6 +48,7 @@ class Space:
     HARDWARE = ("gpu", "gpus")
     LAYOUT = "layout"  # the axis that spreads a run over the GPUs and the host
     LADDER: str | None = None  # the axis on which a smaller value needs less memory, and a larger one is faster
+    COSTLIEST: str | None = None  # the axis whose saving costs most time
 
     def __init__(self, given: Scenario, resolved: Scenario, rules: Rules) -> None:
         self.now, self.rules = resolved, rules

@@ -31,6 +31,7 @@ def divisors(number: int) -> list[int]:
 
 class TrainingSpace(Space):
     LADDER = "micro_batch"
+    COSTLIEST = "checkpointing"
 
     def __init__(self, given: Scenario, resolved: Scenario, rules: Rules) -> None:
         super().__init__(given, resolved, rules)
