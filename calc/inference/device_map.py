@@ -92,12 +92,17 @@ def loading_snippet(deployment: Deployment, device_map: Mapping[str, int | str])
     """Python that loads the model with this map."""
     model, scenario, name = deployment.model, deployment.scenario, deployment.loading.format.name
     source = str(model.folder) if model.folder else model.repo.id if model.repo else "path/to/model"
+    stated = "quantization_config" in model.config or deployment.checkpoint is not None
+    if name not in ("none", *BITSANDBYTES) and not stated:
+        source = f"path/to/the-{name}-checkpoint"  # only bitsandbytes quantises while it loads
     dtype = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}[scenario.weight_dtype]
     imports, arguments = (
         [model.inventory.architecture],
         [json.dumps(source), f"dtype=torch.{dtype}", "device_map=device_map"],
     )
-    if name in _BITSANDBYTES_ARGUMENTS and "quantization_config" not in model.config:
+    if model.repo and source == model.repo.id and model.repo.revision != "main":
+        arguments.append(f"revision={json.dumps(model.repo.revision)}")
+    if name in BITSANDBYTES and not stated:
         imports.append("BitsAndBytesConfig")
         arguments.append(f"quantization_config=BitsAndBytesConfig({_BITSANDBYTES_ARGUMENTS[name]})")
     if "disk" in device_map.values():

@@ -32,7 +32,6 @@ def timm_sizes(architecture: str, arguments: dict[str, Any]) -> dict[str, Any]:
         raise InputError("This is a timm model, and timm is not installed: pip install 'vramplan[timm]'.") from None
     if not timm.is_model(architecture):
         raise InputError(f"timm {timm.__version__} has no architecture {quoted(architecture)}. Check the name.")
-    # Not the meta device: several architectures read values from tensors while they are built.
     with torch.device("meta"), init_empty_weights():
         model = timm.create_model(architecture, pretrained=False, **arguments)
     head = model.get_classifier() if hasattr(model, "get_classifier") else None

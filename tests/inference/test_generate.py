@@ -116,6 +116,12 @@ def test_bitsandbytes_offloads_its_layers_unquantised():
     assert blocks["0"] / blocks["cpu"] == pytest.approx(0.5625 / 2, rel=0.01)
 
 
+@pytest.mark.parametrize(("name", "words"), [("awq", "the-awq-checkpoint"), ("nf4", "load_in_4bit=True")])
+def test_snippet_loads_the_format_that_was_sized(name, words):
+    result = serve("gpt2", engine="transformers", quantization=name, max_memory={0: "8GiB"})
+    assert words in loading_snippet(result._deployment, result.device_map)
+
+
 def test_a_limit_that_holds_no_layer_and_no_cache_does_not_fit():
     assert serve("gpt2", engine="transformers", batch=64, max_memory={0: "100MiB", "cpu": "8GiB"}).verdict == "oom"
 

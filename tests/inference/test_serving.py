@@ -105,8 +105,8 @@ def test_a_preset_needs_no_torch_and_no_worker():
     ("flags", "expected"),
     [
         ("--batch 8", ("Fits: the cache holds", "full attention, 8 KV heads of 128", "Cost per million")),
-        ("--engine llama.cpp --gpu t4", ("Does not fit whole", "-ngl", "blk.0")),
-        ("--engine transformers --max-memory {0:8GiB,cpu:32GiB}", ("from_pretrained", "Transfer for each token")),
+        ("--engine llama.cpp --gpu t4", ("Does not fit whole", "-ngl 29", "token_embd")),
+        ("--engine transformers --max-memory {0:8GiB,cpu:32GiB}", ("from_pretrained", "for each token")),
     ],
 )
 def test_the_command_reports(flags, expected):
