@@ -92,7 +92,7 @@ def test_from_the_training_page_to_a_report_that_opens_offline(page, dashboard, 
         sheet.goto(report.as_uri())
         expect(sheet.locator(".js-plotly-plot")).to_have_count(5)
         expect(sheet.locator(".lead")).to_contain_text(after)
-        expect(sheet.get_by_role("cell", name=name, exact=True)).to_be_visible()
+        expect(sheet.get_by_role("cell", name=name, exact=True).first).to_be_visible()
         expect(sheet.locator(".ytick").get_by_text(name, exact=True)).to_be_visible()
     assert not problems
 
@@ -132,7 +132,7 @@ def test_a_sheet_with_ambiguous_dates_asks(page, dashboard):
 def test_open_goes_to_the_workloads_page_and_changes_come_back(page, dashboard):
     page.goto(f"{dashboard}/plan")
     choose(page, "Workload to open", "support-chat")
-    press(page, "Open")
+    press(page, "Open workload")
     page.get_by_label("Concurrent users", exact=True).fill("50")
     assert "/serving" in page.url
     press(page, "Update support-chat")

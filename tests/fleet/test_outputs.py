@@ -72,6 +72,13 @@ def test_plotly_accepts_every_chart(plan):
     assert all(go.Figure(chart(schedule)).layout.height for chart in ALL_CHARTS)
 
 
+def test_the_heat_map_tells_offload_and_other_gpus_apart():
+    fleet = [LAB, LAB | {"name": "small", "gpu": "l40s", "gpus_per_node": 1}, LAB | {"name": "none", "nodes": 0}]
+    workloads = job("large", {"model": "llama-3.1-8b"}), job("tied", {"gpu": "l40s"})
+    (cells,) = charts.heat_map(calc.plan(plan_of(*workloads, fleet=fleet)))["data"]
+    assert cells["text"] == [["2", "1*", "no"], ["-", "1", "-"]]
+
+
 def test_names_stay_text():
     name = "<b>x</script><img src=x>"
     workloads = job(name, team=name), job(f"{name} too", {"gpus": 16})

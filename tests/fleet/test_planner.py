@@ -167,6 +167,12 @@ def test_the_additions_together_place_all_that_they_promise(seed):
     } <= hopeless
 
 
+def test_an_addition_counts_on_moving_the_others():
+    wide = job("wide", {"gpus": 16, "tokens": 4 * 10**10}, deadline=day(1))
+    (entry,) = planned(job("patient", WHOLE_NODE_FOR_DAYS), wide).unplaced
+    assert entry.addition.nodes == 1
+
+
 def test_additions_stop_at_their_work_limit(monkeypatch):
     monkeypatch.setattr(additions, "MOST_WORK", 1)
     assert "Too many" in planned(job("a", {"gpus": 16})).unplaced[0].remedy
@@ -212,10 +218,10 @@ def test_a_pages_scenario_leaves_the_hardware_open_unless_it_is_kept():
 
 def test_a_visitor_reads_no_path_and_has_a_time_limit(tmp_path, monkeypatch):
     (tmp_path / "config.json").write_text('{"model_type": "gpt2"}')
-    monkeypatch.setattr(planner, "VISITOR_SECONDS", -1)
     with acting_as(Access(owner=False, machine_token=False)):
         for plan in (tmp_path / "config.json", plan_of(job("a", {"model": str(tmp_path / "config.json")}))):
             with pytest.raises(calc.InputError, match="no local paths"):
                 calc.plan(plan)
+        monkeypatch.setattr(planner, "VISITOR_SECONDS", -1)
         with pytest.raises(calc.InputError, match="took too long"):
             calc.plan(plan_of(job("a", {"seq_len": 1234})))

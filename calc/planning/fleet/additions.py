@@ -1,4 +1,4 @@
-"""The fewest GPUs to add so that a workload has a place, while the rest of the schedule stays as it is."""
+"""The fewest GPUs to add so that a workload has a place, and no other loses its own."""
 
 from dataclasses import dataclass
 
@@ -7,14 +7,15 @@ from calc.hardware import find_gpu
 from calc.planning.fleet.board import Board
 from calc.planning.fleet.demand import Demand, capacity_of
 from calc.planning.fleet.format import MAX_POOLS, Plan, Pool
-from calc.planning.fleet.greedy import best_slot, cheapest, first_start, last_ready, soonest
-from calc.planning.fleet.problem import Job, Problem, Slots
+from calc.planning.fleet.greedy import best_slot, cheapest, complete_schedule, first_start, last_ready, soonest
+from calc.planning.fleet.problem import Capacity, Job, Problem, Slots
 from calc.planning.fleet.reasons import counted
 from calc.planning.fleet.schedule import Addition
 from calc.scenario import GPUS_PER_NODE, MAX_GPUS, is_set
 
 MOST_NODES = 64
-MOST_WORK = 3_000_000  # in `Board.work`
+MOST_WORK, MOST_MOVING_WORK = 3_000_000, 300_000  # in `Board.work`
+_FIRST = 10**6  # a priority above any plan's
 _WORK_PER_TRY = 100  # what setting up one insertion costs, in those units
 # Where no pool of the fleet would do: one card of each size that clouds rent, from 22 to 178 GiB.
 _OTHER_GPUS = ("l4", "l40s", "a100-sxm-80gb", "h100-sxm", "h200-sxm", "b200")
@@ -41,7 +42,7 @@ class Additions:
     def __init__(self, plan: Plan, demands: list[Demand], problem: Problem, slots: Slots) -> None:
         self._plan, self._demands, self._problem = plan, demands, problem
         self._fleet, self._slots = list(plan.fleet), list(slots)
-        self._jobs = list(problem.jobs)
+        self._jobs, self._moving_work = list(problem.jobs), 0
         self._board = Board(problem.pools, slots)
         self._position = {index: position for position, index in enumerate(problem.order)}
 
@@ -64,6 +65,9 @@ class Additions:
 
     def _keep(self, grown: _Grown) -> None:
         self._fleet[grown.number : grown.number + 1] = [grown.pool]
+        for index, (job, slot) in enumerate(zip(self._jobs, grown.slots, strict=True)):
+            if slot and slot.mode not in job.modes:
+                self._jobs[index] = job._replace(modes=(*job.modes, slot.mode))
         work, self._slots = self._board.work, grown.slots
         self._board = Board([capacity_of(pool) for pool in self._fleet], self._slots)
         self._board.work = work + len(self._slots)
@@ -129,8 +133,28 @@ class Additions:
                 booked.append(slot)
             for slot in booked:
                 board.release(slot)
-        board.pools = pools
-        return _Grown(number, pool, added, slots, booked[-1].mode.cost) if len(booked) == len(chain) else None
+        grown, board.pools = board.pools, pools
+        found = slots if len(booked) == len(chain) else self._rearranged(chain, number, pool, tuple(grown))
+        slot = found[chain[-1]] if found else None
+        return _Grown(number, pool, added, found, slot.mode.cost) if found and slot else None
+
+    def _rearranged(self, chain: list[int], number: int, pool: Pool, pools: tuple[Capacity, ...]) -> Slots | None:
+        """Moving the others often saves nodes, but costs a schedule for each try: it has a work limit of its own."""
+        if self._moving_work > MOST_MOVING_WORK or number == len(self._fleet):
+            return None
+        jobs = [
+            job._replace(latest=max(job.latest, slot.ready)) if slot else job._replace(modes=())
+            for job, slot in zip(self._jobs, self._slots, strict=True)
+        ]
+        for link in chain:
+            jobs[link] = self._job(link, number, pool, alone=False)._replace(priority=_FIRST)
+        problem = Problem(pools, tuple(jobs))
+        self._moving_work += 10 * len(jobs)
+        if not problem.possible[chain[-1]][1]:
+            return None
+        slots, work = complete_schedule(problem)
+        self._moving_work += work
+        return slots and (slots if slots[chain[-1]] else None)
 
     def _job(self, index: int, number: int, pool: Pool, alone: bool) -> Job:
         job = self._jobs[index]

@@ -10,7 +10,7 @@ from typing import Any
 
 from calc.planning.fleet.dates import closing, opening
 from calc.planning.fleet.format import Pool
-from calc.planning.fleet.schedule import Placement, Schedule
+from calc.planning.fleet.schedule import Fit, Placement, Schedule
 from calc.planning.fleet.tables import layout, when
 from calc.units import format_usd
 
@@ -196,7 +196,7 @@ def team_hours(schedule: Schedule) -> Chart:
 
 def _by_team(schedule: Schedule, values: dict[str, float], labels: list[str], title: str) -> Chart:
     rows = [row + 0.5 for row in range(len(values))]
-    bars = {
+    bars: Chart = {
         "type": "bar",
         "orientation": "h",
         "x": list(values.values()),
@@ -208,6 +208,7 @@ def _by_team(schedule: Schedule, values: dict[str, float], labels: list[str], ti
         "showlegend": False,
         "marker": {"color": list(_colours(schedule).values())},
         "textangle": 0,
+        "insidetextanchor": "start",
         "cliponaxis": False,
     }
     axes = {"xaxis": {"title": {"text": title}, "automargin": True, "rangemode": "tozero"}}
@@ -215,11 +216,15 @@ def _by_team(schedule: Schedule, values: dict[str, float], labels: list[str], ti
     return _chart([bars], min(4000, 110 + 36 * len(rows)), showlegend=True, **axes)
 
 
+def _fit_text(fit: Fit | None) -> str:
+    return "no" if fit is None else f"{fit.gpus}{'*' * fit.offloads}"
+
+
 def heat_map(schedule: Schedule, most: int | None = None) -> Chart:
     """The fewest GPUs on which each workload fits in each pool."""
-    pools, fewest = schedule._plan.fleet, list(schedule.fewest_gpus.items())[:most]
-    counts = [[found.get(pool.name) for pool in pools] for _, found in fewest]
-    words = [[str(found[pool.name] or "no") if pool.name in found else "-" for pool in pools] for _, found in fewest]
+    pools, fewest = schedule._plan.fleet, list(schedule._fits.items())[:most]
+    fits = [[found.get(pool.name) for pool in pools] for _, found in fewest]
+    words = [[_fit_text(found[pool.name]) if pool.name in found else "-" for pool in pools] for _, found in fewest]
     rows, columns = ([place + 0.5 for place in range(len(items))] for items in (fewest, pools))
     cells: Chart = {
         "type": "heatmap",
@@ -230,7 +235,7 @@ def heat_map(schedule: Schedule, most: int | None = None) -> Chart:
         "xgap": 2,
         "ygap": 2,
     }
-    cells |= {"z": [[log2(count) if count else -1 for count in row] for row in counts], "zmin": -1, "zmax": 6}
+    cells |= {"z": [[log2(fit.gpus) if fit else -1 for fit in row] for row in fits], "zmin": -1, "zmax": 6}
     scale = [[0, "#d9d9d9"], [0.1, "#d9d9d9"], [0.1, "#d6ebf8"], [1, "#004c78"]]
     cells |= {"colorscale": scale, "showscale": False, "hoverinfo": "skip"}
     headings = [f"{_text(pool.name, 20)}<br>{pool.card.name}" for pool in pools]
@@ -239,5 +244,7 @@ def heat_map(schedule: Schedule, most: int | None = None) -> Chart:
     return _chart([cells], 110 + 26 * len(rows), xaxis=across, yaxis=down)
 
 
-HEAT_MAP_KEY = "The fewest GPUs on which it fits. no: on none that the pool can give. -: it asks for another GPU."
+HEAT_MAP_KEY = (
+    "The fewest GPUs on which each fits. A star means only with offload; a dash, that it asks for another GPU."
+)
 GANTT_KEY = "One row for each GPU, with a line between nodes. Hatched bars are services."

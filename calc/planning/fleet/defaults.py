@@ -51,7 +51,7 @@ def _settled(given: Scenario) -> Scenario:
 def trimmed_scenario(scenario: Scenario) -> Scenario:
     given = scenario.to_dict()
     # Other defaults follow from these, so they are dropped only where they are plain defaults themselves.
-    leading = {name: given.pop(name) for name in ("method", "engine") if name in given}
+    leading: dict[str, Any] = {name: given.pop(name) for name in ("method", "engine") if name in given}
     kept = {name: value for name, value in leading.items() if value != field_specs()[name].default}
     kept |= {name: value for name, value in given.items() if name in _ALWAYS_SHOWN or name in LEFT_TO_THE_PLANNER}
     defaults = resolve(Scenario(**kept)).to_dict() if given.keys() - kept.keys() else {}

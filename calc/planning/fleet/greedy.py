@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from heapq import heapify, heappop, heappush
+from itertools import product
 from typing import Any
 
 from calc.planning.fleet.board import Board
@@ -9,6 +10,7 @@ from calc.planning.fleet.problem import FOREVER, Job, Mode, Problem, Slot, Slots
 
 Taste = Callable[[Mode], float]  # lower is preferred; among equals, the one that is ready first
 MOST_WORK = 1_500_000  # in `Board.work`; no further pass starts after it
+_WORK_PER_JOB = 20  # what sorting and scoring cost, in those units
 _HALVINGS = 6
 
 
@@ -48,10 +50,9 @@ def last_ready(problem: Problem, index: int, slots: Slots) -> int:
 def first_schedule(problem: Problem) -> Slots:
     """The best of several passes, which differ in the order of the jobs and in the modes that they prefer."""
     passes = _Passes(problem)
-    for by_priority in (True, False):
-        for taste in (cheapest, leanest, soonest):
-            if not passes.best or not problem.meets_bound(passes.best):
-                passes.run(by_priority, taste, FOREVER)
+    for by_priority, taste in product((True, False), (cheapest, leanest, soonest)):
+        if not passes.best or not problem.meets_bound(passes.best):
+            passes.run(by_priority, taste, FOREVER)
     if problem.objective == "time":
         low = problem.bound[len(problem.priorities)]
         for _ in range(_HALVINGS):
@@ -62,13 +63,23 @@ def first_schedule(problem: Problem) -> Slots:
     return polished(problem, passes.best)
 
 
+def complete_schedule(problem: Problem) -> tuple[Slots | None, int]:
+    """One in which every job that has a mode is placed, if a pass finds one; and the work that it took."""
+    passes = _Passes(problem)
+    for by_priority, taste in product((False, True), (leanest, cheapest, soonest)):
+        passes.run(by_priority, taste, FOREVER)
+        if all(slot for job, slot in zip(problem.jobs, passes.best, strict=True) if job.modes):
+            return passes.best, passes.work
+    return None, passes.work
+
+
 class _Passes:
     def __init__(self, problem: Problem) -> None:
-        self._problem, self._work = problem, 0
+        self._problem, self.work = problem, 0
         self.best: Slots = []
 
     def run(self, by_priority: bool, taste: Taste, target: int) -> None:
-        if self._work > MOST_WORK:
+        if self.work > MOST_WORK:
             return
         problem, board = self._problem, Board(self._problem.pools)
         due, priority, length = self._urgency(target)
@@ -85,7 +96,7 @@ class _Passes:
                 slots[index] = slot = slot or best_slot(board, job, start, job.latest, soonest)
                 if slot:
                     board.book(slot)
-        self._work += board.work
+        self.work += board.work + _WORK_PER_JOB * len(slots)
         if not self.best or problem.score(slots) < problem.score(self.best):
             self.best = slots
 

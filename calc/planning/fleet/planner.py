@@ -17,7 +17,7 @@ from calc.planning.fleet.format import Plan
 from calc.planning.fleet.greedy import best_slot, first_start, in_order, soonest
 from calc.planning.fleet.problem import FOREVER, Problem, Slot, Slots
 from calc.planning.fleet.reasons import reason_for
-from calc.planning.fleet.schedule import Addition, Placement, Schedule, Unplaced
+from calc.planning.fleet.schedule import Addition, Fit, Placement, Schedule, Unplaced
 from calc.planning.fleet.search import solve, start_solver
 
 Progress = Callable[[float, str], None]  # the share that is done, and what is going on
@@ -70,7 +70,7 @@ def make_schedule(plan: Plan, on_progress: Progress = lambda done, what: None) -
         cloud_usd=sum(placement.usd for placement in placements if placement.pool in cloud),
         usd_by_team=usd,
         gpu_hours_by_team=hours,
-        fewest_gpus={demand.workload.name: _fewest_gpus(plan, demand) for demand in demands},
+        _fits={demand.workload.name: _fits(plan, demand) for demand in demands},
         notes=(*warnings, *remarks.assumptions(plan, placements)),
         _plan=plan,
         _warnings=warnings,
@@ -115,10 +115,13 @@ def _placement(plan: Plan, demand: Demand, slot: Slot) -> Placement:
     )
 
 
-def _fewest_gpus(plan: Plan, demand: Demand) -> dict[str, int | None]:
+def _fits(plan: Plan, demand: Demand) -> dict[str, Fit | None]:
+    """The fewest GPUs without offload, if there is such a way: with it, nearly everything fits on one."""
     tried = {pool.name: demand.sizer.ways(pool, pool.nodes) for pool in plan.fleet}
     return {
-        name: min((way.gpus for way in ways.found), default=None) for name, ways in tried.items() if not ways.other_gpu
+        name: min((Fit(way.fields.get("offload", "none") != "none", way.gpus) for way in ways.found), default=None)
+        for name, ways in tried.items()
+        if not ways.other_gpu
     }
 
 

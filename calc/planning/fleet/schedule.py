@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 from calc.planning.fleet.format import Plan
 from calc.results import Record, Verdict
@@ -52,6 +52,11 @@ class Unplaced(Record):
     remedy: str
 
 
+class Fit(NamedTuple):
+    offloads: bool
+    gpus: int
+
+
 @dataclass(frozen=True)
 class Schedule(Record):
     headline: str
@@ -64,8 +69,8 @@ class Schedule(Record):
     cloud_usd: float
     usd_by_team: dict[str, float]
     gpu_hours_by_team: dict[str, float]
-    fewest_gpus: dict[str, dict[str, int | None]]  # by workload and pool; a pool that the workload rules out is absent
     notes: tuple[str, ...]
     _plan: Plan = field(repr=False, compare=False)
+    _fits: dict[str, dict[str, Fit | None]] = field(repr=False)  # by workload, and by each pool that it allows
     _warnings: tuple[str, ...] = field(repr=False, compare=False)  # the notes that belong beside the headline
     _lasting: bool = field(repr=False, compare=False)  # false where the solver failed, and another try may do better

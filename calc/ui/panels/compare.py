@@ -29,7 +29,7 @@ _VERDICTS = {"fits": "fits", "tight": "tight", "oom": "does not fit"}
 
 def render(view: View, result: Any) -> None:
     pins = _pins(view.kind)
-    current = result and result.scenario.to_dict()
+    current = result and {name: value for name, value in result.scenario.to_dict().items() if value is not None}
     with st.container(horizontal=True, vertical_alignment="center"):
         full = len(pins) >= MOST_PINS
         st.button(

@@ -102,7 +102,7 @@ def opener(draft: Draft, placed: dict[str, Any]) -> None:
         return
     with st.container(horizontal=True, vertical_alignment="bottom"):
         name = st.selectbox("Workload to open", list(scenarios), width=320)
-        if st.button("Open", help="On its own page, as it was placed. Add to plan brings changes back."):
+        if st.button("Open workload", help="On its own page, as it was placed. Add to plan brings changes back."):
             draft.opened, scenario = name, scenarios[name]
             parameters = parameters_of(scenario.to_dict()) | {"tab": "Add to plan"}
             st.session_state.pop(f"view.{scenario.kind}", None)

@@ -12,7 +12,7 @@ def publish(packed: Mapping[str, str]) -> list[str]:
     """Writes each parameter that still has room, in order, and removes the others. Gives those that had none."""
     current = st.query_params.to_dict()
     wanted = {name: value for name, value in current.items() if name not in packed}
-    too_large = []
+    too_large: list[str] = []
     for name, value in packed.items():
         if value and (too_large or len(urlencode(wanted | {name: value})) > MAX_LINK_CHARACTERS):
             too_large.append(name)

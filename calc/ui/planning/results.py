@@ -1,5 +1,6 @@
 """The schedule on the page."""
 
+from collections.abc import Callable
 from datetime import datetime
 from functools import partial
 
@@ -63,7 +64,7 @@ def left_out(draft: Draft, schedule: Schedule) -> None:
         st.button(label, f"plan.addition.{key}", on_click=try_change, args=(draft, change), disabled=bool(draft.faults))
 
     for number, entry in enumerate(schedule.unplaced[:_MOST_CARDS]):
-        with st.container(border=True, horizontal=True, vertical_alignment="center"):
+        with st.container(border=True, horizontal=True, wrap=False, vertical_alignment="center"):
             text = f"**Left out: {escaped(entry.workload)}.** {escaped(entry.reason)} {escaped(entry.remedy)}"
             st.markdown(text, width="stretch")
             if entry.addition:
@@ -72,13 +73,13 @@ def left_out(draft: Draft, schedule: Schedule) -> None:
         with st.expander(f"All {len(schedule.unplaced):,} that are left out"):
             _table(tables.unplaced_rows(schedule))
     if together := tables.all_additions(schedule):
-        with st.container(horizontal=True, vertical_alignment="center"):
+        with st.container(horizontal=True, wrap=False, vertical_alignment="center"):
             st.markdown(escaped(together), width="stretch")
             offer("Try them all", "all", schedule.additions)
 
 
 def tabs(draft: Draft, schedule: Schedule, baseline: Schedule | None) -> None:
-    parts = {
+    parts: dict[str, Callable[[], None]] = {
         "Schedule": partial(_gantt, schedule),
         "Placements": lambda: _table(tables.placement_rows(schedule)),
         "GPUs in use": partial(_usage, schedule),
@@ -127,9 +128,7 @@ def _teams(draft: Draft, schedule: Schedule) -> None:
 
 
 def _heat_map(schedule: Schedule) -> None:
-    more = f" These are the first {_MOST_HEAT_ROWS}; the report has all." * (
-        len(schedule.fewest_gpus) > _MOST_HEAT_ROWS
-    )
+    more = f" These are the first {_MOST_HEAT_ROWS}; the report has all." * (len(schedule._fits) > _MOST_HEAT_ROWS)
     st.caption(escaped(charts.HEAT_MAP_KEY + more))
     _chart(charts.heat_map(schedule, _MOST_HEAT_ROWS), "fits", "The fewest GPUs that each workload needs in each pool")
 

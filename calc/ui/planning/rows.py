@@ -52,7 +52,8 @@ def entries_of(rows: Rows, table: str) -> Any:
     """Raises an `InputError` that names the row. An empty row is no entry."""
     cells = ({name: cell for name, cell in row.items() if cell not in (None, "")} for row in rows)
     filled = {number: row for number, row in enumerate(cells, 1) if any(cell is not False for cell in row.values())}
-    names, entries = {row.get("name") for row in filled.values()}, []
+    names = {row.get("name") for row in filled.values()}
+    entries: list[Any] = []
     read = {"fleet": Pool.of, "workloads": lambda row: _workload(row, names), "team_budgets_usd": _budget}[table]
     for number, row in filled.items():
         try:
