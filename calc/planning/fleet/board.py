@@ -72,7 +72,8 @@ class Board:
     def first_slot(self, job: Job, mode: Mode, start: int, latest: int) -> Slot | None:
         """The earliest slot from `start` on that is ready by `latest`, on the fullest nodes that have room."""
         pool = self.pools[mode.pool]
-        if mode.nodes > pool.nodes:
+        self.work += 1
+        if mode.nodes > pool.nodes or start + mode.minutes > latest:
             return None
         nodes = self._nodes.get(mode.pool, [])[: pool.nodes]
         unused = range(len(nodes), min(pool.nodes, len(nodes) + mode.nodes))

@@ -20,7 +20,7 @@ _MINUTE = timedelta(minutes=1)
 
 def capacity_of(pool: Pool) -> Capacity:
     """Where RAM has no limit, neither the pool nor its modes count any."""
-    return Capacity(pool.nodes, pool.gpus_per_node, ceil((pool.host_ram_gib or 0) * 1024))
+    return Capacity(pool.nodes, pool.gpus_per_node, int((pool.host_ram_gib or 0) * 1024))
 
 
 class Demand:
@@ -66,7 +66,7 @@ class Demand:
             # A service counts for its whole window, so that starting it late is never a saving.
             minutes = way.minutes or max(0, self.billed_until - self.dates.earliest)
             cost = min(round(way.gpus * minutes / 60 * self.price(pool) * UNITS_PER_USD), _LARGEST_COST)
-            ram = ceil(way.ram_bytes / MIB) if pool.host_ram_gib else 0
+            ram = min(ceil(way.ram_bytes / MIB), capacity_of(pool).ram)
             mode = Mode(number, way.nodes, way.gpus_per_node, ram, way.minutes, cost + pool.cloud)  # owned wins a tie
             no_gain = any(leaner.minutes <= mode.minutes and leaner.ram <= mode.ram for leaner in modes)
             if not no_gain and way.minutes <= LONGEST_YEARS * YEAR:

@@ -7,6 +7,7 @@ from math import ceil, inf
 from typing import Any
 
 from calc.access import current_access
+from calc.errors import UnavailableError
 from calc.estimation import estimate
 from calc.planning.fleet import remarks
 from calc.planning.fleet.additions import MOST_NODES, Additions, TooMuchWork, addition_text
@@ -131,7 +132,7 @@ def _left_out(
     indices = [index for index in in_order(problem, lambda index: -problem.jobs[index].priority) if not slots[index]]
     smallest: dict[int, Addition | None] = {}
     together: tuple[Addition, ...] = ()
-    with suppress(TooMuchWork):
+    with suppress(TooMuchWork, UnavailableError):  # the schedule stands without them
         additions = Additions(plan, demands, problem, slots)
         for index in indices:
             hopeless = any(smallest.get(earlier, True) is None for earlier in problem.jobs[index].after)
@@ -140,7 +141,7 @@ def _left_out(
 
     def remedy(index: int) -> str:
         if index not in smallest:
-            return "Too many workloads are left out to work out an addition for each."
+            return "The search for additions reached its limit before this workload."
         if addition := smallest[index]:
             return f"To place it, {addition_text(plan, addition)}."
         return f"No addition of up to {MOST_NODES} nodes would place it: change the workload or its dates."

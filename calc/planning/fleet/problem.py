@@ -133,6 +133,10 @@ class Problem:
         return found
 
     @cached_property
+    def least_costs(self) -> list[int]:
+        return [min((mode.cost for mode in modes), default=0) for _, modes in self.possible]
+
+    @cached_property
     def bound(self) -> tuple[int, ...]:
         """A score that no schedule beats in any part: each job as if it had the fleet to itself."""
 

@@ -47,7 +47,7 @@ class ServingSizer(Sizer):
             return (1, f"{users:,} users at a batch of {batch:,} need more GPUs than it can have.") if batch else None
 
         def attempt(replicas: int) -> tuple[Fields, Trial]:
-            nodes = self._nodes_for(replicas * size, pool, most_nodes)
+            nodes = self._nodes_for(replicas * size, pool, most_nodes, size)
             fields = split | {"gpus": replicas * size, "nodes": nodes, "batch": batch or ceil(users / replicas)}
             return fields, self._trial(fields)
 
@@ -79,5 +79,5 @@ class ServingSizer(Sizer):
                 *(n * (per_node - per_node % size) for n in range(2, most_nodes + 1)),
             ]
         for total in [self._given.gpus] if self._get("gpus") else totals:
-            if total % size == 0 and self._nodes_for(total, pool, most_nodes):
+            if total % size == 0 and self._nodes_for(total, pool, most_nodes, size):
                 yield total // size

@@ -39,7 +39,7 @@ def reshuffled(problem: Problem, slots: Slots, on_progress: Callable[[float], No
             slots, score = trial, new_score
         else:
             _rebook(board, free, trial, slots)
-        board.work += len(slots) // 2  # what choosing and scoring cost
+        board.work += len(slots)  # what choosing and scoring cost
     return polished(problem, slots)
 
 
@@ -77,7 +77,7 @@ def neighbours(problem: Problem, slots: Slots, random: Random, count: int) -> li
     hopeful = [index for index, (_, modes) in enumerate(problem.possible) if modes]
     left_out = [index for index in hopeful if not slots[index]]
     placed = {index: slot for index, slot in enumerate(slots) if slot}
-    excess = {i: slot.mode.cost - min(mode.cost for mode in problem.possible[i][1]) for i, slot in placed.items()}
+    excess = {i: slot.mode.cost - problem.least_costs[i] for i, slot in placed.items()}
     if left_out and (not placed or random.random() < 0.5):
         focus = random.choice(left_out)
     elif problem.objective == "time":

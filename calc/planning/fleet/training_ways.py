@@ -12,6 +12,7 @@ _FULL = ((("ddp", "none"), ("fsdp2", "none")), *_SPARING)
 _ADAPTERS = ((("ddp", "none"),), (("fsdp2", "none"),), *_SPARING)  # few gradients to reduce: nothing beats DDP
 
 
+_EVERY_COUNT_TO = 16  # nodes; past it, four counts to each doubling
 # What each framework offers, for a workload that sets its sharding.
 _OFFLOADS = {
     **dict.fromkeys(("none", "zero3"), ("none", "optimizer", "all")),
@@ -54,8 +55,10 @@ class TrainingSizer(Sizer):
             return {1}
         if self._given.nodes > 1:
             return {self._given.nodes * pool.gpus_per_node}
-        nodes = {*powers_of_two(most_nodes), *range(1, min(most_nodes, 4) + 1), most_nodes}
-        return {*powers_of_two(pool.gpus_per_node), *(count * pool.gpus_per_node for count in nodes if count)}
+        # The same steps in any pool, so that adding nodes never takes a way away.
+        steps = {*range(1, _EVERY_COUNT_TO), *(size * k for size in powers_of_two(most_nodes) for k in (4, 5, 6, 7))}
+        nodes = {count for count in steps if count <= most_nodes}
+        return {*powers_of_two(pool.gpus_per_node), *(count * pool.gpus_per_node for count in nodes)}
 
     def _rungs(self, gpus: int) -> list[list[tuple[str, str]]]:
         sharding, offload = self._get("sharding"), self._get("offload")

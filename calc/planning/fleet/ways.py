@@ -105,10 +105,12 @@ class Sizer(ABC):
     @abstractmethod
     def _fill(self, ways: Ways, pool: Pool, most_nodes: int, card: Fields) -> None: ...
 
-    def _nodes_for(self, gpus: int, pool: Pool, most: int) -> int | None:
-        """The fewest nodes that share the GPUs evenly, or as many as the user set."""
+    def _nodes_for(self, gpus: int, pool: Pool, most: int, replica: int = 1) -> int | None:
+        """The fewest nodes that share the GPUs evenly, or as many as the user set. None splits a replica needlessly."""
+        whole = replica if replica <= pool.gpus_per_node and not self._get("nodes") else 1
         counts = [self._given.nodes] if self._get("nodes") else range(ceil(gpus / pool.gpus_per_node), most + 1)
-        return next((n for n in counts if n <= most and gpus % n == 0 and gpus <= n * pool.gpus_per_node), None)
+        even = (n for n in counts if n <= most and gpus % (n * whole) == 0 and gpus <= n * pool.gpus_per_node)
+        return next(even, None)
 
     def _trial(self, fields: Fields) -> Trial:
         key = self._key, json.dumps(fields)

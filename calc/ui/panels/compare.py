@@ -94,7 +94,9 @@ def _bars(results: dict[str, Any]) -> None:
         if any(part.values[0] for part in parts)
     ]
     marker = {"symbol": "line-ew", "size": 60, "line": {"width": 3, "color": charts.RED}}
-    data.append({"type": "scatter", "mode": "markers", "name": "The card", "x": labels, "y": limits, "marker": marker})
+    data.append(
+        {"type": "scatter", "mode": "markers", "name": "GPU capacity", "x": labels, "y": limits, "marker": marker}
+    )
     layout = {"barmode": "stack", "bargap": 0.45, "yaxis": charts.axis("GiB on the fullest GPU", rangemode="tozero")}
     charts.show_chart(
         data,
@@ -117,7 +119,8 @@ def _differences(results: dict[str, Any]) -> None:
     elif len(results) > 1:
         st.caption(escaped("These scenarios differ in no setting that has an effect."))
     figures = [_figures(result) for result in results.values()]
-    show_table([[label, *(each[label] for each in figures)] for label in figures[0]], ["Result", *results])
+    known = [label for label in figures[0] if any(each[label] != "unknown" for each in figures)]
+    show_table([[label, *(each[label] for each in figures)] for label in known], ["Result", *results])
 
 
 def _figures(result: Any) -> dict[str, str]:

@@ -12,7 +12,7 @@ from calc.ui.planning import links
 from calc.ui.planning.rows import TABLES, Rows, entries_of, rows_of
 from calc.ui.text import show_warning
 
-_UNDO_STEPS = 20
+_UNDO_STEPS = 5  # each holds a whole plan
 
 
 class Draft:

@@ -33,7 +33,7 @@ def summary(schedule: Schedule, baseline: Schedule | None) -> None:
         "GPU-hours": (f"{now['GPU-hours']:,.0f}", "{:,.0f}".format),
         "Last job ends": (tables.when(schedule.finish), format_seconds),
     }
-    with st.container(horizontal=True, gap="large"):
+    with st.container(horizontal=True, gap="medium"):
         for label, (value, written) in shown.items():
             change = now[label] - before[label]
             known = label != "Last job ends" or (now[label] and before[label])
