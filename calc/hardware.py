@@ -51,6 +51,7 @@ class Gpu:
     half_tflops: float | None  # dense, with fp32 accumulation
     fp32_tflops: float | None
     fp8_tflops: float | None
+    matmul_share: float | None  # of half_tflops, that its best single large product was measured to reach
     host_link: str
     host_gbs: float | None  # pinned copies, each way
     peer_link: str
@@ -92,7 +93,9 @@ def all_gpus() -> dict[str, Gpu]:
     with (PRESETS / "gpus.csv").open(encoding="utf-8", newline="") as file:
         rows: list[dict[str, Any]] = list(csv.DictReader(file))
     for row in rows:
-        row.update({key: float(row[key]) if row[key] else None for key in (*CHANGEABLE, "usd_per_hour")})
+        row.update(
+            {key: float(row[key]) if row[key] else None for key in (*CHANGEABLE, "matmul_share", "usd_per_hour")}
+        )
     return {row["id"]: Gpu(**row) for row in rows}
 
 

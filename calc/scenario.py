@@ -232,7 +232,7 @@ class Scenario(BaseModel):
     legacy_fsdp1: Switch = declare(
         True,
         "Legacy FSDP1",
-        "As with torch 2.4 and reentrant checkpointing, frozen blocks keep their input and its gradient through backward.",
+        "As on torch 2.4 with reentrant checkpointing: frozen blocks keep their input and its gradient to the end.",
         TRAINING,
     )
     sync_each_batch: Switch = declare(
@@ -379,7 +379,8 @@ def _given(fields: Mapping[str, Any]) -> dict[str, Any]:
         given[name] = value
     if str(version := given.pop("version", FORMAT_VERSION)).strip() != str(FORMAT_VERSION):
         raise InputError(
-            f"This scenario has format version {quoted(version)}; this release reads {FORMAT_VERSION}. Upgrade vramplan."
+            f"This scenario has format version {quoted(version)}, and this release reads {FORMAT_VERSION}. "
+            "Upgrade vramplan."
         )
     return given
 

@@ -25,6 +25,7 @@ JOB_SECONDS = 90
 MEMORY_MIB = 3072
 MAX_WAITING = 16
 TRACED_LIBRARIES = ("torch", "transformers", "peft", "accelerate")
+_ONE_CORE_NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
 _STILL_WORKS = "Presets still work with the main controls."
 
 
@@ -36,11 +37,16 @@ class Worker:
     """One job at a time, under a cap on time and memory. Equal requests share one run."""
 
     def __init__(
-        self, job_seconds: float | None = None, memory_mib: float | None = None, module: str = "calc.trace.serve"
+        self,
+        job_seconds: float | None = None,
+        memory_mib: float | None = None,
+        module: str = "calc.trace.serve",
+        sees_gpu: bool = False,
     ) -> None:
         self._job_seconds = job_seconds or float(os.environ.get("VRAMPLAN_WORKER_SECONDS", JOB_SECONDS))
         self._memory_mib = memory_mib or float(os.environ.get("VRAMPLAN_WORKER_MIB", MEMORY_MIB))
         self._module = module
+        self._sees_gpu = sees_gpu
         self._process: subprocess.Popen[str] | None = None
         self._replies: queue.SimpleQueue[str] = queue.SimpleQueue()
         self._turn = threading.Lock()
@@ -100,7 +106,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=_offline_environment(),
+            env=_offline_environment() | ({} if self._sees_gpu else _ONE_CORE_NO_GPU),
             text=True,
         )
         self._replies = queue.SimpleQueue()
@@ -144,7 +150,7 @@ def _relay(pipe: IO[str], replies: "queue.SimpleQueue[str]") -> None:
 
 
 def _offline_environment() -> dict[str, str]:
-    """The worker gets configs as data: it needs no network, token or GPU."""
+    """The worker gets configs as data: it needs no network and no token."""
     kept = {name: value for name, value in os.environ.items() if "TOKEN" not in name.upper()}
     paths = [str(Path(__file__).parent.parent), *filter(None, [os.environ.get("PYTHONPATH")])]
     return kept | {
@@ -152,8 +158,6 @@ def _offline_environment() -> dict[str, str]:
         "HF_HUB_OFFLINE": "1",
         "HF_HUB_DISABLE_IMPLICIT_TOKEN": "1",
         "USE_HUB_KERNELS": "NO",
-        "CUDA_VISIBLE_DEVICES": "",
-        "OMP_NUM_THREADS": "1",
     }
 
 

@@ -7,7 +7,7 @@ import click
 
 from calc.errors import InputError
 
-COMMANDS = ("app", "estimate", "advise", "export", "size", "plan", "measure", "machine", "presets")
+COMMANDS = ("app", "estimate", "advise", "export", "size", "plan", "measure", "machine", "accuracy", "presets")
 
 
 class _Commands(click.Group):

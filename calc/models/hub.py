@@ -122,7 +122,9 @@ def _get(url: str, token: str | None, first_bytes: int | None) -> tuple[int, str
         headers["Cookie"] = ""  # the session is shared, and so is its cookie jar
         if first_bytes:
             headers["Range"] = f"bytes=0-{first_bytes - 1}"
-        with get_session().stream("GET", url, headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=False) as reply:
+        with get_session().stream(
+            "GET", url, headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=False
+        ) as reply:
             if reply.has_redirect_location:
                 url = urljoin(url, reply.headers["location"])
                 if not _belongs_to_hub(url, hub):
@@ -151,7 +153,9 @@ def _belongs_to_hub(url: str, hub: tuple[str, ...]) -> bool:
 def _refusal(repo: Repo, url: str, status: int, code: str, *, with_token: bool) -> InputError:
     if code == "GatedRepo":
         step = "Your token's account has not been granted access" if with_token else "Give a read token"
-        return GatedError(f"{repo.id} is gated. {step}: accept its licence on the model's Hub page, or use a config.json.")
+        return GatedError(
+            f"{repo.id} is gated. {step}: accept its licence on the model's Hub page, or use a config.json."
+        )
     if code == "RevisionNotFound":
         return NotOnHubError(f"{repo.id} has no revision {quoted(repo.revision)}. Check the URL.")
     if code == "EntryNotFound":

@@ -24,12 +24,16 @@ class Preset:
 def all_presets() -> dict[str, Preset]:
     loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     entries = yaml.load((PRESETS / "models.yaml").read_text(encoding="utf-8"), loader)
-    return {id: Preset(id, entry["title"], tuple(entry.get("hub", ())), entry["config"]) for id, entry in entries.items()}
+    return {
+        id: Preset(id, entry["title"], tuple(entry.get("hub", ())), entry["config"]) for id, entry in entries.items()
+    }
 
 
 @cache
 def _by_name() -> dict[str, Preset]:
-    return {name.lower(): preset for preset in all_presets().values() for name in (preset.title, *preset.hub, preset.id)}
+    return {
+        name.lower(): preset for preset in all_presets().values() for name in (preset.title, *preset.hub, preset.id)
+    }
 
 
 def find_preset(name: str) -> Preset | None:

@@ -15,7 +15,10 @@ _MAX_VALUES = 50_000
 
 # The first pattern that matches a key gives its limit. Real models stay under a quarter of each.
 _LIMITS = (
-    (re.compile(r"(^|_)(n|num)_(\w+_)?(layers?|blocks|groups)$|^(en|de)coder_layers$|^depths?$|inner_group"), MAX_LAYERS),
+    (
+        re.compile(r"(^|_)(n|num)_(\w+_)?(layers?|blocks|groups)$|^(en|de)coder_layers$|^depths?$|inner_group"),
+        MAX_LAYERS,
+    ),
     (re.compile(r"(^|_)experts(_per_tok(en)?)?$"), MAX_EXPERTS),
     (re.compile(r"heads?$"), 4096),
     (re.compile(r"vocab"), MAX_VOCABULARY),
@@ -31,7 +34,9 @@ def screened(config: Any) -> dict[str, Any]:
     budget = [_MAX_VALUES]
     clean = _screened(config, "", 0, budget)
     if not isinstance(clean.get("model_type"), str):
-        raise InputError("The config has no model_type, so its architecture is unknown. Add it, or type the dimensions.")
+        raise InputError(
+            "The config has no model_type, so its architecture is unknown. Add it, or type the dimensions."
+        )
     return clean
 
 

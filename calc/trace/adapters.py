@@ -23,8 +23,14 @@ def add_adapters(model: Any, graph: Graph) -> None:
     quantized = quantizable_layers(model) if graph.quantized_bits else []
     if graph.kbit_upcast:
         model.float()
+    if quantized and not next(model.parameters()).is_meta:
+        _quantize_for_real(model, quantized, graph)
+        quantized = []
     targets = graph.lora_targets
+    # A router that subclasses Linear returns more than a tensor, and peft's wrapper fails on it.
+    routers = [name for name, module in model.named_modules() if _is_linear_router(module)]
     config = LoraConfig(
+        exclude_modules=routers or None,
         r=graph.lora_rank,
         target_modules=None if targets == "default" else targets if isinstance(targets, str) else list(targets),
         lora_dropout=_ANY_DROPOUT * graph.lora_dropout,
@@ -48,6 +54,30 @@ def add_adapters(model: Any, graph: Graph) -> None:
     for module in model.modules():
         if hasattr(module, "lora_A") and hasattr(getattr(module, "base_layer", None), "quantized"):
             module.forward = MethodType(_adapter_on_quantized_forward, module)
+
+
+def _is_linear_router(module: Any) -> bool:
+    return isinstance(module, nn.Linear) and type(module).__name__.endswith("Router")
+
+
+def _quantize_for_real(model: Any, layers: list[Any], graph: Graph) -> None:
+    """For a measured run: bitsandbytes' own layers, with NF4's double quantisation."""
+    try:
+        import bitsandbytes as bnb
+    except ImportError:
+        raise InputError("Measuring QLoRA needs bitsandbytes: pip install bitsandbytes") from None
+    names = {module: name for name, module in model.named_modules()}
+    while layers:
+        layer = layers.pop()
+        weight = (layer.weight.T if isinstance(layer, Conv1D) else layer.weight).detach()
+        shape = weight.shape[1], weight.shape[0], layer.bias is not None
+        if graph.quantized_bits == 8:
+            twin = bnb.nn.Linear8bitLt(*shape, has_fp16_weights=False, device="cpu")
+        else:
+            twin = bnb.nn.Linear4bit(*shape, DTYPES[graph.weight_dtype], quant_type="nf4", device="cpu")
+        twin.weight.data, twin.bias = weight.cpu().contiguous(), layer.bias
+        model.set_submodule(names.pop(layer), twin.to(weight.device))
+    setattr(model, f"is_loaded_in_{graph.quantized_bits}bit", True)
 
 
 def _refusal(model: Any, error: Exception) -> str:

@@ -7,6 +7,7 @@ from itertools import product
 from multiprocessing import Pool
 from typing import Any
 
+from calc import accuracy
 from calc.errors import InputError
 from calc.hardware import find_gpu
 from calc.models.presets import Preset, all_presets, write_ready
@@ -68,3 +69,4 @@ if __name__ == "__main__":
     with Pool(2, maxtasksperchild=8) as pool:
         for line in pool.imap_unordered(rebuild, sys.argv[1:] or list(all_presets())):
             print(line, flush=True)
+    accuracy.store()

@@ -5,7 +5,9 @@ import json
 import os
 import sys
 import warnings
+from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 from calc.errors import InputError
@@ -32,6 +34,8 @@ def main() -> None:
     warnings.simplefilter("ignore")
     if hasattr(os, "nice"):
         os.nice(5)  # cached answers come first on a shared core
+    with suppress(OSError):  # when the machine runs out of RAM, Linux should take the worker and not the page
+        Path("/proc/self/oom_score_adj").write_text("1000")
     try:
         import_module("calc.trace.jobs")
     except Exception as error:

@@ -123,7 +123,7 @@ def _verdict(
 ) -> tuple[Verdict, str]:
     capacity = gpu.memory_bytes
     on_gpu = judge(card.least + shared_memory, card.needed, capacity)
-    used = f"{_gib(card.shown.expected)} of {_gib(capacity)} GiB" + (" on each GPU" if run.gpus > 1 else "")
+    used = f"{_gib(card.shown.expected)} of {_gib(gpu.memory_gib * GIB)} GiB" + (" on each GPU" if run.gpus > 1 else "")
     sentence = {
         "fits": f"Fits: {used}",
         "tight": f"Tight: {used}. It may run, but leaves the allocator little room",

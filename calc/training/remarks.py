@@ -13,10 +13,21 @@ from calc.training.optimizers import RULES
 from calc.training.settings import FSDP, ZERO, idle_fields
 from calc.training.timing import ASSUMED_HOST_GBS, FITTED
 
-_CHECKED_FIELDS = (
-    *("weight_dtype", "optimizer", "optimizer_state_dtype", "master_weights", "loss", "quantization"),
-    *("objective", "sharding", "offload", "offload_checkpoints", "hybrid_shard", "reshard_after_forward"),
-)
+# How to name a value that no measured run has.
+_CHECKED_FIELDS = {
+    "weight_dtype": "{} weights",
+    "master_weights": "master weights",
+    "optimizer": "the {} optimizer",
+    "optimizer_state_dtype": "a chosen dtype for the states",
+    "loss": "the {} loss",
+    "quantization": "{}",
+    "objective": "DPO",
+    "sharding": "{}",
+    "hybrid_shard": "hybrid sharding",
+    "reshard_after_forward": "FSDP without resharding",
+    "offload": "offload",
+    "offload_checkpoints": "offloaded checkpoints",
+}
 
 
 @cache
@@ -30,8 +41,8 @@ def _measured_values() -> dict[str, set[Any]]:
 def unchecked(run: Scenario, model: Model, profile: Profile, gpu: Gpu) -> list[str]:
     """What no run in the measured table covers."""
     measured = _measured_values()
-    changed = [(name, getattr(run, name)) for name in _CHECKED_FIELDS if getattr(run, name) not in measured[name]]
-    found = [name if value is True else f"{name} {str(value).lower()}" for name, value in changed]
+    values = {name: getattr(run, name) for name in _CHECKED_FIELDS}
+    found = [_CHECKED_FIELDS[name].format(value) for name, value in values.items() if value not in measured[name]]
     others = {
         "gradient accumulation": run.grad_accum > 1,
         "shared weights": run.shared_groups is not None,
@@ -103,7 +114,7 @@ def notes_on(run: Scenario, model: Model, graph: Graph, profile: Profile, gpu: G
         f"{run.optimizer} has its own state format, so optimizer_state_dtype has no effect.": (
             run.optimizer_state_dtype != "auto" and rule.storage != "like weights"
         ),
-        "torch's optimizers keep states in the weights' dtype; another dtype needs one such as torchao's or optimi's.": (
+        "torch's optimizers keep states in the weights' dtype; another dtype needs one such as torchao's.": (
             run.optimizer_state_dtype not in ("auto", run.weight_dtype) and rule.storage == "like weights"
         ),
         f"With {run.shared_groups} groups, no block of this model shares its weights with another.": (

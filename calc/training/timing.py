@@ -28,23 +28,33 @@ FITTED = {
     "turing": Efficiency(0.313, 0.376, 0.185, 0.921, 3.37e-5),
     "ampere": Efficiency(0.834, 0.773, 0.442, 0.803, 1.51e-5),
 }
-# FlashAttention-2 reaches 35% of an H100's peak (Shah et al. 2024, FlashAttention-3), and plain products 80% where an
-# A100 reaches 87% (stas00/ml-engineering, "maximum achievable matmul FLOPS").
-_LATER = replace(FITTED["ampere"], attention=0.35, half_matmul=FITTED["ampere"].half_matmul * 80 / 87)
-# A T4 is held back by its 70 W, so its constants say little about any other card.
-_BORROWED = {"volta": replace(FITTED["ampere"], attention=FITTED["turing"].attention), "ada": FITTED["ampere"]}
+# Other cards take the A100's constants, since a T4 is held back by its 70 W. Products scale with the card's measured
+# ceiling. FlashAttention-2 reaches 35% of an H100's peak (Shah et al. 2024), which later cards are given too.
+_A100_MATMUL_SHARE, _USUAL_MATMUL_SHARE = 0.87, 0.8
+_ATTENTION = {
+    "volta": FITTED["turing"].attention,
+    "ampere": FITTED["ampere"].attention,
+    "ada": FITTED["ampere"].attention,
+}
+_LATER_ATTENTION = 0.35
 
-_LINK_EFFICIENCY = 0.8  # nccl-tests' bus bandwidth over the link's rate, on large messages (stas00/ml-engineering)
-_HOP_SECONDS = 1e-5  # one level of a collective's tree; the order of magnitude that nccl-tests shows on small messages
+# Assumed, and barely tested by the two-GPU runs: the share of a link that a large collective gets, and the latency of
+# one level of its tree.
+_LINK_EFFICIENCY, _HOP_SECONDS = 0.8, 1e-5
 ASSUMED_HOST_GBS = 25.0  # PCIe 4.0 x16, for a card with no figure
-# For a node's cores together: Ren et al. 2021, ZeRO-Offload, table 4 (10B parameters in 2.57 s and 14.76 s).
-_CPU_SECONDS_PER_ELEMENT = {"deepspeed": 2.57e-10, "torch": 1.476e-9}
+# Assumed, for a node's cores together. Adam moves 30 bytes for each parameter: DeepSpeed's one pass at 120 GB/s, a
+# two-socket server's memory, and torch's at six times as long.
+_CPU_SECONDS_PER_ELEMENT = {"deepspeed": 2.5e-10, "torch": 1.5e-9}
 
 PARTS = ("forward", "recompute", "backward", "optimizer", "collectives", "host transfer")
 
 
 def efficiency_of(gpu: Gpu) -> Efficiency:
-    return FITTED.get(gpu.generation) or _BORROWED.get(gpu.generation, _LATER)
+    if gpu.generation == "turing":
+        return FITTED["turing"]
+    share = gpu.matmul_share or (_A100_MATMUL_SHARE if gpu.generation == "ampere" else _USUAL_MATMUL_SHARE)
+    products = FITTED["ampere"].half_matmul * share / _A100_MATMUL_SHARE
+    return replace(FITTED["ampere"], half_matmul=products, attention=_ATTENTION.get(gpu.generation, _LATER_ATTENTION))
 
 
 @dataclass(frozen=True)

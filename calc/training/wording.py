@@ -50,6 +50,7 @@ def explanations(result: TrainingResult) -> dict[str, str]:
     state, home = optimizer_home(result)
     shards = run.gpus // (run.nodes if run.hybrid_shard and run.sharding.startswith("fsdp") else 1)
     is_sharded = run.sharding not in ("none", "ddp")
+    per_parameter = state * (shards if is_sharded else 1) / max(trained, 1)
     stored = run.weight_dtype if run.quantization == "none" else f"{run.quantization}, the rest in 16 or 32 bits"
     kept = "each block's input, and the block being recomputed" if run.checkpointing else "all that backward needs"
     return {
@@ -59,8 +60,7 @@ def explanations(result: TrainingResult) -> dict[str, str]:
         + (f", laid out by {run.sharding} over {shards:,} GPUs." if is_sharded else "."),
         "gradients": f"For {trained:,} trained parameters. "
         + ("They leave for the host as they are made." if layout.cpu_optimizer else "They build up during backward."),
-        "optimizer": f"{run.optimizer}, {home}: {state * (shards if is_sharded else 1) / max(trained, 1):.2f} bytes for "
-        "each trained parameter, master copies included.",
+        "optimizer": f"{run.optimizer}, {home}: {per_parameter:.2f} bytes for each trained parameter.",
         "activations": f"Traced from the model's code: {kept}.",
         "temporary": "Gradients of activations, autocast's copies of the weights, kernels' buffers, cuBLAS workspaces "
         "and the optimizer step's own copies.",

@@ -22,6 +22,8 @@ PAGES = {
     "plan": ("Team plan", "calendar_month"),
     "accuracy": ("Accuracy", "fact_check"),
 }
+# The answer should be on the first screen.
+_STYLE = "<style>.stMainBlockContainer { padding: 4.5rem min(3rem, 4vw) 3rem }</style>"
 PAGE_OF_KIND = {"training": "training", "inference": "serving"}
 
 
@@ -40,7 +42,8 @@ def page(name: str) -> Any:
 
 
 def run_app() -> None:
-    st.set_page_config(page_title="vramplan", page_icon=":material/memory:", layout="wide")
+    st.set_page_config(page_title="vramplan", page_icon=":material/memory:", layout="wide", initial_sidebar_state=340)
+    st.html(_STYLE)
     admit()
     st.navigation([page(name) for name in PAGES], position="top").run()
 

@@ -1,0 +1,10 @@
+"""The yardstick: a Streamlit page with the training page's number of metrics and charts, and nothing behind them."""
+
+import plotly.graph_objects as go
+import streamlit as st
+
+size = st.sidebar.number_input("Microbatch size", 1, 65_536)
+for column, label in zip(st.columns(7), ("GPU total", *"ABCDEF"), strict=True):
+    column.metric(label, size)
+for index in range(6):
+    st.plotly_chart(go.Figure(go.Bar(y=[size, index, 3]), {"height": 250}), key=f"chart{index}")

@@ -1,0 +1,47 @@
+"""An estimate from a known profile, and a new profile from a warm worker."""
+
+import calc
+from benchmarks.figures import Figure, median_seconds, seconds_of
+from calc.models.presets import all_presets
+from calc.store import PRESETS
+from calc.units import MIB
+
+_REPEATS = 300
+
+
+def _estimate_ms(**scenario: object) -> float:
+    calc.estimate(scenario)
+    return 1000 * median_seconds(lambda: calc.estimate(scenario), _REPEATS)
+
+
+def _new_profile_seconds(preset: str, **settings: object) -> float:
+    """A config that no cache knows, so the time includes counting its parameters."""
+    config = all_presets()[preset].config | {"initializer_range": 0.0123}
+    return seconds_of(lambda: calc.estimate({"model": config, "micro_batch": 2, **settings}))
+
+
+def run() -> list[Figure]:
+    huge = {"model": "llama-3.1-405b", "seq_len": "128k"}
+    few, many = (min(_estimate_ms(**huge, gpus=gpus, sharding="fsdp2") for _ in range(3)) for gpus in (8, 16_384))
+    figures = [
+        Figure("Estimate from a known profile, GPT-2 large", _estimate_ms(model="gpt2-large"), "ms", at_most=2),
+        Figure("The same, Llama 3.1 405B at 128k tokens", _estimate_ms(**huge), "ms", at_most=2),
+        Figure("The same, FSDP2 on 16,384 GPUs", many, "ms", at_most=2),
+        Figure("The same, ZeRO-3 on 16,384 GPUs", _estimate_ms(**huge, gpus=16_384, sharding="zero3"), "ms", at_most=2),
+        Figure("16,384 GPUs against 8", many / few, "times as long", at_most=1.1),
+    ]
+    _new_profile_seconds("gpt2")  # starts the worker
+    others = [
+        _new_profile_seconds("llama-3.1-70b", method="qlora"),
+        _new_profile_seconds("gemma-3-27b", method="lora"),
+        _new_profile_seconds("t5-11b", method="lora"),
+        _new_profile_seconds("gpt3-175b", objective="dpo"),
+    ]
+    ready = sum(path.stat().st_size for path in (PRESETS / "ready").iterdir())
+    return [
+        *figures,
+        Figure("New profile, Llama 3.1 8B full fine-tune", _new_profile_seconds("llama-3.1-8b"), "s", at_most=2),
+        Figure("New profile, Llama 3.1 405B full fine-tune", _new_profile_seconds("llama-3.1-405b"), "s", at_most=2),
+        Figure("New profile, slowest of four other dense cases", max(others), "s", at_most=5),
+        Figure("Ready profiles", ready / MIB, "MiB", at_most=5.7),
+    ]

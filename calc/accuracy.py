@@ -1,0 +1,131 @@
+"""Our predictions beside the measured runs in presets/measured."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from functools import cache
+from statistics import median
+
+from calc.inference import accuracy as serving
+from calc.inference.accuracy import Comparison
+from calc.results import Record
+from calc.scenario import Scenario
+from calc.store import PRESETS
+from calc.training.calibration import fit_leaving_out
+from calc.training.estimate import estimate_training
+from calc.training.measured import MeasuredRun, measured_runs
+from calc.training.result import TrainingResult
+from calc.units import GIB
+
+STORED = PRESETS / "ready" / "accuracy.json"
+PEAK, STEP, STEP_LEFT_OUT = "allocated peak (GiB)", "step time (s)", "step time, its model left out of the fit (s)"
+CREDITS = {
+    "t4": "the fitcheck project (Anassbzdd/fitcheck, MIT): LoRA and QLoRA on a Tesla T4",
+    "t4-rounded": "the same, without checkpointing, from a table rounded to 1 MiB",
+    "a100": "IBM (foundation-model-stack/fms-acceleration, Apache-2.0): Mistral 7B on an A100 80GB",
+    "a100-fsdp": "the same, on two GPUs with FSDP1",
+    **serving.CREDITS,
+}
+NEVER_CHECKED = (
+    "fp32 weights, master weights, and any optimizer but foreach AdamW",
+    "offload of any kind, shared weights, gradient accumulation, and DPO",
+    "the chunked and fused losses, and 8-bit bases",
+    "the training peak of encoders, mixture-of-experts models and state-space hybrids",
+    "DDP, ZeRO and FSDP2 (compared with real runs on the CPU only), and more than two GPUs",
+    "training on any GPU but a T4 and an A100",
+    *serving.NEVER_CHECKED,
+)
+SUMMARY_HEADER = ("Runs", "Figure", "Count", "Median error", "Worst error")
+
+
+@dataclass(frozen=True)
+class Accuracy(Record):
+    comparisons: tuple[Comparison, ...]
+    verdicts: int
+    wrong_verdicts: tuple[str, ...]
+    cards: int
+    cards_outside_range: tuple[str, ...]
+    median_range_width_percent: float
+
+    def to_dict(self) -> dict[str, object]:
+        return asdict(self)
+
+    def errors(self) -> dict[tuple[str, str], list[float]]:
+        found = defaultdict(list)
+        for row in self.comparisons:
+            found[row.group, row.figure].append(abs(row.error_percent))
+        return dict(sorted(found.items(), key=lambda item: list(CREDITS).index(item[0][0])))
+
+    def summary_rows(self) -> list[tuple[str, ...]]:
+        return [
+            (
+                group,
+                figure.rpartition(" (")[0] or figure,
+                str(len(sizes)),
+                f"{median(sizes):.1f}%",
+                f"{max(sizes):.1f}%",
+            )
+            for (group, figure), sizes in self.errors().items()
+        ]
+
+    def sentence(self) -> str:
+        return (
+            f"{len(self.wrong_verdicts)} of {self.verdicts} training verdicts are wrong. "
+            f"{self.cards - len(self.cards_outside_range)} of {self.cards} whole-card figures lie in our range, whose "
+            f"median width is {self.median_range_width_percent:.0f}%."
+        )
+
+
+def _title(run: MeasuredRun) -> str:
+    fields = run.settings
+    shape = f"{fields['micro_batch']} x {fields['seq_len']}"
+    return f"{run.model_name}, {fields['method']}, {fields['attention']}, autocast {fields['autocast']}, {shape}"
+
+
+def _row(run: MeasuredRun, figure: str, predicted: float, measured: float) -> Comparison:
+    return Comparison(run.group, _title(run), figure, predicted, measured, run.source)
+
+
+def _training_comparisons(pairs: list[tuple[MeasuredRun, TrainingResult]]) -> Iterable[Comparison]:
+    timed = defaultdict(list)
+    for run, result in pairs:
+        if run.peak_allocated_bytes:
+            yield _row(run, PEAK, result.peak_allocated_bytes / GIB, run.peak_allocated_bytes / GIB)
+        if run.step_seconds and result.step_seconds:
+            yield _row(run, STEP, result.step_seconds, run.step_seconds)
+            timed[result._workings.gpu.generation].append((run, result, run.step_seconds))
+    for own in timed.values():
+        times = fit_leaving_out([rest[1:] for rest in own], [run.model_name for run, *_ in own])
+        yield from (_row(run, STEP_LEFT_OUT, time, seconds) for (run, _, seconds), time in zip(own, times, strict=True))
+
+
+def compare() -> Accuracy:
+    """Predict every measured run afresh, which traces their models."""
+    pairs = [(run, estimate_training(Scenario(**run.scenario))) for run in measured_runs()]
+    wrong = [run for run, result in pairs if result.verdict == ("oom" if run.ran else "fits")]
+    cards = [(run, run.device_bytes, result.device_bytes) for run, result in pairs if run.device_bytes]
+    return Accuracy(
+        comparisons=(*_training_comparisons(pairs), *serving.serving_comparisons()),
+        verdicts=len(pairs),
+        wrong_verdicts=tuple(map(_title, wrong)),
+        cards=len(cards),
+        cards_outside_range=tuple(
+            f"{run.group}: {_title(run)}: {size / GIB:.1f} GiB, against {span.low / GIB:.1f} to {span.high / GIB:.1f}"
+            for run, size, span in cards
+            if not span.low <= size <= span.high
+        ),
+        median_range_width_percent=median(100 * (span.high - span.low) / span.expected for *_, span in cards),
+    )
+
+
+def store() -> None:
+    STORED.write_text(json.dumps(compare().to_dict(), indent=0) + "\n", encoding="utf-8")
+
+
+@cache
+def stored() -> Accuracy:
+    """What `compare` gave when the ready profiles were built, so that a page need not trace."""
+    data = json.loads(STORED.read_text(encoding="utf-8"))
+    lists = {name: tuple(data[name]) for name in ("wrong_verdicts", "cards_outside_range")}
+    return Accuracy(**data | lists | {"comparisons": tuple(Comparison(**row) for row in data["comparisons"])})

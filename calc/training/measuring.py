@@ -1,0 +1,106 @@
+"""Real steps on this machine, beside the prediction."""
+
+from dataclasses import asdict, dataclass, replace
+
+from calc.errors import InputError
+from calc.machine import this_machine
+from calc.models.source import load_model
+from calc.profiles.supply import profile_for
+from calc.results import Record
+from calc.scenario import Scenario, as_scenario, is_set
+from calc.training.estimate import estimate_training, replay_step
+from calc.training.settings import graph_of, sequences_in_pass
+from calc.training.shorthands import optimizer_precision
+from calc.units import format_bytes
+from calc.worker import JobError, Worker
+
+# `measure` runs plain PyTorch on one device. These need another tool, whose run would be that tool's to measure.
+_ONLY = {
+    "gpus": 1,
+    "sharding": "none",
+    "offload": "none",
+    "offload_checkpoints": False,
+    "master_weights": False,
+    "shared_groups": None,
+    "loss": "standard",
+}
+_NO_CAP = 1e9
+
+
+@dataclass(frozen=True)
+class Figures(Record):
+    peak_allocated_bytes: int | None = None
+    device_bytes: int | None = None
+    step_seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Measurement(Record):
+    device: str
+    ran: bool  # false when the GPU ran out of memory
+    measured: Figures
+    predicted: Figures
+    verdict: str
+    notes: tuple[str, ...]
+    scenario: Scenario
+
+
+def measure(scenario: Scenario) -> Measurement:
+    _check(scenario)
+    machine = this_machine()
+    worker = Worker(_NO_CAP, _NO_CAP, sees_gpu=True)
+    try:
+        device = worker.run("real.device_description")
+        if device["device"] == "cuda" and "gpu" in machine.scenario and not is_set(scenario, "gpu"):
+            scenario = as_scenario(scenario.to_dict() | {"gpu": machine.scenario["gpu"]})
+        return _measure_on(worker, device, scenario, machine.ram_available_bytes)
+    except JobError as error:
+        raise InputError(f"The real step failed: {error}") from None
+    finally:
+        worker.stop()
+
+
+def _check(run: Scenario) -> None:
+    if run.kind != "training":
+        raise InputError("measure runs training steps. It does not start a serving engine.")
+    if others := [name for name, value in _ONLY.items() if getattr(run, name) != value]:
+        raise InputError(f"measure runs plain PyTorch on one device, so it can't run this {', '.join(others)}.")
+    if run.quantization == "nf4":
+        raise InputError("measure quantises to nf4-double or bnb-int8, not nf4.")
+
+
+def _measure_on(worker: Worker, device: dict[str, str], scenario: Scenario, free_ram: int) -> Measurement:
+    result = estimate_training(scenario)
+    run, model = result.scenario, load_model(scenario.model)
+    if optimizer_precision(run) != optimizer_precision(run.model_copy(update={"optimizer_state_dtype": "auto"})):
+        raise InputError("torch keeps states in the weights' dtype, so measure needs optimizer_state_dtype auto.")
+    graph, batch = graph_of(run, result._workings.gpu), sequences_in_pass(run)
+    predicted = Figures(result.peak_allocated_bytes, result.device_bytes.expected, result.step_seconds)
+    notes = []
+    if device["device"] == "cpu":
+        if graph.attention == "flash":
+            raise InputError("FlashAttention does not run on a CPU. Set attention to sdpa.")
+        graph = replace(graph, kernels="cpu")
+        peak = sum(replay_step(run, profile_for(model, graph, batch, run.seq_len), block_bytes=1)[2].peak.parts)
+        if peak > free_ram:
+            raise InputError(
+                f"This step needs {format_bytes(peak)}, and {format_bytes(free_ram)} of RAM is free. "
+                "Measure a smaller model, batch or length."
+            )
+        predicted = Figures(peak, None, result.step_seconds)
+        notes.append(
+            "There is no GPU here. The predicted peak is for the CPU's kernels; the predicted time is for the "
+            f"{result._workings.gpu.name}."
+        )
+    reply = worker.run(
+        "real.measure",
+        config=model.config,
+        graph=asdict(graph),
+        batch=batch,
+        length=run.seq_len,
+        optimizer=run.optimizer,
+        grad_accum=run.grad_accum,
+        device=device["device"],
+    )
+    ran = reply.pop("ran")
+    return Measurement(device.get("name", "cpu"), ran, Figures(**reply), predicted, result.verdict, tuple(notes), run)

@@ -1,0 +1,50 @@
+"""The parts of the docs that come from the code. `python -m tests.support.generated` rewrites them."""
+
+import re
+
+from calc import accuracy
+from calc.scenario import field_specs
+from tests.support import ROOT
+
+
+def table(header, rows):
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))
+
+
+def meaning(spec):
+    choices = f" One of {', '.join(f'`{choice}`' for choice in spec.choices)}." if spec.choices else ""
+    return spec.help + choices + ("" if spec.low is None else f" From {spec.low:,g} to {spec.high:,g}.")
+
+
+def fields():
+    titles = {("training", "inference"): "Both kinds", ("training",): "Training", ("inference",): "Inference"}
+    sections = []
+    for kinds, title in titles.items():
+        rows = [
+            (f"`{spec.name}`", spec.default_text, meaning(spec))
+            for spec in field_specs().values()
+            if spec.kinds == kinds
+        ]
+        sections.append(f"### {title}\n\n{table(('Field', 'Default', 'Meaning'), rows)}")
+    return "\n\n".join(sections)
+
+
+def errors():
+    stored = accuracy.stored()
+    credit = table(("Runs", "Measured by"), accuracy.CREDITS.items())
+    return f"{table(accuracy.SUMMARY_HEADER, stored.summary_rows())}\n\n{stored.sentence()}\n\n{credit}"
+
+
+def unchecked():
+    return "\n".join(f"- {item}" for item in accuracy.NEVER_CHECKED)
+
+
+def current(text):
+    parts = {"fields": fields, "accuracy": errors, "unchecked": unchecked}
+    block = re.compile(r"<!-- (\w+) -->.*?<!-- /\1 -->", re.DOTALL)
+    return block.sub(lambda found: f"<!-- {found[1]} -->\n{parts[found[1]]()}\n<!-- /{found[1]} -->", text)
+
+
+if __name__ == "__main__":
+    for page in (ROOT / "docs").glob("*.md"):
+        page.write_text(current(page.read_text()))

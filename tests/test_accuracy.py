@@ -1,0 +1,53 @@
+"""Our error against the measured GPU runs, and the copies of it that the page and the docs show."""
+
+from dataclasses import astuple
+from statistics import median
+
+import pytest
+
+import calc
+from calc import accuracy
+from calc.training.calibration import fit
+from calc.training.measured import measured_runs
+from calc.training.timing import FITTED
+from tests.support import ROOT
+
+
+@pytest.fixture(scope="module")
+def fresh():
+    return accuracy.compare()
+
+
+@pytest.mark.parametrize(
+    ("group", "figure", "at_median", "at_worst"),
+    [
+        ("t4", accuracy.PEAK, 0.3, 1.4),
+        ("t4-rounded", accuracy.PEAK, 5, 5),
+        ("a100", accuracy.PEAK, 2, 7),
+        ("a100-fsdp", accuracy.PEAK, 3, 10),
+        *((group, accuracy.STEP, 15, 40) for group in ("t4", "a100", "a100-fsdp")),
+    ],
+)
+def test_errors_in_percent(fresh, group, figure, at_median, at_worst):
+    errors = fresh.errors()[group, figure]
+    assert median(errors) <= at_median and max(errors) <= at_worst
+
+
+def test_no_verdict_is_wrong_and_the_range_holds(fresh):
+    assert fresh.wrong_verdicts == ()
+    assert len(fresh.cards_outside_range) <= fresh.cards / 10 and fresh.median_range_width_percent <= 30
+
+
+@pytest.mark.parametrize("generation", FITTED)
+def test_the_efficiency_constants_are_the_fit(generation):
+    timed = [(calc.estimate(run.scenario), run.step_seconds) for run in measured_runs() if run.step_seconds]
+    own = [pair for pair in timed if pair[0]._workings.gpu.generation == generation]
+    assert astuple(FITTED[generation]) == pytest.approx(astuple(fit(own)), rel=0.01)
+    assert all(result.step_seconds_range.low <= seconds <= result.step_seconds_range.high for result, seconds in own)
+
+
+def test_the_page_and_the_docs_are_current(fresh):
+    assert accuracy.stored().summary_rows() == fresh.summary_rows()
+    docs = " ".join((ROOT / "docs/accuracy.md").read_text().split())
+    assert accuracy.stored().sentence() == fresh.sentence() in docs
+    assert [row for row in fresh.summary_rows() if f"| {' | '.join(row)} |" not in docs] == []
