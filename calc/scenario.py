@@ -3,10 +3,11 @@
 import re
 from collections.abc import Mapping
 from functools import cache
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
+from calc import choices
 from calc.errors import InputError, did_you_mean, quoted
 from calc.fields import (
     INFERENCE,
@@ -33,58 +34,6 @@ MAX_GPUS = 16_384
 MAX_BATCH = 65_536
 MAX_LENGTH = 2**24
 
-Kind = Literal["training", "inference"]
-Dtype = Literal["fp32", "bf16", "fp16"]
-Autocast = Literal["bf16", "fp16", "none"]
-Optimizer = Literal[
-    "adamw_torch_fused",
-    "adamw_torch",
-    "adamw_bnb_8bit",
-    "paged_adamw_8bit",
-    "paged_adamw_32bit",
-    "adafactor",
-    "sgd",
-    "adagrad",
-    "rmsprop",
-    "lion_32bit",
-    "lion_8bit",
-    "paged_lion_32bit",
-    "paged_lion_8bit",
-    "lamb",
-    "muon",
-]
-AutoDtype = Literal["auto", "fp32", "bf16"]
-Attention = Literal["sdpa", "flash", "eager"]
-Loss = Literal["standard", "chunked", "fused"]
-Method = Literal["full", "lora", "qlora"]
-Objective = Literal["sft", "dpo"]
-Sharding = Literal["none", "ddp", "zero1", "zero2", "zero3", "fsdp1", "fsdp2"]
-Offload = Literal["none", "optimizer", "all"]
-Quantization = Literal[
-    "none",
-    "nf4-double",
-    "nf4",
-    "bnb-int8",
-    "fp8",
-    "w8a8",
-    "awq",
-    "gptq",
-    "mxfp4",
-    "nvfp4",
-    "q8_0",
-    "q6_k",
-    "q5_k_m",
-    "q5_k_s",
-    "q5_0",
-    "q4_k_m",
-    "q4_k_s",
-    "q4_0",
-    "q3_k_m",
-    "q2_k",
-]
-Engine = Literal["vllm", "transformers", "llama.cpp"]
-KvDtype = Literal["auto", "fp32", "bf16", "fp16", "fp8", "q8_0", "q4_0"]
-
 
 def _model(value: object) -> Any:
     value = structured(value)
@@ -110,7 +59,7 @@ class Scenario(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
 
-    kind: Annotated[Kind, one_of(Kind)] = declare("training", "Kind", "Train the model, or serve it.")
+    kind: Annotated[choices.Kind, one_of(choices.Kind)] = declare("training", "Kind", "Train the model, or serve it.")
     model: Annotated[str | dict[str, Any], BeforeValidator(_model)] = declare(
         ...,
         "Model",
@@ -132,13 +81,13 @@ class Scenario(BaseModel):
     usd_per_gpu_hour: OptionalNumber = declare(
         None, "Price ($ per GPU-hour)", "Replaces the GPU's dated price.", depends="the GPU's", low=0, high=1e4
     )
-    weight_dtype: Annotated[Dtype, one_of(Dtype)] = declare(
+    weight_dtype: Annotated[choices.Dtype, one_of(choices.Dtype)] = declare(
         "fp32",
         "Weight dtype",
         "The dtype the model is loaded in.",
         depends="fp32 for a full fine-tune, else bf16 (fp16 on a card without it)",
     )
-    quantization: Annotated[Quantization, one_of(Quantization)] = declare(
+    quantization: Annotated[choices.Quantization, one_of(choices.Quantization)] = declare(
         "none",
         "Quantisation",
         "The weights' format. Training takes nf4, nf4-double or bnb-int8, under adapters.",
@@ -160,23 +109,23 @@ class Scenario(BaseModel):
         low=1,
         high=MAX_LENGTH,
     )
-    autocast: Annotated[Autocast, one_of(Autocast)] = declare(
+    autocast: Annotated[choices.Autocast, one_of(choices.Autocast)] = declare(
         "bf16", "Autocast", "The mixed-precision dtype.", TRAINING, depends="bf16 (fp16 on a card without it)"
     )
     master_weights: Switch = declare(False, "Master weights", "An fp32 copy of 16-bit trainable weights.", TRAINING)
-    optimizer: Annotated[Optimizer, one_of(Optimizer)] = declare(
+    optimizer: Annotated[choices.Optimizer, one_of(choices.Optimizer)] = declare(
         "adamw_torch_fused", "Optimizer", "The Trainer's optim names, and lamb and muon.", TRAINING
     )
-    optimizer_state_dtype: Annotated[AutoDtype, one_of(AutoDtype)] = declare(
+    optimizer_state_dtype: Annotated[choices.AutoDtype, one_of(choices.AutoDtype)] = declare(
         "auto", "Optimizer state dtype", "auto is what that optimizer really does.", TRAINING
     )
     checkpointing: Switch = declare(
         True, "Gradient checkpointing", "Keep only each block's input, and recompute the rest in backward.", TRAINING
     )
-    attention: Annotated[Attention, one_of(Attention)] = declare(
+    attention: Annotated[choices.Attention, one_of(choices.Attention)] = declare(
         "sdpa", "Attention", "eager keeps the length x length scores; sdpa and flash do not.", TRAINING
     )
-    loss: Annotated[Loss, one_of(Loss)] = declare(
+    loss: Annotated[choices.Loss, one_of(choices.Loss)] = declare(
         "standard", "Loss", "chunked (TRL) and fused (Liger, cut cross-entropy) never hold all the logits.", TRAINING
     )
     keep_outputs: Switch = declare(
@@ -185,7 +134,7 @@ class Scenario(BaseModel):
     shared_groups: OptionalCount = declare(
         None, "Groups", "How many distinct blocks' weights are reused through the depth.", TRAINING, low=1, high=4096
     )
-    method: Annotated[Method, one_of(Method)] = declare(
+    method: Annotated[choices.Method, one_of(choices.Method)] = declare(
         "full", "Method", "Train every weight, adapters, or adapters on a quantised base.", TRAINING
     )
     lora_rank: Count = declare(16, "LoRA rank", "peft's r.", TRAINING, low=1, high=4096)
@@ -198,7 +147,7 @@ class Scenario(BaseModel):
     lora_modules_to_save: Names = declare(
         (), "Modules to save", "Modules trained whole beside the adapters, such as embed_tokens,lm_head.", TRAINING
     )
-    adapter_dtype: Annotated[Dtype, one_of(Dtype)] = declare(
+    adapter_dtype: Annotated[choices.Dtype, one_of(choices.Dtype)] = declare(
         "fp32", "Adapter dtype", "peft raises adapters to fp32; TRL lowers them on a quantised base.", TRAINING
     )
     kbit_upcast: Switch = declare(
@@ -208,13 +157,13 @@ class Scenario(BaseModel):
         TRAINING,
         depends="true for QLoRA on one GPU",
     )
-    objective: Annotated[Objective, one_of(Objective)] = declare(
+    objective: Annotated[choices.Objective, one_of(choices.Objective)] = declare(
         "sft", "Objective", "sft also stands for pre-training. dpo runs pairs and a reference model.", TRAINING
     )
-    sharding: Annotated[Sharding, one_of(Sharding)] = declare(
+    sharding: Annotated[choices.Sharding, one_of(choices.Sharding)] = declare(
         "none", "Sharding", "How the GPUs share the work.", TRAINING, depends="none on one GPU, else ddp"
     )
-    offload: Annotated[Offload, one_of(Offload)] = declare(
+    offload: Annotated[choices.Offload, one_of(choices.Offload)] = declare(
         "none", "Offload", "What lives in host RAM: the optimizer, or the parameters too.", TRAINING
     )
     offload_checkpoints: Switch = declare(
@@ -225,6 +174,12 @@ class Scenario(BaseModel):
     )
     hybrid_shard: Switch = declare(
         False, "Hybrid sharding", "FSDP shards inside each node and replicates across nodes.", TRAINING
+    )
+    shard_embeddings: Switch = declare(
+        False,
+        "Shard embeddings apart",
+        "FSDP2 makes units of the embedding and an untied head, as accelerate 1.16 does. Otherwise both stay gathered.",
+        TRAINING,
     )
     backward_prefetch: Switch = declare(
         True, "Backward prefetch", "FSDP1 gathers the next block while this one runs backward.", TRAINING
@@ -238,7 +193,7 @@ class Scenario(BaseModel):
     sync_each_batch: Switch = declare(
         False, "Sync each microbatch", "FSDP reduces after every microbatch, so gradients stay sharded.", TRAINING
     )
-    reduce_dtype: Annotated[AutoDtype, one_of(AutoDtype)] = declare(
+    reduce_dtype: Annotated[choices.AutoDtype, one_of(choices.AutoDtype)] = declare(
         "auto", "Reduction dtype", "What FSDP or ZeRO reduces gradients in. auto is the compute dtype.", TRAINING
     )
     gradient_as_bucket_view: Switch = declare(
@@ -298,7 +253,9 @@ class Scenario(BaseModel):
         None, "Known MFU", "Model FLOPs utilisation, as a fraction. Replaces our step time.", TRAINING, low=1e-4, high=1
     )
 
-    engine: Annotated[Engine, one_of(Engine)] = declare("vllm", "Engine", "What serves the model.", INFERENCE)
+    engine: Annotated[choices.Engine, one_of(choices.Engine)] = declare(
+        "vllm", "Engine", "What serves the model.", INFERENCE
+    )
     engine_version: Annotated[str, BeforeValidator(_version)] = declare(
         "latest", "Engine version", "vLLM sizes its cache by version.", INFERENCE, depends="the newest we know"
     )
@@ -312,7 +269,7 @@ class Scenario(BaseModel):
         low=1,
         high=MAX_LENGTH,
     )
-    kv_dtype: Annotated[KvDtype, one_of(KvDtype)] = declare(
+    kv_dtype: Annotated[choices.KvDtype, one_of(choices.KvDtype)] = declare(
         "auto", "KV cache dtype", "q8_0 and q4_0 are llama.cpp's.", INFERENCE
     )
     tensor_parallel: Count = declare(1, "Tensor parallel", "GPUs that split each layer.", INFERENCE, low=1, high=1024)

@@ -25,7 +25,7 @@ JOB_SECONDS = 90
 MEMORY_MIB = 3072
 MAX_WAITING = 16
 TRACED_LIBRARIES = ("torch", "transformers", "peft", "accelerate")
-_ONE_CORE_NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
+_ONE_CORE_NO_GPU: dict[str, str] = {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
 _STILL_WORKS = "Presets still work with the main controls."
 
 
@@ -106,7 +106,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            env=_offline_environment() | ({} if self._sees_gpu else _ONE_CORE_NO_GPU),
+            env={**_offline_environment(), **({} if self._sees_gpu else _ONE_CORE_NO_GPU)},
             text=True,
         )
         self._replies = queue.SimpleQueue()

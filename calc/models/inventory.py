@@ -53,7 +53,8 @@ class Inventory:
             Stack(stack["path"], tuple(map(tensors, stack["kinds"])), tuple(stack["order"]), stack["text"])
             for stack in data["stacks"]
         )
-        return cls(**data | {"outside": tensors(data["outside"]), "stacks": stacks, "windows": tuple(data["windows"])})
+        fields = {**data, "outside": tensors(data["outside"]), "stacks": stacks, "windows": tuple(data["windows"])}
+        return cls(**fields)
 
     @cached_property
     def counted(self) -> tuple[tuple[Tensor, int], ...]:

@@ -46,7 +46,7 @@ def _for_each_head(states: Any, heads: int) -> Any:
     )
 
 
-def _by_token(batch: int, heads: int, length: int, size: int, dtype: Any) -> Any:
+def _by_token(batch: int, heads: int, length: int, size: int, *, dtype: Any) -> Any:
     return scratch(batch, length, heads, size, dtype=dtype).transpose(1, 2).detach()
 
 
@@ -56,7 +56,7 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, query: Any, key: Any, value: Any, bias: Any, causal: bool, window: int | None) -> Any:
         batch, heads, length, size = query.shape
-        output = _by_token(batch, heads, length, value.shape[-1], query.dtype)
+        output = _by_token(batch, heads, length, value.shape[-1], dtype=query.dtype)
         log_sums = scratch(batch, heads, length, dtype=torch.float32)
         windowed = window is not None and window < key.shape[2]
         # Two products of 2 FLOPs an entry, over half the square when causal.
@@ -72,7 +72,7 @@ class _Attention(torch.autograd.Function):
         query, key, value, bias, _, log_sums = ctx.saved_tensors
         batch, heads, length, size = query.shape
         held = [gradient.transpose(1, 2).contiguous(), torch.empty_like(log_sums)]
-        gradients = [_by_token(*states.shape, states.dtype) for states in (query, key, value)]
+        gradients = [_by_token(*states.shape, dtype=states.dtype) for states in (query, key, value)]
         if query.element_size() == 2:
             held.append(scratch(*query.shape, dtype=torch.float32))  # the query's gradient is summed in fp32
         if key.shape[1] != heads:

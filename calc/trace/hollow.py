@@ -106,7 +106,7 @@ def _grouped_product(left: Any, right: Any, offsets: Any = None, *_: Any, **__: 
     return left.new_empty((*groups, left.shape[-2], right.shape[-1]))
 
 
-_OWN_SHAPES = {
+_OWN_SHAPES: dict[Any, Any] = {
     torch.ops.aten._grouped_mm.default: _grouped_product,
     torch.ops.aten.histc.default: lambda values, bins=100, *_, **__: values.new_empty(bins),
     torch.ops.aten.bincount.default: lambda values, weights=None, minlength=0: values.new_empty(minlength),

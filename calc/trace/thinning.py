@@ -33,7 +33,7 @@ class Skipped(nn.Module):
     def __init__(self, original: Any, last_output: list[Any]) -> None:
         super().__init__()
         # Out of `_modules`, where torch and peft would find it; the parent's loop may still read its attributes.
-        vars(self).update(original=original, last_output=last_output)
+        self.__dict__.update(original=original, last_output=last_output)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or "checkpointing" in name:

@@ -115,7 +115,8 @@ def _step_seconds(
     if run.mfu and ideal_seconds:
         return ideal_seconds / run.mfu, 1.0
     unusual = profile.rough or profile.scans or profile.expert_row_bytes or run.offload != "none" or run.nodes > 1
-    return time and time.seconds, _UNTIMED_SPREAD if unusual or gpu.generation not in FITTED else _TIME_SPREAD
+    spread = _UNTIMED_SPREAD if unusual or gpu.generation not in FITTED else _TIME_SPREAD
+    return time.seconds if time else None, spread
 
 
 def _verdict(
@@ -123,12 +124,16 @@ def _verdict(
 ) -> tuple[Verdict, str]:
     capacity = gpu.memory_bytes
     on_gpu = judge(card.least + shared_memory, card.needed, capacity)
-    used = f"{_gib(card.shown.expected)} of {_gib(gpu.memory_gib * GIB)} GiB" + (" on each GPU" if run.gpus > 1 else "")
+    of_card = f"of {_gib(gpu.memory_gib * GIB)} GiB" + (" on each GPU" if run.gpus > 1 else "")
+    used = f"{_gib(card.shown.expected)} {of_card}"
     sentence = {
         "fits": f"Fits: {used}",
         "tight": f"Tight: {used}. It may run, but leaves the allocator little room",
         "oom": f"Does not fit: needs {used}",
     }[on_gpu]
+    if on_gpu == "tight" and card.shown.expected > capacity:
+        least, usual = _gib(card.least + shared_memory), _gib(card.shown.expected)
+        sentence = f"Tight: at least {least} {of_card}. It may run, but would take {usual} given the room"
     if on_gpu != "oom" and layout.gpu_loading + card.context > capacity:
         size = format_bytes(layout.gpu_loading)
         return "oom", f"Does not fit: without sharded loading, the whole {size} model must first fit on one GPU"

@@ -4,7 +4,7 @@ import numpy as np
 
 from calc.profiles.format import OUTSIDE
 from calc.profiles.profile import Floats
-from calc.training.layout import Collective, Layout, Setting
+from calc.training.layout import Across, Collective, HiddenBehind, Layout, Setting
 from calc.training.optimizers import RULES, OptimizerMemory, memory_for, memory_for_flat
 from calc.training.settings import applies
 from calc.units import DTYPE_BYTES
@@ -59,7 +59,11 @@ def _skips_reduction(setting: Setting) -> bool:
 
 
 def _head_is_own_unit(setting: Setting) -> bool:
-    """accelerate gives FSDP2 the embedding and an untied head as units. Otherwise they make up the root."""
+    """Otherwise the embedding and the head make up the root, which stays gathered through the step."""
+    return setting.run.shard_embeddings and _could_split_root(setting)
+
+
+def _could_split_root(setting: Setting) -> bool:
     return setting.run.sharding == "fsdp2" and setting.weights.head_bytes > 0 and setting.profile.depth > 0
 
 
@@ -103,7 +107,7 @@ def _flat_buffers(layout: Layout, setting: Setting, reduced: Floats, ways: int) 
     layout.closing_communication = _at_unit_ends(setting, joined)
     if run.legacy_fsdp1 and applies(run, "legacy_fsdp1"):
         # The hook that reshards a frozen block holds the recomputed input, and so its gradient too.
-        layout.stale_checkpoints = 2 * setting.summed_in_backward(1.0 * profile.in_block)
+        layout.stale_checkpoints = 2 * setting.summed_in_backward(profile.in_block.astype(float))
         layout.notes.append(
             "This allows for FSDP1 on older stacks (torch 2.4, reentrant checkpointing), which keeps each frozen "
             "block's input and its gradient until backward ends. torch 2.13 does not: there, turn legacy_fsdp1 off."
@@ -153,8 +157,8 @@ def _add_traffic(layout: Layout, setting: Setting, reduced: float, shard: float,
     forwards = 2 if setting.reference_bytes or (run.objective == "dpo" and run.reshard_after_forward) else 1
     reductions = 1 if _skips_reduction(setting) else run.grad_accum
     hybrid = run.hybrid_shard and run.nodes > 1
-    across = "node" if hybrid else "all"
-    hidden = "backward" if reductions == run.grad_accum else "last backward"
+    across: Across = "node" if hybrid else "all"
+    hidden: HiddenBehind = "backward" if reductions == run.grad_accum else "last backward"
     layout.collectives = [
         Collective("all-gather", forwards * gathered, forwards * run.grad_accum * units, "forward", across),
         Collective("reduce-scatter", reductions * reduced, reductions * units, hidden, across),
@@ -184,6 +188,11 @@ def _explain(layout: Layout, setting: Setting, upcast: bool) -> None:
         layout.notes.append(
             "With accumulation FSDP skips the reduction on all but the last microbatch, so every GPU holds the whole "
             "gradient. sync_each_batch avoids that."
+        )
+    if _could_split_root(setting) and not run.shard_embeddings:
+        layout.notes.append(
+            "This allows for the embedding and the head staying gathered, as when only the blocks are wrapped. "
+            "accelerate 1.16 shards them apart, which takes less: there, turn shard_embeddings on."
         )
     if run.quantization != "none":
         layout.notes.append("FSDP shards 4-bit weights only if bnb_4bit_quant_storage is the weight dtype, as assumed.")

@@ -11,6 +11,8 @@ from calc.scenario import Scenario
 from calc.training.weights import Weights
 
 COMPONENTS = ("weights", "gradients", "optimizer", "activations", "temporary", "communication")
+HiddenBehind = Literal["forward", "backward", "last backward", "nothing"]
+Across = Literal["all", "node", "nodes"]
 
 
 @dataclass(frozen=True)
@@ -20,8 +22,8 @@ class Collective:
     kind: Literal["all-reduce", "all-gather", "reduce-scatter"]
     bytes: float
     calls: float
-    hidden_behind: Literal["forward", "backward", "last backward", "nothing"]
-    across: Literal["all", "node", "nodes"] = "all"
+    hidden_behind: HiddenBehind
+    across: Across = "all"
 
 
 @dataclass

@@ -35,7 +35,7 @@ class Events:
             # Autocast copies a shared weight once.
             blocks = slice(OUTSIDE + 1, None)
             shared = weights.trained_bytes[blocks]
-            share = shared @ weights.distinct[blocks] / max(shared @ weights.uses[blocks], 1)
+            share = shared @ weights.distinct[blocks] / max(float(shared @ weights.uses[blocks]), 1)
             self.bytes[profile.event_channel == WEIGHT_CAST] *= share
 
     @staticmethod
@@ -81,7 +81,7 @@ class Replay:
 
         width = len(COMPONENTS)
         cells = np.bincount(profile.event_segment * width + self._component, amounts, len(profile.starts) * width)
-        self._net = cells.reshape(-1, width)[profile.order]
+        self._net = cells.reshape(-1, width)[profile.order].astype(float)
         # What each stage starts from: the trace's own tensors so far, and the layout's.
         ends = np.cumsum(self._net, axis=0)
         start = self._start = ends - self._net

@@ -19,6 +19,7 @@ _SHARDING_FIELDS = {
     "reshard_after_forward": FSDP,
     "hybrid_shard": FSDP,
     "backward_prefetch": ("fsdp1",),
+    "shard_embeddings": ("fsdp2",),
     "sync_each_batch": FSDP,
     "reduce_dtype": (*FSDP, *ZERO),
     "gradient_as_bucket_view": ("ddp",),

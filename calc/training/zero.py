@@ -8,7 +8,7 @@ import numpy as np
 from calc.profiles.format import OUTSIDE
 from calc.profiles.profile import Floats
 from calc.results import Record
-from calc.training.layout import Collective, Layout, Setting
+from calc.training.layout import Collective, HiddenBehind, Layout, Setting
 from calc.training.optimizers import RULES, OptimizerMemory, memory_for_flat
 from calc.training.weights import Weights
 from calc.units import DTYPE_BYTES
@@ -65,7 +65,7 @@ def _keep_weights(layout: Layout, setting: Setting, made: Floats, itemsize: int,
         layout.keeps_new_gradients = setting.share * (run.grad_accum == 1)
         so_far = setting.summed_in_backward(made * setting.share[profile.unit])
         layout.gradients = whole if run.grad_accum > 1 else so_far
-        layout.communication = buckets * (started | (run.grad_accum > 1))
+        layout.communication = buckets * (started | (run.grad_accum > 1)).astype(float)
         closing[-1] = max(max(flattened, held) - itemsize * min(run.reduce_bucket_size, weights.trainable), 0)
     else:
         fills = before + made > capacity
@@ -79,7 +79,7 @@ def _keep_weights(layout: Layout, setting: Setting, made: Floats, itemsize: int,
     reductions = run.grad_accum if run.sharding == "zero2" else 1
     reduced = reductions * _reduce_size(setting, itemsize) * weights.trainable
     calls = reductions * (weights.trainable / max(in_flight, 1) + 1)
-    hidden = "backward" if run.overlap_comm and run.sharding == "zero2" else "nothing"
+    hidden: HiddenBehind = "backward" if run.overlap_comm and run.sharding == "zero2" else "nothing"
     layout.collectives = [
         Collective("all-reduce", reduced, calls, hidden),
         Collective("all-gather", whole, 1, "nothing"),
@@ -122,7 +122,7 @@ def _shard_weights(layout: Layout, setting: Setting, itemsize: int, piece: float
     units = run.grad_accum * float(weights.uses.sum())
     gathered = run.grad_accum * weights.through_depth(weights.unit_bytes)
     forwards = setting.passes_over_weights - 1
-    hidden = "backward" if run.overlap_comm else "nothing"
+    hidden: HiddenBehind = "backward" if run.overlap_comm else "nothing"
     layout.collectives = [
         Collective("all-gather", forwards * gathered, forwards * units, "forward" if run.overlap_comm else hidden),
         Collective("all-gather", gathered, units, hidden),

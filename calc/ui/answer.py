@@ -49,7 +49,7 @@ def answer(view: View, error: InputError | None) -> Any:
     if error:
         show_error(error)
         st.button("Reset all but the model", on_click=view.replace, args=({"model": view.given.get("model")},))
-    view.publish(result and result.scenario)
+    view.publish(result.scenario if result else None)
     return result
 
 

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from calc import InputError
+from calc.choices import Engine, KvDtype, Quantization
 from calc.cli import vramplan
 from calc.hardware import all_gpus
-from calc.scenario import Engine, KvDtype, Quantization
 from calc.units import GIB
 from tests.inference.tiny import serve
 from tests.support import ROOT

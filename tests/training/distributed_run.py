@@ -56,7 +56,7 @@ def with_fsdp2(trainee, run):
     shard = partial(fsdp.fully_shard, mesh=dist.device_mesh.init_device_mesh("cpu", (2,)), mp_policy=policy)
     for block in trainee.stacks[0].blocks:
         shard(block, reshard_after_forward=run["reshard_after_forward"])
-    if not model.config.tie_word_embeddings:  # as accelerate does
+    if run["shard_embeddings"]:  # as accelerate does
         shard(model.get_input_embeddings(), reshard_after_forward=run["reshard_after_forward"])
         shard([model.model.norm, model.lm_head], reshard_after_forward=False)
     return shard(model)

@@ -38,6 +38,8 @@ CASES = {
     "fsdp2": {
         "states": STATES,
         "passes": PASSES,
+        "embeddings apart": STATES | {"shard_embeddings": True},
+        "embeddings apart, passes": PASSES | {"shard_embeddings": True},
         "tied head": STATES | {"model": TIED},
         "no checkpointing": PASSES | {"checkpointing": False},
         "no resharding": PASSES | {"reshard_after_forward": False},

@@ -74,6 +74,8 @@ def test_llama_70b_on_16_h100s_is_not_called_fits(reduce_dtype):
         "llama-3.1-70b", gpu="h100-sxm", gpus=16, sharding="fsdp2", seq_len=4096, reduce_dtype=reduce_dtype
     )
     assert result.verdict != "fits"
+    if reduce_dtype == "fp32":  # torch's FSDPMemTracker, with each block wrapped
+        assert result.peak_allocated_bytes == pytest.approx(79.9 * GIB, rel=0.005)
 
 
 def test_fsdp_holds_the_whole_gradient_under_accumulation():

@@ -21,16 +21,16 @@ def render() -> None:
         error = resolve_first(view)
         with st.sidebar:
             controls.sidebar(view, is_resolved=error is None)
-        result: TrainingResult | None = answer(view, error)
+        result = answer(view, error)
         if result:
             timeline = result._workings.replay.timeline()
             st.caption(escaped(wording.summary(result)))
             show_headline(view, result, result._workings.warnings, result._workings.unchecked)
             _metrics(result, timeline)
     tabs = {
-        "Memory": lambda: result and memory.render(result, timeline),
-        "Time and cost": lambda: result and speed.render(result),
-        "Workings": lambda: result and _workings(result),
+        "Memory": lambda: memory.render(result, timeline),
+        "Time and cost": lambda: speed.render(result),
+        "Workings": lambda: _workings(result),
     }
     show_tabs(view, result, tabs)
 

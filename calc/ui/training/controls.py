@@ -27,6 +27,7 @@ SECTIONS = {
     "Many GPUs": (
         *("gpus", "nodes", "sharding", "network_gbs", "reduce_dtype", "gradient_as_bucket_view"),
         *("reshard_after_forward", "hybrid_shard", "backward_prefetch", "sync_each_batch", "legacy_fsdp1"),
+        "shard_embeddings",
         *("reduce_bucket_size", "overlap_comm", "prefetch_bucket_size", "max_live_parameters"),
         *("max_reuse_distance", "sub_group_size"),
     ),

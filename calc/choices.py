@@ -1,0 +1,55 @@
+"""The values of the scenario fields that take one of a list."""
+
+from typing import Literal
+
+Kind = Literal["training", "inference"]
+Dtype = Literal["fp32", "bf16", "fp16"]
+Autocast = Literal["bf16", "fp16", "none"]
+Optimizer = Literal[
+    "adamw_torch_fused",
+    "adamw_torch",
+    "adamw_bnb_8bit",
+    "paged_adamw_8bit",
+    "paged_adamw_32bit",
+    "adafactor",
+    "sgd",
+    "adagrad",
+    "rmsprop",
+    "lion_32bit",
+    "lion_8bit",
+    "paged_lion_32bit",
+    "paged_lion_8bit",
+    "lamb",
+    "muon",
+]
+AutoDtype = Literal["auto", "fp32", "bf16"]
+Attention = Literal["sdpa", "flash", "eager"]
+Loss = Literal["standard", "chunked", "fused"]
+Method = Literal["full", "lora", "qlora"]
+Objective = Literal["sft", "dpo"]
+Sharding = Literal["none", "ddp", "zero1", "zero2", "zero3", "fsdp1", "fsdp2"]
+Offload = Literal["none", "optimizer", "all"]
+Quantization = Literal[
+    "none",
+    "nf4-double",
+    "nf4",
+    "bnb-int8",
+    "fp8",
+    "w8a8",
+    "awq",
+    "gptq",
+    "mxfp4",
+    "nvfp4",
+    "q8_0",
+    "q6_k",
+    "q5_k_m",
+    "q5_k_s",
+    "q5_0",
+    "q4_k_m",
+    "q4_k_s",
+    "q4_0",
+    "q3_k_m",
+    "q2_k",
+]
+Engine = Literal["vllm", "transformers", "llama.cpp"]
+KvDtype = Literal["auto", "fp32", "bf16", "fp16", "fp8", "q8_0", "q4_0"]
