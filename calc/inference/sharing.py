@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from calc.access import current_access
 from calc.errors import InputError, UnavailableError
 from calc.inference.size_result import SIZE_HEADER, STAGE_HEADER, SizeResult, size_rows, stage_rows
-from calc.models.hub import TIMEOUT_SECONDS, Repo, asker_token, fetch_url
+from calc.models.hub import TIMEOUT_SECONDS, Repo, asker_token, fetch_url, headers_with
 
 TITLE = "Model memory requirements"  # matched in any case, so it also finds the posts of accelerate's calculator
 _MOST_PAGES = 20
@@ -67,13 +67,13 @@ def publish(repo: Repo, text: str) -> str:
     """Opens the discussion as the asker, and gives its address. Never retried: a lost reply may have been a post."""
     from huggingface_hub import get_session
     from huggingface_hub.errors import OfflineModeIsEnabled
-    from huggingface_hub.utils import build_hf_headers, httpx
+    from huggingface_hub.utils import httpx
 
     if not has_own_token():
         raise InputError("Posting needs your own Hub token, with permission to write to discussions.")
     if earlier := existing_post(repo):
         raise InputError(f"A post is already there: {earlier}")
-    headers = build_hf_headers(token=asker_token(), library_name="vramplan") | {"Cookie": ""}
+    headers = headers_with(asker_token())
     body = {"title": TITLE, "description": text, "pullRequest": False}
     try:
         # HfApi.create_discussion sets no time limit, and follows redirects with the token.

@@ -110,16 +110,20 @@ def _with_retries(repo: Repo, url: str, token: str | None, first_bytes: int | No
     raise _refusal(repo, url, status, code, with_token=token is not None)
 
 
+def headers_with(token: str | None) -> dict[str, str]:
+    """Not `build_hf_headers`, which makes a request of its own for telemetry."""
+    # The session is shared, and so is its cookie jar.
+    headers = {"User-Agent": "vramplan", "Accept-Encoding": "identity", "Cookie": ""}
+    return headers | ({"Authorization": f"Bearer {token}"} if token else {})
+
+
 def _get(url: str, token: str | None, first_bytes: int | None) -> tuple[int, str, bytes]:
     from huggingface_hub import get_session
-    from huggingface_hub.utils import build_hf_headers
 
     hub = urlsplit(url)[:2]
     deadline = time.monotonic() + 3 * TIMEOUT_SECONDS
     for _ in range(_MAX_REDIRECTS):
-        headers = build_hf_headers(token=(urlsplit(url)[:2] == hub and token) or False, library_name="vramplan")
-        headers["Accept-Encoding"] = "identity"
-        headers["Cookie"] = ""  # the session is shared, and so is its cookie jar
+        headers = headers_with(token if urlsplit(url)[:2] == hub else None)
         if first_bytes:
             headers["Range"] = f"bytes=0-{first_bytes - 1}"
         with get_session().stream(
