@@ -47,7 +47,7 @@ def run() -> list[Figure]:
     ours = _command_seconds(sys.executable, "-m", "calc", "estimate", "--model", _HUB_MODEL)
 
     config = all_presets()["llama-3.1-8b"].config | {"initializer_range": 0.0321}
-    calc.estimate({"model": "11M"})  # starts the worker
+    calc.estimate({"model": "125M"})  # starts the worker
     estimate = partial(calc.estimate, {"model": config, **_STEP})
     from_none, known = seconds_of(estimate), median_seconds(estimate, 100)
     tracker = _mem_tracker_seconds(config)

@@ -1,7 +1,7 @@
 """Turns a recording of a few blocks into a profile of the whole depth."""
 
 from collections import Counter
-from itertools import chain
+from itertools import chain, groupby
 from math import prod
 from typing import Any
 
@@ -22,7 +22,8 @@ def fold(trainee: Trainee, recording: Recording, reader: Reader) -> dict[str, An
     stored: dict[tuple[str, int, tuple[int, ...]], int] = {}
 
     def store(segment: Segment, events: list[Event]) -> int:
-        flat = [(sizes.setdefault(reader.term(s.factors), len(sizes)), count, s.channel) for s, count in events]
+        read = _frees_sorted([(reader.term(storage.factors), count, storage.channel) for storage, count in events])
+        flat = [(sizes.setdefault(term, len(sizes)), count, channel) for term, count, channel in read]
         unit = OUTSIDE if segment.block is None else unit_of[segment.block]
         return stored.setdefault((segment.phase, unit, tuple(chain(*flat))), len(stored))
 
@@ -42,6 +43,12 @@ def fold(trainee: Trainee, recording: Recording, reader: Reader) -> dict[str, An
         "work": _work(segments, copies, reader),
         "balanced": balance == repeats.left_over(),
     }
+
+
+def _frees_sorted(events: list[tuple[Term, int, int]]) -> list[tuple[Term, int, int]]:
+    """Autocast empties its cache in the order of addresses, which differs from run to run and moves no peak."""
+    runs = groupby(events, key=lambda event: event[1] < 0)
+    return [event for are_frees, run in runs for event in (sorted(run) if are_frees else run)]
 
 
 def _playing_order(segments: list[Segment], trainee: Trainee) -> list[tuple[Segment, bool]]:

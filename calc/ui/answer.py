@@ -1,5 +1,6 @@
 """What the training and serving pages share: getting the result, the verdict, and the tabs below it."""
 
+import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from importlib import import_module
@@ -22,10 +23,26 @@ _PANELS = {
     "Add to plan": "add_to_plan",
 }
 _WAITING = "Tracing the model. The first new one takes longer, while PyTorch loads."
+_PAINT_SECONDS = 0.08
 
 
-def resolve_first(view: View) -> InputError | None:
-    """Before the controls are drawn, since they show the worked-out defaults. Gives the error, if there is one."""
+def show_answer(view: View, draw_result: Callable[[Any], None], draw_controls: Callable[[View, bool], None]) -> Any:
+    """The result or the error, then the sidebar, which is told whether the defaults could be worked out."""
+    summary = st.container()
+    with summary:
+        error = _resolve(view)
+        if result := _estimate(view, error):
+            draw_result(result)
+    # The browser draws all that arrives together at once. A gap lets the figures show before the slow charts.
+    time.sleep(_PAINT_SECONDS)
+    with summary:
+        view.publish(result.scenario if result else None)
+    with st.sidebar:
+        draw_controls(view, error is None)
+    return result
+
+
+def _resolve(view: View) -> InputError | None:
     try:
         scenario = view.scenario()
         if scenario.kind != view.kind:  # a link or a file for the other page
@@ -38,8 +55,8 @@ def resolve_first(view: View) -> InputError | None:
     return None
 
 
-def answer(view: View, error: InputError | None) -> Any:
-    """The result, with the URL brought up to date; or None, with the error shown."""
+def _estimate(view: View, error: InputError | None) -> Any:
+    """The result; or None, with the error shown."""
     result = None
     try:
         with st.spinner(_WAITING):
@@ -49,7 +66,6 @@ def answer(view: View, error: InputError | None) -> Any:
     if error:
         show_error(error)
         st.button("Reset all but the model", on_click=view.replace, args=({"model": view.given.get("model")},))
-    view.publish(result.scenario if result else None)
     return result
 
 
@@ -62,10 +78,10 @@ def show_headline(view: View, result: Any, warnings: Iterable[str] = (), uncheck
             st.caption(escaped(f"Never checked on a GPU: {named}."))
 
 
-def show_tabs(view: View, result: Any, own: Mapping[str, Callable[[], object]]) -> None:
+def show_tabs(view: View, result: Any, own: Mapping[str, Callable[[Any], None]]) -> None:
     """The page's own tabs, which need a result, then the shared panels. Only the open tab runs."""
     panels = _PANELS | ({"This machine": "machine"} if current_access().owner else {})
-    tabs = dict(own) | {label: partial(_show_panel, module, view, result) for label, module in panels.items()}
+    tabs = dict(own) | {label: partial(_show_panel, module, view) for label, module in panels.items()}
     key, linked = f"{view.kind}.tab", st.query_params.get("tab")
     if key not in st.session_state and linked in tabs:
         st.session_state[key] = linked
@@ -77,7 +93,7 @@ def show_tabs(view: View, result: Any, own: Mapping[str, Callable[[], object]]) 
         with tab:
             try:
                 if result is not None or label not in own:
-                    draw()
+                    draw(result)
             except InputError as error:
                 show_error(error)
 

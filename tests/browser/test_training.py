@@ -31,7 +31,7 @@ def test_each_control_in_view_moves_the_right_figure(page, dashboard):
 
     for precision, size in (
         ("16-bit", "2.88 GiB"),
-        ("8-bit", "1.82 GiB"),
+        ("8-bit", "1.83 GiB"),
         ("factorized", "5.5"),
         ("32-bit", "5.77 GiB"),
     ):

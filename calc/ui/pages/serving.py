@@ -6,7 +6,7 @@ import streamlit as st
 
 from calc.inference import wording
 from calc.inference.result import InferenceResult
-from calc.ui.answer import answer, resolve_first, show_headline, show_tabs
+from calc.ui.answer import show_answer, show_headline, show_tabs
 from calc.ui.serving import cache, controls, memory
 from calc.ui.state import View
 from calc.ui.text import escaped, show_list, show_table
@@ -17,18 +17,16 @@ START = {"model": "llama-3.1-8b", "batch": 16}
 
 def render() -> None:
     view = View.open("inference", START)
-    with st.container():
-        error = resolve_first(view)
-        with st.sidebar:
-            controls.sidebar(view, is_resolved=error is None)
-        result = answer(view, error)
-        if result:
-            st.caption(escaped(wording.summary(result)))
-            show_headline(view, result, result._warnings)
-            _remedies(view, result)
-            _metrics(result)
+    result = show_answer(view, partial(_summary, view), controls.sidebar)
     tabs = {"Memory": memory.render, "KV cache": cache.render, "Speed and cost": _speed, "Workings": _workings}
-    show_tabs(view, result, {label: partial(draw, result) for label, draw in tabs.items()})
+    show_tabs(view, result, tabs)
+
+
+def _summary(view: View, result: InferenceResult) -> None:
+    st.caption(escaped(wording.summary(result)))
+    show_headline(view, result, result._warnings)
+    _remedies(view, result)
+    _metrics(result)
 
 
 def _remedies(view: View, result: InferenceResult) -> None:

@@ -1,12 +1,13 @@
 """Training: will it fit, what spills to RAM, how long will it take and what will it cost?"""
 
+from functools import partial
+
 import streamlit as st
 
 from calc.training import wording
 from calc.training.layout import COMPONENTS
-from calc.training.replay import Timeline
 from calc.training.result import TrainingResult
-from calc.ui.answer import answer, resolve_first, show_headline, show_tabs
+from calc.ui.answer import show_answer, show_headline, show_tabs
 from calc.ui.state import View
 from calc.ui.text import escaped, show_list, show_table
 from calc.ui.training import controls, memory, speed
@@ -17,27 +18,19 @@ START = {"model": "gpt2-large"}
 
 def render() -> None:
     view = View.open("training", START)
-    with st.container():
-        error = resolve_first(view)
-        with st.sidebar:
-            controls.sidebar(view, is_resolved=error is None)
-        result = answer(view, error)
-        if result:
-            timeline = result._workings.replay.timeline()
-            st.caption(escaped(wording.summary(result)))
-            show_headline(view, result, result._workings.warnings, result._workings.unchecked)
-            _metrics(result, timeline)
-    tabs = {
-        "Memory": lambda: memory.render(result, timeline),
-        "Time and cost": lambda: speed.render(result),
-        "Workings": lambda: _workings(result),
-    }
-    show_tabs(view, result, tabs)
+    result = show_answer(view, partial(_summary, view), controls.sidebar)
+    show_tabs(view, result, {"Memory": memory.render, "Time and cost": speed.render, "Workings": _workings})
 
 
-def _metrics(result: TrainingResult, timeline: Timeline) -> None:
+def _summary(view: View, result: TrainingResult) -> None:
+    st.caption(escaped(wording.summary(result)))
+    show_headline(view, result, result._workings.warnings, result._workings.unchecked)
+    _metrics(result)
+
+
+def _metrics(result: TrainingResult) -> None:
     about, shown, layout = wording.explanations(result), result.device_bytes, result._workings.layout
-    largest = dict(zip(COMPONENTS, timeline.parts.max(axis=0), strict=True))
+    largest = dict(zip(COMPONENTS, result._workings.replay.timeline().parts.max(axis=0), strict=True))
     optimizer, home = wording.optimizer_home(result)
     offloaded = layout.host.get("gradients")
     metrics = (

@@ -8,7 +8,6 @@ from calc.models.source import load_model
 from calc.scenario import MAX_BATCH
 from calc.training import wording
 from calc.training.layout import COMPONENTS
-from calc.training.replay import Timeline
 from calc.training.result import TrainingResult
 from calc.training.sweeps import sweep
 from calc.training.timing import transfer_seconds
@@ -21,14 +20,14 @@ _FIRST_LENGTH = 128
 _LONGEST_WITHOUT_LIMIT = 2**17
 
 
-def render(result: TrainingResult, timeline: Timeline) -> None:
+def render(result: TrainingResult) -> None:
     _card(result)
     host, link = st.columns(2)
     with host:
         _host(result)
     with link:
         _transfer(result)
-    _timeline(result, timeline)
+    _timeline(result)
     batches, lengths = st.columns(2)
     limit = load_model(result.scenario.model).inventory.max_length or _LONGEST_WITHOUT_LIMIT
     with batches:
@@ -43,7 +42,8 @@ def _capacity(result: TrainingResult) -> tuple[float, str]:
 
 
 def _card(result: TrainingResult) -> None:
-    st.markdown("**GPU memory at the peak**")
+    # The help button also stops the tab's search for something to focus, which would walk every chart on each change.
+    st.markdown("**GPU memory at the peak**", help="The fullest GPU at its highest moment. Workings has each figure.")
     series = charts.in_unit(wording.card_parts(result), GIB, wording.TITLES, COLOURS)
     charts.stacked_bars(["GPU"], series, "GiB", key="card", alt="GPU memory by part", limit=_capacity(result))
     if remark := wording.deepspeed_remark(result):
@@ -76,8 +76,8 @@ def _transfer(result: TrainingResult) -> None:
     charts.stacked_bars(["To host", "To GPU"], series, "s", key="transfer", alt="Transfer time by direction")
 
 
-def _timeline(result: TrainingResult, timeline: Timeline) -> None:
-    peak = result._workings.replay.peak
+def _timeline(result: TrainingResult) -> None:
+    peak, timeline = result._workings.replay.peak, result._workings.replay.timeline()
     largest = sorted(zip(peak.parts, COMPONENTS, strict=True), reverse=True)[:3]
     makeup = ", ".join(f"{name} {format_bytes(size)}" for size, name in largest if size)
     st.markdown(f"**Through one step.** The peak is in {wording.peak_place(result)}: {makeup}.")
