@@ -78,7 +78,7 @@ class Gpu:
         return f"{self.price_provider}, {self.price_date or 'undated'}" if self.usd_per_hour else "no price on record"
 
 
-CHANGEABLE = ("memory_gib", "bandwidth_gbs", "half_tflops", "fp32_tflops", "fp8_tflops", "host_gbs", "peer_gbs")
+CHANGEABLE = ("memory_gib", "bandwidth_gbs", "half_tflops", "fp32_tflops", "host_gbs", "peer_gbs")
 _SHORT_NAMES = {
     "a100": "a100-sxm-80gb",
     "a10080gb": "a100-sxm-80gb",

@@ -5,15 +5,14 @@ from typing import Any
 
 import click
 
-from calc.cli.inputs import given_flags, scenario_options
+from calc.cli.inputs import given_flags, read_inputs, scenario_options
 from calc.cli.output import json_option, print_json, print_line, print_notes, print_table, print_verdict, printable
 from calc.configs.edits import as_the_tool_runs, changes_for, flags_for
 from calc.configs.flags import as_flags
-from calc.configs.reading import Reading, read_files, whole_scenario
+from calc.configs.reading import Reading
 from calc.planning.advice.ranking import RANKS
 from calc.planning.advice.result import Advice, describe, option_rows
 from calc.planning.advisor import ALLOWANCES, rules_from, search
-from calc.scenario import as_scenario
 from calc.units import format_bytes
 
 
@@ -32,21 +31,20 @@ def command(
     files: tuple[str, ...], rank: str, lock: tuple[str, ...], allow: tuple[str, ...], as_json: bool, **flags: Any
 ) -> None:
     """Find the best ways to make a run fit, or to make it faster."""
-    reading = read_files(files, given_flags(flags)) if files else None
-    scenario = whole_scenario(reading) if reading else as_scenario(given_flags(flags))
+    inputs = read_inputs(files, flags)
+    scenario, reading = inputs.scenario, inputs.reading
     rules = rules_from(lock, allow, as_the_tool_runs(reading, scenario) if reading else None)
     advice = search(scenario, rank, rules, _show_progress if sys.stderr.isatty() else None)
     if sys.stderr.isatty():
         click.echo("\r\033[K", nl=False, err=True)
     if as_json:
         print_json(advice)
-        for warning in reading.warnings if reading else ():
+        for warning in inputs.warnings:
             click.echo(printable(warning), err=True)
         return
     print_verdict(advice.current.verdict, advice.current.headline)
-    print_notes(reading.warnings if reading else (), "Warnings")
-    if reading:
-        print_reading(reading)
+    print_notes(inputs.warnings, "Warnings")
+    inputs.print_account()
     print_line(f"\n{advice.headline}")
     _print_options(advice)
     _print_best(advice, reading, given_flags(flags))
@@ -58,13 +56,6 @@ def command(
     if savings:
         print_table(savings, ("Change", "Saves", "Then"), "What each single change saves")
     print_notes(advice.notes)
-
-
-def print_reading(reading: Reading) -> None:
-    """What isn't modelled is among the warnings already."""
-    for title, (header, rows) in reading.tables.items():
-        if title != "Not modelled" and any(file.format != "scenario" for file in reading.files):
-            print_table(rows, header, title)
 
 
 def _show_progress(advice: Advice) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from calc.cli.inputs import scenario_from, scenario_options
+from calc.cli.inputs import read_inputs, scenario_options
 from calc.cli.output import json_option, print_json, print_line, print_notes, print_table, print_verdict
 from calc.estimation import estimate
 from calc.training import wording
@@ -22,8 +22,8 @@ def command(files: tuple[str, ...], as_json: bool, check: bool, **flags: Any) ->
 
     Each FILE is a config that you already have, or a saved scenario. Flags override the files.
     """
-    scenario, warnings = scenario_from(files, flags)
-    result = estimate(scenario)
+    inputs = read_inputs(files, flags)
+    result, warnings = estimate(inputs.scenario), inputs.warnings
     if as_json:
         print_json(replace(result, notes=(*warnings, *result.notes)))
     elif isinstance(result, TrainingResult):
@@ -32,6 +32,8 @@ def command(files: tuple[str, ...], as_json: bool, check: bool, **flags: Any) ->
         from calc.cli.serving_report import print_report
 
         print_report(replace(result, notes=(*warnings, *result.notes)))
+    if not as_json:
+        inputs.print_account()
     if check and result.verdict != "fits":
         click.get_current_context().exit(1)
 

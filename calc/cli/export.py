@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from calc.cli.inputs import given_flags, scenario_from, scenario_options
+from calc.cli.inputs import given_flags, read_inputs, scenario_options
 from calc.cli.output import printable
 from calc.configs.edits import changes_for
 from calc.configs.exports import FORMATS, export
@@ -20,7 +20,8 @@ def command(format_name: str, files: tuple[str, ...], **flags: Any) -> None:
 
     The verdict, what the format can't express, and the lines to change in FILE go to standard error.
     """
-    scenario, warnings = scenario_from(files, flags)
+    inputs = read_inputs(files, flags)
+    scenario, warnings = inputs.scenario, inputs.warnings
     exported = export(format_name, scenario)
     click.echo(exported.text, nl=False)
     remarks = [*warnings, *exported.notes]

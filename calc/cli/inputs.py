@@ -1,12 +1,17 @@
 """The `[FILE...] [flags]` that several commands take."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import click
 
+from calc.cli.output import print_table
 from calc.fields import FieldSpec
 from calc.scenario import Scenario, as_scenario, field_specs
+
+if TYPE_CHECKING:
+    from calc.configs.reading import Reading
 
 
 def scenario_options(function: Callable[..., None]) -> Callable[..., None]:
@@ -31,10 +36,29 @@ def given_flags(flags: dict[str, Any]) -> dict[str, Any]:
     return given | {name: False for name in field_specs() if flags.get(f"no_{name}")}
 
 
-def scenario_from(files: tuple[str, ...], flags: dict[str, Any]) -> tuple[Scenario, list[str]]:
-    """The scenario, flags over files, and warnings about what the files say that we don't model."""
-    if not files:
-        return as_scenario(given_flags(flags)), []
-    from calc.configs.reading import scenario_from_files
+@dataclass(frozen=True)
+class Inputs:
+    scenario: Scenario
+    reading: "Reading | None" = None
 
-    return scenario_from_files(files, given_flags(flags))
+    @property
+    def warnings(self) -> list[str]:
+        """About what the files say that we don't model."""
+        return self.reading.warnings if self.reading else []
+
+    def print_account(self) -> None:
+        """What the files stated and what was assumed. What isn't modelled is among the warnings already."""
+        if self.reading and any(file.format != "scenario" for file in self.reading.files):
+            for title, (header, rows) in self.reading.tables.items():
+                if title != "Not modelled":
+                    print_table(rows, header, title)
+
+
+def read_inputs(files: tuple[str, ...], flags: dict[str, Any]) -> Inputs:
+    """Flags win over files."""
+    if not files:
+        return Inputs(as_scenario(given_flags(flags)))
+    from calc.configs.reading import read_files, whole_scenario
+
+    reading = read_files(files, given_flags(flags))
+    return Inputs(whole_scenario(reading), reading)

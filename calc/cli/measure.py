@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from calc.cli.inputs import scenario_from, scenario_options
+from calc.cli.inputs import read_inputs, scenario_options
 from calc.cli.output import json_option, print_json, print_line, print_notes, print_table
 from calc.training.measuring import measure
 from calc.units import format_bytes, format_seconds
@@ -22,7 +22,8 @@ _FIGURES = (
 @scenario_options
 def command(files: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Run real steps with random weights on this machine's GPU, or its CPU, beside the prediction."""
-    scenario, warnings = scenario_from(files, flags)
+    inputs = read_inputs(files, flags)
+    scenario, warnings = inputs.scenario, inputs.warnings
     result = measure(scenario)
     result = replace(result, notes=(*warnings, *result.notes))
     if as_json:

@@ -24,7 +24,20 @@ class Strength(IntEnum):
 
 @dataclass(frozen=True)
 class Stated(Record):
-    """`field` is a scenario field, or one of `STEPPING_STONES`."""
+    """`field` is a scenario field, or one of these, which merging works into scenario fields:
+
+    precision: the 16-bit switch, which each tool applies in its own way
+    load_dtype: the dtype that the model is loaded in
+    load_bits: 4 or 8 for bitsandbytes, 16 for neither
+    double_quant: whether 4-bit scales are quantised too
+    pure_bf16: LLaMA-Factory's switch for bf16 without fp32 weights
+    global_batch: microbatch x accumulation x GPUs
+    gpus_per_node: a launcher's processes on each machine
+    replicas: vLLM's data-parallel size
+    fsdp_version: 1 or 2
+    deepspeed: DeepSpeed runs the job, even at stage 0
+    deepspeed_file: the DeepSpeed config that the file points to
+    """
 
     file: str
     key: str
@@ -75,22 +88,6 @@ class Conflict(Record):
 class Missing(Record):
     field: str
     question: str
-
-
-# What files say in other terms than the scenario's. Merging works them into scenario fields.
-STEPPING_STONES = {
-    "precision": "the 16-bit switch, which each tool applies in its own way",
-    "load_dtype": "the dtype that the model is loaded in",
-    "load_bits": "4 or 8 for bitsandbytes, 16 for neither",
-    "double_quant": "whether 4-bit scales are quantised too",
-    "pure_bf16": "LLaMA-Factory's switch for bf16 without fp32 weights",
-    "global_batch": "microbatch x accumulation x GPUs",
-    "gpus_per_node": "a launcher's processes on each machine",
-    "replicas": "vLLM's data-parallel size",
-    "fsdp_version": "1 or 2",
-    "deepspeed": "DeepSpeed runs the job, even at stage 0",
-    "deepspeed_file": "the DeepSpeed config that the file points to",
-}
 
 
 def shown(value: Any) -> str:

@@ -79,13 +79,6 @@ def read_configs(paths: str | PathLike[str] | Iterable[str | PathLike[str]]) -> 
     return read_files(paths, {})
 
 
-def scenario_from_files(
-    paths: Iterable[str | PathLike[str]], overrides: Mapping[str, Any]
-) -> tuple[Scenario, list[str]]:
-    reading = read_files(paths, overrides)
-    return whole_scenario(reading), reading.warnings
-
-
 def whole_scenario(reading: Reading) -> Scenario:
     if "model" not in reading.scenario:
         names = ", ".join(file.name for file in reading.files)

@@ -8,8 +8,8 @@ OUTSIDE = 0  # the unit of all that is in no block: embeddings, final norm, head
 FORWARD, REFERENCE, BACKWARD = "forward", "reference", "backward"
 RECOMPUTE = "recompute"  # work only; its memory belongs to the backward segment
 
-# Kinds of work: FLOPs by the unit that runs them, bytes moved by everything else, and kernels launched.
-WORK = ("half_flops", "fp32_flops", "attention_flops", "bytes", "kernels")
+# Kinds of work: half_flops, fp32_flops and attention_flops, by the unit that runs them; the bytes that everything
+# else moves; and the kernels launched.
 
 # A term is (c, i, j, r, k, m), standing for c * batch^i * length^j * (length + r)^k * loss_rows^m.
 Term = tuple[int, int, int, int, int, int]

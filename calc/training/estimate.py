@@ -67,9 +67,12 @@ def estimate_training(scenario: Scenario) -> TrainingResult:
     run_seconds = -(-run.tokens // tokens_per_step) * seconds if run.tokens and seconds else None
     price = run.usd_per_gpu_hour
 
+    if fallback := remarks.math_kernel_bytes(run, model, graph):
+        would_overflow = card.least <= gpu.memory_bytes < card.needed + fallback
+        (layout.warnings if would_overflow else layout.notes).append(remarks.math_kernel_remark(fallback))
     warnings = (*remarks.warnings_on(run, model, graph, profile), *layout.warnings)
     notes = [*warnings, *model.notes, *common_notes(scenario, gpu), *layout.notes]
-    notes += remarks.notes_on(run, model, graph, profile, gpu)
+    notes += remarks.notes_on(run, model, profile, gpu)
     if unchecked:
         notes.append(f"Never checked on a GPU: {', '.join(unchecked)}.")
     return TrainingResult(

@@ -10,8 +10,9 @@ from calc.profiles.profile import Profile
 from calc.scenario import Scenario
 from calc.training.measured import measured_runs
 from calc.training.optimizers import RULES
-from calc.training.settings import FSDP, ZERO, idle_fields
+from calc.training.settings import FSDP, ZERO, idle_fields, sequences_in_pass
 from calc.training.timing import ASSUMED_HOST_GBS, FITTED
+from calc.units import format_bytes
 
 # How to name a value that no measured run has.
 _CHECKED_FIELDS = {
@@ -81,10 +82,27 @@ def warnings_on(run: Scenario, model: Model, graph: Graph, profile: Profile) -> 
     return found
 
 
-def notes_on(run: Scenario, model: Model, graph: Graph, profile: Profile, gpu: Gpu) -> list[str]:
+def math_kernel_bytes(run: Scenario, model: Model, graph: Graph) -> int:
+    """About how much more a step takes if SDPA is handed grouped K and V where only its math kernel accepts them."""
+    config = model.inventory.config
+    heads = config.get("num_attention_heads")
+    groups_heads = isinstance(heads, int) and config.get("num_key_value_heads") not in (None, heads)
+    if not (heads and groups_heads and graph.attention == "sdpa" and graph.kernels == "efficient"):
+        return 0
+    # Each layer saves its fp32 softmax; backward adds that one's gradient, CUDA's buffer and the scores' gradient.
+    copies = (1 if run.checkpointing else model.inventory.depth) + 3
+    return 4 * copies * sequences_in_pass(run) * heads * run.seq_len**2
+
+
+def math_kernel_remark(extra_bytes: int) -> str:
+    return (
+        "Grouped K and V are assumed to be expanded before SDPA, as transformers does in a padded batch. Without "
+        f"padding, this GPU and dtype get PyTorch's math kernel, which takes up to {format_bytes(extra_bytes)} more."
+    )
+
+
+def notes_on(run: Scenario, model: Model, profile: Profile, gpu: Gpu) -> list[str]:
     inventory = model.inventory
-    config = inventory.config
-    groups_heads = config.get("num_key_value_heads") not in (None, config.get("num_attention_heads"))
     has_experts = any(tensor.role == "experts" for unit in profile.units for tensor in unit)
     rule = RULES[run.optimizer]
     idle = idle_fields(run)
@@ -101,10 +119,6 @@ def notes_on(run: Scenario, model: Model, graph: Graph, profile: Profile, gpu: G
         ),
         "bitsandbytes leaves stacked MoE experts unquantised, and they are most of this model.": (
             has_experts and run.quantization != "none"
-        ),
-        "Grouped K and V are assumed to be expanded for SDPA's memory-efficient kernel. With no attention mask, "
-        "transformers leaves them grouped, and PyTorch may then fall back to a kernel as large as eager's.": (
-            groups_heads and graph.attention == "sdpa" and graph.kernels == "efficient"
         ),
         "Paged states lie outside torch's counters, so they count in the whole card and not in the allocated peak. "
         "The driver moves them to host RAM when the card is full.": rule.paged and run.offload == "none",

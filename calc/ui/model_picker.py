@@ -65,15 +65,15 @@ def _hub(view: View, model: Any) -> None:
     label = "Hub id, URL or local path" if current_access().owner else "Hub id or URL"
     about = "Only the config is fetched: no weights, and no code."
     control(st.text_input, label, "model.hub", model if is_own else "", enter, placeholder="Qwen/Qwen3-8B", help=about)
-    token_field()
+    token_field("Hub token (for gated models)", "model.token")
 
 
-def token_field() -> None:
+def token_field(label: str, key: str) -> None:
     """The token stays in this session's memory. It is in no URL, cache or export."""
     control(
         st.text_input,
-        "Hub token (for gated models)",
-        "model.token",
+        label,
+        key,
         st.session_state.get(TOKEN_KEY, ""),
         lambda token: st.session_state.update({TOKEN_KEY: token}),
         type="password",

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import partial
 from importlib import import_module
 from typing import Any
-from urllib.parse import urlencode
 
 import streamlit as st
 
@@ -55,9 +54,3 @@ def parameters_of(fields: Mapping[str, Any]) -> dict[str, str]:
 def open_scenario(scenario: Scenario) -> None:
     """Go to the scenario's page, in this session. Call it from the page's body, not from a callback."""
     st.switch_page(page(PAGE_OF_KIND[scenario.kind]), query_params=parameters_of(scenario.to_dict()))
-
-
-def link_to(scenario: Scenario) -> str:
-    """A relative URL that opens the scenario."""
-    path = "./" if scenario.kind == "training" else "./serving"
-    return f"{path}?{urlencode(parameters_of(scenario.to_dict()))}"

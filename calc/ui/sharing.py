@@ -6,9 +6,8 @@ from calc.errors import InputError
 from calc.inference.sharing import TITLE, existing_post, has_own_token, post_text, publish
 from calc.inference.size_result import SizeResult
 from calc.models.hub import Repo
-from calc.ui.state import control
+from calc.ui.model_picker import token_field
 from calc.ui.text import escaped, show_error
-from calc.ui.visitor import TOKEN_KEY
 
 
 def share_on_the_hub(result: SizeResult) -> None:
@@ -33,15 +32,7 @@ def share_on_the_hub(result: SizeResult) -> None:
 def _posting(repo: Repo, text: str) -> None:
     # Only the last answer is kept, so that a rerun doesn't ask the Hub again.
     asked, link = st.session_state.get("size.share.post", (None, None))
-    control(
-        st.text_input,
-        "Your Hub token (it must be able to write)",
-        "size.share.token",
-        st.session_state.get(TOKEN_KEY, ""),
-        lambda token: st.session_state.update({TOKEN_KEY: token}),
-        type="password",
-        autocomplete="off",
-    )
+    token_field("Your Hub token (it must be able to write)", "size.share.token")
     if asked != repo:
         link = existing_post(repo)
         st.session_state["size.share.post"] = repo, link

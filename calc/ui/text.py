@@ -45,4 +45,5 @@ def show_list(items: Iterable[str]) -> None:
 def show_table(rows: Iterable[Sequence[object]], header: Sequence[str]) -> None:
     """In Markdown, which needs neither pandas nor Arrow."""
     lines = [map(escaped, header), ["---"] * len(header), *(map(escaped, row) for row in rows)]
-    st.markdown("\n".join(f"| {' | '.join(cells)} |" for cells in lines))
+    with st.container(horizontal=True, wrap=False):  # a wide table scrolls, and the page does not
+        st.markdown("\n".join(f"| {' | '.join(cells)} |" for cells in lines), width="content")

@@ -11,9 +11,13 @@ def table(header, rows):
     return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))
 
 
+def number(limit):
+    return f"{limit:,.0f}" if 1 <= limit < 1e9 else f"{limit:g}"
+
+
 def meaning(spec):
     choices = f" One of {', '.join(f'`{choice}`' for choice in spec.choices)}." if spec.choices else ""
-    return spec.help + choices + ("" if spec.low is None else f" From {spec.low:,g} to {spec.high:,g}.")
+    return spec.help + choices + ("" if spec.low is None else f" From {number(spec.low)} to {number(spec.high)}.")
 
 
 def fields():

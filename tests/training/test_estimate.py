@@ -225,3 +225,12 @@ def test_scaling_turns_one_gpu_into_ddp():
     assert list(results) == [1, 2, 4, 8, 16, 32, 64]
     assert results[64].scenario.sharding == "ddp" and results[64].scenario.nodes == 8
     assert results[1].tokens_per_second < results[64].tokens_per_second < 64 * results[1].tokens_per_second
+
+
+def test_a_fallback_to_the_math_kernel_is_a_warning_where_it_would_not_fit():
+    fields = {"model": "llama-3.2-1b", "method": "lora", "loss": "fused", "gpu": "t4"}
+    short, long, flash = (estimate(**fields | other) for other in ({}, {"seq_len": 8192}, {"gpu": "l4"}))
+    assert (short.verdict, long.verdict) == ("fits", "fits")
+    assert "math kernel, which takes up to 2.00 GiB more" in " ".join(short.notes) and not short._workings.warnings
+    assert "32.0 GiB more" in long._workings.warnings[0]  # 4 copies of 32 heads x 8192 x 8192 in fp32
+    assert "math kernel" not in " ".join(flash.notes)
