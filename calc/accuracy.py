@@ -80,7 +80,9 @@ class Accuracy(Record):
 def _title(run: MeasuredRun) -> str:
     fields = run.settings
     shape = f"{fields['micro_batch']} x {fields['seq_len']}"
-    return f"{run.model_name}, {fields['method']}, {fields['attention']}, autocast {fields['autocast']}, {shape}"
+    choices = [fields["method"], fields["attention"], fields.get("sharding", "none"), fields["autocast"]]
+    choices += ["none" if fields.get("checkpointing", True) else "no checkpointing"]
+    return ", ".join([run.model_name, *(choice for choice in choices if choice != "none"), shape])
 
 
 def _row(run: MeasuredRun, figure: str, predicted: float, measured: float) -> Comparison:

@@ -136,7 +136,7 @@ def _verdict(
     }[on_gpu]
     if on_gpu == "tight" and card.shown.expected > capacity:
         least, usual = _gib(card.least + shared_memory), _gib(card.shown.expected)
-        sentence = f"Tight: at least {least} {of_card}. It may run, but would take {usual} given the room"
+        sentence = f"Tight: at least {least} {of_card}, and {usual} with the usual slack"
     if on_gpu != "oom" and layout.gpu_loading + card.context > capacity:
         size = format_bytes(layout.gpu_loading)
         return "oom", f"Does not fit: without sharded loading, the whole {size} model must first fit on one GPU"

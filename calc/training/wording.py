@@ -36,11 +36,15 @@ def card_parts(result: TrainingResult) -> dict[str, int]:
     return result.breakdown.to_dict() | rest
 
 
+def in_host_ram(result: TrainingResult) -> str:
+    return "in host RAM" + (", per GPU" if result.scenario.gpus > 1 else "")
+
+
 def optimizer_home(result: TrainingResult) -> tuple[float, str]:
     """The states' size for one GPU, and where they live."""
     layout = result._workings.layout
     if layout.cpu_optimizer:
-        return layout.host["optimizer"], "in host RAM"
+        return layout.host["optimizer"], in_host_ram(result)
     return layout.optimizer + layout.paged, "on the GPU, paged" if layout.paged else "on the GPU"
 
 
@@ -127,7 +131,7 @@ def time_basis(result: TrainingResult) -> str:
     gpu, efficiency = workings.gpu, efficiency_of(workings.gpu)
     moved = sum(amount for (_, kind), amount in workings.work.items() if kind == "bytes")
     text = (
-        f"One microbatch is {model_flops(workings.work) / 1e12:,.3g} TFLOP without recomputation, and moves "
+        f"One microbatch is {model_flops(workings.work) / 1e12:,.1f} TFLOP without recomputation, and moves "
         f"{format_bytes(moved)}. The {gpu.name} is taken to reach {efficiency.half_matmul:.0%} of its "
         f"{gpu.half_tflops or 0:,.0f} TFLOP/s in 16-bit products, {efficiency.attention:.0%} in attention, and "
         f"{efficiency.bandwidth:.0%} of its {gpu.bandwidth_gbs:,.0f} GB/s."

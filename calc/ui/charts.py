@@ -98,12 +98,13 @@ def stacked_bars(
     end = 1.03 * max(longest, limit[0] if limit else 0) or 1
     layout: Spec = {
         "barmode": "stack",
-        "showlegend": True,
+        "showlegend": bool(data),
         "xaxis": axis(unit, range=[0, end], showgrid=True),
         "yaxis": {"type": "category", "autorange": "reversed", "automargin": True, "showticklabels": len(labels) > 1},
     }
+    empty = {"type": "bar", "orientation": "h", "y": list(map(chart_text, labels)), "x": [0] * len(labels)}
     layout |= limit_line(*limit) if limit else {}
-    show_chart(data or [{"type": "bar"}], layout, key=key, alt=alt, height=height or 150 + 40 * len(labels))
+    show_chart(data or [empty], layout, key=key, alt=alt, height=height or 150 + 40 * len(labels))
 
 
 def in_unit(

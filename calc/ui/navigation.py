@@ -21,8 +21,12 @@ PAGES = {
     "plan": ("Team plan", "calendar_month"),
     "accuracy": ("Accuracy", "fact_check"),
 }
-# The answer should be on the first screen.
-_STYLE = "<style>.stMainBlockContainer { padding: 4.5rem min(3rem, 4vw) 3rem }</style>"
+# The answer on the first screen, level with its icon, and our name in the sidebar's empty corner.
+_STYLE = """<style>
+.stMainBlockContainer { padding: 4.5rem min(3rem, 4vw) 3rem }
+.stAlert h4 { padding: 0 0 1rem; line-height: 1.1 }
+[data-testid=stSidebarHeader]::before { content: "vramplan"; font-size: 1.4rem; font-weight: 700 }
+</style>"""
 PAGE_OF_KIND = {"training": "training", "inference": "serving"}
 
 

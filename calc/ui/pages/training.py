@@ -45,7 +45,7 @@ def _metrics(result: TrainingResult) -> None:
         (
             "Gradients",
             format_bytes(offloaded or largest["gradients"]),
-            "in host RAM" if offloaded else "at their most",
+            wording.in_host_ram(result) if offloaded else "at their most",
             about["gradients"],
         ),
         ("Optimizer", format_bytes(optimizer), home, about["optimizer"]),
@@ -65,7 +65,7 @@ def _metrics(result: TrainingResult) -> None:
 def _workings(result: TrainingResult) -> None:
     st.markdown("**The fullest GPU**")
     show_table(wording.memory_rows(result), wording.MEMORY_HEADER)
-    needed, capacity = format_bytes(result.needed_bytes), format_bytes(result._workings.gpu.memory_bytes)
+    needed, capacity = format_bytes(result.needed_bytes), f"{result._workings.gpu.memory_gib:.1f} GiB"
     least = format_bytes(result._workings.card.least)
     st.caption(f"It fits on a card with {needed} or more, and can't run on less than {least}. This one has {capacity}.")
     st.markdown("**Host RAM on each node**")

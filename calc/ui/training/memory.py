@@ -22,12 +22,12 @@ _LONGEST_WITHOUT_LIMIT = 2**17
 
 def render(result: TrainingResult) -> None:
     _card(result)
+    _timeline(result)
     host, link = st.columns(2)
     with host:
         _host(result)
     with link:
         _transfer(result)
-    _timeline(result)
     batches, lengths = st.columns(2)
     limit = load_model(result.scenario.model).inventory.max_length or _LONGEST_WITHOUT_LIMIT
     with batches:
@@ -120,11 +120,11 @@ def _timeline(result: TrainingResult) -> None:
 
 
 def _curve(result: TrainingResult, name: str, noun: str, first: int, last: int) -> None:
-    found = sweep(result.scenario, name, first, last)
+    found = sweep(result.scenario.model_copy(update={"host_ram_gib": None}), name, first, last)
     largest, own = found.largest_fitting, getattr(result.scenario, name)
-    edge = "None fits." if largest is None else f"The largest that fits is {largest:,}."
+    edge = "None fits the card." if largest is None else f"The largest that fits the card is {largest:,}."
     if largest == last:
-        edge = f"All fit, up to the limit of {last:,}."
+        edge = f"All fit the card, up to the limit of {last:,}."
     st.markdown(f"**Memory against {noun}.** {edge}")
     values = list(found.results)
     data = [
