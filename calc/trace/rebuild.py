@@ -24,14 +24,15 @@ _ONE_OF_EACH_KIND = ("a100-sxm-80gb", "t4")  # with bf16 and flash kernels, and 
 
 
 def ready_graphs() -> list[Graph]:
-    """Whatever the dashboard's controls in view can reach, and the adapters that the planner tries first."""
+    """Whatever the dashboard's controls in view can reach, and the layouts that the planner tries."""
     settings: list[dict[str, Any]] = [
         {"gpu": gpu, "checkpointing": checkpointing, **precision_fields(level, find_gpu(gpu))}
         for gpu, level, checkpointing in product(_ONE_OF_EACH_KIND, ("O0", "O1", "O3"), (True, False))
     ]
     settings += [{"gpus": 2, "sharding": sharding} for sharding in ("fsdp2", "zero3")]
     for method in ("lora", "qlora"):
-        settings += [{"method": method}, *({"method": method, "gpus": 2, "sharding": way} for way in ("ddp", "fsdp2"))]
+        settings += [{"method": method}]
+        settings += [{"method": method, "gpus": 2, "sharding": way} for way in ("ddp", "fsdp2", "zero3")]
     graphs = []
     for fields in settings:
         scenario = Scenario(model="any", **fields)

@@ -57,7 +57,7 @@ workloads:
     after: [domain-pretrain]
   - name: large-full-tune
     team: research
-    scenario: {model: llama-3.1-70b, seq_len: 4096, tokens: 1.2e10, sharding: fsdp2, shard_embeddings: true}
+    scenario: {model: llama-3.1-70b, seq_len: 4096, tokens: 1.2e10, shard_embeddings: true}
     earliest: 2027-01-11
     deadline: 2027-01-22
   - name: code-tune
