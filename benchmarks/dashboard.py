@@ -16,7 +16,7 @@ from calc.units import format_bytes
 from tests.support.browser import QUIET, chromium_path, streamlit_server
 
 APP, BARE = "streamlit_app.py", "benchmarks/bare_page.py"
-_LAUNCHES, _CHANGES = 3, 12
+_LAUNCHES, _CHANGES = 5, 8
 _VISITORS, _PAUSE_SECONDS, _ROUNDS = 20, 5, 8
 _MB = 1e6
 

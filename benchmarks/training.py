@@ -1,5 +1,7 @@
 """An estimate from a known profile, and a new profile from a warm worker."""
 
+from itertools import count
+
 import calc
 from benchmarks.figures import Figure, median_seconds, seconds_of
 from calc.models.presets import all_presets
@@ -10,8 +12,9 @@ _REPEATS = 300
 
 
 def _estimate_ms(**scenario: object) -> float:
-    calc.estimate(scenario)
-    return 1000 * median_seconds(lambda: calc.estimate(scenario), _REPEATS)
+    """Each at a microbatch that it has not seen."""
+    batches = count(2)
+    return 1000 * median_seconds(lambda: calc.estimate(scenario | {"micro_batch": next(batches)}), _REPEATS)
 
 
 def _new_profile_seconds(preset: str, **settings: object) -> float:

@@ -72,8 +72,25 @@ class Profile:
         self.depth = int(self.height.max())
         self.at_head: Mask = ~self.in_block & (self.height == self.depth)
 
-        self._work_names = [(phase, kind) for phase, kind, _ in data["work"]]
+        names: dict[tuple[str, str], int] = {}
+        self._work_index = np.array([names.setdefault((phase, kind), len(names)) for phase, kind, _ in data["work"]])
+        self._work_names = list(names)
         self._work = Terms([term for *_, term in data["work"]])
+
+    @cached_property
+    def has_experts(self) -> bool:
+        return any(tensor.role == "experts" for unit in self.units for tensor in unit)
+
+    @cached_property
+    def neighbours(self) -> dict[int, Indices]:
+        """For each stage, the unit of the block that runs next (+1) or ran last (-1) in its direction, or `OUTSIDE`."""
+        found = {step: np.full(len(self.unit), OUTSIDE) for step in (1, -1)}
+        for part in (self.in_backward, ~self.in_backward):
+            blocks, stages = np.flatnonzero(part & self.in_block), np.flatnonzero(part)
+            units = np.append(self.unit[blocks], OUTSIDE)
+            found[1][stages] = units[np.searchsorted(blocks, stages, "right")]
+            found[-1][stages] = units[np.searchsorted(blocks, stages) - 1]
+        return found
 
     def _variables(self, batch: int, length: int) -> tuple[int, int, int]:
         return batch, length, loss_rows(self._loss, batch * length, self._width, self._vocabulary)
@@ -83,7 +100,5 @@ class Profile:
 
     def work(self, batch: int, length: int) -> Counter[tuple[str, str]]:
         """One microbatch's work, by phase and kind."""
-        totals: Counter[tuple[str, str]] = Counter()
-        for name, amount in zip(self._work_names, self._work.at(*self._variables(batch, length)).tolist(), strict=True):
-            totals[name] += amount
-        return totals
+        totals = np.bincount(self._work_index, self._work.at(*self._variables(batch, length)))
+        return Counter(dict(zip(self._work_names, totals.tolist(), strict=True)))

@@ -9,7 +9,7 @@ from calc.scenario import Scenario, common_notes
 from calc.training import remarks
 from calc.training.fsdp import fsdp_layout
 from calc.training.layout import Layout, Setting
-from calc.training.replay import Events, Replay
+from calc.training.replay import Replay, events_at
 from calc.training.replicated import replicated_layout
 from calc.training.result import Breakdown, TrainingResult, Workings
 from calc.training.settings import FSDP, ZERO, graph_of, resolve, sequences_in_pass
@@ -29,7 +29,7 @@ def replay_step(
     run: Scenario, profile: Profile, workspace_bytes: int = 0, block_bytes: int = BLOCK_BYTES
 ) -> tuple[Setting, Layout, Replay]:
     setting = Setting(run, profile, weights_of(profile, run.quantization, run.shared_groups))
-    events = Events(setting, sequences_in_pass(run), run.seq_len, block_bytes)
+    events = events_at(profile, setting.weights, sequences_in_pass(run), run.seq_len, block_bytes)
     strategy = zero_layout if run.sharding in ZERO else fsdp_layout if run.sharding in FSDP else replicated_layout
     layout = strategy(setting, events.made)
     replay = Replay(setting, events, layout, workspace_bytes)

@@ -6,6 +6,7 @@ from typing import Literal
 
 import numpy as np
 
+from calc.profiles.format import OUTSIDE
 from calc.profiles.profile import Floats, Profile
 from calc.scenario import Scenario
 from calc.training.weights import Weights
@@ -94,11 +95,5 @@ class Setting:
 
     def of_neighbour(self, per_unit: Floats, step: int) -> Floats:
         """For each stage, the figure of the block that runs next (+1) or ran last (-1) in the same direction."""
-        profile = self.profile
-        found = np.zeros(len(profile.unit))
-        for part in (profile.in_backward, ~profile.in_backward):
-            blocks, stages = np.flatnonzero(part & profile.in_block), np.flatnonzero(part)
-            values = np.append(per_unit[profile.unit[blocks]], 0.0)
-            ranks = np.searchsorted(blocks, stages, "right") if step > 0 else np.searchsorted(blocks, stages) - 1
-            found[stages] = values[ranks]
-        return found
+        units = self.profile.neighbours[step]
+        return per_unit[units] * (units != OUTSIDE)

@@ -48,7 +48,7 @@ def unchecked(run: Scenario, model: Model, profile: Profile, gpu: Gpu) -> list[s
         "gradient accumulation": run.grad_accum > 1,
         "shared weights": run.shared_groups is not None,
         "more than two GPUs": run.gpus > 2,
-        "mixture-of-experts models": any(tensor.role == "experts" for unit in profile.units for tensor in unit),
+        "mixture-of-experts models": profile.has_experts,
         "state-space and linear-attention layers": profile.scans,
         "encoders": model.inventory.task != "causal",
         f"{gpu.generation.capitalize()} GPUs": gpu.generation not in measured["generation"],
@@ -103,7 +103,6 @@ def math_kernel_remark(extra_bytes: int) -> str:
 
 def notes_on(run: Scenario, model: Model, profile: Profile, gpu: Gpu) -> list[str]:
     inventory = model.inventory
-    has_experts = any(tensor.role == "experts" for unit in profile.units for tensor in unit)
     rule = RULES[run.optimizer]
     idle = idle_fields(run)
     notes = {
@@ -118,7 +117,7 @@ def notes_on(run: Scenario, model: Model, profile: Profile, gpu: Gpu) -> list[st
             not stack.text for stack in inventory.stacks
         ),
         "bitsandbytes leaves stacked MoE experts unquantised, and they are most of this model.": (
-            has_experts and run.quantization != "none"
+            profile.has_experts and run.quantization != "none"
         ),
         "Paged states lie outside torch's counters, so they count in the whole card and not in the allocated peak. "
         "The driver moves them to host RAM when the card is full.": rule.paged and run.offload == "none",

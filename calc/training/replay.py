@@ -1,14 +1,14 @@
 """Plays a profile at one batch and length, over a layout. The running sum's maximum is the peak."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from calc.profiles.format import ACTIVATION, CHANNELS, CHECKPOINT, GRADIENT, OUTSIDE, TEMPORARY, WEIGHT_CAST
 from calc.profiles.profile import Floats, Profile
 from calc.training.layout import COMPONENTS, Layout, Setting
-from calc.training.weights import BLOCK_BYTES
+from calc.training.weights import Weights
 
 WEIGHTS, GRADIENTS, OPTIMIZER, ACTIVATIONS, TEMPORARIES, COMMUNICATION = range(len(COMPONENTS))
 _COMPONENT_OF = np.zeros(CHANNELS, dtype=np.intp)
@@ -23,12 +23,11 @@ _CHECKPOINTS_ON_GPU = 2  # when they are offloaded: the one in use, and the one 
 class Events:
     """The bytes of each event of a profile, at one shape."""
 
-    def __init__(self, setting: Setting, batch: int, length: int, block_bytes: int = BLOCK_BYTES) -> None:
-        profile, weights = setting.profile, setting.weights
+    def __init__(self, profile: Profile, weights: Weights, batch: int, length: int, block_bytes: int) -> None:
         sizes = np.ceil(profile.sizes(batch, length) / block_bytes) * block_bytes
         self.bytes = sizes[profile.event_size] * profile.event_count
         if profile.rough:
-            self._scale_to_weights(setting)
+            self._scale_to_weights(profile, weights)
         self.checkpoint_bytes = float(self.bytes[profile.event_channel == CHECKPOINT].max(initial=0))
         self.made = self._by_stage(profile, self.bytes, GRADIENT)
         if weights.distinct.sum() < weights.uses.sum():
@@ -45,12 +44,14 @@ class Events:
     def held_checkpoints(self, profile: Profile) -> float:
         return float(np.cumsum(self._by_stage(profile, self.bytes, CHECKPOINT)).max())
 
-    def _scale_to_weights(self, setting: Setting) -> None:
+    def _scale_to_weights(self, profile: Profile, weights: Weights) -> None:
         """A rough profile's gradients and casts are its dense twin's, and must add up to the model's own."""
-        profile, weights = setting.profile, setting.weights
         twin = self._by_stage(profile, self.bytes, GRADIENT).sum()
         follows_weights = np.isin(profile.event_channel, (GRADIENT, WEIGHT_CAST))
         self.bytes[follows_weights] *= weights.through_depth(weights.trained_bytes) / max(twin, 1)
+
+
+events_at = lru_cache(maxsize=32)(Events)  # a search tries many layouts at one shape
 
 
 @dataclass(frozen=True)
