@@ -191,6 +191,12 @@ def test_budgets_are_reported():
     ]
 
 
+@pytest.mark.parametrize(("team", "warned"), [("APPLIED", True), ("applied.", True), ("applied-2", False)])
+def test_a_team_in_two_spellings_is_pointed_out(team, warned):
+    schedule = planned(job("a"), job("b", team=team))
+    assert (f"'applied' and {team!r} are billed as two teams" in " ".join(schedule.notes)) == warned
+
+
 def test_what_ifs_move_the_schedule():
     plan = as_plan(plan_of(job("a", {"gpu": "h100-sxm", "gpus": 1}), service("chat", concurrent_users=50)))
     before = calc.plan(plan)

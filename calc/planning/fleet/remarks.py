@@ -1,5 +1,6 @@
 """A schedule's headline, its warnings and what it assumes."""
 
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 
@@ -39,6 +40,11 @@ def warnings(plan: Plan, placements: Sequence[Placement], usd_by_team: Mapping[s
     for who, usd, budget in budgets:
         if budget is not None and usd > budget:
             yield f"{who} is {format_usd(usd - budget)} over its budget of {format_usd(budget)}."
+    spellings: dict[str, str] = {}
+    for team in plan.teams:
+        first = spellings.setdefault(unicodedata.normalize("NFKC", team).casefold().rstrip(". "), team)
+        if first != team:
+            yield f"{quoted(first)} and {quoted(team)} are billed as two teams. If they are one, spell them alike."
     if tight := [placement.workload for placement in placements if placement.verdict == "tight"]:
         yield f"Tight, and may run out of memory: {listed(tight)}."
     if rough := [placement.workload for placement in placements if placement.rough]:
