@@ -16,7 +16,7 @@ from calc.units import format_bytes
 from tests.support.browser import QUIET, chromium_path, streamlit_server
 
 APP, BARE = "streamlit_app.py", "benchmarks/bare_page.py"
-_LAUNCHES, _CHANGES = 5, 8
+_LAUNCHES, _CHANGES = 5, 10
 _VISITORS, _PAUSE_SECONDS, _ROUNDS = 20, 5, 8
 _MB = 1e6
 
@@ -40,7 +40,7 @@ def _launch_and_change(browser: Any, script: str) -> tuple[float, list[list[floa
         start = time.perf_counter()
         with streamlit_server(script) as (url, _):
             page.goto(url)
-            page.locator(".js-plotly-plot .main-svg").first.wait_for()
+            page.locator(".js-plotly-plot .barlayer .point").first.wait_for(state="attached")
             launch = time.perf_counter() - start
             changes = []
             for _ in range(_CHANGES):

@@ -3,14 +3,16 @@
 import subprocess
 import sys
 from functools import partial
+from itertools import count
 from pathlib import Path
+from typing import Any
 
 import calc
 from benchmarks.figures import Figure, median_seconds, seconds_of
 from calc.models.presets import all_presets
 
 _HUB_MODEL = "openai-community/gpt2"
-_STEP = {"micro_batch": 2, "seq_len": 2048, "weight_dtype": "bf16", "autocast": "none"}
+_STEP: dict[str, Any] = {"micro_batch": 2, "seq_len": 2048, "weight_dtype": "bf16", "autocast": "none"}
 
 
 def _command_seconds(*command: str) -> float:
@@ -48,7 +50,11 @@ def run() -> list[Figure]:
 
     config = all_presets()["llama-3.1-8b"].config | {"initializer_range": 0.0321}
     calc.estimate({"model": "125M"})  # starts the worker
-    estimate = partial(calc.estimate, {"model": config, **_STEP})
+    lengths = count(_STEP["seq_len"])  # so that no result is remembered
+
+    def estimate() -> None:
+        calc.estimate({"model": config, **_STEP, "seq_len": next(lengths)})
+
     from_none, known = seconds_of(estimate), median_seconds(estimate, 100)
     tracker = _mem_tracker_seconds(config)
     return [

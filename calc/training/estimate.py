@@ -1,11 +1,14 @@
 """A training scenario's result."""
 
+from operator import attrgetter
+
 from calc.hardware import Gpu, find_gpu
 from calc.models.source import load_model
 from calc.profiles.profile import Profile
 from calc.profiles.supply import profile_for
 from calc.results import Range, Verdict, worst
-from calc.scenario import Scenario, common_notes
+from calc.scenario import Scenario, common_notes, field_specs
+from calc.store import MemoryCache
 from calc.training import remarks
 from calc.training.fsdp import fsdp_layout
 from calc.training.layout import Layout, Setting
@@ -24,6 +27,10 @@ _BLAS_HANDLES = 2  # one for the forward thread and one for autograd's
 # like the run was timed.
 _TIME_SPREAD, _UNTIMED_SPREAD = 1.4, 1.7
 
+_NOT_REPLAYED = ("model", "gpu", "usd_per_gpu_hour", "max_memory")  # the profile stands for the model
+_step_fields = attrgetter(*(name for name in field_specs() if name not in _NOT_REPLAYED))
+_replays: MemoryCache[tuple[Setting, Layout, Replay]] = MemoryCache(48)
+
 
 def replay_step(
     run: Scenario, profile: Profile, workspace_bytes: int = 0, block_bytes: int = BLOCK_BYTES
@@ -40,12 +47,18 @@ def replay_step(
     return setting, layout, replay
 
 
+def _replay_once(run: Scenario, profile: Profile, workspace_bytes: int) -> tuple[Setting, Layout, Replay]:
+    """A search or a plan tries one step on many cards. What is returned is shared, and must not be changed."""
+    key = profile, workspace_bytes, _step_fields(run)
+    return _replays.get(key) or _replays.put(key, replay_step(run, profile, workspace_bytes))
+
+
 def estimate_training(scenario: Scenario) -> TrainingResult:
     model, gpu = load_model(scenario.model), find_gpu(scenario.gpu)
     run = resolve(scenario, model, gpu)
     graph = graph_of(run, gpu)
     profile = profile_for(model, graph, sequences_in_pass(run), run.seq_len)
-    setting, layout, replay = replay_step(run, profile, _BLAS_HANDLES * gpu.traits.blas_workspace_bytes)
+    setting, layout, replay = _replay_once(run, profile, _BLAS_HANDLES * gpu.traits.blas_workspace_bytes)
     weights = setting.weights
 
     peak = sum(replay.peak.parts)
@@ -67,12 +80,11 @@ def estimate_training(scenario: Scenario) -> TrainingResult:
     run_seconds = -(-run.tokens // tokens_per_step) * seconds if run.tokens and seconds else None
     price = run.usd_per_gpu_hour
 
+    warnings = [*remarks.warnings_on(run, model, graph, profile), *layout.warnings]
+    notes = [*model.notes, *common_notes(scenario, gpu), *layout.notes, *remarks.notes_on(run, model, profile, gpu)]
     if fallback := remarks.math_kernel_bytes(run, model, graph):
         would_overflow = card.least <= gpu.memory_bytes < card.needed + fallback
-        (layout.warnings if would_overflow else layout.notes).append(remarks.math_kernel_remark(fallback))
-    warnings = (*remarks.warnings_on(run, model, graph, profile), *layout.warnings)
-    notes = [*warnings, *model.notes, *common_notes(scenario, gpu), *layout.notes]
-    notes += remarks.notes_on(run, model, profile, gpu)
+        (warnings if would_overflow else notes).append(remarks.math_kernel_remark(fallback))
     if unchecked:
         notes.append(f"Never checked on a GPU: {', '.join(unchecked)}.")
     return TrainingResult(
@@ -103,9 +115,11 @@ def estimate_training(scenario: Scenario) -> TrainingResult:
             run.sharded_init,
         ),
         rough=bool(profile.rough),
-        notes=tuple(notes),
+        notes=(*warnings, *notes),
         scenario=run,
-        _workings=Workings(model.name, gpu, layout, replay, card, work, time, host_parts, warnings, tuple(unchecked)),
+        _workings=Workings(
+            model.name, gpu, layout, replay, card, work, time, host_parts, tuple(warnings), tuple(unchecked)
+        ),
     )
 
 

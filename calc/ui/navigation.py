@@ -1,8 +1,10 @@
 """Page set-up, and the ways from one page to another."""
 
+import sys
 from collections.abc import Mapping
 from functools import partial
 from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 import streamlit as st
@@ -30,9 +32,19 @@ _STYLE = """<style>
 PAGE_OF_KIND = {"training": "training", "inference": "serving"}
 
 
+def _load(name: str) -> ModuleType:
+    """While a page's code is first imported, a blank chart has the browser fetch Plotly, which takes as long."""
+    module, slot = f"calc.ui.pages.{name}", st.empty()
+    if module not in sys.modules:
+        slot.plotly_chart({"data": [{}], "layout": {"height": 10, "template": {}}}, config={"staticPlot": True})
+        import_module(module)
+        slot.empty()
+    return import_module(module)
+
+
 def _render(name: str) -> None:
     try:
-        import_module(f"calc.ui.pages.{name}").render()
+        _load(name).render()
     except InputError as error:
         show_error(error)
 
