@@ -23,7 +23,7 @@ _PANELS = {
     "Add to plan": "add_to_plan",
 }
 _WAITING = "Tracing the model. The first new one takes longer, while PyTorch loads."
-_PAINT_SECONDS = 0.08
+_PAINT_SECONDS = 0.12
 
 
 def show_answer(view: View, draw_result: Callable[[Any], None], draw_controls: Callable[[View, bool], None]) -> Any:
