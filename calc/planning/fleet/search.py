@@ -78,9 +78,10 @@ def solve(problem: Problem, on_progress: Callable[[float], None] = lambda done: 
     slots, proven = reshuffled(problem, first_schedule(problem), lambda done: on_progress(done / 2)), False
     try:
         if problem.score(slots) != problem.bound:
+            rounds = min(MOST_PARTS, len(problem.jobs) // 4)
             if _is_small(problem):
                 slots, proven = _improved_whole(problem, slots)
-            rounds = 0 if proven else min(MOST_PARTS, len(problem.jobs) // 4)
+                rounds = 0 if proven else rounds // 2  # parts seldom add to a search of the whole
             random = Random(0)
             for done in range(rounds):
                 on_progress((1 + done / rounds) / 2)
