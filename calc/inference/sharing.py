@@ -2,28 +2,24 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
 
 from calc.access import current_access
 from calc.errors import InputError, UnavailableError
 from calc.inference.size_result import SIZE_HEADER, STAGE_HEADER, SizeResult, size_rows, stage_rows
+from calc.markdown import markdown_table
 from calc.models.hub import TIMEOUT_SECONDS, Repo, asker_token, fetch_url, headers_with
 
 TITLE = "Model memory requirements"  # matched in any case, so it also finds the posts of accelerate's calculator
 _MOST_PAGES = 20
 
 
-def _markdown_table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows))
-
-
 def post_text(result: SizeResult) -> str:
     """Markdown. Of the model's own text it holds only class names and numbers."""
     parts = [
         f"Memory needed by this model ({result.parameters:,} parameters), worked out with vramplan.",
-        _markdown_table(SIZE_HEADER, size_rows(result.dtypes)),
+        markdown_table(SIZE_HEADER, size_rows(result.dtypes)),
         "Training with Adam, stage by stage:",
-        _markdown_table(STAGE_HEADER, stage_rows(result.dtypes)[:2]),
+        markdown_table(STAGE_HEADER, stage_rows(result.dtypes)[:2]),
         "\n".join(f"- {note}" for note in result.notes if note not in result._differences),
     ]
     return "\n\n".join(parts) + "\n"

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 import streamlit as st
 
+from calc.markdown import markdown_table
 from calc.results import Verdict
 
 _MARKUP = re.compile(r"[\\`*\[\]<>#|~$&]|(?<![A-Za-z0-9])_|_(?![A-Za-z0-9])|^[-+=]")
@@ -44,6 +45,6 @@ def show_list(items: Iterable[str]) -> None:
 
 def show_table(rows: Iterable[Sequence[object]], header: Sequence[str]) -> None:
     """In Markdown, which needs neither pandas nor Arrow."""
-    lines = [map(escaped, header), ["---"] * len(header), *(map(escaped, row) for row in rows)]
+    table = markdown_table(list(map(escaped, header)), (map(escaped, row) for row in rows))
     with st.container(horizontal=True, wrap=False):  # a wide table scrolls, and the page does not
-        st.markdown("\n".join(f"| {' | '.join(cells)} |" for cells in lines), width="content")
+        st.markdown(table, width="content")

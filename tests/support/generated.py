@@ -3,12 +3,9 @@
 import re
 
 from calc import accuracy
+from calc.markdown import markdown_table
 from calc.scenario import field_specs
 from tests.support import ROOT
-
-
-def table(header, rows):
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (header, ["---"] * len(header), *rows))
 
 
 def number(limit):
@@ -29,14 +26,14 @@ def fields():
             for spec in field_specs().values()
             if spec.kinds == kinds
         ]
-        sections.append(f"### {title}\n\n{table(('Field', 'Default', 'Meaning'), rows)}")
+        sections.append(f"### {title}\n\n{markdown_table(('Field', 'Default', 'Meaning'), rows)}")
     return "\n\n".join(sections)
 
 
 def errors():
     stored = accuracy.stored()
-    credit = table(("Runs", "Measured by"), accuracy.CREDITS.items())
-    return f"{table(accuracy.SUMMARY_HEADER, stored.summary_rows())}\n\n{stored.sentence()}\n\n{credit}"
+    credit = markdown_table(("Runs", "Measured by"), accuracy.CREDITS.items())
+    return f"{markdown_table(accuracy.SUMMARY_HEADER, stored.summary_rows())}\n\n{stored.sentence()}\n\n{credit}"
 
 
 def unchecked():
