@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from calc.planning.advisor import advise
     from calc.planning.fleet import plan
     from calc.planning.fleet.format import Plan
+    from calc.planning.sweep import sweep
     from calc.scenario import Scenario
     from calc.sizing.size import size
 
@@ -27,6 +28,7 @@ __all__ = [
     "plan",
     "read_configs",
     "size",
+    "sweep",
 ]
 
 # Loaded on first use, so that a command pays only for what it runs.
@@ -40,6 +42,7 @@ _HOMES = {
     "plan": "calc.planning.fleet",
     "read_configs": "calc.configs.reading",
     "size": "calc.sizing.size",
+    "sweep": "calc.planning.sweep",
 }
 
 

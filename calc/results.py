@@ -37,5 +37,18 @@ class Range(Record):
     high: float
 
 
+def verdict_word(result: Any) -> str:
+    """For a table's cell."""
+    if not result.certain and result.verdict != "oom":
+        return "can't tell"
+    return "does not fit" if result.verdict == "oom" else result.verdict
+
+
+def needs_a_fix(result: Any) -> bool:
+    """A service with traffic has a search of its own, and nothing here mends what we can't tell."""
+    has_traffic = result.scenario.kind == "inference" and result.scenario.input_tokens
+    return not has_traffic and (result.verdict == "oom" or (result.verdict == "tight" and result.certain))
+
+
 def worst(*verdicts: Verdict) -> Verdict:
     return max(verdicts, key=VERDICTS_BEST_FIRST.index)

@@ -14,7 +14,7 @@ import click
 from calc.errors import InputError
 
 COMMANDS = (
-    *("app", "estimate", "dry-run", "diagnose", "advise", "export", "size", "plan"),
+    *("app", "estimate", "dry-run", "diagnose", "advise", "sweep", "export", "size", "plan"),
     *("measure", "machine", "accuracy", "presets"),
 )
 

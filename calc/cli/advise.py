@@ -13,7 +13,7 @@ from calc.configs.reading import Reading
 from calc.inference.wording import tone
 from calc.planning.advice.deployment_result import DeploymentAdvice, deployment_rows
 from calc.planning.advice.ranking import RANKS
-from calc.planning.advice.result import LAYOUT_HEADER, Advice, describe, layout_rows, option_rows
+from calc.planning.advice.result import LAYOUT_HEADER, Advice, describe, layout_rows
 from calc.planning.advisor import ALLOWANCES, rules_from, search
 from calc.units import format_bytes
 
@@ -72,7 +72,7 @@ def _show_progress(advice: Advice) -> None:
 
 
 def _print_options(advice: Advice) -> None:
-    rows = option_rows(advice)
+    rows = advice._rows()
     for alters, title in ((False, "Same result"), (True, "Alters the result")):
         if group := [row for row, option in zip(rows, advice.options, strict=True) if option.alters_result == alters]:
             print_table(

@@ -1,5 +1,6 @@
 """`vramplan dry-run`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -7,8 +8,8 @@ from urllib.parse import urlencode
 import click
 import yaml
 
-from calc.cli.estimate import print_training_report
-from calc.cli.inputs import given_flags, scenario_options
+from calc.cli.estimate import print_fix, print_training_report
+from calc.cli.inputs import Inputs, given_flags, scenario_options
 from calc.cli.output import json_option, print_json, print_line, printable
 from calc.dryrun.running import report_of
 from calc.dryrun.scenario import scenario_of
@@ -57,7 +58,7 @@ def command(
         print_json(result)
     else:
         print_line()
-        print_training_report(result)
+        print_training_report(result, partial(print_fix, result, Inputs(found.scenario), given))
     click.echo(f"\nStart the dashboard with `vramplan app`, and open:\n{link}", err=as_json)
     if check and result.verdict != "fits":
         click.get_current_context().exit(1)

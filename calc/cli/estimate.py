@@ -1,12 +1,15 @@
 """`vramplan estimate`."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import click
 
-from calc.cli.inputs import read_inputs, scenario_options
+from calc.cli.inputs import Inputs, given_flags, read_inputs, scenario_options
 from calc.cli.output import json_option, print_json, print_line, print_notes, print_table, print_verdict
 from calc.estimation import estimate
+from calc.results import needs_a_fix
 from calc.training import wording
 from calc.training.result import TrainingResult
 from calc.units import format_seconds
@@ -23,23 +26,45 @@ def command(files: tuple[str, ...], as_json: bool, check: bool, **flags: Any) ->
     """
     inputs = read_inputs(files, flags)
     result = estimate(inputs.scenario)._with_notes(inputs.notes)
+    name_a_fix = partial(print_fix, result, inputs, given_flags(flags))
     if as_json:
         print_json(result)
     elif isinstance(result, TrainingResult):
-        print_training_report(result)
+        print_training_report(result, name_a_fix)
     else:
         from calc.cli.serving_report import print_report
 
-        print_report(result)
+        print_report(result, name_a_fix)
     if not as_json:
         inputs.print_account()
     if check and result.verdict != "fits":
         click.get_current_context().exit(1)
 
 
-def print_training_report(result: TrainingResult) -> None:
+def print_fix(result: Any, inputs: Inputs, given: dict[str, Any]) -> None:
+    if not needs_a_fix(result):
+        return
+    # Only here, so that a run that fits is answered without loading the advisor.
+    from calc.configs.edits import as_the_tool_runs, flags_for
+    from calc.configs.flags import as_flags
+    from calc.planning.advice.best_fix import NO_FIX, best_fix
+    from calc.planning.advice.space import Rules
+
+    scenario, reading = inputs.scenario, inputs.reading
+    fix = best_fix(scenario, Rules(adapt=as_the_tool_runs(reading, scenario) if reading else None))
+    if fix is None:
+        print_line(f"\n{NO_FIX} `vramplan advise` says how close it gets, and `vramplan sweep gpu` tries other cards.")
+        return
+    changes = fix.option.changes
+    flags = flags_for(reading, given, changes, fix.option.scenario) if reading else changes
+    print_line(f"\n{fix.title}: {as_flags(flags)}")
+    print_line(f"{fix.outcome} `vramplan advise` gives other ways.")
+
+
+def print_training_report(result: TrainingResult, name_a_fix: Callable[[], None]) -> None:
     print_verdict(result.verdict, result.headline)
     print_line(wording.summary(result))
+    name_a_fix()
     warnings = [note.text for note in result.warnings]
     print_notes(warnings, "Warnings")
     print_table([row[:2] for row in wording.memory_rows(result)], title=f"GPU memory in {wording.peak_place(result)}")
@@ -50,6 +75,6 @@ def print_training_report(result: TrainingResult) -> None:
     transfer = [("Transfer in each step", format_seconds(result.transfer_seconds))] * bool(result.transfer_seconds)
     print_table([*wording.host_rows(result), *transfer], title="Host RAM on each node")
     if rows := wording.time_rows(result):
-        print_table(rows, title="Time and cost")
+        print_table(rows, title="Time and cost" + f", {wording.IF_IT_RAN}" * (result.verdict == "oom"))
     notes = [wording.deepspeed_remark(result), *result.notes]
     print_notes([note for note in notes if note and note not in warnings])

@@ -1,5 +1,7 @@
 """What `vramplan estimate` prints for inference."""
 
+from collections.abc import Callable
+
 from calc.cli.output import print_line, print_notes, print_table, print_verdict
 from calc.inference import wording
 from calc.inference.device_map import loading_snippet
@@ -7,10 +9,11 @@ from calc.inference.result import InferenceResult
 from calc.inference.traffic_wording import traffic_rows, traffic_title
 
 
-def print_report(result: InferenceResult) -> None:
+def print_report(result: InferenceResult, name_a_fix: Callable[[], None]) -> None:
     scenario, deployment = result.scenario, result._deployment
     print_verdict(wording.tone(result), result.headline)
     print_line(wording.summary(result))
+    name_a_fix()
     print_notes([note.text for note in result.warnings], "Warnings")
     if result.traffic:
         rows = traffic_rows(scenario, result.traffic)

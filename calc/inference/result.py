@@ -87,5 +87,10 @@ class InferenceResult(Record):
         object.__setattr__(self, "warnings", warnings_among(self._notes))
         object.__setattr__(self, "notes", sentences(self._notes))
 
+    def _repr_html_(self) -> str:
+        from calc.inference.notebook_view import as_html  # which imports this module
+
+        return as_html(self)
+
     def _with_notes(self, notes: tuple[Note, ...]) -> "InferenceResult":
         return replace(self, _notes=(*notes, *self._notes))

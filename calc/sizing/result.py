@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from calc import notebook, palette
 from calc.models.hub import Repo
 from calc.models.inventory import Inventory
 from calc.results import Record
 from calc.scenario import Scenario
-from calc.units import GIB, MIB
+from calc.units import GIB, MIB, format_bytes
 
 DTYPE_TITLES = {"fp32": "fp32", "fp16": "fp16/bf16", "int8": "int8", "int4": "int4"}
 SIZE_HEADER = ("dtype", "Largest layer", "Total size", "Training with Adam")
@@ -53,6 +54,17 @@ class SizeResult(Record):
     _inventory: Inventory = field(repr=False, compare=False)
     _repo: Repo | None = field(repr=False)
     _training: Scenario | None = field(repr=False)  # the 16-bit row's
+
+    def _repr_html_(self) -> str:
+        totals = {
+            DTYPE_TITLES[dtype]: (row.total_bytes, palette.COLOURS["weights"]) for dtype, row in self.dtypes.items()
+        }
+        return notebook.card(
+            f"{self.model}: {self.parameters:,} parameters",
+            notebook.table(SIZE_HEADER, size_rows(self.dtypes)),
+            notebook.bars(totals, format_bytes, "The weights in each dtype"),
+            notebook.remarks(self.notes),
+        )
 
 
 def format_size(size: int | None) -> str:

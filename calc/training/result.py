@@ -22,6 +22,7 @@ from calc.training.workings import Workings
 if TYPE_CHECKING:
     import pandas
 
+PRICED_TOKENS = 10**9  # what a time and a cost are shown for, where the scenario gives no `tokens`
 # Factors either side of our step time: enough for every measured run, and more where nothing like the run was timed.
 _TIME_SPREAD, _UNTIMED_SPREAD = 1.4, 1.7
 _CLOSELY_FITTED = FITTED.keys() - {"hopper"}  # whose runs come from many hosts, and some wait on their CPU
@@ -68,6 +69,11 @@ class TrainingResult:
 
     def __repr__(self) -> str:
         return f"TrainingResult({', '.join(f'{key}={getattr(self, key)!r}' for key in _KEYS)})"
+
+    def _repr_html_(self) -> str:
+        from calc.training.wording import as_html  # which imports this module
+
+        return as_html(self)
 
     def _with_notes(self, notes: tuple[Note, ...]) -> "TrainingResult":
         return replace(self, _given_notes=notes)
@@ -202,6 +208,16 @@ class TrainingResult:
     def run_usd(self) -> float | None:
         hours, price = self.gpu_hours, self.scenario.usd_per_gpu_hour
         return hours * price if hours and price is not None else None
+
+    @property
+    def _priced_seconds(self) -> float | None:
+        rate = self.tokens_per_second
+        return self.run_seconds if self.scenario.tokens or not rate else PRICED_TOKENS / rate
+
+    @property
+    def _priced_usd(self) -> float | None:
+        seconds, price = self._priced_seconds, self.scenario.usd_per_gpu_hour
+        return None if seconds is None or price is None else seconds / 3600 * self._billed_gpus * price
 
     @property
     def deepspeed_estimate(self) -> DeepSpeedEstimate | None:

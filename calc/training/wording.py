@@ -2,12 +2,13 @@
 
 from collections.abc import Callable
 
+from calc import notebook
 from calc.device.program import Part
 from calc.device.rates import efficiency_of
 from calc.device.tally import Moment
 from calc.training.holdings import largest_tensors, place_of
 from calc.training.program import EVALUATION, GENERATION, PHASES, STEADY_STEP
-from calc.training.result import TrainingResult
+from calc.training.result import PRICED_TOKENS, TrainingResult
 from calc.training.settings import has_vocabulary_head
 from calc.training.tasks import SOUND
 from calc.training.timing import has_tuned_attention, model_flops
@@ -26,6 +27,8 @@ TITLES = {
     "context": "CUDA context",
     "slack": "Allocator's cache",
 }
+IF_IT_RAN = "if it fitted: this run can't happen"
+METHOD_TITLES = {"full": "full fine-tune", "lora": "LoRA", "qlora": "QLoRA"}
 MEMORY_HEADER = ("Part", "At the peak", "What it is")
 TENSOR_HEADER = ("Tensor", "Copies", "Size")
 PHASE_HEADER = ("Phase", "Allocated on the GPU", "Host RAM on each node")
@@ -40,7 +43,7 @@ HOST_TITLES = {
 
 def summary(result: TrainingResult) -> str:
     run, workings = result.scenario, result._workings
-    method = {"full": "full fine-tune", "lora": "LoRA", "qlora": "QLoRA"}[run.method]
+    method = METHOD_TITLES[run.method]
     degrees = {name: getattr(run, f"{name}_parallel") for name in ("tensor", "context", "pipeline", "expert")}
     layout = [run.framework] * (run.framework != "transformers") + [run.sharding] * (run.sharding != "none")
     sharding = "".join(
@@ -208,6 +211,27 @@ def time_rows(result: TrainingResult) -> list[tuple[str, str, str]]:
         source = gpu.price_note if run.usd_per_gpu_hour == gpu.usd_per_hour else "your price"
         rows.append(("Price per GPU-hour", format_usd(run.usd_per_gpu_hour), source))
     return rows
+
+
+def cost_row(result: TrainingResult) -> tuple[str, str, str]:
+    """The run's cost; or with no tokens given, that of the usual amount."""
+    tokens, price = result.scenario.tokens, result.scenario.usd_per_gpu_hour
+    title, usd = "Run cost" if tokens else "Cost", result._priced_usd
+    if usd is None:
+        return title, "unknown", "no price on record" if price is None else "no speed on record"
+    return title, format_usd(usd), f"for {format_count(tokens or PRICED_TOKENS)} tokens"
+
+
+def as_html(result: TrainingResult) -> str:
+    gpu, timed = result._workings.gpu, time_rows(result)
+    title = "Time and cost" + f", {IF_IT_RAN}" * (result.verdict == "oom")
+    return notebook.card(
+        result.headline,
+        notebook.remarks([summary(result), *(note.text for note in result.warnings)]),
+        notebook.memory_bar(card_parts(result), TITLES, gpu.memory_bytes, gpu.name),
+        notebook.table(MEMORY_HEADER, memory_rows(result)),
+        notebook.table((title, "", ""), timed) if timed else "",
+    )
 
 
 def time_basis(result: TrainingResult) -> str:

@@ -1,4 +1,4 @@
-"""Colours, and the few kinds of chart that the pages share. Figures are plain dicts, which are ten times faster."""
+"""The few kinds of chart that the pages share. Figures are plain dicts, which are ten times faster."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,28 +7,10 @@ from typing import Any
 import plotly.graph_objects as go
 import streamlit as st
 
+from calc.palette import RED
 from calc.ui.text import chart_text
 
 Spec = dict[str, Any]
-
-# Okabe and Ito's palette for colour-blind readers, without its black, which the dark theme would hide.
-PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#C9BD2C", "#8A8A8A")
-BLUE, ORANGE, GREEN, PINK, SKY, RED, YELLOW, GREY = PALETTE
-PALE = "rgba(138,138,138,0.4)"
-COLOURS = {
-    "weights": BLUE,
-    "gradients": ORANGE,
-    "optimizer": GREEN,
-    "activations": PINK,
-    "temporary": SKY,
-    "communication": RED,
-    "cache": YELLOW,
-    "rollout": YELLOW,
-    "uncounted": YELLOW,
-    "context": GREY,
-    "slack": PALE,
-}
-VERDICT_COLOURS = {"fits": GREEN, "tight": ORANGE, "oom": RED}
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ import pytest
 import calc
 from calc.device.program import Part
 from calc.hardware import find_gpu
+from calc.training.curves import curve, scaling
 from calc.training.shorthands import OPTIMIZER_PRECISIONS, optimizer_precision, precision_fields, precision_level
-from calc.training.sweeps import scaling, sweep
 from calc.units import GIB, MIB
 from tests.training.support import SMALL, codes, largest
 
@@ -219,7 +219,7 @@ def test_a_model_that_cannot_be_traced_is_rough_with_exact_weights():
 @pytest.mark.parametrize(("name", "first", "last"), [("micro_batch", 1, 65_536), ("seq_len", 128, 2**20)])
 def test_a_sweep_finds_the_very_edge(fields, name, first, last):
     run = estimate(**fields).scenario
-    edge = sweep(run, name, first, last, step=first).largest_fitting or 0
+    edge = curve(run, name, first, last, step=first).largest_fitting or 0
     verdict = lambda value: calc.estimate(run.to_dict() | {name: value}).verdict  # noqa: E731
     assert verdict(edge + first) != "fits"
     assert {verdict(value) for value in range(edge, 0, -first)[:6]} <= {"fits"}

@@ -24,6 +24,9 @@ class DeploymentAdvice(Advice):
         """The targets set the speed, so only the cost is left to rank by."""
         return self
 
+    def _rows(self) -> list[dict[str, str]]:
+        return deployment_rows(self)
+
     @property
     def headline(self) -> str:
         load = load_text(self.current.scenario, self.current.replicas)

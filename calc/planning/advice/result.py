@@ -4,14 +4,16 @@ from dataclasses import dataclass, field, replace
 from math import isfinite
 from typing import Any
 
+from calc import notebook, palette
 from calc.configs.findings import shown
 from calc.estimation import estimate
 from calc.hardware import find_gpu
 from calc.planning.advice.ranking import in_order
 from calc.planning.advice.space import Changes, Effect
-from calc.planning.advice.trials import SERVED_TOKENS, TRAINED_TOKENS, Trial
+from calc.planning.advice.trials import SERVED_TOKENS, Trial
 from calc.results import Record, Verdict
 from calc.scenario import Scenario
+from calc.training.result import PRICED_TOKENS
 from calc.units import format_bytes, format_count, format_seconds, format_usd
 from calc.unmodelled import doubted
 
@@ -90,6 +92,35 @@ class Advice(Record):
         by_trial = {option._trial: option for option in self.options}
         return replace(self, options=[by_trial[trial] for trial in in_order(by_trial, rank)])
 
+    def _rows(self) -> list[dict[str, str]]:
+        """The table that the command, the page and a notebook show."""
+        return [
+            {
+                "#": str(number),
+                "Changes": describe(option.changes),
+                "Needs": " of ".join(
+                    map(format_bytes, (option.result.needed_bytes, find_gpu(option.scenario.gpu).memory_bytes))
+                ),
+                "Host RAM": format_bytes(option.result.host_bytes),
+                "Time": format_seconds(option.seconds),
+                "Cost": format_usd(option.usd),
+            }
+            for number, option in enumerate(self.options, 1)
+        ]
+
+    def _repr_html_(self) -> str:
+        rows, costs = self._rows(), {}
+        for row, option in zip(rows, self.options, strict=True):
+            row.setdefault("Result", "altered" if option.alters_result else "the same")
+            if option.usd is not None:
+                costs[row["#"]] = option.usd, palette.ORANGE if option.alters_result else palette.BLUE
+        return notebook.card(
+            self.headline,
+            notebook.table(list(rows[0]), [list(row.values()) for row in rows]) if rows else "",
+            notebook.bars(costs, format_usd, f"Each option's cost for {self.work}") if costs else "",
+            notebook.remarks(self.notes),
+        )
+
     @property
     def _short_bytes(self) -> int:
         return self.current.needed_bytes - find_gpu(self.current.scenario.gpu).memory_bytes
@@ -100,7 +131,7 @@ class Advice(Record):
         scenario = self.current.scenario
         if scenario.kind == "inference":
             return f"{format_count(SERVED_TOKENS)} generated tokens"
-        return f"{format_count(scenario.tokens or TRAINED_TOKENS)} tokens"
+        return f"{format_count(scenario.tokens or PRICED_TOKENS)} tokens"
 
     @property
     def headline(self) -> str:
@@ -132,21 +163,4 @@ def layout_rows(advice: Advice, most: int = 10) -> list[tuple[str, ...]]:
     return [
         (describe(own.changes), format_bytes(own.tensor_bytes), format_seconds(own.step_seconds), format_usd(own.usd))
         for own in advice.layouts[:most]
-    ]
-
-
-def option_rows(advice: Advice) -> list[dict[str, str]]:
-    """The table that the command and the page show."""
-    return [
-        {
-            "#": str(number),
-            "Changes": describe(option.changes),
-            "Needs": " of ".join(
-                map(format_bytes, (option.result.needed_bytes, find_gpu(option.scenario.gpu).memory_bytes))
-            ),
-            "Host RAM": format_bytes(option.result.host_bytes),
-            "Time": format_seconds(option.seconds),
-            "Cost": format_usd(option.usd),
-        }
-        for number, option in enumerate(advice.options, 1)
     ]

@@ -12,10 +12,10 @@ from calc.hardware import find_gpu
 from calc.planning.advice.space import Changes, Effect
 from calc.profiles import NeedsTrace, traces_forbidden
 from calc.scenario import Scenario
+from calc.training.result import PRICED_TOKENS
 from calc.units import GIB
 
-TRAINED_TOKENS = 10**9  # what time and cost are for, where the scenario gives no `tokens`
-SERVED_TOKENS = 10**6
+SERVED_TOKENS = 10**6  # what a deployment's time and cost are for
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Trial:
         scenario = result.scenario
         if scenario.kind == "training":
             tokens, rate, margin = (
-                scenario.tokens or TRAINED_TOKENS,
+                scenario.tokens or PRICED_TOKENS,
                 result.tokens_per_second,
                 scenario.host_safety_factor,
             )

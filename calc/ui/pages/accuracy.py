@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from calc import palette
 from calc.accuracy import CREDITS, NEVER_CHECKED, SUMMARY_HEADER, stored
 from calc.inference.accuracy import Comparison
 from calc.ui import charts
@@ -51,14 +52,14 @@ def render(workspace: Workspace) -> None:
 def _scatter(rows: list[Comparison], figure: str) -> None:
     ends = [min(row.measured for row in rows) / 1.2, max(row.measured for row in rows) * 1.2]
     data: list[charts.Spec] = [
-        {"type": "scatter", "mode": "lines", "name": "Exact", "x": ends, "y": ends, "line": {"color": charts.PALE}}
+        {"type": "scatter", "mode": "lines", "name": "Exact", "x": ends, "y": ends, "line": {"color": palette.PALE}}
     ]
     for index, group in enumerate(dict.fromkeys(row.group for row in rows)):
         own = [row for row in rows if row.group == group]
         points = {"x": [row.measured for row in own], "y": [row.predicted for row in own]}
         labels = [chart_text(f"{row.run}: {row.error_percent:+.1f}%") for row in own]
         marker = {
-            "color": charts.PALETTE[index % len(charts.PALETTE)],
+            "color": palette.PALETTE[index % len(palette.PALETTE)],
             "symbol": _SYMBOLS[index % len(_SYMBOLS)],
             "size": 8,
         }

@@ -6,6 +6,7 @@ from typing import Any
 
 import streamlit as st
 
+from calc import palette
 from calc.errors import InputError
 from calc.models.inventory import Inventory
 from calc.scenario import Scenario
@@ -120,5 +121,5 @@ def _treemap(inventory: Inventory) -> None:
         "branchvalues": "total",
         "hovertemplate": "%{label}: %{text} parameters, %{percentRoot:.1%}<extra></extra>",
     }
-    layout = {"treemapcolorway": list(charts.PALETTE), "margin": dict.fromkeys("lrtb", 0)}
+    layout = {"treemapcolorway": list(palette.PALETTE), "margin": dict.fromkeys("lrtb", 0)}
     charts.show_chart([tile], layout, key="treemap", alt="Parameters by module", height=380)

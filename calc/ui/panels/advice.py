@@ -5,9 +5,10 @@ from typing import Any
 
 import streamlit as st
 
+from calc import palette
 from calc.configs.edits import as_the_tool_runs
 from calc.planning.advice.deployment_result import DeploymentAdvice
-from calc.planning.advice.result import Advice, Option, describe, option_rows
+from calc.planning.advice.result import Advice, Option, describe
 from calc.planning.advisor import ALLOWANCES, CAPS, rules_from, search
 from calc.scenario import field_specs
 from calc.store import digest
@@ -22,7 +23,7 @@ from calc.ui.training.mesh import layouts_chart
 from calc.units import GIB
 
 _RANKS = {"speed": "Speed", "cost": "Cost", "changes": "Fewest changes"}
-_GROUPS = {False: ("Same result", charts.BLUE, "circle"), True: ("Alters the result", charts.ORANGE, "diamond")}
+_GROUPS = {False: ("Same result", palette.BLUE, "circle"), True: ("Alters the result", palette.ORANGE, "diamond")}
 _MOST_BARS = 14
 _LONGEST_LABEL = 26  # characters on one line of a bar's label
 
@@ -114,7 +115,7 @@ def _applying(view: View, name: str, option: Option, locked: list[str]) -> dict[
 
 def _options(view: View, advice: Advice, locked: list[str]) -> None:
     group = None
-    for option, row in zip(advice.options, option_rows(advice), strict=True):
+    for option, row in zip(advice.options, advice._rows(), strict=True):
         if not option.changes:
             continue
         if option.alters_result != group:

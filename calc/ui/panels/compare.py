@@ -5,6 +5,7 @@ from typing import Any
 
 import streamlit as st
 
+from calc import palette
 from calc.configs.comparing import in_effect
 from calc.errors import InputError
 from calc.estimation import estimate
@@ -55,8 +56,8 @@ def _verdict(result: Any) -> str:
 
 def _series(result: Any) -> list[charts.Series]:
     if result.scenario.kind == "training":
-        return charts.in_unit(card_parts(result), GIB, TITLES, charts.COLOURS)
-    colours = {name: charts.COLOURS[like] for name, like in _SERVING_COLOURS.items()}
+        return charts.in_unit(card_parts(result), GIB, TITLES, palette.COLOURS)
+    colours = {name: palette.COLOURS[like] for name, like in _SERVING_COLOURS.items()}
     return charts.in_unit(result.breakdown, GIB, wording.COMPONENTS, colours)
 
 
@@ -76,7 +77,7 @@ def _bars(results: dict[str, Any]) -> None:
         for parts in zip(*each, strict=True)
         if any(part.values[0] for part in parts)
     ]
-    marker = {"symbol": "line-ew", "size": 60, "line": {"width": 3, "color": charts.RED}}
+    marker = {"symbol": "line-ew", "size": 60, "line": {"width": 3, "color": palette.RED}}
     data.append(
         {"type": "scatter", "mode": "markers", "name": "GPU capacity", "x": labels, "y": limits, "marker": marker}
     )

@@ -4,6 +4,7 @@ from typing import Any
 
 import streamlit as st
 
+from calc import palette
 from calc.inference import wording
 from calc.inference.cache import KV_BYTES, Storage, layer_bytes, sequence_bytes
 from calc.inference.layout import LayerCache, Layers
@@ -75,7 +76,7 @@ def _growth(layers: Layers, storage: Storage, batch: int, length: int) -> None:
             "name": chart_text(f"{count} x {layer.label}"),
             "x": lengths,
             "y": [round(batch * count * layer_bytes(layer, storage, size) / GIB, 5) for size in lengths],
-            "line": {"color": charts.PALETTE[index % len(charts.PALETTE)]},
+            "line": {"color": palette.PALETTE[index % len(palette.PALETTE)]},
             "hovertemplate": "%{x:,} tokens: %{y:,.3~r} GiB<extra></extra>",
         }
         for index, (layer, count) in enumerate(layers)

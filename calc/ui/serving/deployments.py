@@ -5,13 +5,14 @@ from typing import Any
 
 import streamlit as st
 
+from calc import palette
 from calc.inference.traffic_wording import user_rate
 from calc.planning.advice.deployment_result import DeploymentAdvice, deployment_rows, deployment_text
 from calc.planning.advice.result import Option
 from calc.ui import charts
 from calc.ui.text import chart_text, escaped, show_list
 
-_GROUPS = {False: ("Same result", charts.BLUE, "circle"), True: ("Quantised", charts.ORANGE, "diamond")}
+_GROUPS = {False: ("Same result", palette.BLUE, "circle"), True: ("Quantised", palette.ORANGE, "diamond")}
 
 
 def render(advice: DeploymentAdvice, applying: Callable[[str, Option], dict[str, Any]]) -> None:

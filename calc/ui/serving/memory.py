@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import streamlit as st
 
+from calc import palette
 from calc.inference import wording
 from calc.inference.cache import KV_BYTES
 from calc.inference.deployment import Deployment
@@ -12,13 +13,12 @@ from calc.inference.engines import concurrency_at, engine_of
 from calc.inference.llama_cpp import EXPERTS
 from calc.inference.result import InferenceResult
 from calc.ui import charts
-from calc.ui.charts import COLOURS, Series, Spec
+from calc.ui.charts import Series, Spec
 from calc.ui.text import chart_text, escaped, show_table
 from calc.units import GIB, format_bytes, format_seconds
 
-_COLOUR_NAMES = {"weights": "weights", "kv_cache": "cache", "working": "activations", "overhead": "context"}
-_GPU_COLOURS = (charts.BLUE, charts.GREEN, charts.SKY, charts.PINK)
-_HOST_COLOURS = {"cpu": charts.ORANGE, "disk": charts.RED}
+_GPU_COLOURS = (palette.BLUE, palette.GREEN, palette.SKY, palette.PINK)
+_HOST_COLOURS = {"cpu": palette.ORANGE, "disk": palette.RED}
 _LONGEST_WITHOUT_LIMIT = 2**17
 
 
@@ -33,11 +33,9 @@ def render(result: InferenceResult) -> None:
 def _card(result: InferenceResult) -> None:
     gpu, parts = result._card, result.breakdown
     st.markdown("**Memory of the fullest GPU**")
-    series = [
-        Series(wording.COMPONENTS[name], [size / GIB], COLOURS[_COLOUR_NAMES[name]]) for name, size in parts.items()
-    ]
+    series = [Series(wording.COMPONENTS[name], [size / GIB], palette.COLOURS[name]) for name, size in parts.items()]
     spare = "Cache for more users" if engine_of(result._deployment).pooled else "Allocator slack"
-    series.append(Series(spare, [max(result.device_bytes.expected - sum(parts.values()), 0) / GIB], charts.PALE))
+    series.append(Series(spare, [max(result.device_bytes.expected - sum(parts.values()), 0) / GIB], palette.PALE))
     limit = gpu.memory_gib, f"{gpu.name}: {gpu.memory_gib:.1f} GiB"
     if result._limit is not None:  # it counts torch's tensors, so the overhead comes on top
         label = f"max_memory's {format_bytes(result._limit)}, and the overhead"
@@ -121,15 +119,15 @@ def _users(result: InferenceResult) -> None:
     deployment, scenario = result._deployment, result.scenario
     st.markdown("**Concurrent users against context length**")
     lengths = _context_steps(result)
-    data = [_line(deployment, lengths, "Users that fit", color=charts.BLUE)]
+    data = [_line(deployment, lengths, "Users that fit", color=palette.BLUE)]
     if not any(data[0]["y"]):
         st.caption("No room is left for a cache, at any length.")
         return
     smaller = next(iter(engine_of(deployment).smaller_caches), None)
     if smaller and KV_BYTES[smaller] < deployment.storage.kv_bytes:
         quantised = replace(deployment, storage=replace(deployment.storage, kv_bytes=KV_BYTES[smaller]))
-        data.append(_line(quantised, lengths, f"With the cache in {smaller}", color=charts.GREEN, dash="dot"))
-    marker = {"size": 12, "symbol": "diamond", "color": charts.VERDICT_COLOURS[result.verdict]}
+        data.append(_line(quantised, lengths, f"With the cache in {smaller}", color=palette.GREEN, dash="dot"))
+    marker = {"size": 12, "symbol": "diamond", "color": palette.VERDICT_COLOURS[result.verdict]}
     asked = {"name": "Your batch", "x": [scenario.context], "y": [deployment.sequences], "marker": marker}
     data.append({"type": "scatter", "mode": "markers", "hoverinfo": "name", **asked})
     layout = {"xaxis": length_axis(lengths), "yaxis": charts.axis("Users on one replica", type="log", dtick=1)}

@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from calc import palette
 from calc.inference import wording
 from calc.inference.result import InferenceResult, Traffic
 from calc.inference.scheduler import Point
@@ -59,7 +60,7 @@ def render(result: InferenceResult) -> None:
 
 
 def _own_point(result: InferenceResult, x: float, y: float) -> Spec:
-    marker = {"size": 12, "symbol": "diamond", "color": charts.VERDICT_COLOURS[wording.tone(result)]}
+    marker = {"size": 12, "symbol": "diamond", "color": palette.VERDICT_COLOURS[wording.tone(result)]}
     return {"type": "scatter", "mode": "markers", "name": "Your load", "x": [x], "y": [y], "marker": marker}
 
 
@@ -80,8 +81,8 @@ def _latency(result: InferenceResult, traffic: Traffic, curves: list[list[Point]
     best, expected, worst = curves
     rate = scenario.requests_per_second or traffic.requests_per_second
     data = [
-        line(best + worst[::-1], "Our range", fill="toself", fillcolor=charts.PALE, line={"width": 0}, opacity=0.5),
-        line(expected, "Expected, with random arrivals", line={"color": charts.BLUE}),
+        line(best + worst[::-1], "Our range", fill="toself", fillcolor=palette.PALE, line={"width": 0}, opacity=0.5),
+        line(expected, "Expected, with random arrivals", line={"color": palette.BLUE}),
         _own_point(result, rate, traffic.first_token_p95_seconds.expected),
     ]
     title = f"{first_title(scenario)}, 95th percentile (s)"
@@ -91,7 +92,7 @@ def _latency(result: InferenceResult, traffic: Traffic, curves: list[list[Point]
     }
     if target := scenario.max_first_token_seconds:
         ends = [0, max(rate, data[0]["x"][len(best) - 1])]
-        style = {"color": charts.RED, "dash": "dash"}
+        style = {"color": palette.RED, "dash": "dash"}
         data.append({"type": "scatter", "mode": "lines", "name": "Target", "x": ends, "y": [target] * 2, "line": style})
     st.markdown("**Latency against load**")
     charts.show_chart(data, layout, key="latency", alt=f"{title} against requests a second", height=380)
@@ -108,7 +109,7 @@ def _cost(result: InferenceResult, traffic: Traffic, points: list[Point]) -> Non
         "x": [1 / point.token_seconds for point in points],
         "y": [usd * traffic.requests_per_second / rate for rate in rates],
         "customdata": rates,
-        "line": {"color": charts.BLUE},
+        "line": {"color": palette.BLUE},
         "hovertemplate": "%{customdata:,.3~r} requests a second: %{x:,.3~r} tokens/s, $%{y:,.3~r}<extra></extra>",
     }
     layout = {

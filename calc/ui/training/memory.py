@@ -4,15 +4,16 @@ from math import lcm
 
 import streamlit as st
 
+from calc import palette
 from calc.device.rates import transfer_seconds
 from calc.scenario import MAX_BATCH
 from calc.training import wording
+from calc.training.curves import curve
 from calc.training.result import TrainingResult
 from calc.training.settings import least_length
-from calc.training.sweeps import sweep
 from calc.training.tasks import fixed_length
 from calc.ui import charts
-from calc.ui.charts import COLOURS, Series
+from calc.ui.charts import Series
 from calc.ui.text import escaped
 from calc.ui.training import mesh, timeline
 from calc.units import GIB
@@ -20,9 +21,9 @@ from calc.units import GIB
 _LENGTH_STEP = 128
 _LONGEST_WITHOUT_LIMIT = 2**17
 _HOST_EXTRAS = {
-    "loading": ("Checkpoint being read", charts.GREY),
-    "evaluation": ("Logits for the metrics", COLOURS["temporary"]),
-    "saving": ("Checkpoint being saved", charts.YELLOW),
+    "loading": ("Checkpoint being read", palette.GREY),
+    "evaluation": ("Logits for the metrics", palette.COLOURS["temporary"]),
+    "saving": ("Checkpoint being saved", palette.YELLOW),
 }
 
 
@@ -61,7 +62,7 @@ def _card(result: TrainingResult) -> None:
     st.markdown("**GPU memory at the peak**", help="The fullest GPU at its highest moment. Workings has each figure.")
     bars = wording.card_parts_by_phase(result) if "generation" in result.phases else {"GPU": wording.card_parts(result)}
     series = [
-        Series(title, [parts[name] / GIB for parts in bars.values()], COLOURS[name])
+        Series(title, [parts[name] / GIB for parts in bars.values()], palette.COLOURS[name])
         for name, title in wording.TITLES.items()
     ]
     charts.stacked_bars(list(bars), series, "GiB", key="card", alt="GPU memory by part", limit=_capacity(result))
@@ -79,7 +80,7 @@ def _host(result: TrainingResult) -> None:
 
     staying = [phase for phase in phases if phase != "loading"]
     series = [
-        Series(wording.TITLES[name], bars(dict.fromkeys(staying, size)), COLOURS[name])
+        Series(wording.TITLES[name], bars(dict.fromkeys(staying, size)), palette.COLOURS[name])
         for name, size in wording.host_parts(result).items()
     ]
     for phase, (title, colour) in _HOST_EXTRAS.items():
@@ -101,14 +102,14 @@ def _transfer(result: TrainingResult) -> None:
         "activations": (checkpoints, checkpoints),
     }
     series = [
-        Series(wording.TITLES[name], [transfer_seconds(size, gpu) for size in sizes], COLOURS[name])
+        Series(wording.TITLES[name], [transfer_seconds(size, gpu) for size in sizes], palette.COLOURS[name])
         for name, sizes in moved.items()
     ]
     charts.stacked_bars(["To host", "To GPU"], series, "s", key="transfer", alt="Transfer time by direction")
 
 
 def _curve(result: TrainingResult, name: str, noun: str, first: int, last: int, step: int = 1) -> None:
-    found = sweep(result.scenario.model_copy(update={"host_ram_gib": None}), name, first, last, step)
+    found = curve(result.scenario.model_copy(update={"host_ram_gib": None}), name, first, last, step)
     largest, own = found.largest_fitting, getattr(result.scenario, name)
     values = list(found.results)
     fits = [other._workings.fit for other in found.results.values()]
@@ -130,9 +131,9 @@ def _curve(result: TrainingResult, name: str, noun: str, first: int, last: int, 
             "x": values,
             "y": [round(fit.tensor_bytes / GIB, 2) for fit in fits],
             "text": verdicts,
-            "line": {"color": charts.GREY},
+            "line": {"color": palette.GREY},
             "marker": {
-                "color": [charts.VERDICT_COLOURS[verdict] for verdict in verdicts],
+                "color": [palette.VERDICT_COLOURS[verdict] for verdict in verdicts],
                 "symbol": ["circle" if verdict == "fits" else "x" for verdict in verdicts],
                 "size": [14 if value == own else 8 for value in values],
             },

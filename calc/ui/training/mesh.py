@@ -2,6 +2,7 @@
 
 import streamlit as st
 
+from calc import palette
 from calc.device.program import Part
 from calc.hardware import find_gpu
 from calc.planning.advice.result import LAYOUT_HEADER, Advice, describe, layout_rows
@@ -10,7 +11,7 @@ from calc.training.mesh import Mesh
 from calc.training.result import TrainingResult
 from calc.training.schedule import timed_slots
 from calc.ui import charts
-from calc.ui.charts import COLOURS, PALETTE, Series, Spec
+from calc.ui.charts import Series, Spec
 from calc.ui.text import chart_text, show_table
 from calc.units import GIB, format_seconds
 
@@ -41,7 +42,11 @@ def _mesh(mesh: Mesh) -> None:
         "y": [f"Node {rank // mesh.per_node + 1:,}" for rank in ranks],
         "text": [" ".join(f"{name[0]}{place[name]}" for name, ways in degrees.items() if ways > 1) for place in places],
         "textposition": "middle right",
-        "marker": {"symbol": "square", "size": 18, "color": [PALETTE[own[coloured] % len(PALETTE)] for own in places]},
+        "marker": {
+            "symbol": "square",
+            "size": 18,
+            "color": [palette.PALETTE[own[coloured] % len(palette.PALETTE)] for own in places],
+        },
         "hoverinfo": "text",
     }
     layout = {
@@ -59,7 +64,8 @@ def _stages(result: TrainingResult) -> None:
     peaks = [workings.at_rank(rank).run_peak.parts for rank in range(workings.job.mesh.pipeline)]
     names = wording.PART_NAMES
     series = [
-        Series(wording.TITLES[names[part]], [own[part] / GIB for own in peaks], COLOURS[names[part]]) for part in Part
+        Series(wording.TITLES[names[part]], [own[part] / GIB for own in peaks], palette.COLOURS[names[part]])
+        for part in Part
     ]
     labels, room = [f"Rank {rank + 1}" for rank in range(len(peaks))], workings.fit.room_bytes / GIB
     limit, height = (room, f"Room for tensors: {room:.1f} GiB"), 150 + 22 * len(peaks)
@@ -77,7 +83,7 @@ def _schedule(result: TrainingResult) -> None:
     st.markdown(f"**The schedule.** The gaps are the bubble: {idle}, or {share:.0%} of a step.{cut}")
     timed = timed_slots([stage.forward_and_backward for stage in time.stages], ranks, shown)
     data: list[Spec] = []
-    for name, is_forward, colour in (("Forward", True, charts.BLUE), ("Backward", False, charts.ORANGE)):
+    for name, is_forward, colour in (("Forward", True, palette.BLUE), ("Backward", False, palette.ORANGE)):
         own = [
             (rank, *entry)
             for rank, entries in enumerate(timed)
@@ -105,7 +111,7 @@ def layouts_chart(advice: Advice) -> None:
         "x": [round(own.tensor_bytes / GIB, 2) for own in timed],
         "y": [round(own.step_seconds or 0, 4) for own in timed],
         "text": [chart_text(describe(own.changes)) for own in timed],
-        "marker": {"color": charts.BLUE, "size": 10},
+        "marker": {"color": palette.BLUE, "size": 10},
         "hovertemplate": "%{text}<br>%{x} GiB, %{y} s<extra></extra>",
     }
     gpu = find_gpu(advice.current.scenario.gpu)

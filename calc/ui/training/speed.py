@@ -2,9 +2,10 @@
 
 import streamlit as st
 
+from calc import palette
 from calc.training import wording
+from calc.training.curves import scaling
 from calc.training.result import TrainingResult
-from calc.training.sweeps import scaling
 from calc.training.timing import PARTS
 from calc.ui import charts
 from calc.ui.text import escaped
@@ -13,7 +14,16 @@ from calc.units import GIB, format_seconds
 _COLOURS = dict(
     zip(
         PARTS,
-        (charts.BLUE, charts.SKY, charts.ORANGE, charts.GREEN, charts.RED, charts.YELLOW, charts.PINK, charts.GREY),
+        (
+            palette.BLUE,
+            palette.SKY,
+            palette.ORANGE,
+            palette.GREEN,
+            palette.RED,
+            palette.YELLOW,
+            palette.PINK,
+            palette.GREY,
+        ),
         strict=True,
     )
 )
@@ -71,14 +81,14 @@ def _scaling(result: TrainingResult) -> None:
         "Run cost ($)" if run.tokens else "$ per billion tokens": [cost(*pair) for pair in results.items()],
     }
     marker = {
-        "color": [charts.VERDICT_COLOURS[other.verdict] for other in results.values()],
+        "color": [palette.VERDICT_COLOURS[other.verdict] for other in results.values()],
         "symbol": ["circle" if other.verdict == "fits" else "x" for other in results.values()],
         "size": [14 if gpus == run.gpus else 8 for gpus in results],
     }
     ticks = list(results)[:: 1 + len(results) // 8]
     for index, (column, (title, values)) in enumerate(zip(st.columns(3), curves.items(), strict=True)):
         line = {"type": "scatter", "mode": "lines+markers", "x": list(results), "y": values, "marker": marker}
-        line |= {"line": {"color": charts.GREY}, "hovertemplate": "%{x:,} GPUs: %{y:,.3~r}<extra></extra>"}
+        line |= {"line": {"color": palette.GREY}, "hovertemplate": "%{x:,} GPUs: %{y:,.3~r}<extra></extra>"}
         layout = {
             "xaxis": charts.axis("GPUs", type="log", tickvals=ticks, tickformat=","),
             "yaxis": charts.axis(title, **({"type": "log", "dtick": 1} if index == 1 else {"rangemode": "tozero"})),

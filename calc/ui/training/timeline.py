@@ -4,6 +4,7 @@ from itertools import groupby
 
 import streamlit as st
 
+from calc import palette
 from calc.device.playback import Failure
 from calc.device.program import Part
 from calc.training import wording
@@ -11,7 +12,7 @@ from calc.training.program import STEADY_STEP
 from calc.training.result import TrainingResult
 from calc.training.timeline import UPDATE, Timeline, timeline
 from calc.ui import charts
-from calc.ui.charts import COLOURS, Spec
+from calc.ui.charts import Spec
 from calc.ui.text import escaped, show_table
 from calc.units import GIB, format_bytes
 
@@ -43,14 +44,16 @@ def _chart(run: Timeline, result: TrainingResult) -> None:
             "y": gib[:, part].tolist(),
             "stackgroup": "memory",
             "mode": "none",
-            "fillcolor": COLOURS[wording.PART_NAMES[part]],
+            "fillcolor": palette.COLOURS[wording.PART_NAMES[part]],
             "hovertemplate": "%{y:.2f} GiB",
         }
         for part in _STACKING
         if gib[:, part].any()
     ]
     reserved = {"type": "scatter", "name": "Reserved", "y": (run.reserved / GIB).round(3).tolist(), "mode": "lines"}
-    data.append(reserved | {"line": {"color": charts.GREY, "width": 2, "shape": "hv"}, "hovertemplate": "%{y:.2f} GiB"})
+    data.append(
+        reserved | {"line": {"color": palette.GREY, "width": 2, "shape": "hv"}, "hovertemplate": "%{y:.2f} GiB"}
+    )
 
     ticks, starts, position = {}, [], 0
     for section, moments in groupby(zip(run.sections, run.doing, strict=True), key=lambda moment: moment[0]):
@@ -63,8 +66,8 @@ def _chart(run: Timeline, result: TrainingResult) -> None:
     moment = len(heights) - 1 - int(heights[::-1].argmax())
     top, room = heights[moment] / GIB, result._workings.fit.room_bytes / GIB
     highest = run.reserved.max() / GIB
-    divider = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"width": 1, "color": charts.GREY}}
-    peak = {"x": moment, "y": top, "text": f"Peak {top:,.1f} GiB", "ay": -26, "arrowcolor": charts.GREY}
+    divider = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"width": 1, "color": palette.GREY}}
+    peak = {"x": moment, "y": top, "text": f"Peak {top:,.1f} GiB", "ay": -26, "arrowcolor": palette.GREY}
     layout: Spec = {
         "xaxis": {"tickvals": list(ticks), "ticktext": list(ticks.values()), "automargin": True, "tickangle": 0},
         "yaxis": charts.axis("GiB", range=[0, 1.2 * highest]),
@@ -94,14 +97,14 @@ def _holes(failure: Failure) -> None:
     bar = {"type": "bar", "orientation": "h", "hovertemplate": "%{x:.3~r} GiB"}
     data: list[Spec] = [
         bar
-        | {"name": "Segment", "y": labels, "x": [own.bytes / GIB for own in shown], "marker": {"color": charts.BLUE}},
+        | {"name": "Segment", "y": labels, "x": [own.bytes / GIB for own in shown], "marker": {"color": palette.BLUE}},
         bar
         | {
             "name": "Hole",
             "y": [label for label, _, _ in holes],
             "base": [offset / GIB for _, offset, _ in holes],
             "x": [size / GIB for _, _, size in holes],
-            "marker": {"color": charts.ORANGE},
+            "marker": {"color": palette.ORANGE},
         },
     ]
     layout = {"barmode": "overlay", "xaxis": charts.axis("GiB"), "yaxis": {"autorange": "reversed", "automargin": True}}

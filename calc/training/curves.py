@@ -13,12 +13,12 @@ _PROBES = 4  # near the limit, each value tried is a quarter above the last
 
 
 @dataclass(frozen=True)
-class Sweep:
+class Curve:
     results: dict[int, TrainingResult]  # by the field's value, ascending
     largest_fitting: int | None
 
 
-def sweep(run: Scenario, name: str, first: int, last: int, step: int = 1) -> Sweep:
+def curve(run: Scenario, name: str, first: int, last: int, step: int = 1) -> Curve:
     """Doubles from `first` until the tensors alone are too much for the card, then finds the edge to within `step`.
 
     A larger value can fit where a smaller one fails, so the edge is the first failure on the way up.
@@ -46,7 +46,7 @@ def sweep(run: Scenario, name: str, first: int, last: int, step: int = 1) -> Swe
     while failed is not None and passed and failed - passed > step:
         middle = passed + max((failed - passed) // (2 * step), 1) * step
         passed, failed = (middle, failed) if fits(middle) else (passed, middle)
-    return Sweep({value: at(value) for value in sorted({*shown, passed or drawn[0]})}, passed or None)
+    return Curve({value: at(value) for value in sorted({*shown, passed or drawn[0]})}, passed or None)
 
 
 def scaling(run: Scenario) -> dict[int, TrainingResult]:

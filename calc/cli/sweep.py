@@ -1,0 +1,72 @@
+"""`vramplan sweep`."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from calc.cli.inputs import read_inputs, scenario_options
+from calc.cli.output import json_option, print_json, print_line, print_notes, print_table, printable
+from calc.errors import InputError
+from calc.planning.sweep import STAND_IN_MODEL, swept
+from calc.planning.sweep.table import basis, columns
+from calc.scenario import field_specs
+
+
+@click.command("sweep", options_metavar="[OPTIONS] FIELD[=VALUES]...")
+@json_option
+@scenario_options
+def command(files: tuple[str, ...], as_json: bool, **flags: Any) -> None:
+    """One job on every GPU, every model on one GPU, or any field or two varied.
+
+    \b
+    vramplan sweep gpu --model llama-3.1-8b --method lora
+    vramplan sweep model --gpu rtx-4090
+    vramplan sweep micro_batch=1,2,4 seq_len=512..32k:x2 train.yaml
+
+    VALUES is a list, or a range: 1..8 goes by one, 1k..8k:1k by a step, and 1..64:x2 by a factor. A field alone takes
+    its usual values. The limit is two fields and 500 rows.
+    """
+    fields, files = _parted(files)
+    if "model" in fields and not files and not flags.get("model"):
+        flags["model"] = STAND_IN_MODEL
+    if not fields:
+        raise InputError("Name one field to sweep, or two, such as gpu, model or micro_batch=1,2,4.")
+    inputs = read_inputs(files, flags)
+    sweep = swept(inputs.scenario, fields, _show_progress if sys.stderr.isatty() else None)
+    if sys.stderr.isatty():
+        click.echo("\r\033[K", nl=False, err=True)
+    if as_json:
+        print_json(sweep)
+        for warning in inputs.warnings:
+            click.echo(printable(warning), err=True)
+        return
+    click.secho(printable(sweep.headline), bold=True)
+    print_notes(inputs.warnings, "Warnings")
+    if sweep.rows:
+        found = columns(sweep)
+        print_table(zip(*(column.texts for column in found), strict=True), [column.title for column in found])
+        print_line(f"\n{basis(sweep)}")
+    print_notes(sweep.notes)
+
+
+def _parted(words: tuple[str, ...]) -> tuple[dict[str, str], tuple[str, ...]]:
+    """A word names a field unless it looks like a path. A mistyped field then gets a field's message."""
+    fields: dict[str, str] = {}
+    files = []
+    for word in words:
+        typed, _, values = word.partition("=")
+        name = typed.strip().lower().replace("-", "_")
+        if name in fields:
+            raise InputError(f"{name} is named twice. Give all its values at once, as in {name}=A,B.")
+        if name in field_specs() or (re.fullmatch(r"\w+", name) and not Path(word).is_file()):
+            fields[name] = values
+        else:
+            files.append(word)
+    return fields, tuple(files)
+
+
+def _show_progress(done: int, total: int) -> None:
+    click.echo(f"\r\033[KRow {done + 1} of {total}", nl=False, err=True)

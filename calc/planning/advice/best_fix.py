@@ -1,0 +1,61 @@
+"""The one change to name beside a run that does not fit."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from calc.hardware import find_gpu
+from calc.planning.advice.result import Advice, Option, describe
+from calc.planning.advice.space import Effect, Rules
+from calc.planning.advice.trials import Caps
+from calc.planning.advisor import search
+from calc.scenario import Scenario
+from calc.units import GIB, format_bytes
+
+NO_FIX = "No setting, adapter or count of this GPU that we tried makes it fit."
+# Nobody asked for this search, so it waits for no trace while it can do without, and then for a few.
+_AT_HAND, _A_FEW_TRACES = Caps(traces=0, seconds=2), Caps(traces=4, seconds=10)
+
+
+@dataclass(frozen=True)
+class Fix:
+    option: Option
+    is_best: bool  # no cap cut the search short
+
+    @property
+    def title(self) -> str:
+        return "Best fix" if self.is_best else "A fix"
+
+    @property
+    def changes(self) -> str:
+        return describe(self.option.changes)
+
+    @property
+    def outcome(self) -> str:
+        result = self.option.result
+        card = format_bytes(find_gpu(result.scenario.gpu).memory_bytes)
+        host = f", and {format_bytes(result.host_bytes)} of host RAM" * (result.host_bytes > GIB)
+        effect = "It alters the result" if self.option.alters_result else "The result is the same"
+        if self.option._trial.effect is Effect.SHORTER:
+            effect = "It takes shorter sequences"
+        doubt = "" if result.certain else ", without what we leave out"
+        return f"{effect}, and needs {format_bytes(result.needed_bytes)} of {card}{host}{doubt}."
+
+
+def best_fix(given: Scenario, rules: Rules | None = None) -> Fix | None:
+    """The advisor's first option. Only where it has none are adapters tried, and then more GPUs."""
+    for caps in (_AT_HAND, _A_FEW_TRACES):
+        is_whole = True
+        for advice in _widening(given, rules or Rules(), caps):
+            is_whole &= advice.complete
+            if option := next((option for option in advice.options if option.changes), None):
+                return Fix(option, is_whole)
+        if is_whole:
+            break
+    return None
+
+
+def _widening(given: Scenario, rules: Rules, caps: Caps) -> Iterator[Advice]:
+    yield search(given, "speed", rules, caps=caps)
+    if given.kind == "training" and given.method != "qlora":
+        yield search(given, "speed", replace(rules, allowed=frozenset({"lora", "qlora"})), caps=caps)
+    yield search(given, "cost", replace(rules, allowed=frozenset({"gpus"})), caps=caps)
