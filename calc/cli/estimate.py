@@ -75,6 +75,6 @@ def print_training_report(result: TrainingResult, name_a_fix: Callable[[], None]
     transfer = [("Transfer in each step", format_seconds(result.transfer_seconds))] * bool(result.transfer_seconds)
     print_table([*wording.host_rows(result), *transfer], title="Host RAM on each node")
     if rows := wording.time_rows(result):
-        print_table(rows, title="Time and cost" + f", {wording.IF_IT_RAN}" * (result.verdict == "oom"))
+        print_table(rows, title=wording.time_title(result))
     notes = [wording.deepspeed_remark(result), *result.notes]
     print_notes([note for note in notes if note and note not in warnings])

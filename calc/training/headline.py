@@ -16,7 +16,7 @@ def headline_of(workings: Workings) -> str:
 
 def _on_gpu(workings: Workings) -> str:
     fit, capacity = workings.fit, workings.gpu.memory_bytes
-    of_card = f"of {_gib(workings.gpu.memory_gib * GIB)} GiB" + " on each GPU" * (workings.job.mesh.gpus > 1)
+    of_card = f"of {_gib(capacity)} GiB" + " on each GPU" * (workings.job.mesh.gpus > 1)
     used = f"{_gib(fit.shown.expected)} {of_card}"
     if fit.verdict == "fits":
         return f"Fits: {used}"

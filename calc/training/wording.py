@@ -27,7 +27,7 @@ TITLES = {
     "context": "CUDA context",
     "slack": "Allocator's cache",
 }
-IF_IT_RAN = "if it fitted: this run can't happen"
+IF_IT_FITTED = "if it fitted"
 METHOD_TITLES = {"full": "full fine-tune", "lora": "LoRA", "qlora": "QLoRA"}
 MEMORY_HEADER = ("Part", "At the peak", "What it is")
 TENSOR_HEADER = ("Tensor", "Copies", "Size")
@@ -213,24 +213,27 @@ def time_rows(result: TrainingResult) -> list[tuple[str, str, str]]:
     return rows
 
 
-def cost_row(result: TrainingResult) -> tuple[str, str, str]:
-    """The run's cost; or with no tokens given, that of the usual amount."""
+def time_title(result: TrainingResult) -> str:
+    return "Time and cost" + f", {IF_IT_FITTED}: this run can't happen" * (result.verdict == "oom")
+
+
+def cost_texts(result: TrainingResult) -> tuple[str, str]:
+    """The run's cost, or with no tokens given that of the usual amount; and what it is for."""
     tokens, price = result.scenario.tokens, result.scenario.usd_per_gpu_hour
-    title, usd = "Run cost" if tokens else "Cost", result._priced_usd
+    usd = result._priced_usd
     if usd is None:
-        return title, "unknown", "no price on record" if price is None else "no speed on record"
-    return title, format_usd(usd), f"for {format_count(tokens or PRICED_TOKENS)} tokens"
+        return "unknown", "no price on record" if price is None else "no speed on record"
+    return format_usd(usd), f"for {format_count(tokens or PRICED_TOKENS)} tokens"
 
 
 def as_html(result: TrainingResult) -> str:
     gpu, timed = result._workings.gpu, time_rows(result)
-    title = "Time and cost" + f", {IF_IT_RAN}" * (result.verdict == "oom")
     return notebook.card(
         result.headline,
         notebook.remarks([summary(result), *(note.text for note in result.warnings)]),
         notebook.memory_bar(card_parts(result), TITLES, gpu.memory_bytes, gpu.name),
         notebook.table(MEMORY_HEADER, memory_rows(result)),
-        notebook.table((title, "", ""), timed) if timed else "",
+        notebook.table((time_title(result), "", ""), timed) if timed else "",
     )
 
 

@@ -1,42 +1,66 @@
-"""What the training and serving pages share: getting the result, the verdict, and the tabs below it."""
+"""What the training and serving pages share: the actions, the verdict with its fix, the metrics and the tabs."""
 
 import time
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
 from typing import Any
 
 import streamlit as st
 
-from calc.access import current_access
 from calc.errors import InputError
 from calc.estimation import estimate
-from calc.results import Verdict
+from calc.results import Verdict, needs_a_fix
+from calc.ui.actions import action_bar, open_panel
 from calc.ui.binding import open_tab
 from calc.ui.state.view import View
 from calc.ui.text import TRACING, escaped, show_error, show_verdict, show_warning
 
-_PANELS = {
-    "Make it fit": "advice",
-    "Diagnose": "diagnose",
-    "Import": "importing",
-    "Export": "export",
-    "Compare": "compare",
-    "Add to plan": "add_to_plan",
-}
+_SHARED_TABS = {"Make it fit": "advice", "Sweep": "sweep", "Compare": "compare"}  # with their modules
 _PAINT_SECONDS = 0.12
 
+Draw = Callable[[Any], None]  # from a result
+Metric = tuple[str, str, str, str]  # its label, its figure, a remark below that, and an explanation
 
-def show_answer(view: View, draw_result: Callable[[Any], None], draw_controls: Callable[[View], None]) -> Any:
-    """The result or the error, then the sidebar."""
+
+@dataclass(frozen=True)
+class Page:
+    """What is particular to one page."""
+
+    sidebar: Callable[[View], None]
+    verdict: Callable[[View, Any], None]
+    metrics: Callable[[Any], Iterable[Metric]]
+    tabs: Callable[[View, Any], Mapping[str, Draw]]  # the last comes after the shared ones
+    remedies: Callable[[View, Any], None] = lambda view, result: None  # buttons for what the verdict suggests
+
+
+def show_page(view: View, page: Page) -> None:
+    """What is quick comes first, wherever it stands on the page."""
+    action_bar(view)
+    find_fix = None
     with st.container():
         if result := _estimate(view):
-            draw_result(result)
+            page.verdict(view, result)
+    with st.container(horizontal=True):
+        if result and needs_a_fix(result):
+            find_fix = import_module("calc.ui.fix").reserve_fix(view, partial(page.remedies, view, result))
+        elif result:
+            page.remedies(view, result)
+    panel = st.container()
+    with st.container(horizontal=True, key="metrics"):
+        for label, figure, remark, about in page.metrics(result) if result else ():
+            texts = escaped(figure), escaped(remark)
+            st.metric(label, *texts, "off", help=escaped(about), delta_arrow="off", width="content")
     # The browser draws all that arrives together at once. A gap lets the figures show before the slow charts.
     time.sleep(_PAINT_SECONDS)
     with st.sidebar:
-        draw_controls(view)
-    return result
+        page.sidebar(view)
+    with panel:
+        open_panel(view, result)
+    _show_tabs(view, result, page.tabs(view, result))
+    if find_fix:
+        find_fix()
 
 
 def _estimate(view: View) -> Any:
@@ -49,7 +73,7 @@ def _estimate(view: View) -> Any:
     except InputError as refusal:
         error = refusal
     show_error(error)
-    show_notice(view)
+    _show_notice(view)
     model = view.value("model")
     with st.container(horizontal=True):
         if view.working_model not in (None, model):
@@ -58,7 +82,7 @@ def _estimate(view: View) -> Any:
     return None
 
 
-def show_notice(view: View) -> None:
+def _show_notice(view: View) -> None:
     if view.notice:
         with st.container(horizontal=True, wrap=False, vertical_alignment="center"):
             st.info(escaped(view.notice.sentence), icon=":material/history:")
@@ -68,25 +92,23 @@ def show_notice(view: View) -> None:
 def show_headline(view: View, result: Any, unchecked: Iterable[str] = (), tone: Verdict | None = None) -> None:
     with st.container():  # one slot, however many warnings, so that what follows keeps its place
         show_verdict(tone or result.verdict, result.headline)
-        show_notice(view)
+        _show_notice(view)
         for warning in (*view.warnings, *(note.text for note in result.warnings)):
             show_warning(warning)
         if named := ", ".join(unchecked):
             st.caption(escaped(f"Never checked on a GPU: {named}."))
 
 
-def show_tabs(view: View, result: Any, own: Mapping[str, Callable[[Any], None]]) -> None:
-    """The page's own tabs, which need a result, then the shared panels. Only the open tab runs."""
-    panels = _PANELS | ({"This machine": "machine"} if current_access().owner else {})
-    tabs = dict(own) | {label: partial(_show_panel, module, view) for label, module in panels.items()}
-    label, tab = open_tab(view.choices, f"{view.kind}.tab", list(tabs))
+def _show_tabs(view: View, result: Any, own: Mapping[str, Draw]) -> None:
+    """Only the open tab runs. The page's own need a result."""
+    *first, last = own
+    shared = [label for label in _SHARED_TABS if label != "Compare" or view.pins]
+    label, tab = open_tab(view.choices, f"{view.kind}.tab", [*first, *shared, last])
     with tab:
         try:
-            if result is not None or label not in own:
-                tabs[label](result)
+            if label in shared:
+                import_module(f"calc.ui.panels.{_SHARED_TABS[label]}").render(view, result)
+            elif result is not None:
+                own[label](result)
         except InputError as error:
             show_error(error)
-
-
-def _show_panel(module: str, view: View, result: Any) -> None:
-    import_module(f"calc.ui.panels.{module}").render(view, result)

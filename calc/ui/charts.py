@@ -7,8 +7,10 @@ from typing import Any
 import plotly.graph_objects as go
 import streamlit as st
 
+from calc.hardware import Gpu
 from calc.palette import RED
 from calc.ui.text import chart_text
+from calc.units import format_bytes
 
 Spec = dict[str, Any]
 
@@ -35,6 +37,10 @@ def show_chart(data: list[Spec], layout: Spec, *, key: str, alt: str, height: in
 
 def axis(title: str, **options: Any) -> Spec:
     return {"title": {"text": chart_text(title)}, "automargin": True, **options}
+
+
+def card_label(gpu: Gpu) -> str:
+    return f"{gpu.name}: {format_bytes(gpu.memory_bytes)}"
 
 
 def limit_line(value: float, label: str, along: str = "x") -> Spec:

@@ -22,11 +22,14 @@ PAGES = {
     "plan": ("Team plan", "calendar_month"),
     "accuracy": ("Accuracy", "fact_check"),
 }
-# The answer on the first screen, level with its icon, and our name in the sidebar's empty corner.
+# The answer on the first screen and level with its icon, nine metrics in a row, and our name above the sidebar.
 _STYLE = """<style>
 .stMainBlockContainer { padding: 4.5rem min(3rem, 4vw) 3rem }
 .stAlert h4 { padding: 0 0 1rem; line-height: 1.1 }
 [data-testid=stSidebarHeader]::before { content: "vramplan"; font-size: 1.4rem; font-weight: 700 }
+.st-key-metrics { column-gap: 0.8rem }
+.st-key-metrics [data-testid=stMetricValue] { font-size: 1.5rem }
+.st-key-metrics [data-testid=stMetricLabel] p, .st-key-metrics [data-testid=stMetricDelta] p { font-size: 0.8rem }
 .st-key-browser_script, :has(> .st-key-browser_script) { display: none }
 </style>"""
 _SCRIPT = f"<script>{Path(__file__).with_name('browser.js').read_text(encoding='utf-8')}</script>"

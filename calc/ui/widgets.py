@@ -11,6 +11,7 @@ from calc.scenario import field_specs
 from calc.ui.binding import control
 from calc.ui.state.view import View
 from calc.ui.text import escaped
+from calc.units import format_bytes
 
 Change = Callable[[Any], None]
 _LARGEST_SPUN = 100_000  # past it a count is typed, as 5e8 or 2B
@@ -72,7 +73,7 @@ def gpu_picker(view: View, following: Callable[[str], dict[str, Any]]) -> None:
         find_gpu(gpu).id,
         change,
         options=list(all_gpus()),
-        format_func=lambda id: f"{all_gpus()[id].name} ({all_gpus()[id].memory_gib:.1f} GiB)",
+        format_func=lambda id: f"{all_gpus()[id].name} ({format_bytes(all_gpus()[id].memory_bytes)})",
         help="Each card by the memory that torch can use, which is under the marketed size.",
     )
     if not isinstance(gpu, str):

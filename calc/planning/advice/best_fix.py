@@ -34,11 +34,11 @@ class Fix:
         result = self.option.result
         card = format_bytes(find_gpu(result.scenario.gpu).memory_bytes)
         host = f", and {format_bytes(result.host_bytes)} of host RAM" * (result.host_bytes > GIB)
-        effect = "It alters the result" if self.option.alters_result else "The result is the same"
+        effect = "This alters the result" if self.option.alters_result else "The result is the same"
         if self.option._trial.effect is Effect.SHORTER:
-            effect = "It takes shorter sequences"
+            effect = "This takes shorter sequences"
         doubt = "" if result.certain else ", without what we leave out"
-        return f"{effect}, and needs {format_bytes(result.needed_bytes)} of {card}{host}{doubt}."
+        return f"It then needs {format_bytes(result.needed_bytes)} of {card}{host}{doubt}. {effect}."
 
 
 def best_fix(given: Scenario, rules: Rules | None = None) -> Fix | None:
@@ -47,15 +47,26 @@ def best_fix(given: Scenario, rules: Rules | None = None) -> Fix | None:
         is_whole = True
         for advice in _widening(given, rules or Rules(), caps):
             is_whole &= advice.complete
-            if option := next((option for option in advice.options if option.changes), None):
+            if option := _first_option(advice):
                 return Fix(option, is_whole)
         if is_whole:
             break
     return None
 
 
+def _first_option(advice: Advice) -> Option | None:
+    """Where the result must alter, it alters by the fewest changes, and not by more for speed's sake."""
+    alters = all(option.alters_result for option in advice.options if option.changes)
+    ranked = advice.ranked_by("changes") if alters else advice
+    return next((option for option in ranked.options if option.changes), None)
+
+
 def _widening(given: Scenario, rules: Rules, caps: Caps) -> Iterator[Advice]:
-    yield search(given, "speed", rules, caps=caps)
+    # A service that streams its layers from host RAM is too slow to be anyone's first choice.
+    usual = rules if given.kind == "training" else replace(rules, locked=rules.locked | {"offload"})
+    yield search(given, "speed", usual, caps=caps)
     if given.kind == "training" and given.method != "qlora":
-        yield search(given, "speed", replace(rules, allowed=frozenset({"lora", "qlora"})), caps=caps)
-    yield search(given, "cost", replace(rules, allowed=frozenset({"gpus"})), caps=caps)
+        yield search(given, "speed", replace(usual, allowed=frozenset({"lora", "qlora"})), caps=caps)
+    yield search(given, "cost", replace(usual, allowed=frozenset({"gpus"})), caps=caps)
+    if usual != rules:
+        yield search(given, "speed", rules, caps=caps)

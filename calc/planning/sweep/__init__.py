@@ -1,6 +1,7 @@
 """`calc.sweep`: one job over the values of a field or two."""
 
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from itertools import product
 from math import prod
 from typing import Any
@@ -13,6 +14,7 @@ from calc.planning.sweep.fewest import fewest_gpus, fits_as_modelled
 from calc.planning.sweep.following import changed, with_followers
 from calc.planning.sweep.methods import methods
 from calc.planning.sweep.result import Row, Sweep, Variant
+from calc.planning.sweep.table import best_first
 from calc.planning.sweep.values import MOST_ROWS, field_named, is_open, values_of
 from calc.scenario import Scenario, as_scenario, is_set
 
@@ -57,8 +59,9 @@ def swept(given: Scenario, fields: Mapping[str, Any], on_progress: Progress | No
     left_out = [row for row in rows if not _can_run(row)] if finds_models else []
     if finds_models:
         rows = sorted((row for row in rows if _can_run(row)), key=lambda row: -row.result.parameters)
-    notes = tuple(_notes(given, rows, left_out))
-    return Sweep(tuple(axes), rows, notes, given, finds_models, finds_fewest)
+    notes = (*_notes(given, rows), *_left_out_notes(rows, left_out))
+    found = Sweep(tuple(axes), rows, notes, given, finds_models, finds_fewest)
+    return replace(found, rows=best_first(found)) if list(named) == ["gpu"] and is_open(named["gpu"]) else found
 
 
 def _row(given: Scenario, values: Changes, finds_method: bool, finds_fewest: bool) -> Row:
@@ -97,32 +100,34 @@ def _can_run(row: Row) -> bool:
     return bool(row.result) and not _is_too_long(row) and fits_as_modelled(row.result)
 
 
-def _notes(given: Scenario, rows: list[Row], left_out: list[Row]) -> Iterator[str]:
+def _notes(given: Scenario, rows: list[Row]) -> Iterator[str]:
     yield from (note.text for note in unmodelled.notes_on(given.unmodelled))
     dropped = {name for row in rows for name, value in row.changes.items() if value is None}
     if "usd_per_gpu_hour" in dropped:
         yield "Your price holds for your own card. The others have their prices on record."
     if any(name.startswith("measured") or name == "mfu" for name in dropped):
         yield "What you measured holds only for the run that you measured. The other rows are predicted."
-    if any(
-        row.changes.get(name) == "fp16" for row in rows for name in ("weight_dtype", "autocast") if "gpu" in row.changes
-    ):
+    if any("gpu" in row.changes and "fp16" in map(row.changes.get, ("weight_dtype", "autocast")) for row in rows):
         yield "Cards without bf16 run it in fp16, which alters the result."
     if given.kind == "training" and any(row.fewest and row.fewest.result.scenario.gpus > given.gpus for row in rows):
-        how = (
-            "" if is_set(given, "sharding") and given.sharding not in ("none", "ddp") else ", with the weights sharded"
-        )
+        keeps_sharding = is_set(given, "sharding") and given.sharding not in ("none", "ddp")
         yield (
-            f"Counts are tried in doublings{how}. Each GPU keeps the microbatch, so the global batch grows where less "
-            "accumulation can't make up for it."
+            f"The fewest GPUs are found by doubling{'' if keeps_sharding else ', with the weights sharded'}. Each GPU "
+            "keeps the microbatch, so the global batch grows once there is no accumulation left to cut."
         )
-    groups: dict[str, list[str]] = {}
+
+
+def _left_out_notes(rows: list[Row], left_out: list[Row]) -> Iterator[str]:
+    shown = [row.changes.get("model") for row in rows]
+    models_by_reason: dict[str, list[str]] = {}
     for row in left_out:
-        why = (
-            "can't take this job" if row.error else "are made for shorter lengths" if _is_too_long(row) else "don't fit"
-        )
-        groups.setdefault(why, []).append(row.changes["model"])
-    for why, models in groups.items():
-        fitting = {row.changes["model"] for row in rows}
-        if names := [model for model in dict.fromkeys(models) if model not in fitting]:
-            yield f"These {why}: {', '.join(names)}."
+        if row.changes["model"] not in shown:
+            models_by_reason.setdefault(_why_left_out(row), []).append(row.changes["model"])
+    for reason, models in models_by_reason.items():
+        yield f"These {reason}: {', '.join(dict.fromkeys(models))}."
+
+
+def _why_left_out(row: Row) -> str:
+    if row.error:
+        return "can't take this job"
+    return "are made for shorter lengths" if _is_too_long(row) else "don't fit"

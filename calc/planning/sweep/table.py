@@ -129,6 +129,21 @@ def _figures(sweep: Sweep) -> Iterator[tuple[str, str, Callable[[Any], Any], Cal
         yield "million_tokens_usd", "Per million tokens", _token_usd, format_usd
 
 
+def best_first(sweep: Sweep) -> list[Row]:
+    """Those that fit as they are, then on more GPUs; each by cost, and without a price by speed."""
+    *_, (_, _, speed, _), (_, _, cost, _) = _figures(sweep)
+    sign = 1 if sweep._given.kind == "training" else -1
+
+    def place(row: Row) -> tuple[int, float, float]:
+        run = runnable(row)
+        if run is None:
+            return 2 + (row.result is None), inf, inf
+        usd, pace = cost(run.result), speed(run.result)
+        return int(run is not row), inf if usd is None else usd, sign * pace if pace else inf
+
+    return sorted(sweep.rows, key=place)
+
+
 def basis(sweep: Sweep) -> str:
     """What the time and cost are for."""
     given = sweep._given
@@ -171,8 +186,9 @@ def _largest_models(sweep: Sweep) -> str:
 def _best_rows(sweep: Sweep) -> str:
     runs = [(row, run) for row in sweep.rows if (run := runnable(row))]
     fitting = sum(row is run for row, run in runs)
-    sentences = [f"{fitting or 'None'} of {len(sweep.rows)} fit{'s' * (fitting <= 1)}"]
-    sentences[0] += f", and {len(runs) - fitting} more with more GPUs." if len(runs) > fitting else "."
+    sentences = [f"{fitting or 'None'} of {len(sweep.rows)} fit{'s' * (fitting <= 1)}."]
+    if others := len(runs) - fitting:
+        sentences.append(f"On more GPUs, {'another ' * bool(fitting)}{others} would.")
     (*_, (_, _, speed, speed_text), (_, _, cost, cost_text)) = _figures(sweep)
     is_training = sweep._given.kind == "training"
     # More GPUs are always faster, so only runs on as many as were asked for compete in speed.

@@ -1,14 +1,12 @@
 """Serving: will it fit, how many users does it hold, how fast is it, and what does a token cost?"""
 
-from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import streamlit as st
 
 from calc.inference import wording
 from calc.inference.result import InferenceResult
-from calc.ui.answer import show_answer, show_headline, show_tabs
+from calc.ui.answer import Draw, Metric, Page, show_headline, show_page
 from calc.ui.serving import cache, controls, memory, traffic
 from calc.ui.state.view import View
 from calc.ui.state.workspace import Workspace
@@ -17,43 +15,38 @@ from calc.units import format_bytes, format_count, format_seconds, format_usd
 
 
 def render(workspace: Workspace) -> None:
-    view = workspace.views["serving"]
-    result = show_answer(view, partial(_summary, view), controls.sidebar)
-    own_cache = partial(cache.render, view.choices)
-    tabs: dict[str, Callable[[Any], None]]
-    tabs = {"Memory": memory.render, "KV cache": own_cache, "Speed and cost": _speed, "Workings": _workings}
+    show_page(workspace.views["serving"], Page(controls.sidebar, _verdict, _metrics, _tabs, _remedies))
+
+
+def _tabs(view: View, result: InferenceResult | None) -> dict[str, Draw]:
+    tabs: dict[str, Draw] = {"Memory": memory.render}
+    if not (result and result._deployment.is_encoder):
+        tabs["KV cache"] = partial(cache.render, view.choices)
     if view.value("input_tokens"):
-        del tabs["Speed and cost"]
-        tabs = {"Traffic": traffic.render, **tabs}
-    if result and result._deployment.is_encoder:
-        del tabs["KV cache"]
-    show_tabs(view, result, tabs)
+        return {"Traffic": traffic.render, **tabs, "Workings": _workings}
+    return tabs | {"Speed and cost": _speed, "Workings": _workings}
 
 
-def _summary(view: View, result: InferenceResult) -> None:
+def _verdict(view: View, result: InferenceResult) -> None:
     st.caption(escaped(wording.summary(result)))
     show_headline(view, result, tone=wording.tone(result))
-    _remedies(view, result)
-    metrics = traffic.metrics(result, result.traffic) if result.traffic else _metrics(result)
-    with st.container(horizontal=True, gap="medium"):
-        for label, shown, remark, about in metrics:
-            st.metric(label, shown, escaped(remark), "off", help=escaped(about), delta_arrow="off", width="content")
 
 
 def _remedies(view: View, result: InferenceResult) -> None:
-    with st.container(horizontal=True):
-        if longest := result.longest_context:
-            st.button(f"Use a context of {longest:,}", on_click=view.set, kwargs={"context": longest})
-        if split := result.fewest_gpus:
-            changes = split.to_dict() | {"gpus": None, "nodes": None}
-            st.button(f"Use {split.gpus} GPU{'s' * (split.gpus > 1)}", on_click=view.set, kwargs=changes)
-        if layers := result.fewest_cpu_expert_layers:
-            st.button(f"Keep {layers} layers' experts in RAM", on_click=view.set, kwargs={"cpu_expert_layers": layers})
-        if result.scenario.input_tokens and not (result.traffic and result.traffic.meets_targets):
-            st.button("Find the cheapest deployment", on_click=view.choices.update, kwargs={"tab": "Make it fit"})
+    if longest := result.longest_context:
+        st.button(f"Use a context of {longest:,}", on_click=view.set, kwargs={"context": longest})
+    if split := result.fewest_gpus:
+        changes = split.to_dict() | {"gpus": None, "nodes": None}
+        st.button(f"Use {split.gpus} GPU{'s' * (split.gpus > 1)}", on_click=view.set, kwargs=changes)
+    if layers := result.fewest_cpu_expert_layers:
+        st.button(f"Keep {layers} layers' experts in RAM", on_click=view.set, kwargs={"cpu_expert_layers": layers})
+    if result.scenario.input_tokens and not (result.traffic and result.traffic.meets_targets):
+        st.button("Find the cheapest deployment", on_click=view.choices.update, kwargs={"tab": "Make it fit"})
 
 
-def _metrics(result: InferenceResult) -> list[tuple[str, str, str, str]]:
+def _metrics(result: InferenceResult) -> list[Metric]:
+    if result.traffic:
+        return traffic.metrics(result, result.traffic)
     scenario, parts = result.scenario, result.breakdown
     split = scenario.tensor_parallel * scenario.pipeline_parallel
     share = f", on one of {split} GPUs" * (split > 1)

@@ -1,15 +1,13 @@
 """Training: will it fit, what spills to RAM, how long will it take and what will it cost?"""
 
-from functools import partial
-
 import streamlit as st
 
 from calc.device.program import Part
 from calc.training import wording
 from calc.training.remarks import unchecked
-from calc.training.result import TrainingResult
+from calc.training.result import PRICED_TOKENS, TrainingResult
 from calc.training.timeline import largest_parts
-from calc.ui.answer import show_answer, show_headline, show_tabs
+from calc.ui.answer import Metric, Page, show_headline, show_page
 from calc.ui.state.view import View
 from calc.ui.state.workspace import Workspace
 from calc.ui.text import escaped, show_list, show_table
@@ -18,15 +16,13 @@ from calc.units import format_byte_range, format_bytes, format_count, format_sec
 
 
 def render(workspace: Workspace) -> None:
-    view = workspace.views["training"]
-    result = show_answer(view, partial(_summary, view), controls.sidebar)
-    show_tabs(view, result, {"Memory": memory.render, "Time and cost": speed.render, "Workings": _workings})
+    tabs = {"Memory": memory.render, "Time and cost": speed.render, "Workings": _workings}
+    show_page(workspace.views["training"], Page(controls.sidebar, _verdict, _metrics, lambda view, result: tabs))
 
 
-def _summary(view: View, result: TrainingResult) -> None:
+def _verdict(view: View, result: TrainingResult) -> None:
     st.caption(escaped(wording.summary(result)))
     show_headline(view, result, unchecked(result._workings))
-    _metrics(result)
 
 
 def _largest(result: TrainingResult) -> dict[str, float]:
@@ -34,7 +30,7 @@ def _largest(result: TrainingResult) -> dict[str, float]:
     return dict(zip(wording.PART_NAMES, largest_parts(result._workings).values(), strict=True))
 
 
-def _metrics(result: TrainingResult) -> None:
+def _metrics(result: TrainingResult) -> list[Metric]:
     about, shown, traffic = wording.explanations(result), result.device_bytes, result._workings.traffic
     largest, time = _largest(result), result._workings.time
     waited = time.parts["host transfer"] if time and result.transfer_seconds else None
@@ -42,7 +38,7 @@ def _metrics(result: TrainingResult) -> None:
     host = result._workings.sharding.host_parts()
     offloaded = host.get(Part.GRADIENTS)
     weights_in_ram = None if largest["weights"] else host.get(Part.WEIGHTS)
-    metrics = (
+    return [
         (
             "GPU total",
             format_bytes(shown.expected),
@@ -71,10 +67,20 @@ def _metrics(result: TrainingResult) -> None:
             f"In each step, {format_bytes(traffic.to_host)} down and {format_bytes(traffic.to_gpu)} up. "
             f"States never cross the link. {speed.transfer_remark(result)}",
         ),
-    )
-    with st.container(horizontal=True, gap="medium"):
-        for label, value, remark, explanation in metrics:
-            st.metric(label, value, remark, "off", help=escaped(explanation), delta_arrow="off", width="content")
+        *_time_and_cost(result),
+    ]
+
+
+def _time_and_cost(result: TrainingResult) -> list[Metric]:
+    cost, work = wording.cost_texts(result)
+    spread = "no speed on record" if result.step_seconds is None else wording.step_range(result)
+    if result.verdict == "oom" and result.step_seconds:
+        spread, work = wording.IF_IT_FITTED, work if result._priced_usd is None else wording.IF_IT_FITTED
+    tokens = format_count(result.scenario.tokens or PRICED_TOKENS)
+    return [
+        ("Step time", format_seconds(result.step_seconds), spread, "One optimizer step, with all its microbatches."),
+        ("Cost", cost, work, f"Of {tokens} tokens. Set the tokens and the price under Time and cost in the sidebar."),
+    ]
 
 
 def _workings(result: TrainingResult) -> None:
@@ -86,7 +92,7 @@ def _workings(result: TrainingResult) -> None:
         f"The peak is in {escaped(wording.peak_place(result))}. A part that is small or absent then may be large at "
         "another moment, as gradients are at the end of backward."
     )
-    needed, capacity = format_bytes(result.needed_bytes), f"{result._workings.gpu.memory_gib:.1f} GiB"
+    needed, capacity = format_bytes(result.needed_bytes), format_bytes(result._workings.gpu.memory_bytes)
     least = format_bytes(result._workings.fit.least_bytes)
     st.caption(f"It fits on a card with {needed} or more, and can't run on less than {least}. This one has {capacity}.")
     st.markdown("**Each phase**")

@@ -102,15 +102,8 @@ def _advice(view: View, settings: dict[str, Any]) -> Advice:
 
 
 def _applying(view: View, name: str, option: Option, locked: list[str]) -> dict[str, Any]:
-    """A button's options. An option holds only for the scenario that it was found for."""
-    found_for = view.given
-
-    def apply() -> None:
-        if view.given == found_for:
-            view.set(**{name: getattr(option.scenario, name) for name in locked} | option.changes)
-
-    # With the scenario in its key, a late second click can't be taken for one on the next search's button.
-    return {"on_click": apply, "key": f"advice.apply.{name}.{digest(view.stated(), option.changes)}"}
+    kept = {field: getattr(option.scenario, field) for field in locked}
+    return view.applying(f"advice.{name}", kept | option.changes)
 
 
 def _options(view: View, advice: Advice, locked: list[str]) -> None:

@@ -12,34 +12,29 @@ from calc.estimation import estimate
 from calc.hardware import find_gpu
 from calc.inference import wording
 from calc.models.source import load_model
+from calc.results import verdict_word
 from calc.scenario import field_specs
 from calc.store import digest
-from calc.training.wording import HOST_TITLES, TITLES, card_parts
+from calc.training.wording import HOST_TITLES, IF_IT_FITTED, TITLES, card_parts
 from calc.ui import charts
 from calc.ui.state.view import MOST_PINS, View, plain_text
 from calc.ui.text import escaped, show_table, show_warning
 from calc.units import GIB, format_bytes, format_count, format_seconds, format_usd
 
-_SERVING_COLOURS = {"weights": "weights", "kv_cache": "cache", "working": "activations", "overhead": "context"}
-_VERDICTS = {"fits": "fits", "tight": "tight", "oom": "does not fit"}
 _MOST_CONFIG_ROWS = 12
 
 
 def render(view: View, result: Any) -> None:
     pins = dict(zip(ascii_uppercase, view.pins, strict=False))
-    current = result and {name: value for name, value in result.scenario.to_dict().items() if value is not None}
-    results = {}
-    with st.container(horizontal=True, vertical_alignment="center"):
-        can_pin = current and current not in view.pins and len(pins) < MOST_PINS
-        st.button("Pin this scenario", on_click=view.pin, args=(current,), disabled=not can_pin)
-        st.caption(f"{len(pins)} of {MOST_PINS} pinned. Pin one, change the controls, and see both.")
+    current, results = view.as_pin(), {}
+    st.caption(f"{len(pins)} of {MOST_PINS} pinned. Change the controls, and the new run shows beside them.")
     for letter, pin in pins.items():
         try:
             results[letter] = estimate(pin)
         except InputError as error:
             show_warning(f"{letter}: {error}")
     if results:
-        results |= {"Now": result} if current and current not in view.pins else {}
+        results |= {"Now": result} if result and current not in view.pins else {}
         _bars(results)
         _differences(results)
     with st.container(horizontal=True):
@@ -50,20 +45,15 @@ def render(view: View, result: Any) -> None:
             st.button(f"Remove {letter}", f"{key}.remove", on_click=view.unpin, args=(pin,), type="tertiary")
 
 
-def _verdict(result: Any) -> str:
-    return _VERDICTS[result.verdict] if result.certain or result.verdict == "oom" else "Can't tell"
-
-
 def _series(result: Any) -> list[charts.Series]:
     if result.scenario.kind == "training":
         return charts.in_unit(card_parts(result), GIB, TITLES, palette.COLOURS)
-    colours = {name: palette.COLOURS[like] for name, like in _SERVING_COLOURS.items()}
-    return charts.in_unit(result.breakdown, GIB, wording.COMPONENTS, colours)
+    return charts.in_unit(result.breakdown, GIB, wording.COMPONENTS, palette.COLOURS)
 
 
 def _bars(results: dict[str, Any]) -> None:
     each = list(map(_series, results.values()))
-    labels = [f"{label}: {_verdict(result)}" for label, result in results.items()]
+    labels = [f"{label}: {verdict_word(result)}" for label, result in results.items()]
     limits = [find_gpu(result.scenario.gpu).memory_gib for result in results.values()]
     data: list[charts.Spec] = [
         {
@@ -128,9 +118,17 @@ def _config_rows(models: list[Any]) -> list[list[str]]:
 
 
 def _figures(result: Any) -> dict[str, str]:
-    verdict = {"Verdict": _verdict(result) + " (rough)" * result.rough}
+    verdict = {"Verdict": verdict_word(result) + " (rough)" * result.rough}
     needed = {"Smallest card that it fits": format_bytes(result.needed_bytes)}
     if result.scenario.kind == "training":
+        times = {
+            "Step time": format_seconds(result.step_seconds),
+            "Tokens a second": format_count(result.tokens_per_second) if result.tokens_per_second else "unknown",
+            "Run time": format_seconds(result.run_seconds),
+            "Run cost": format_usd(result.run_usd),
+        }
+        if result.verdict == "oom":
+            times |= {title: f"{text}, {IF_IT_FITTED}" for title, text in times.items() if text != "unknown"}
         return verdict | {
             "GPU total": format_bytes(result.device_bytes.expected),
             **needed,
@@ -140,10 +138,7 @@ def _figures(result: Any) -> dict[str, str]:
                 else "-"
                 for phase, title in HOST_TITLES.items()
             },
-            "Step time": format_seconds(result.step_seconds),
-            "Tokens a second": format_count(result.tokens_per_second) if result.tokens_per_second else "unknown",
-            "Run time": format_seconds(result.run_seconds),
-            "Run cost": format_usd(result.run_usd),
+            **times,
         }
     cost = result.usd_per_million_tokens
     speeds = {

@@ -1,4 +1,4 @@
-"""The Diagnose tab: an out-of-memory log, alone or beside the page's scenario."""
+"""The Diagnose panel: an out-of-memory log, alone or beside the page's scenario."""
 
 from functools import partial
 from typing import Any
@@ -50,7 +50,7 @@ def _paste(workspace: Workspace, view: View, text: str) -> None:
     """A config of the other kind opens its own page, and the log goes along."""
     imports.paste(workspace, view, text)
     choices = workspace.choices[workspace.destination] if workspace.destination else view.choices
-    choices.update({"tab": "Diagnose", "diagnose.compare": bool(text.strip())})
+    choices.update({"action": "Diagnose", "diagnose.compare": bool(text.strip())})
 
 
 def _compared(view: View, log: str) -> Diagnosis:
@@ -73,19 +73,11 @@ def _show(view: View, diagnosis: Diagnosis) -> None:
     with advice:
         st.markdown("**What to do, in order**")
         st.markdown("\n".join(f"1. {escaped(remedy)}" for remedy in diagnosis.remedies))
-        found_for = view.given
+        # The sidebar then describes the mended run, and no longer the one that failed.
+        stop_comparing = partial(view.choices.update, {"diagnose.compare": False})
         for changes in diagnosis._fixes:
-            # With the scenario in its key, a late second click can't land on the next search's button.
-            key = f"diagnose.apply.{digest(view.stated(), changes)}"
-            applied = view, found_for, diagnosis._machine | changes
-            st.button(escaped(f"Apply {describe(changes)}"), key, on_click=_apply, args=applied)
+            applying = view.applying("diagnose", diagnosis._machine | changes, stop_comparing)
+            st.button(escaped(f"Apply {describe(changes)}"), **applying)
         show_list(diagnosis.notes)
     with figures:
         show_table(diagnosis._rows, ("What the log shows", ""))
-
-
-def _apply(view: View, found_for: dict[str, Any], changes: dict[str, Any]) -> None:
-    """The sidebar then describes the mended run, and no longer the one that failed."""
-    if view.given == found_for:
-        view.set(**changes)
-        view.choices["diagnose.compare"] = False

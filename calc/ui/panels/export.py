@@ -1,4 +1,4 @@
-"""The Export tab: a launch config, and the lines to change in the user's own files."""
+"""The Export panel: a launch config, and the lines to change in the user's own files."""
 
 from typing import Any
 from urllib.parse import urlencode

@@ -1,4 +1,4 @@
-"""The Import tab: uploaded or pasted configs fill the sidebar, with an account of how they were read."""
+"""The Import panel: uploaded or pasted configs fill the sidebar, with an account of how they were read."""
 
 from functools import partial
 from typing import Any

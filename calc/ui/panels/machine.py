@@ -1,4 +1,4 @@
-"""The This machine tab, which only the machine's owner gets."""
+"""The This machine panel, which only the machine's owner gets."""
 
 from typing import Any
 

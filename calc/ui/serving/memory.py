@@ -36,7 +36,7 @@ def _card(result: InferenceResult) -> None:
     series = [Series(wording.COMPONENTS[name], [size / GIB], palette.COLOURS[name]) for name, size in parts.items()]
     spare = "Cache for more users" if engine_of(result._deployment).pooled else "Allocator slack"
     series.append(Series(spare, [max(result.device_bytes.expected - sum(parts.values()), 0) / GIB], palette.PALE))
-    limit = gpu.memory_gib, f"{gpu.name}: {gpu.memory_gib:.1f} GiB"
+    limit = gpu.memory_gib, charts.card_label(gpu)
     if result._limit is not None:  # it counts torch's tensors, so the overhead comes on top
         label = f"max_memory's {format_bytes(result._limit)}, and the overhead"
         limit = (result._limit + parts["overhead"]) / GIB, label

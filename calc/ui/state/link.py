@@ -1,7 +1,7 @@
 """A workspace as URL parameters, and back.
 
-The open page's scenario is spelled out, a field to a parameter. `plan`, `baseline` and `compare` are packed, and so is
-`rest`, which holds all else.
+What the user set on the open page is spelled out, a field to a parameter. `plan`, `baseline` and `compare` are packed,
+and so is `rest`, which holds all else.
 """
 
 import json
@@ -26,8 +26,11 @@ from calc.ui.state.view import MOST_PINS, PRESET, SOURCES, View, source_of
 from calc.ui.state.workspace import PAGE_OF_KIND, Workspace
 
 MAX_MODEL_IN_URL = 6000  # characters; proxies commonly refuse a request line past 8 KB
-_SPELLED_CHOICES = ("tab", "library")
+_SPELLED_CHOICES = ("tab", "action", "library")
 _NOT_FIELDS = (*_SPELLED_CHOICES, "compare", "plan", "baseline", "rest")
+# Links of release 0.1.0 hold every field, these among them, and name an action as a tab.
+_IN_EVERY_WHOLE_LINK = {"gpus", "nodes", "host_ram_gib", "quantization"}
+_ONCE_TABS = ("Import", "Diagnose", "This machine", "Export", "Add to plan")
 _TITLES = {"training": "Training", "serving": "Serving", "size": "Model size"}
 _FILES_LEFT_BEHIND = (
     "These settings were read from files, which no link holds. Import them again for their warnings and edits."
@@ -159,8 +162,15 @@ def read(link: Mapping[str, str], page: str) -> Workspace:
                 reader(link[name])
         except InputError as error:
             workspace.messages.append(f"The link's {title} could not be opened. {error}")
-    workspace.choices[page].update({name: link[name] for name in _SPELLED_CHOICES if name in link})
+    _take_choices(workspace, page, {name: link[name] for name in _SPELLED_CHOICES if name in link})
     return workspace
+
+
+def _take_choices(workspace: Workspace, page: str, made: Mapping[str, Any]) -> None:
+    choices = workspace.choices[page]
+    choices.update(made)
+    if page in PAGE_OF_KIND.values() and choices.get("tab") in _ONCE_TABS:
+        choices["action"] = choices.pop("tab")
 
 
 def revisit(workspace: Workspace, link: Mapping[str, str], page: str) -> None:
@@ -170,7 +180,7 @@ def revisit(workspace: Workspace, link: Mapping[str, str], page: str) -> None:
     """
     if not link:
         return
-    workspace.choices[page].update({name: link.get(name) for name in _SPELLED_CHOICES})
+    _take_choices(workspace, page, {name: link.get(name) for name in _SPELLED_CHOICES})
     fields = _fields(link)
     if fields and page in workspace.views and _page_of(fields, page) == page:
         if fields != workspace.views[page].stated():
@@ -213,7 +223,8 @@ def _read_fields(workspace: Workspace, page: str, fields: Parameters) -> None:
     known = {name: value for name, value in fields.items() if name not in unknown}
     given = known if "model" in known else view.start | known
     model, warnings = view.value("model"), view.warnings
-    view.replace({"model": given["model"]} if page == "size" else given, _WENT_BACK)
+    is_whole = given.keys() >= _IN_EVERY_WHOLE_LINK
+    view.replace({"model": given["model"]} if page == "size" else given, _WENT_BACK, may_hold_defaults=is_whole)
     view.warnings = warnings if view.value("model") == model else []
     if unknown:
         view.warnings = [f"The link's {', '.join(unknown)[:200]} is no scenario field, and was left out."]
@@ -251,7 +262,7 @@ def _read_rest(workspace: Workspace, packed: str) -> None:
         if page in rest.had_files:
             view.warnings = [*view.warnings, _FILES_LEFT_BEHIND]
     for page in rest.choices.keys() & {*workspace.views, "plan", "accuracy"}:
-        workspace.choices[page].update(rest.choices[page])
+        _take_choices(workspace, page, rest.choices[page])
     for table in TABLES:
         if table in rest.rows:
             workspace.draft.edit(table, rest.rows[table])

@@ -1,6 +1,6 @@
 """One page's scenario, with the files, models and pins that go with it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -11,6 +11,7 @@ from calc.errors import InputError
 from calc.fields import as_text
 from calc.models.presets import find_preset
 from calc.scenario import Scenario, as_scenario, field_specs
+from calc.store import digest
 from calc.ui.state.files import Files
 
 PRESET, HUB, FILE, TYPED = SOURCES = ("Preset", "Hub", "File", "Typed")
@@ -71,11 +72,23 @@ class View:
             changes = "; ".join(_change_text(name, before[name], following[name]) for name in overruled)
             self.notice = Notice(f"{cause} also changed {changes}.", before, self.warnings)
 
-    def replace(self, fields: Mapping[str, Any], sentence: str, warnings: list[str] | None = None) -> None:
+    def applying(self, name: str, changes: Fields, then: Callable[[], None] = lambda: None) -> dict[str, Any]:
+        """A button's options, for changes that hold only for the scenario that they were found for."""
+        found_for = self.given
+
+        def apply() -> None:
+            if self.given == found_for:
+                self.set(**changes)
+                then()
+
+        # With the scenario in its key, a late second click can't be taken for one on the next search's button.
+        return {"on_click": apply, "key": f"apply.{name}.{digest(self.stated(), changes)}"}
+
+    def replace(self, fields: Mapping[str, Any], sentence: str, may_hold_defaults: bool = True) -> None:
         """`sentence` tells the user what became of the entries, if there were any."""
         notice = Notice(sentence, self.given, self.warnings) if self.given != self.start else None
         self._take({name: value for name, value in fields.items() if name != "kind"})
-        self.warnings, self.notice, self._may_hold_defaults = warnings or [], notice, True
+        self.warnings, self.notice, self._may_hold_defaults = [], notice, may_hold_defaults
 
     def undo(self) -> None:
         if notice := self.notice:
@@ -89,6 +102,11 @@ class View:
             self.set_aside = self.set_aside | {source_of(old): old}
             self.set_aside.pop(source_of(new), None)
             self.chosen_source = None
+
+    def as_pin(self) -> Fields:
+        """With every field worked out. Empty while an entry is bad."""
+        fields = self.resolved.to_dict() if self.resolved else {}
+        return {name: value for name, value in fields.items() if value is not None}
 
     def pin(self, fields: Fields) -> None:
         if fields not in self.pins and len(self.pins) < MOST_PINS:
@@ -105,8 +123,8 @@ class View:
         return as_scenario({"kind": self.kind} | fields)
 
     def stated(self) -> dict[str, str]:
-        """For a link. With every field worked out it keeps its meaning; after an error it keeps the entries."""
-        return as_texts(self.resolved.to_dict() if self.resolved else self.given)
+        """For a link: the user's entries, which are a scenario by themselves."""
+        return as_texts(({} if self.kind == "training" else {"kind": self.kind}) | self.given)
 
     def resolve(self) -> None:
         """Sets `resolved` or `error`."""
@@ -127,7 +145,7 @@ class View:
             self.notice = None
 
     def _without_defaults(self, given: Fields, resolved: Scenario) -> Fields:
-        """A link holds every field. Those that equal their default go back to following it."""
+        """A pin, a file or an old link holds every field. Those that equal their default go back to following it."""
         specs, fields = field_specs(), self._scenario_of(given).to_dict()
         del fields["kind"]
         for name in [name for name in fields if name != "model"]:

@@ -32,12 +32,12 @@ class Workspace:
     def view_of(self, kind: str) -> View:
         return self.views[PAGE_OF_KIND[kind]]
 
-    def open(self, fields: Mapping[str, Any], sentence: str, tab: str | None = None) -> None:
+    def open(self, fields: Mapping[str, Any], sentence: str, action: str | None = None) -> None:
         """Go to a scenario on its own page."""
         kind = fields.get("kind", "training")
         self.view_of(kind).replace(fields, sentence)
-        self.go_to(kind, tab)
+        self.go_to(kind, action)
 
-    def go_to(self, kind: str, tab: str | None) -> None:
+    def go_to(self, kind: str, action: str | None) -> None:
         self.destination = PAGE_OF_KIND[kind]
-        self.choices[self.destination]["tab"] = tab
+        self.choices[self.destination]["action"] = action

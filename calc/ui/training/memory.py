@@ -35,11 +35,7 @@ def render(result: TrainingResult) -> None:
             with section:
                 mesh.render(result)
     timeline.render(result)
-    host, link = st.columns(2)
-    with host:
-        _host(result)
-    with link:
-        _transfer(result)
+    _beyond_the_card(result)
     batches, lengths = st.columns(2)
     run, model = result.scenario, result._workings.job.model
     limit = model.inventory.max_length or _LONGEST_WITHOUT_LIMIT
@@ -54,7 +50,7 @@ def render(result: TrainingResult) -> None:
 
 def _capacity(result: TrainingResult) -> tuple[float, str]:
     gpu = result._workings.gpu
-    return gpu.memory_gib, f"{gpu.name}: {gpu.memory_gib:.1f} GiB"
+    return gpu.memory_gib, charts.card_label(gpu)
 
 
 def _card(result: TrainingResult) -> None:
@@ -68,6 +64,15 @@ def _card(result: TrainingResult) -> None:
     charts.stacked_bars(list(bars), series, "GiB", key="card", alt="GPU memory by part", limit=_capacity(result))
     if remark := wording.deepspeed_remark(result):
         st.caption(escaped(remark))
+
+
+def _beyond_the_card(result: TrainingResult) -> None:
+    """Only the charts that have something to show. Reading a checkpoint alone is in Workings."""
+    later = [phase.host_bytes for name, phase in result.phases.items() if name != "loading"]
+    drawn = [_host] * bool(any(later) or result.scenario.host_ram_gib) + [_transfer] * bool(result.transfer_seconds)
+    for column, draw in zip(st.columns(len(drawn) or 1), drawn, strict=False):
+        with column:
+            draw(result)
 
 
 def _host(result: TrainingResult) -> None:
@@ -93,7 +98,7 @@ def _host(result: TrainingResult) -> None:
 
 
 def _transfer(result: TrainingResult) -> None:
-    st.markdown("**CPU-GPU transfer in one step**" + ("" if result.transfer_seconds else ": none, with no offload"))
+    st.markdown("**CPU-GPU transfer in one step**")
     traffic, gpu, run = result._workings.traffic, result._workings.gpu, result.scenario
     checkpoints = run.grad_accum * result._workings.offloaded_checkpoint_bytes
     moved = {

@@ -118,7 +118,7 @@ def layouts_chart(advice: Advice) -> None:
     layout = {
         "xaxis": charts.axis("Tensors and context (GiB)", range=[0, 1.05 * gpu.memory_gib]),
         "yaxis": charts.axis("Step (s)", rangemode="tozero"),
-        **charts.limit_line(gpu.memory_gib, f"{gpu.name}: {gpu.memory_gib:.1f} GiB"),
+        **charts.limit_line(gpu.memory_gib, charts.card_label(gpu)),
     }
     charts.show_chart([data], layout, key="layouts", alt="Step time against memory for each layout")
     show_table(layout_rows(advice), LAYOUT_HEADER)

@@ -5,11 +5,11 @@ import streamlit as st
 from calc import palette
 from calc.training import wording
 from calc.training.curves import scaling
-from calc.training.result import TrainingResult
+from calc.training.result import PRICED_TOKENS, TrainingResult
 from calc.training.timing import PARTS
 from calc.ui import charts
 from calc.ui.text import escaped
-from calc.units import GIB, format_seconds
+from calc.units import GIB, format_count, format_seconds
 
 _COLOURS = dict(
     zip(
@@ -28,7 +28,6 @@ _COLOURS = dict(
     )
 )
 _OVERLAPPED = ("collectives", "host transfer")
-_BILLION = 1e9
 
 
 def render(result: TrainingResult) -> None:
@@ -36,8 +35,10 @@ def render(result: TrainingResult) -> None:
     if not rows:
         st.info("This GPU has no FLOP rate on record. Enter a measured step time under Time and cost in the sidebar.")
         return
+    if result.verdict == "oom":
+        st.caption(f"{wording.time_title(result)}.")
     with st.container(horizontal=True):
-        for title, figure, basis in rows:
+        for title, figure, basis in rows[1:]:  # the step's time stands above
             st.metric(title, escaped(figure), escaped(basis), delta_color="off", delta_arrow="off", width="content")
     if not result.scenario.tokens:
         st.caption("For the run's duration and cost, enter its tokens under Time and cost in the sidebar.")
@@ -68,17 +69,10 @@ def _scaling(result: TrainingResult) -> None:
     if run.measured_step_seconds:
         st.caption("At other counts, our estimate is scaled by as much as your measured step differs from it.")
 
-    def cost(gpus: int, other: TrainingResult) -> float | None:
-        if run.tokens:
-            return other.run_usd
-        if not other.tokens_per_second or run.usd_per_gpu_hour is None:
-            return None
-        return _BILLION / other.tokens_per_second / 3600 * gpus * run.usd_per_gpu_hour
-
     curves: dict[str, list[float | None]] = {
         "Tensors and context (GiB)": [other._workings.fit.tensor_bytes / GIB for other in results.values()],
         "Tokens per second": [other.tokens_per_second for other in results.values()],
-        "Run cost ($)" if run.tokens else "$ per billion tokens": [cost(*pair) for pair in results.items()],
+        f"$ for {format_count(run.tokens or PRICED_TOKENS)} tokens": [other._priced_usd for other in results.values()],
     }
     marker = {
         "color": [palette.VERDICT_COLOURS[other.verdict] for other in results.values()],

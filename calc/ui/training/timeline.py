@@ -19,6 +19,7 @@ from calc.units import GIB, format_bytes
 _SEGMENTS_SHOWN = 12
 # What stays the same lies lowest, so that the rest keeps its shape.
 _STACKING = sorted(Part, key=lambda part: part not in (Part.WEIGHTS, Part.OPTIMIZER))
+_PLOT_PIXELS, _RISE_PIXELS, _LABEL_PIXELS = 230, 26, 14
 
 
 def render(result: TrainingResult) -> None:
@@ -67,7 +68,10 @@ def _chart(run: Timeline, result: TrainingResult) -> None:
     top, room = heights[moment] / GIB, result._workings.fit.room_bytes / GIB
     highest = run.reserved.max() / GIB
     divider = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"width": 1, "color": palette.GREY}}
-    peak = {"x": moment, "y": top, "text": f"Peak {top:,.1f} GiB", "ay": -26, "arrowcolor": palette.GREY}
+    # The label stands above the peak, and above the limit too where that would run through it.
+    gap = (room - top) / (1.2 * highest) * _PLOT_PIXELS
+    rise = gap + _LABEL_PIXELS if abs(gap - _RISE_PIXELS) < _LABEL_PIXELS else _RISE_PIXELS
+    peak = {"x": moment, "y": top, "text": f"Peak {top:,.1f} GiB", "ay": -rise, "arrowcolor": palette.GREY}
     layout: Spec = {
         "xaxis": {"tickvals": list(ticks), "ticktext": list(ticks.values()), "automargin": True, "tickangle": 0},
         "yaxis": charts.axis("GiB", range=[0, 1.2 * highest]),

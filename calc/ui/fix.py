@@ -1,0 +1,48 @@
+"""The best fix, beside a verdict of Does not fit or Tight."""
+
+from collections.abc import Callable
+from typing import Any
+
+import streamlit as st
+
+from calc.configs.edits import as_the_tool_runs
+from calc.planning.advice.best_fix import NO_FIX, Fix, best_fix
+from calc.planning.advice.space import Rules
+from calc.store import digest
+from calc.ui.state.imports import imported
+from calc.ui.state.view import View
+from calc.ui.text import escaped
+
+
+def reserve_fix(view: View, other_buttons: Callable[[], None]) -> Callable[[], None]:
+    """Keeps a place for it. The search takes longer than the rest of the page, so the caller starts it last."""
+    slot, key = st.empty(), digest(view.stated(), id(imported(view)))
+    known_key, known = st.session_state.get(f"{view.kind}.fix", (None, None))
+    if known_key == key:
+        _draw(view, slot, known, other_buttons)
+        return lambda: None
+    with slot.container(border=True, horizontal=True, vertical_alignment="center"):
+        st.markdown("**Looking for the best fix.**  \nThe figures below are for the run as it is.", width="stretch")
+
+    def find() -> None:
+        scenario, reading = view.scenario(), imported(view)
+        fix = best_fix(scenario, Rules(adapt=as_the_tool_runs(reading, scenario) if reading else None))
+        _draw(view, slot, fix, other_buttons)  # first, since a run that a later one has overtaken ends here
+        st.session_state[f"{view.kind}.fix"] = key, fix
+
+    return find
+
+
+def _draw(view: View, slot: Any, fix: Fix | None, other_buttons: Callable[[], None]) -> None:
+    with slot.container(border=True, horizontal=True, vertical_alignment="center"):
+        if fix is None:
+            st.markdown(f"**{NO_FIX}**  \nAnother card may.", width="stretch")
+            other_buttons()
+            other_cards = {"tab": "Sweep", "sweep.question": "gpu"}
+            st.button("Try every GPU", on_click=view.choices.update, kwargs=other_cards)
+            return
+        st.markdown(f"**{fix.title}: {escaped(fix.changes)}**  \n{escaped(fix.outcome)}", width="stretch")
+        st.button("Apply the fix", type="primary", **view.applying("fix", fix.option.changes))
+        other_buttons()
+        if view.choices.get("tab") != "Make it fit":
+            st.button("Other ways", on_click=view.choices.update, kwargs={"tab": "Make it fit"}, type="tertiary")

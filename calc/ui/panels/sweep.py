@@ -1,0 +1,142 @@
+"""The Sweep tab: this job on every GPU, every model on this GPU, or any field or two."""
+
+from math import floor, log10
+from typing import Any
+
+import streamlit as st
+
+from calc.fields import as_text
+from calc.planning.advice.space import Changes
+from calc.planning.sweep import swept
+from calc.planning.sweep.result import Sweep
+from calc.planning.sweep.table import Column, basis, columns, row_title, runnable
+from calc.planning.sweep.values import MOST_ROWS, usual_values
+from calc.scenario import as_scenario, field_specs
+from calc.store import digest
+from calc.ui.binding import choice
+from calc.ui.panels.sweep_charts import in_one_unit, show_sweep_chart
+from calc.ui.state.view import View
+from calc.ui.text import escaped, show_list
+
+_QUESTIONS = {"gpu": "Which GPU", "model": "Which model", "fields": "Any field or two"}
+_OF_THE_METHOD = ("method", "quantization", "kbit_upcast", "quantize_experts")
+_NO_FIELD = "none"
+_ROW_PIXELS, _ROWS_IN_VIEW = 35, 12
+
+
+def render(view: View, result: Any) -> None:
+    fields, freed = _question(view)
+    sweep = _sweep(view, fields, freed)
+    st.markdown(f"**{escaped(sweep.headline)}**")
+    if sweep.rows:
+        found = columns(sweep)
+        _table(view, sweep, found, freed)
+        st.caption(escaped(f"{basis(sweep)} Click a heading to sort."))
+        show_sweep_chart(view, sweep, found)
+    show_list(sweep.notes)
+
+
+def _question(view: View) -> tuple[dict[str, str], Changes]:
+    """The fields with their values as typed, and the entries that the sweep is free of."""
+    options = {"options": list(_QUESTIONS), "format_func": _QUESTIONS.get, "required": True}
+    with st.container(horizontal=True, vertical_alignment="center"):
+        asked = choice(
+            view.choices,
+            st.segmented_control,
+            "Sweep",
+            "sweep.question",
+            "gpu",
+            label_visibility="collapsed",
+            **options,
+        )
+        stated = [name for name in _OF_THE_METHOD if name in view.given and asked == "model"]
+        label = "Keep this method" if view.kind == "training" else "Keep this quantisation"
+        is_kept = bool(stated) and choice(view.choices, st.checkbox, label, "sweep.keep", False)
+    if asked != "fields":
+        return {asked: ""}, {} if is_kept else dict.fromkeys(stated)
+    titles = {name: spec.label for name, spec in field_specs().items() if view.kind in spec.kinds and name != "kind"}
+    fields: dict[str, str] = {}
+    with st.container(horizontal=True):
+        _field(view, fields, "Field", titles, "micro_batch" if view.kind == "training" else "batch")
+        others = {_NO_FIELD: "None"} | {name: title for name, title in titles.items() if name not in fields}
+        _field(view, fields, "Second field", others, _NO_FIELD)
+    return fields, {}
+
+
+def _field(view: View, fields: dict[str, str], label: str, titles: dict[str, str], default: str) -> None:
+    options = {"options": list(titles), "format_func": titles.get}
+    name = choice(view.choices, st.selectbox, label, f"sweep.{label}", default, **options)
+    if name == _NO_FIELD:
+        return
+    usual = "all" if name in ("gpu", "model") else ",".join(map(as_text, usual_values(name)))
+    fields[name] = choice(
+        view.choices,
+        st.text_input,
+        f"Values of {escaped(titles[name])}",
+        f"sweep.values.{name}",
+        "",
+        placeholder=usual or "A,B,C",
+        max_chars=1000,
+        help=f"A list or a range: 1..8 goes by one, 1k..8k:1k in steps, 1..64:x2 in doublings. Up to {MOST_ROWS} rows.",
+    )
+
+
+def _sweep(view: View, fields: dict[str, str], freed: Changes) -> Sweep:
+    """The last one is kept, so that other clicks cost nothing."""
+    scenario, slot = as_scenario({"kind": view.kind} | view.given | freed), st.empty()
+    key = digest(scenario.to_dict(), list(fields.items()))
+    known_key, sweep = st.session_state.get(f"{view.kind}.sweep", (None, None))
+    if known_key == key:
+        return sweep
+
+    def show_progress(done: int, total: int) -> None:
+        slot.progress(done / total, f"Row {done + 1} of {total}")
+
+    try:
+        sweep = swept(scenario, fields, show_progress)
+    finally:
+        slot.empty()
+    st.session_state[f"{view.kind}.sweep"] = key, sweep
+    return sweep
+
+
+def _decimals(values: list[float | None]) -> int:
+    """Enough to give the smallest two figures."""
+    known = [value for value in values if value]
+    if all(value == int(value) for value in known):
+        return 0
+    return min(max(1 - floor(log10(min(known))), 1), 5)
+
+
+def _table(view: View, sweep: Sweep, found: list[Column], freed: Changes) -> None:
+    """Figures stay numbers, so that they sort."""
+    import pandas
+
+    # With the sweep in its key, a late second click can't be taken for one on the next table's row.
+    clicks, found_for = f"sweep.apply.{digest(view.stated(), [row.changes for row in sweep.rows])}", view.given
+
+    def apply() -> None:
+        row = sweep.rows[st.session_state[clicks]["row"]]
+        run = runnable(row) or row
+        if view.given == found_for:
+            view.set(**freed | run.changes)
+            st.toast(escaped(f"The sidebar now has {row_title(sweep, row, run.result.scenario.gpus)}."))
+
+    data: dict[str, Any] = {"apply": ["Apply" if row.result else None for row in sweep.rows]}
+    config: dict[str, Any] = {"apply": st.column_config.ButtonColumn("", width=70, on_click=apply, key=clicks)}
+    for column in found:
+        if column.is_numeric:
+            title, values = in_one_unit(column)
+            data[column.key] = pandas.Series(values, dtype="float64")
+            config[column.key] = st.column_config.NumberColumn(title, format=f"%,.{_decimals(values)}f")
+        else:
+            data[column.key], config[column.key] = column.texts, st.column_config.TextColumn(column.title)
+    st.dataframe(
+        pandas.DataFrame(data),
+        column_config=config,
+        hide_index=True,
+        placeholder="-",
+        height=_ROW_PIXELS * (1 + min(len(sweep.rows), _ROWS_IN_VIEW)) + 3,
+        key="sweep_table",
+        alt="The sweep's rows",
+    )
