@@ -8,8 +8,8 @@ import streamlit as st
 PAINT_SECONDS = 0.12  # as in calc/ui/answer.py, which this page must not import
 
 size = st.sidebar.number_input("Microbatch size", 1, 65_536)
-for column, label in zip(st.columns(7), ("GPU total", *"ABCDEF"), strict=True):
+for column, label in zip(st.columns(9), ("GPU total", *"ABCDEFGH"), strict=True):
     column.metric(label, size)
 time.sleep(PAINT_SECONDS)
-for index in range(6):
+for index in range(4):
     st.plotly_chart(go.Figure(go.Bar(y=[size, index, 3]), {"height": 250}), key=f"chart{index}")

@@ -23,7 +23,7 @@ _MB = 1e6
 # Presses the stepper, and gives the milliseconds until the metric, and then the last chart, show something new.
 _TIME_A_CHANGE = """async () => {
     const total = () => document.querySelector('[data-testid=stMetricValue]')?.textContent;
-    const chart = () => JSON.stringify([...document.querySelectorAll('.js-plotly-plot')][5]?._fullData?.map(t => t.y));
+    const chart = () => JSON.stringify([...document.querySelectorAll('.js-plotly-plot')][3]?._fullData?.map(t => t.y));
     const changed = async (read, from) => {
         while (!read() || read() === from) await new Promise(requestAnimationFrame);
         return performance.now() - start;

@@ -25,7 +25,7 @@ _BRINGING = {
 }
 _TAKING = {
     "Export": _Action("Export", "download", "export"),
-    "Add to plan": _Action("Add to plan", "calendar_add_on", "add_to_plan"),
+    "Add to plan": _Action("Add to the plan", "calendar_add_on", "add_to_plan"),
 }
 
 

@@ -17,9 +17,9 @@ def row(page, label):
 
 
 def test_pins_stand_side_by_side_and_survive_a_reload(page, dashboard):
-    page.goto(f"{dashboard}/?model=gpt2-large&tab=Compare")
-    pin = page.get_by_role("button", name="Pin this scenario")
-    pin.click()
+    page.goto(f"{dashboard}/?model=gpt2-large")
+    pin = page.get_by_role("button", name="Pin to compare")
+    pin.dblclick()
     expect(page.get_by_text("1 of 6 pinned")).to_be_visible()
     enter(page, "Microbatch size", 8)
     expect(page.get_by_role("columnheader", name="Now").first).to_be_visible()
@@ -45,6 +45,6 @@ def test_six_is_the_most_and_a_bad_pin_or_link_is_named(page, dashboard):
     page.goto(f"{dashboard}/serving?tab=Compare&compare={pack(json.dumps(pins))}")
     expect(row(page, "Verdict")).to_have_count(7)
     expect(page.get_by_text("reads no local paths")).to_be_visible()
-    expect(page.get_by_role("button", name="Pin this scenario")).to_be_disabled()
+    expect(page.get_by_role("button", name="6 of 6 pinned")).to_be_disabled()
     page.goto(f"{dashboard}/serving?tab=Compare&compare=cut")
     expect(page.get_by_text("link is damaged")).to_be_visible()

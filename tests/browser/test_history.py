@@ -10,10 +10,10 @@ from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 import calc
 from calc.planning.fleet.files import pack, read_plan, unpack
 from tests.fleet.plans import job, plan_of
-from tests.release import cases, lost
+from tests.release import cases
 from tests.support.browser import Runs, choose, link_of, open_page, press, until
 from tests.training.support import SMALL
-from tests.ui.support import unpacked
+from tests.ui.support import lost_from
 
 pytestmark = pytest.mark.browser
 
@@ -100,7 +100,7 @@ def test_clicks_that_come_before_the_redraw_apply_one_option(page, dashboard):
     first = next(option for option in calc.advise(fields).options if option.changes)
     line = SlowLine(page)
     page.goto(f"{dashboard}/serving?model=llama-3.1-8b&batch=128&tab=Make+it+fit")
-    page.wait_for_url("**kv_dtype=auto**")
+    page.wait_for_url("**kind=inference**")
     expect(page.get_by_text("What each single change saves")).to_be_visible()
     until(page, lambda: line.runs_ended == 1, "the first run")
     line.held = []
@@ -150,7 +150,7 @@ def test_a_released_link_with_packed_parts_opens_whole(page, dashboard, do, rele
     do(page.goto, dashboard + old["url"])
     expect(page.get_by_test_id("stAlert").first).to_be_visible()
     expect(page.get_by_test_id("stAlert").filter(has_text="link")).to_have_count(0)
-    assert lost(unpacked(dict(parse_qsl(urlsplit(old["url"]).query))), unpacked(link_of(page))) == []
+    assert lost_from(dict(parse_qsl(urlsplit(old["url"]).query)), link_of(page)) == []
     if "tab" in old:
         expect(page.get_by_role("tab", name=old["tab"])).to_have_attribute("aria-selected", "true")
         expect(page.get_by_text(f"{len(old['compare'])} of 6 pinned")).to_be_visible()

@@ -22,14 +22,15 @@ def alerts(page):
 
 
 def test_uploads_fill_the_sidebar_and_show_their_conflict(dashboard, page):
-    page.goto(f"{dashboard}/?model=gpt2&gpu=l4&tab=Import")
+    page.goto(f"{dashboard}/?model=gpt2&gpu=l4")
+    page.get_by_role("button", name="Import a config or script").dblclick()
     upload(page, "llamafactory.yaml", "deepspeed.json")
     expect(alerts(page).filter(has_text="micro_batch is 4 in llamafactory.yaml")).to_be_visible()
     expect(page.get_by_role("cell", name="the default of LLaMA-Factory").first).to_be_visible()
     enter(page, "On how many GPUs? The files don't say, and sharding saves nothing on one.", "4")
     page.wait_for_url(lambda url: all(part in url for part in ("gpus=4", "sharding=zero3", "micro_batch=2", "gpu=l4")))
     page.get_by_role("button", name="deepspeed.json").click()
-    page.wait_for_url(lambda url: "sharding=none" in url and "micro_batch=4" in url)
+    page.wait_for_url(lambda url: "sharding=zero3" not in url and "micro_batch=4" in url)
 
 
 def test_a_bad_file_loses_nothing_and_its_text_stays_text(dashboard, page):
@@ -54,7 +55,7 @@ def test_a_serving_file_opens_the_serving_page_with_its_warning(dashboard, page)
     upload(page, "vllm.yaml")
     page.wait_for_url(lambda url: "/serving" in url and "context=32768" in url)
     expect(alerts(page).filter(has_text="CUDA graphs")).to_be_visible()
-    page.get_by_role("tab", name="Export").click()
+    page.get_by_role("button", name="Export").click()
     expect(page.get_by_test_id("stCode")).to_contain_text("--max-model-len 32768")
 
 
@@ -68,7 +69,7 @@ def test_an_export_downloads(dashboard, page):
 
 def test_only_the_owner_sees_the_machine(dashboard, page):
     page.goto(f"{dashboard}/?tab=This+machine")
-    expect(page.get_by_role("tab", name="Export")).to_be_visible()
+    expect(page.get_by_role("button", name="Export")).to_be_visible()
     expect(page.get_by_text("This machine")).to_have_count(0)
     with streamlit_server(VRAMPLAN_TRUST_VISITORS="1") as (url, _):
         page.goto(f"{url}/?tab=This+machine")

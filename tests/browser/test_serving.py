@@ -1,11 +1,9 @@
-from urllib.parse import parse_qs, urlsplit
-
 import pytest
 from playwright.sync_api import expect
 
 from calc.units import format_bytes
 from tests.inference.tiny import serve
-from tests.support.browser import choose, enter, metric, press, tick
+from tests.support.browser import choose, enter, link_of, metric, press, tick
 
 pytestmark = pytest.mark.browser
 
@@ -23,7 +21,7 @@ def test_controls_change_the_answer_and_the_link_keeps_it(page, dashboard):
     enter(page, "Concurrent sequences", 200)
     expect(verdict(page)).to_contain_text("Does not fit")
     page.wait_for_url("**batch=200**")
-    assert parse_qs(urlsplit(page.url).query)["engine_version"] == ["0.35.0"]
+    assert link_of(page) == {"kind": "inference", "model": "llama-3.1-8b", "batch": "200"}
     page.reload()
     expect(metric(page, "KV cache")).to_have_text("100 GiB")
 

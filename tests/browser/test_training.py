@@ -24,7 +24,7 @@ def test_each_control_in_view_moves_the_right_figure(page, dashboard):
     page.goto(dashboard)
     expect(page.get_by_role("heading", name="Fits: ")).to_be_visible()
     expect(metric(page, "Parameters")).to_have_text("2.88 GiB")
-    expect(page.locator(".js-plotly-plot")).to_have_count(6)
+    expect(page.locator(".js-plotly-plot")).to_have_count(4)
 
     for precision, size in (
         ("16-bit", "2.88 GiB"),
@@ -55,6 +55,7 @@ def test_each_control_in_view_moves_the_right_figure(page, dashboard):
     tick(page, "Offload optimizer")
     expect(metric(page, "Offloaded to RAM")).to_have_text("11.5 GiB")
     expect(metric(page, "CPU-GPU transfer")).to_have_text("248 ms")
+    expect(page.locator(".js-plotly-plot")).to_have_count(6)
     choose(page, "GPU", "T4")
     expect(metric(page, "CPU-GPU transfer")).to_have_text("499 ms")
     expect(page.get_by_role("heading", name="Does not fit")).to_be_visible()
@@ -71,7 +72,7 @@ def test_each_control_in_view_moves_the_right_figure(page, dashboard):
     shows(page, **fields)
     page.wait_for_url("**/*model=llama-3.1-8b*")
     linked = dict(parse_qsl(urlsplit(page.url).query))
-    assert linked.keys() == calc.estimate(fields).scenario.to_dict().keys()
+    assert calc.estimate(linked).scenario == calc.estimate(fields).scenario and len(page.url) < 400
     page.reload()
     shows(page, **fields)
 
@@ -106,13 +107,13 @@ def test_a_links_text_stays_text_and_reads_no_file(page, dashboard, tmp_path):
     (tmp_path / "config.json").write_text(json.dumps(SMALL["llama"]))
     page.goto(f"{dashboard}/?model={tmp_path}")
     expect(alert).to_contain_text("reads no local paths")
-    expect(page.get_by_role("tab", name="Export")).to_be_visible()
-    expect(page.get_by_role("tab", name="This machine")).to_have_count(0)
+    expect(page.get_by_role("button", name="Export")).to_be_visible()
+    expect(page.get_by_role("button", name="This machine")).to_have_count(0)
 
 
 def test_the_keyboard_alone_reaches_the_controls_and_tabs(page, dashboard):
     page.goto(dashboard)
-    expect(page.locator(".js-plotly-plot")).to_have_count(6)
+    expect(page.locator(".js-plotly-plot")).to_have_count(4)
 
     def tab_to(locator):
         for _ in range(80):
@@ -127,7 +128,7 @@ def test_the_keyboard_alone_reaches_the_controls_and_tabs(page, dashboard):
     tab_to(page.get_by_role("tab", name="Memory"))
     page.keyboard.press("ArrowRight")
     page.keyboard.press("Enter")
-    expect(metric(page, "Step time")).to_be_visible()
+    expect(metric(page, "Tokens per second")).to_be_visible()
 
 
 def test_the_accuracy_page_shows_misses_and_credit(page, dashboard):

@@ -17,11 +17,13 @@ from calc.units import format_count, format_usd
 from tests.browser.tables import Table
 from tests.fleet.plans import job, plan_of
 from tests.support.browser import Runs, choose, enter, link_of, metric, open_page, press, tick
+from tests.ui.support import worked_out
 
 TITLES = {"/": "Training", "/serving": "Serving", "/size": "Model size", "/plan": "Team plan"}
 MODELS = ("gpt2-large", "llama-3.2-1b", "llama-3.1-8b")
 GPUS = ("a100-sxm-80gb", "h100-sxm", "l4", "t4")
-TABS = ("Workings", "Compare", "Add to plan", "Export")
+TABS = ("Workings", "Memory")
+ACTIONS = {"Add to plan": "Add to the plan", "Export": "Export", "Import": "Import a config or script"}
 # By page, the controls in view: each field's label, and the values that the walk gives it.
 CONTROLS = {
     "/": {
@@ -71,7 +73,8 @@ class Walk:
         return self.page.evaluate("offset => navigation.entries()[navigation.currentEntry.index + offset]?.key", offset)
 
     def _scenario(self):
-        return {name: value for name, value in link_of(self.page).items() if name in field_specs()}
+        linked = {name: value for name, value in link_of(self.page).items() if name in field_specs()}
+        return linked if self.path == "/size" else worked_out(linked)
 
     def _do(self, action, *arguments):
         with self.runs.awaited():
@@ -89,7 +92,8 @@ class Walk:
         elif self.path == "/size":
             actions += [self.change_a_control, self.estimate] * 2
         else:
-            actions += [self.change_a_control] * 6 + [self.open_tab, self.pin, self.pin, self.add_to_plan]
+            actions += [self.change_a_control] * 6 + [self.pin] * 2
+            actions += [self.open_tab, self.open_action, self.add_to_plan]
         action = self.random.choice(actions)
         self.steps.append(f"{self.path} {action.__name__}")
         action()
@@ -148,25 +152,32 @@ class Walk:
         self.scenarios[self.path] = after
 
     def open_tab(self, label=None):
-        now = link_of(self.page).get("tab")
+        now = self.page.get_by_role("tab", selected=True).inner_text()
         label = label or self.random.choice([tab for tab in TABS if tab != now])
         if label != now:
             self._do(self.page.get_by_role("tab", name=label, exact=True).click)
             self._check()
 
+    def open_action(self, name=None):
+        now = link_of(self.page).get("action")
+        name = name or self.random.choice([action for action in ACTIONS if action != now])
+        if name != now:
+            self._do(self.page.locator(".st-key-actions").get_by_role("button", name=ACTIONS[name]).click)
+            self._check()
+
     def pin(self):
-        self.open_tab("Compare")
         pins, scenario = self.pins[self.path], calc.estimate(self._scenario()).scenario
         if scenario in pins or len(pins) == 6:
+            self.open_tab("Compare")
             self._do(press, self.page, "Remove A")
             del pins[0]
         else:
-            self._do(press, self.page, "Pin this scenario")
+            self._do(self.page.get_by_role("button", name="Pin to compare").click)
             pins.append(scenario)
 
     def add_to_plan(self):
         if len(self.plan.workloads) < 4:  # more would only make the planner slower
-            self.open_tab("Add to plan")
+            self.open_action("Add to plan")
             self._do(press, self.page, "Add to plan")
             new = self._linked("plan").workloads[-1]
             assert new.scenario.model == self._scenario()["model"]

@@ -17,7 +17,7 @@ from playwright.sync_api import expect, sync_playwright
 import calc
 from calc.fields import as_text
 from tests.release import samples, surface
-from tests.support.browser import QUIET, chromium_path, enter, streamlit_server
+from tests.support.browser import QUIET, Runs, chromium_path, enter, streamlit_server
 
 
 def record(folder):
@@ -113,11 +113,11 @@ def _links(folder):
         expect.set_options(timeout=120_000)
         browser = playwright.chromium.launch(executable_path=chromium_path(), args=QUIET)
 
-        def visit(path, fields, written):
+        def visit(path, fields):
             page = browser.new_page(viewport={"width": 1440, "height": 1400})
             page.set_default_timeout(120_000)
-            page.goto(f"{address}{path}?{urlencode({name: as_text(value) for name, value in fields.items()})}")
-            page.wait_for_url(lambda url: f"{written}=" in url)
+            with Runs(page).awaited():
+                page.goto(f"{address}{path}?{urlencode({name: as_text(value) for name, value in fields.items()})}")
             return page
 
         def keep(name, page):
@@ -126,22 +126,22 @@ def _links(folder):
 
         for name, scenario in samples.SCENARIOS.items():
             path = "/serving" if scenario.get("kind") == "inference" else "/"
-            keep(name, visit(path, scenario, "host_ram_gib" if name != "zero3" else "lora_rank"))
+            keep(name, visit(path, scenario))
         for name, path, control in (("fsdp1", "/", "Microbatch size"), ("vllm", "/serving", "Concurrent sequences")):
-            page = visit(path, samples.SCENARIOS[name] | {"tab": "Compare"}, "host_ram_gib")
-            page.get_by_role("button", name="Pin this scenario").click()
+            page = visit(path, samples.SCENARIOS[name])
+            page.get_by_role("button", name="Pin to compare").click()
             expect(page.get_by_text("1 of 6 pinned")).to_be_visible()
             enter(page, control, 2)
             expect(page.get_by_role("columnheader", name="Now").first).to_be_visible()
-            page.get_by_role("button", name="Pin this scenario").click()
+            page.get_by_role("button", name="Pin to compare").click()
             page.wait_for_url(lambda url: len(_unpacked(dict(parse_qsl(urlsplit(url).query))["compare"])) == 2)
             keep(f"compare-{name}", page)
-        page = visit("/size", {"model": "gpt2"}, "model")
+        page = visit("/size", {"model": "gpt2"})
         page.get_by_test_id("stRadio").get_by_text("transformers", exact=True).click()
         page.wait_for_url(lambda url: "library=" in url)
         keep("size", page)
 
-        page = visit("/plan", {}, "plan")
+        page = visit("/plan", {})
         urls["plan-example"] = example = page.url.removeprefix(address)
         page.locator("input[type=file]").set_input_files(folder / "plans" / "every-field.yaml")
         page.wait_for_url(lambda url: not url.endswith(example))
@@ -159,7 +159,7 @@ def _unpacked(packed):
 def _held_by(url):
     query = dict(parse_qsl(urlsplit(url).query))
     held = {name: _unpacked(query.pop(name)) for name in ("plan", "baseline", "compare") if name in query}
-    held |= {name: query.pop(name) for name in ("tab", "library") if name in query}
+    held |= {name: query.pop(name) for name in ("tab", "action", "library") if name in query}
     return held | ({"scenario": surface.as_json(calc.Scenario(**query).to_dict())} if query else {})
 
 

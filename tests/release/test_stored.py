@@ -40,7 +40,7 @@ def test_a_saved_sheet(release, name, old, suffix):
 @pytest.mark.parametrize(("release", "name", "link"), cases("links"))
 def test_a_link(release, name, link):
     query = dict(parse_qsl(urlsplit(link["url"]).query))
-    held = {"url": link["url"]} | {key: query.pop(key) for key in ("tab", "library") if key in query}
+    held = {"url": link["url"]} | {key: query.pop(key) for key in ("tab", "action", "library") if key in query}
     for key in query.keys() & {"plan", "baseline"}:
         held[key] = fields_of(read_plan(unpack(query.pop(key)), key))
     if "compare" in query:

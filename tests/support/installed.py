@@ -16,4 +16,4 @@ if __name__ == "__main__":
         for query, expected in (("", "GPT-2 large (774M)"), ("?model=1B", "Typed dimensions (1.00B)")):
             page.goto(f"{url}/{query}")
             page.get_by_text(expected).wait_for(timeout=180_000)
-            page.get_by_role("tab", name="This machine").wait_for()
+            page.get_by_role("button", name="This machine").wait_for()

@@ -5,8 +5,12 @@ import json
 from streamlit.testing.v1 import AppTest
 from streamlit.util import calc_hash
 
+import calc
+from calc.configs.comparing import resolve
 from calc.fields import as_text
 from calc.planning.fleet.files import pack, read_plan, unpack
+from calc.scenario import field_specs
+from tests.release import lost
 from tests.support import ROOT
 
 _WIDGETS = ("selectbox", "checkbox", "number_input", "text_input", "text_area", "button_group", "multiselect", "toggle")
@@ -18,6 +22,19 @@ def packed(value):
 
 def unpacked(link):
     return link | {key: json.loads(unpack(link[key])) for key in ("plan", "baseline", "compare") if key in link}
+
+
+def worked_out(link):
+    """The link with every field of its scenario, as the library takes them."""
+    fields = {name: text for name, text in link.items() if name in field_specs()}
+    if not fields:
+        return link
+    return link | {name: as_text(value) for name, value in resolve(calc.Scenario(**fields)).to_dict().items()}
+
+
+def lost_from(old, new):
+    """What a released link held, and the link that was written in its place does not mean."""
+    return lost(unpacked(old), unpacked(worked_out(new)))
 
 
 class Visit:
@@ -46,6 +63,10 @@ class Visit:
     @property
     def link(self):
         return {name: value if isinstance(value, str) else value[0] for name, value in self.app.query_params.items()}
+
+    @property
+    def fields(self):
+        return worked_out(self.link)
 
     def plan(self, name="plan"):
         return read_plan(unpack(self.link[name]), name)

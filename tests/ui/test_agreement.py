@@ -15,9 +15,9 @@ from tests.ui.support import Visit, packed
 def test_a_level_that_is_chosen_again_gives_the_same_answer(method):
     visit = Visit(model="llama-3.2-1b", method=method, tab="Workings")
     level, total = visit.control("fp16 level").value, visit.metric("GPU total").value
-    before = {name: visit.link[name] for name in ("weight_dtype", "autocast", "master_weights")}
+    before = {name: visit.fields[name] for name in ("weight_dtype", "autocast", "master_weights")}
     visit.set("fp16 level", "O2").set("fp16 level", level)
-    assert before.items() <= visit.link.items() and visit.metric("GPU total").value == total
+    assert before.items() <= visit.fields.items() and visit.metric("GPU total").value == total
 
 
 def test_settings_that_no_choice_would_give_back_are_labelled_with_none():
@@ -36,7 +36,7 @@ def test_the_cost_chart_passes_through_the_run_cost(timing):
 
 def test_compare_has_the_banners_total_and_the_ram_that_loading_takes():
     fields = {"model": "llama-3.1-8b", "gpus": 8, "sharding": "zero3", "sharded_init": False}
-    visit, result = Visit(tab="Compare", **fields).press("Pin this scenario"), calc.estimate(fields)
+    visit, result = Visit(**fields).press("Pin to compare"), calc.estimate(fields)
     assert visit.row("GPU total") == [visit.metric("GPU total").value]
     assert visit.row("Host RAM while loading") == [format_bytes(result.host_loading_bytes)] != ["0 GiB"]
 
@@ -49,14 +49,14 @@ def test_compare_names_typed_models_and_changed_cards():
 
 
 def test_compare_gives_no_speed_for_what_does_not_run():
-    visit = Visit("serving", model="llama-3.1-70b", tab="Compare").press("Pin this scenario")
+    visit = Visit("serving", model="llama-3.1-70b").press("Pin to compare")
     assert visit.row("Tokens a second, one user") == ["does not run"]
 
 
 def test_nodes_shows_what_the_library_takes():
     visit = Visit(sections=["Many GPUs"], gpus=32, tab="Workings").set("GPUs", 20)
     nodes = calc.estimate({"model": "gpt2-large", "gpus": 20}).scenario.nodes
-    assert not visit.app.error and visit.control("Nodes").value == nodes == int(visit.link["nodes"])
+    assert not visit.app.error and visit.control("Nodes").value == nodes == int(visit.fields["nodes"])
 
 
 def test_a_device_maps_limit_moves_to_the_new_gpu_and_says_so():

@@ -37,7 +37,7 @@ def test_entries_in_a_tab_do_too():
 
 def test_a_page_that_nobody_changed_adds_nothing_to_a_link():
     visit = Visit("plan").reloaded().go("serving").reloaded().go("training")
-    assert visit.link.keys() == calc.estimate({"model": "gpt2-large"}).scenario.to_dict().keys()
+    assert visit.link == {"model": "gpt2-large"}
 
 
 def test_start_empty_removes_only_the_workloads():
@@ -123,7 +123,7 @@ def test_a_training_file_has_no_say_in_a_serving_command():
     visit = Visit(tab="Import").upload("Config files", "run.yml", QLORA)
     for context in ("4096", "2048"):  # the first is pasted on Training, and leads to Serving
         visit.set(PASTE, f"vllm serve llama-3.1-70b --max-model-len {context}")
-        assert (visit.link["context"], visit.link["quantization"]) == (context, "none")
+        assert (visit.link["context"], visit.fields["quantization"]) == (context, "none")
         assert "Does not fit" in visit.text("error")
     assert visit.go("training").link["method"] == "qlora"
 

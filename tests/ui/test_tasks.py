@@ -5,7 +5,7 @@ from tests.ui.support import Visit
 
 def test_a_new_model_takes_away_the_entries_that_it_cannot_use_and_undo_brings_them_back():
     visit = Visit(model="gpt2", objective="reward", micro_batch=4).set("Architecture preset", "vit-base")
-    assert (visit.link["task"], visit.link["objective"], visit.link["micro_batch"]) == (
+    assert (visit.fields["task"], visit.fields["objective"], visit.link["micro_batch"]) == (
         "image_classification",
         "sft",
         "4",

@@ -13,6 +13,7 @@ from calc.ui import answer
 from calc.ui.training.controls import SECTIONS
 from tests.support import ROOT
 from tests.training.support import SMALL
+from tests.ui.support import worked_out
 
 
 def opened(sections=(), **parameters):
@@ -46,7 +47,8 @@ def test_after_a_link_the_defaults_still_follow_the_model_and_the_gpu():
     app.selectbox("training.gpu").set_value("t4").run()
     app.selectbox("model.preset").set_value("llama-3.2-1b").run()
     names = ("autocast", "seq_len", "usd_per_gpu_hour", "micro_batch")
-    assert [linked(app, name) for name in names] == ["fp16", "2048", "0.59", "3"]
+    fields = worked_out({name: linked(app, name) for name in app.query_params})
+    assert [fields[name] for name in names] == ["fp16", "2048", "0.59", "3"]
 
 
 def test_a_chosen_16_bit_level_follows_the_gpu():

@@ -13,8 +13,8 @@ from calc.store import digest
 from calc.ui.state import link
 from calc.ui.state.draft import Draft
 from tests.fleet.plans import job, plan_of
-from tests.release import cases, lost
-from tests.ui.support import Visit, packed, unpacked
+from tests.release import cases
+from tests.ui.support import Visit, lost_from, packed
 
 PLAN = plan_of(job("a"), job("b", after=["a"]))
 
@@ -92,7 +92,7 @@ def test_a_damaged_part_is_named_and_the_others_open():
 def test_a_field_that_a_link_lacks_takes_its_default():
     visit = Visit("serving", model="qwen3-8b", context=512)
     default = calc.estimate({"kind": "inference", "model": "qwen3-8b", "context": 512})
-    assert visit.link["batch"] == "1" and default.headline in visit.text("success")
+    assert visit.fields["batch"] == "1" and default.headline in visit.text("success")
 
 
 @pytest.mark.parametrize(("release", "name", "old"), cases("links"))
@@ -103,7 +103,7 @@ def test_a_released_link_is_written_again_whole(release, name, old):
     if page in ("training", "serving"):
         workspace.views[page].resolve()
     assert not workspace.messages
-    assert lost(unpacked(parameters), unpacked(link.Writer().write(workspace, page)[0])) == []
+    assert lost_from(parameters, link.Writer().write(workspace, page)[0]) == []
 
 
 def test_a_link_to_the_other_page_leads_there_once_and_is_no_trap_for_back():
@@ -137,3 +137,15 @@ def test_any_rest_ends_in_a_page(page, choices, row):
         "opened": {"name": "a", "fields": {"gpus": "many"}},
     }
     assert Visit(page, plan=packed(plan_of()), rest=packed(rest)).text()
+
+
+def test_a_link_holds_what_was_set_even_where_that_is_the_default():
+    visit = Visit(tab="Workings").set("Microbatch size", 2).set("Microbatch size", 1)
+    assert visit.link == visit.reloaded().link == {"model": "gpt2-large", "micro_batch": "1", "tab": "Workings"}
+
+
+@pytest.mark.parametrize("name", ["Import", "Diagnose", "Export", "Add to plan"])
+def test_a_released_link_to_a_tab_opens_the_action_of_that_name(name):
+    visit = Visit(tab=name)
+    assert visit.link == {"model": "gpt2-large", "action": name}
+    assert visit.press("Close").link == {"model": "gpt2-large"}

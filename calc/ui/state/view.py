@@ -56,6 +56,7 @@ class View:
         self.error: InputError | None = None
         self.working_model: Any = None  # the last whose scenario could be worked out
         self._defaults: Scenario | None = None
+        self._is_brought = False  # the entries came from a link, a file or a pin, and are yet to be put in plain form
         self._may_hold_defaults = False
 
     def set(self, **fields: Any) -> None:
@@ -88,7 +89,8 @@ class View:
         """`sentence` tells the user what became of the entries, if there were any."""
         notice = Notice(sentence, self.given, self.warnings) if self.given != self.start else None
         self._take({name: value for name, value in fields.items() if name != "kind"})
-        self.warnings, self.notice, self._may_hold_defaults = [], notice, may_hold_defaults
+        self.warnings, self.notice = [], notice
+        self._is_brought, self._may_hold_defaults = True, may_hold_defaults
 
     def undo(self) -> None:
         if notice := self.notice:
@@ -124,7 +126,11 @@ class View:
 
     def stated(self) -> dict[str, str]:
         """For a link: the user's entries, which are a scenario by themselves."""
-        return as_texts(({} if self.kind == "training" else {"kind": self.kind}) | self.given)
+        entries = self._plain(self.given) if self.resolved else self.given
+        return as_texts(({} if self.kind == "training" else {"kind": self.kind}) | entries)
+
+    def _plain(self, fields: Fields) -> Fields:
+        return {name: value for name, value in self._scenario_of(fields).to_dict().items() if name != "kind"}
 
     def resolve(self) -> None:
         """Sets `resolved` or `error`."""
@@ -132,22 +138,21 @@ class View:
         resolved, error = None, None
         try:
             defaults = resolved = resolve(self._scenario_of(given))
-            if self._may_hold_defaults:
-                chosen = self._without_defaults(given, resolved)
+            if self._is_brought:
+                chosen = self._without_defaults(given, resolved) if self._may_hold_defaults else self._plain(given)
         except InputError as refusal:
             error, defaults = refusal, self._nearest(given)
         if self.given is not given or current_access().superseded:  # a later run started while the model was read
             return
         self.given, self.resolved, self.error, self._defaults = chosen, resolved, error, defaults
         if resolved:
-            self.working_model, self._may_hold_defaults = resolved.model, False
+            self.working_model, self._is_brought = resolved.model, False
         if self.notice and as_texts(self.notice.given) == as_texts(chosen):
             self.notice = None
 
     def _without_defaults(self, given: Fields, resolved: Scenario) -> Fields:
         """A pin, a file or an old link holds every field. Those that equal their default go back to following it."""
-        specs, fields = field_specs(), self._scenario_of(given).to_dict()
-        del fields["kind"]
+        specs, fields = field_specs(), self._plain(given)
         for name in [name for name in fields if name != "model"]:
             rest = {other: value for other, value in fields.items() if other != name}
             if specs[name].depends or getattr(resolved, name) == specs[name].default:

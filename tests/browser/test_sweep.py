@@ -1,0 +1,89 @@
+"""The Sweep tab and the fix beside a verdict, in Chromium."""
+
+import pytest
+from playwright.sync_api import expect
+
+import calc
+from tests.support.browser import Runs, choose, enter, link_of, until
+
+pytestmark = pytest.mark.browser
+
+FULL = {"model": "llama-3.1-8b", "gpu": "rtx-4090"}
+_ROW_PIXELS = 35
+
+
+def verdict(page):
+    return page.get_by_test_id("stAlert").first
+
+
+def cell(page, row, column):
+    return page.locator(".st-key-sweep_table").get_by_test_id(f"glide-cell-{column}-{row}")
+
+
+def point_at(page, x, row):
+    """The table is a canvas, and takes a click only once it has noticed the pointer. Row -1 holds the headings."""
+    table = page.locator(".st-key-sweep_table .dvn-scroller")
+    for offset in (-4, 0):
+        table.hover(position={"x": x + offset, "y": _ROW_PIXELS * (row + 1.5)})
+    page.wait_for_timeout(200)
+
+
+def click_table(page, x, row):
+    point_at(page, x, row)
+    page.mouse.down()
+    page.mouse.up()
+
+
+def test_a_card_is_applied_from_the_sorted_table_and_back_undoes_it(page, dashboard):
+    runs, sweep = Runs(page), calc.sweep(FULL, gpu=None)
+    with runs.awaited():
+        page.goto(f"{dashboard}/?model=llama-3.1-8b&gpu=rtx-4090")
+    with runs.awaited():
+        page.get_by_role("tab", name="Sweep").click()
+    expect(page.get_by_text(sweep.headline)).to_be_visible()
+    expect(cell(page, 0, 1)).to_have_text(sweep.rows[0].changes["gpu"])
+    expect(page.locator(".js-plotly-plot .point").first).to_be_visible()
+
+    first = min(sweep.rows, key=lambda row: row.changes["gpu"])
+    click_table(page, 150, -1)
+    expect(cell(page, 0, 1)).to_have_text(first.changes["gpu"])
+    with runs.awaited():
+        click_table(page, 50, 0)
+    assert first.fewest.result.scenario.gpus > 1
+    expect(verdict(page)).to_contain_text(first.fewest.result.headline)
+    with runs.awaited():
+        page.go_back()
+    assert link_of(page) == FULL | {"tab": "Sweep"}
+
+
+def test_the_largest_model_is_applied_and_two_fields_outlast_a_reload(page, dashboard):
+    runs, (largest, *_) = Runs(page), calc.sweep({"kind": "inference", "gpu": "l4"}, model=None).rows
+    page.goto(f"{dashboard}/serving?model=gpt2&gpu=l4&tab=Sweep")
+    page.get_by_role("radio", name="Which model").click()
+    expect(cell(page, 0, 1)).to_have_text(largest.changes["model"])
+    expect(page.get_by_text("Memory against size, by method")).to_be_visible()
+    click_table(page, 50, 0)
+    expect(verdict(page)).to_contain_text(largest.result.headline)
+
+    with runs.awaited():
+        page.get_by_role("radio", name="Any field or two").click()
+    with runs.awaited():
+        choose(page, "Second field", "Context length")
+    enter(page, "Values of Concurrent sequences", "8..1")
+    expect(page.get_by_text("a range must rise")).to_be_visible()
+    enter(page, "Values of Concurrent sequences", "1..3")
+    expect(page.get_by_text(" of 21 fit")).to_be_visible()
+    with runs.awaited():
+        page.reload()
+    expect(page.get_by_text(" of 21 fit")).to_be_visible()
+
+
+def test_the_fix_applies_once_however_often_it_is_clicked(page, dashboard):
+    page.goto(f"{dashboard}/?model=llama-3.1-8b&gpu=rtx-4090&method=lora&micro_batch=8")
+    expect(verdict(page)).to_contain_text("Does not fit")
+    page.get_by_role("button", name="Apply the fix").dblclick()
+    expect(verdict(page)).to_contain_text("Fits")
+    until(page, lambda: "grad_accum" in link_of(page), "the link")
+    run = calc.estimate(link_of(page)).scenario
+    assert run.micro_batch * run.grad_accum == 8
+    expect(page.get_by_role("button", name="Apply the fix")).to_have_count(0)
