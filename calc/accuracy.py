@@ -71,23 +71,32 @@ class Accuracy(Record):
         found = defaultdict(list)
         for row in self.comparisons:
             found[row.group, row.figure].append(abs(row.error_percent))
-        return dict(sorted(found.items(), key=lambda item: list(CREDITS).index(item[0][0])))
+        # The in-sample step time comes last, after the one that holds for a new model.
+        return dict(sorted(found.items(), key=lambda item: (list(CREDITS).index(item[0][0]), item[0][1] == STEP)))
+
+    def is_in_sample(self, group: str, figure: str) -> bool:
+        """Constants were fitted to these very runs, or read from them."""
+        if figure == STEP:
+            return (group, STEP_LEFT_OUT) in self.errors()
+        return figure in serving.IN_SAMPLE.get(group, ())
 
     def summary_rows(self) -> list[tuple[str, ...]]:
-        return [
-            (
-                group,
-                figure.rpartition(" (")[0] or figure,
-                str(len(sizes)),
-                f"{median(sizes):.1f}%",
-                f"{max(sizes):.1f}%",
-            )
-            for (group, figure), sizes in self.errors().items()
-        ]
+        rows = []
+        for (group, figure), sizes in self.errors().items():
+            title = (figure.rpartition(" (")[0] or figure) + ", in sample" * self.is_in_sample(group, figure)
+            rows.append((group, title, str(len(sizes)), f"{median(sizes):.1f}%", f"{max(sizes):.1f}%"))
+        return rows
+
+    def _median_error(self, figure: str) -> str:
+        training = [row for row in self.comparisons if row.group not in serving.CREDITS]
+        sizes = [abs(row.error_percent) for row in training if row.figure == figure]
+        return f"{median(sizes):.1f}% ({len(sizes)} runs)"
 
     def sentence(self) -> str:
         return (
-            f"{len(self.wrong_verdicts)} of {self.verdicts} training verdicts are wrong. "
+            f"{len(self.wrong_verdicts)} of {self.verdicts} training verdicts are wrong. The median error is "
+            f"{self._median_error(PEAK)} in the allocated peak, {self._median_error(CARD)} in the whole card, and "
+            f"{self._median_error(STEP_LEFT_OUT)} in step time with each run's model left out of the fit. "
             f"{self.cards - len(self.cards_outside_range)} of {self.cards} whole-card figures lie in our range, whose "
             f"median width is {self.median_range_width_percent:.0f}%."
         )

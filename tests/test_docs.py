@@ -1,11 +1,14 @@
 import re
 import shlex
+import textwrap
 
 import pytest
 from click.testing import CliRunner
 
 import calc
 from calc.cli import COMMANDS, vramplan
+from calc.configs import tools
+from calc.configs.tools import common, tool
 from tests.support import ROOT
 from tests.support.generated import current
 
@@ -36,3 +39,17 @@ def test_the_readmes_examples_run(line, monkeypatch):
     monkeypatch.chdir(ROOT)
     result = CliRunner().invoke(vramplan, shlex.split(line))
     assert result.exit_code == 0, result.output
+
+
+def snippet(heading):
+    text = (ROOT / "docs/extending.md").read_text().partition(f"## {heading}")[2]
+    return textwrap.dedent(re.search(r"```python\n(.*?)```", text, re.DOTALL)[1]).strip()
+
+
+def test_the_example_of_a_dialect_reads_its_file(tmp_path, monkeypatch):
+    names = vars(tool) | {"common": common}
+    exec(snippet("A dialect"), names)
+    monkeypatch.setattr(tools, "TOOLS", (names["MY_TRAINER"], *tools.TOOLS))
+    (file := tmp_path / "run.yaml").write_text("pretrained_path: gpt2\nblock_length: 256")
+    read = calc.read_configs([file]).scenario
+    assert [read[name] for name in ("model", "seq_len", "micro_batch", "checkpointing")] == ["gpt2", 256, 4, False]

@@ -33,5 +33,5 @@ def test_the_bar_is_drawn_to_the_cards_scale():
 
 
 def test_a_users_text_stays_text():
-    shown = calc.estimate({"model": "gpt2", "unmodelled": ["<img src=x>"]})._repr_html_()
+    shown = calc.sweep({"model": "gpt2"}, model=["gpt2", "<img src=x>"])._repr_html_()
     assert "&lt;img src=x&gt;" in shown and "<img" not in shown

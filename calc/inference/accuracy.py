@@ -36,6 +36,11 @@ TRAFFIC_FIGURES = {
     "first_token_seconds": "first token (s)",
     "output_tokens_per_second": "throughput (tokens/s)",
 }
+# By group, the figures whose constants were fitted to its runs or read from them.
+IN_SAMPLE = {
+    "vllm-h100": ("cache pool (GiB)", "concurrency"),
+    **dict.fromkeys(("clients", "arrivals"), tuple(TRAFFIC_FIGURES.values())),
+}
 
 
 @dataclass(frozen=True)

@@ -30,8 +30,8 @@ TASKS = {
     "embedding": Task(
         "embedding model",
         sides=2,
-        note="An example is a pair of texts, each of the sequence length, with in-batch negatives. A hard negative "
-        "for each pair is like half as large a batch again.",
+        note="An example is a pair of texts, each of the sequence length, with in-batch negatives. With a hard "
+        "negative for each pair, give a microbatch 1.5 times as large.",
     ),
     "image_classification": Task("image classifier", IMAGE),
     "audio_classification": Task("audio classifier", SOUND),

@@ -37,6 +37,6 @@ def test_a_service_keeps_its_engine_and_loses_no_more_than_it_must():
 
 
 def test_where_nothing_fits_the_page_leads_to_other_cards():
-    visit = Visit("serving", model="deepseek-v3", gpu="m2-max-32gb", host_ram_gib=32, tab="Workings")
+    visit = Visit("serving", model="deepseek-v3", gpu="dgx-spark", host_ram_gib=32, tab="Workings")
     assert NO_FIX in visit.text()
     assert visit.press("Try every GPU").link["tab"] == "Sweep" and visit.app.dataframe

@@ -17,12 +17,12 @@ def verdict(page):
 
 
 def cell(page, row, column):
-    return page.locator(".st-key-sweep_table").get_by_test_id(f"glide-cell-{column}-{row}")
+    return page.get_by_test_id("stDataFrame").get_by_test_id(f"glide-cell-{column}-{row}")
 
 
 def point_at(page, x, row):
     """The table is a canvas, and takes a click only once it has noticed the pointer. Row -1 holds the headings."""
-    table = page.locator(".st-key-sweep_table .dvn-scroller")
+    table = page.locator(".dvn-scroller")
     for offset in (-4, 0):
         table.hover(position={"x": x + offset, "y": _ROW_PIXELS * (row + 1.5)})
     page.wait_for_timeout(200)

@@ -33,7 +33,7 @@ def fields():
 def errors():
     stored = accuracy.stored()
     credit = markdown_table(("Runs", "Measured by"), accuracy.CREDITS.items())
-    return f"{markdown_table(accuracy.SUMMARY_HEADER, stored.summary_rows())}\n\n{stored.sentence()}\n\n{credit}"
+    return f"{stored.sentence()}\n\n{markdown_table(accuracy.SUMMARY_HEADER, stored.summary_rows())}\n\n{credit}"
 
 
 def unchecked():

@@ -26,6 +26,8 @@ def render(workspace: Workspace) -> None:
     options = {"options": figures, "format_func": lambda name: name[0].upper() + name[1:], "width": 420}
     figure = choice(workspace.choices["accuracy"], st.selectbox, "Figure", "figure", figures[0], **options)
     rows = [row for row in accuracy.comparisons if row.figure == figure]
+    if fitted := [group for group in CREDITS if accuracy.is_in_sample(group, figure)]:
+        st.caption(f"In sample, so expect more error on a model of your own: {', '.join(fitted)}.")
     plot, misses = st.columns(2)
     with plot:
         _scatter(rows, figure)
