@@ -5,6 +5,7 @@ those one setting at a time is changed while that helps. Every candidate that is
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import combinations, islice, product
 
 from calc.planning.advice.ranking import RANKS
@@ -26,14 +27,18 @@ class Search:
         self._axes = list(space.axes.values())
         self._origin: Point = (0,) * len(self._axes)
         self._seen: dict[Point, Trial | None] = {}
+        # A search runs again after traces and after a winner fails, and meets the same points.
+        self._candidate = cache(space.candidate)
         self._effects = sorted({choice.effect for axis in self._axes for choice in axis})
         self._hardware = [self._names.index(name) for name in space.HARDWARE]
         self._hardware_varies = any(len(self._axes[axis]) > 1 for axis in self._hardware)
         self._layout = self._names.index(space.LAYOUT)
         self._ladder = self._names.index(space.LADDER) if space.LADDER else None
+        self._rungs = [] if self._ladder is None else self._ascending(self._ladder)
 
     def run(self) -> None:
         self._seen.clear()
+        keys = {rank: cache(key) for rank, key in RANKS.items()}  # a trial's figures hold for one run
         for effect in self._effects:  # first, since they are the likeliest to fit
             self._seed(effect)
         singles = self.single_changes()
@@ -48,8 +53,8 @@ class Search:
         for round_, rank in [(0, "changes"), *product(range(_STARTS), ranks)]:
             is_wide = len(self._seen) > _WIDE_SEARCH
             for effect in self._effects[:1] if round_ and is_wide else self._effects:
-                for start in self._starts(effect, RANKS[rank])[round_ : round_ + 1]:
-                    self._climb(start, effect, RANKS[rank])
+                for start in self._starts(effect, keys[rank])[round_ : round_ + 1]:
+                    self._climb(start, effect, keys[rank])
 
     def single_changes(self) -> dict[Point, Trial]:
         axes = (axis for axis in range(len(self._axes)) if axis != self._hardware[0])
@@ -58,7 +63,7 @@ class Search:
 
     def _try(self, point: Point) -> Trial | None:
         if point not in self._seen:
-            candidate = self._space.candidate(point)
+            candidate = self._candidate(point)
             self._seen[point] = self._trials.run(*candidate) if candidate else None
         return self._seen[point]
 
@@ -73,7 +78,7 @@ class Search:
         for axis in set(range(len(self._axes))) - {*self._hardware, self._layout}:
             point = _with(point, axis, self._indices(axis, effect)[-1])
         if self._ladder is not None:
-            point = _with(point, self._ladder, self._rungs()[0])
+            point = _with(point, self._ladder, self._rungs[0])
         return point
 
     def _seed(self, effect: Effect) -> None:
@@ -89,7 +94,7 @@ class Search:
             axis = self._names.index(self._space.COSTLIEST)
             for index, layout in product(range(len(self._axes[axis]) - 1), range(len(self._axes[self._layout]))):
                 list(self._rebalanced(_with(_with(lean, self._layout, layout), axis, index)))
-        counts = sorted(range(len(self._axes[count_axis])), key=lambda index: self._value(count_axis, index))
+        counts = self._ascending(count_axis)
         for card in range(len(self._axes[card_axis]) - 1, 0, -1):  # a smaller card needs at least as many
             while counts and not self._fits_on(_with(_with(lean, card_axis, card), count_axis, counts[0])):
                 del counts[0]
@@ -108,11 +113,9 @@ class Search:
         name = self._names[axis]
         return self._axes[axis][index].fields.get(name, getattr(self._space.now, name))
 
-    def _rungs(self) -> list[int]:
-        """The ladder's indices, from its smallest value up."""
-        ladder = self._ladder
-        assert ladder is not None
-        return sorted(range(len(self._axes[ladder])), key=lambda index: self._value(ladder, index))
+    def _ascending(self, axis: int) -> list[int]:
+        """The axis's indices, from its smallest value up."""
+        return sorted(range(len(self._axes[axis])), key=lambda index: self._value(axis, index))
 
     def _starts(self, effect: Effect, key: Key) -> list[Point]:
         """The best points so far that fit, each on other hardware or in another layout."""
@@ -152,7 +155,7 @@ class Search:
         yield point
         if self._ladder is None:
             return
-        rungs = self._rungs()
+        rungs = self._rungs
         at = rungs.index(point[self._ladder])
         fitted = self._fits(point)
         for rung in rungs[at + 1 :] if fitted else reversed(rungs[:at]):

@@ -221,10 +221,11 @@ def _coordinate(program: Writer, forward: list[Visit], backward: list[Visit], li
     needs = [_fetched(visit.unit, limits.stream) if limits.stream else _Fetched((), (), 0) for visit in visits]
     earlier_uses = _earlier_uses(forward, backward)
     reused = _reused(earlier_uses, needs, limits.reuse_elements)
+    kept = set(reused.values())
     queue = [
         (position, buffer, elements)
         for position, need in enumerate(needs)
-        if position not in reused.values()
+        if position not in kept
         for buffer, elements in zip(need.buffers, need.elements, strict=True)
     ]
     flat = Buffer("prefetch bucket", Part.COMMUNICATION, limits.flat_bytes, limits.stream or copy.stream)
