@@ -21,7 +21,7 @@ def test_controls_change_the_answer_and_the_link_keeps_it(page, dashboard):
     enter(page, "Concurrent sequences", 200)
     expect(verdict(page)).to_contain_text("Does not fit")
     page.wait_for_url("**batch=200**")
-    assert link_of(page) == {"kind": "inference", "model": "llama-3.1-8b", "batch": "200"}
+    assert link_of(page) == {"kind": "inference", "model": "llama-3.1-8b", "batch": "200", "kv_dtype": "fp8"}
     page.reload()
     expect(metric(page, "KV cache")).to_have_text("100 GiB")
 

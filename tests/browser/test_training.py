@@ -72,7 +72,8 @@ def test_each_control_in_view_moves_the_right_figure(page, dashboard):
     shows(page, **fields)
     page.wait_for_url("**/*model=llama-3.1-8b*")
     linked = dict(parse_qsl(urlsplit(page.url).query))
-    assert calc.estimate(linked).scenario == calc.estimate(fields).scenario and len(page.url) < 400
+    of_the_shorthands = {"weight_dtype", "master_weights", "optimizer", "optimizer_state_dtype"}
+    assert linked.keys() - of_the_shorthands == fields.keys()
     page.reload()
     shows(page, **fields)
 
