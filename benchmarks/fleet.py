@@ -9,7 +9,7 @@ from typing import Any
 
 from benchmarks.figures import Figure
 from benchmarks.forgetting import forget_estimates
-from calc.planning.fleet import search, ways
+from calc.planning.fleet import estimating, search
 from calc.planning.fleet.format import Plan
 from calc.planning.fleet.planner import make_schedule
 
@@ -46,7 +46,7 @@ def sample_plan(size: int, objective: str, seed: int = 0) -> Plan:
 def _timed(plan: Plan) -> tuple[float, float]:
     """With no estimate or schedule remembered: the seconds it takes, and the longest wait between signs of progress."""
     forget_estimates()
-    ways._trials.clear()
+    estimating._trials.clear()
     search._solutions.clear()
     marks = [perf_counter()]
     make_schedule(plan, partial(_mark, marks))

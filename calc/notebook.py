@@ -48,10 +48,26 @@ def memory_bar(parts: Mapping[str, int], titles: Mapping[str, str], capacity: in
 def bars(values: Mapping[str, tuple[float, str]], text: Callable[[float], str], title: str) -> str:
     """By label: a value and its colour."""
     longest = max((value for value, _ in values.values()), default=0) or 1
-    lines = "".join(
-        f'<span>{escape(label)}</span><span style="height:1.2em;white-space:nowrap">'
-        f"{_block(0.8 * value / longest, colour)}&nbsp;{escape(text(value))}</span>"
+    drawn = {
+        label: f"{_block(0.8 * value / longest, colour)}&nbsp;{escape(text(value))}"
         for label, (value, colour) in values.items()
+    }
+    return _labelled(drawn, title)
+
+
+def spans(values: Mapping[str, tuple[float, float, str]], title: str) -> str:
+    """By label: a start and an end, as shares of the whole, and a colour. The shortest can still be seen."""
+    drawn = {
+        label: _block(0.99 * start, "none") + _block(max(0.99 * (end - start), 0.004), colour)
+        for label, (start, end, colour) in values.items()
+    }
+    return _labelled(drawn, title)
+
+
+def _labelled(drawn: Mapping[str, str], title: str) -> str:
+    lines = "".join(
+        f'<span>{escape(label)}</span><span style="height:1.2em;white-space:nowrap">{bar}</span>'
+        for label, bar in drawn.items()
     )
     style = "display:grid;grid-template-columns:auto 1fr;gap:.2em .8em;max-width:48em"
     return f'<p><b>{escape(title)}</b></p><div role="img" aria-label="{escape(title)}" style="{style}">{lines}</div>'

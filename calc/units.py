@@ -123,9 +123,12 @@ def format_seconds(seconds: float | None) -> str:
 
 
 def format_usd(usd: float | None) -> str:
-    if usd is None:
-        return "unknown"
-    return f"${usd:,.0f}" if usd >= 100 else f"${usd:.2f}" if usd >= 0.01 or not usd else f"${usd:.2g}"
+    return "unknown" if usd is None else format_money(usd, "$")
+
+
+def format_money(amount: float, sign: str) -> str:
+    digits = ",.0f" if amount >= 100 else ".2f" if amount >= 0.01 or not amount else ".2g"
+    return f"{sign}{amount:{digits}}"
 
 
 def _three_figures(number: float) -> str:

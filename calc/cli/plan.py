@@ -9,7 +9,7 @@ import click
 from calc.cli.output import json_option, print_json, print_line, print_notes, print_table, print_verdict, printable
 from calc.configs.documents import MAX_BYTES
 from calc.errors import InputError, quoted
-from calc.planning.fleet import sheets, tables
+from calc.planning.fleet import buy_or_rent, sheets, tables
 from calc.planning.fleet.dates import AmbiguousDateError, DateOrder
 from calc.planning.fleet.defaults import settled
 from calc.planning.fleet.files import as_plan, example_plan, to_yaml
@@ -17,7 +17,7 @@ from calc.planning.fleet.format import Plan
 from calc.planning.fleet.planner import make_schedule
 from calc.planning.fleet.remarks import proof
 from calc.planning.fleet.report import html_report
-from calc.planning.fleet.schedule import Schedule
+from calc.planning.fleet.schedule import Progress, Schedule, no_progress
 from calc.store import write_whole
 
 _WRITERS: dict[str, Callable[[Schedule], bytes]] = {
@@ -27,6 +27,7 @@ _WRITERS: dict[str, Callable[[Schedule], bytes]] = {
     ".xlsx": lambda schedule: sheets.to_xlsx(schedule._plan.workloads),
 }
 _WRITERS[".yml"] = _WRITERS[".yaml"]
+_CLEAR_LINE = "\r\033[K"
 
 
 @click.command("plan")
@@ -53,7 +54,7 @@ def command(
     output: tuple[Path, ...],
     as_json: bool,
 ) -> None:
-    """Schedule a team's workloads on a fleet of GPUs, with the bill."""
+    """Schedule a team's workloads on a fleet of GPUs, with the bill and what to buy or rent."""
     if example == bool(file):
         raise InputError("Name one plan file. To start one: vramplan plan --example --output plan.yaml")
     for path in output:
@@ -83,26 +84,38 @@ def _with_sheet(plan: Plan, path: Path, dates: DateOrder | None) -> Plan:
 
 
 def _with_progress(plan: Plan) -> Schedule:
-    if not sys.stderr.isatty():
-        return make_schedule(plan)
+    """The mix is searched for here too, so that its wait has a sign of progress."""
+    is_watched = sys.stderr.isatty()
+    progress: Progress = _show_progress if is_watched else no_progress
     try:
-        return make_schedule(plan, lambda done, what: click.echo(f"\r\033[K{done:4.0%} {what}", nl=False, err=True))
+        schedule = make_schedule(plan, progress)
+        schedule._mix(progress)
+        return schedule
     finally:
-        click.echo("\r\033[K", nl=False, err=True)
+        if is_watched:
+            click.echo(_CLEAR_LINE, nl=False, err=True)
+
+
+def _show_progress(done: float, what: str) -> None:
+    click.echo(f"{_CLEAR_LINE}{done:4.0%} {what}", nl=False, err=True)
 
 
 def _print(schedule: Schedule) -> None:
-    missed = schedule.unplaced or any(placement.late for placement in schedule.placements)
-    print_verdict("tight" if missed else "fits", schedule.headline)
+    print_verdict("tight" if schedule._missed else "fits", schedule.headline)
     print_line(proof(schedule._plan, schedule.proven_best))
     print_notes(schedule._warnings, "Warnings")
-    for title, rows in (
-        ("Schedule", tables.placement_rows(schedule)),
-        ("Teams", tables.team_rows(schedule)),
-        ("Fleet", tables.pool_rows(schedule)),
-    ):
-        if rows:
-            print_table([list(row.values()) for row in rows], list(rows[0]), title)
+    _print_rows(tables.placement_rows(schedule), "Schedule")
     left_out = [f"{entry.workload}: {entry.reason} {entry.remedy}" for entry in schedule.unplaced]
     print_notes([*left_out, *filter(None, [tables.all_additions(schedule)])], "Left out")
+    _print_rows(tables.team_rows(schedule), "Teams")
+    _print_rows(tables.pool_rows(schedule), "Fleet")
+    if mix := schedule.mix:
+        answer = [*buy_or_rent.break_evens(schedule), mix.headline, " ".join(buy_or_rent.caveats(schedule, mix))]
+        print_notes(answer, "Buy or rent")
+        _print_rows(buy_or_rent.mix_rows(schedule, mix))
     print_notes(schedule.notes[len(schedule._warnings) :])
+
+
+def _print_rows(rows: list[tables.Row], title: str | None = None) -> None:
+    if rows:
+        print_table([list(row.values()) for row in rows], list(rows[0]), title)

@@ -11,8 +11,10 @@ team_budgets_usd:
   code: 3000
   safety: 2000
 fleet:
-  - {name: lab-h100, gpu: h100-sxm, nodes: 2, gpus_per_node: 8, host_ram_gib: 1024, usd_per_gpu_hour: 1.9}
-  - {name: rack-a100, gpu: a100-sxm-80gb, nodes: 2, gpus_per_node: 4, host_ram_gib: 512, usd_per_gpu_hour: 0.9}
+  - {name: lab-h100, gpu: h100-sxm, nodes: 2, gpus_per_node: 8, host_ram_gib: 1024,
+     purchase_usd: 280000, lifetime_years: 4, running_usd_per_gpu_hour: 0.35}
+  - {name: rack-a100, gpu: a100-sxm-80gb, nodes: 2, gpus_per_node: 4, host_ram_gib: 512,
+     purchase_usd: 90000, lifetime_years: 4, running_usd_per_gpu_hour: 0.2}
   - {name: cloud-l40s, gpu: l40s, nodes: 2, gpus_per_node: 4, host_ram_gib: 384, usd_per_gpu_hour: 1.09, cloud: true}
   - {name: cloud-h200, gpu: h200-sxm, nodes: 1, gpus_per_node: 8, host_ram_gib: 2048, usd_per_gpu_hour: 5.29, cloud: true}
 workloads:
@@ -43,8 +45,8 @@ workloads:
     priority: 2
   - name: reranker-tune
     team: search
-    scenario: {model: qwen3-14b, micro_batch: 2, seq_len: 4096, tokens: 3e10}
-    deadline: 2027-01-08
+    scenario: {model: qwen3-14b, micro_batch: 2, seq_len: 4096, tokens: 6e10}
+    deadline: 2027-01-18
     priority: -1
   - name: domain-pretrain
     team: research

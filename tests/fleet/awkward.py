@@ -2,8 +2,9 @@
 
 from hypothesis import strategies as st
 
-from calc.planning.fleet.format import Plan, parse_name
-from tests.fleet.plans import LAB, day
+from calc.planning.fleet.entries import parse_name
+from calc.planning.fleet.format import Plan
+from tests.fleet.plans import BOUGHT, CLOUD, LAB, day
 
 NAMES = [
     "<b>x</b>",
@@ -78,14 +79,21 @@ services = st.fixed_dictionaries(
     optional=COMMON
     | {"concurrent_users": st.integers(1, 5000), "min_tokens_per_second": st.sampled_from([20, 12.125])},
 )
+bookings = st.fixed_dictionaries(
+    {"gpus": st.integers(1, 2000), "hours": st.sampled_from([200, 0.5, 1.125, 1000, 12.25])},
+    optional=COMMON | {"gpu": MORE_TRAINING["gpu"], "runs": st.integers(1, 9)},
+)
+pools = st.sampled_from([LAB, CLOUD, BOUGHT, BOUGHT | {"purchase_usd": 22.5, "running_usd_per_gpu_hour": 0.125}])
+currencies = st.sampled_from([None, {"code": "EUR", "per_usd": 0.92}, {"code": "NOK", "per_usd": 10.125}])
 
 
 @st.composite
 def awkward_plans(draw):
     chosen = draw(st.lists(names, min_size=1, max_size=6, unique=True))
     workloads = [
-        draw(jobs | services) | {"name": name, "after": [other for other in chosen[:place] if draw(st.booleans())]}
+        draw(jobs | services | bookings)
+        | {"name": name, "after": [other for other in chosen[:place] if draw(st.booleans())]}
         for place, name in enumerate(chosen)
     ]
-    pool = LAB | {"name": draw(names), "cloud": draw(st.booleans())}
-    return Plan(start=day(0), fleet=[pool], workloads=workloads, team_budgets_usd={draw(names): 1500.5})
+    fleet, budgets = [draw(pools) | {"name": draw(names)}], {draw(names): 1500.5}
+    return Plan(start=day(0), fleet=fleet, workloads=workloads, team_budgets_usd=budgets, currency=draw(currencies))

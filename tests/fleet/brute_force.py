@@ -4,11 +4,11 @@ Training workloads set their sharding and offload, and services their split; a s
 """
 
 from datetime import timedelta
-from itertools import combinations
+from itertools import combinations, product
 from math import ceil, inf
 
 import calc
-from tests.fleet.checker import GIB, end_of, start_of
+from tests.fleet.checker import GIB, end_of, hourly_price, node_usd_per_hour, start_of
 
 
 def minute(plan, moment):
@@ -30,16 +30,40 @@ def options(plan, workload):
             else:
                 result = calc.estimate(scenario)
                 minutes, ram = ceil(result.run_seconds / 60), 1.2 * max(result.host_bytes, result.host_loading_bytes)
-            usd = nodes * gpus * minutes / 60 * pool["usd_per_gpu_hour"]
+            usd = nodes * gpus * minutes / 60 * hourly_price(pool)
             for chosen in combinations(range(pool["nodes"]), nodes) if result.verdict == "fits" else ():
                 yield [(pool["name"], node) for node in chosen], gpus, ram, minutes, usd
+
+
+def booking_options(plan, workload):
+    for pool in (pool for pool in plan["fleet"] if workload.get("gpu", pool["gpu"]) == pool["gpu"]):
+        nodes, gpus = ceil(workload["gpus"] / pool["gpus_per_node"]), min(workload["gpus"], pool["gpus_per_node"])
+        usd = nodes * gpus * workload["hours"] * hourly_price(pool)
+        for chosen in combinations(range(pool["nodes"]), nodes):
+            yield [(pool["name"], node) for node in chosen], gpus, 0, 60 * workload["hours"], usd
+
+
+def best_mix(plan, most_nodes):
+    """The best score with the owning, over every count of nodes in each pool that has a purchase price."""
+    hours, best = minute(plan, end_of(plan["end"])) / 60, (inf,)
+    counts = (range(most_nodes + 1) if "purchase_usd" in pool else [pool["nodes"]] for pool in plan["fleet"])
+    for nodes in product(*counts):
+        fleet = [pool | {"nodes": count} for pool, count in zip(plan["fleet"], nodes, strict=True)]
+        owning = hours * sum(pool["nodes"] * node_usd_per_hour(pool) for pool in fleet)
+        if (0, 0, owning) < best:
+            *left_out, usd = best_score(plan | {"fleet": fleet})
+            best = min(best, (*left_out, usd + owning))
+    return best
 
 
 def best_score(plan):
     """(how many are left out at priority 1 and at 0, dollars or the last minute)"""
     workloads = {workload["name"]: workload for workload in plan["workloads"]}
     pools = {pool["name"]: pool for pool in plan["fleet"]}
-    choices = {name: list(options(plan, workload)) for name, workload in workloads.items()}
+    choices = {
+        name: list((options if "scenario" in workload else booking_options)(plan, workload))
+        for name, workload in workloads.items()
+    }
     seen = set()
 
     def has_room(booked, places, gpus, ram, start, end):

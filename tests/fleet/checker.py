@@ -2,6 +2,7 @@
 
 from collections import Counter
 from datetime import datetime, timedelta
+from math import ceil
 
 from pytest import approx
 
@@ -29,9 +30,9 @@ def check(plan, result):
     uses = []
     for name, placement in placed.items():
         workload, pool = workloads[name], pools[placement["pool"]]
-        estimate = check_fit(plan, workload, pool, placement)
+        estimate = (check_fit if "scenario" in workload else check_booking)(plan, workload, pool, placement)
         check_dates(plan, workload, placement, placed, estimate)
-        endless = workload["scenario"].get("kind") == "inference" and "deadline" not in workload
+        endless = "run_seconds" not in estimate and "deadline" not in workload
         end = datetime.max if endless else start_of(placement["end"])
         ram = max(estimate["host_bytes"], estimate.get("host_loading_bytes", 0))
         ram *= 1 if plan.get("allow_tight") else estimate["scenario"].get("host_safety_factor", 1)
@@ -45,7 +46,25 @@ def check(plan, result):
         assert sum(use[5] for use in running) <= pools[pool].get("host_ram_gib", 1e9) * GIB, (
             "a node's RAM is overbooked"
         )
-    check_bill(workloads, pools, result)
+    check_bill(plan, workloads, pools, result)
+
+
+def check_booking(plan, workload, pool, placement):
+    """Gives what the other checks read of an estimate."""
+    nodes, per_node = placement["node_numbers"], pool["gpus_per_node"]
+    assert (placement["scenario"], placement["verdict"]) == (None, None)
+    assert workload.get("gpu", pool["gpu"]) == pool["gpu"]
+    assert len(set(nodes)) == ceil(workload["gpus"] / per_node) and all(1 <= node <= pool["nodes"] for node in nodes)
+    assert placement["gpus"] == (workload["gpus"] if len(nodes) == 1 else len(nodes) * per_node)
+    return {"run_seconds": 3600 * workload["hours"], "host_bytes": 0, "scenario": {}}
+
+
+def node_usd_per_hour(pool):
+    return pool.get("purchase_usd", 0) / pool.get("lifetime_years", 1) / (365 * 24)
+
+
+def hourly_price(pool):
+    return pool["running_usd_per_gpu_hour"] if "purchase_usd" in pool else pool["usd_per_gpu_hour"]
 
 
 def check_fit(plan, workload, pool, placement):
@@ -87,14 +106,23 @@ def check_dates(plan, workload, placement, placed, estimate):
         assert workload.get("after") or placement["late"] == (start > first), "a service starts late"
 
 
-def check_bill(workloads, pools, result):
-    by_team, hours_by_team = Counter(), Counter()
+def check_bill(plan, workloads, pools, result):
+    by_team, hours_by_team, hour = Counter(), Counter(), timedelta(hours=1)
+    start = end = start_of(plan["start"])
+    if owning := sum(pool["nodes"] * node_usd_per_hour(pool) for pool in pools.values()):
+        end = end_of(plan["end"])
+    total = owning * ((end - start) / hour)
     for placement in result["placements"]:
         hours = placement["gpus"] * (start_of(placement["end"]) - start_of(placement["start"])) / timedelta(hours=1)
-        assert placement["usd"] == approx(hours * pools[placement["pool"]]["usd_per_gpu_hour"]), "a cost is wrong"
+        pool = pools[placement["pool"]]
+        owning = node_usd_per_hour(pool) / pool["gpus_per_node"]
+        assert placement["usd"] == approx(hours * (hourly_price(pool) + owning)), "a cost is wrong"
+        past_the_end = max(0, (start_of(placement["end"]) - max(end, start_of(placement["start"]))) / hour)
+        total += hours * hourly_price(pool) + placement["gpus"] * past_the_end * owning
         by_team[workloads[placement["workload"]]["team"]] += placement["usd"]
         hours_by_team[workloads[placement["workload"]]["team"]] += hours
     teams = {workload["team"] for workload in workloads.values()}
     assert result["usd_by_team"] == approx({team: by_team[team] for team in teams}), "the teams' costs don't add up"
     assert result["gpu_hours_by_team"] == approx({team: hours_by_team[team] for team in teams})
-    assert result["usd"] == approx(sum(by_team.values()))
+    assert result["usd"] == approx(total) == sum(by_team.values()) + result["idle_usd"]
+    assert result["usd"] == approx(sum(pool["usd"] for pool in result["pools"]))

@@ -5,6 +5,13 @@ from random import Random
 
 START = date(2027, 1, 4)
 LAB = {"name": "lab", "gpu": "h100-sxm", "nodes": 1, "gpus_per_node": 8, "host_ram_gib": 1024, "usd_per_gpu_hour": 2.5}
+# A node costs 210,240 / 3 / 8,760 = $8 an hour to own, which is $1 for each GPU.
+BOUGHT = {name: value for name, value in LAB.items() if name != "usd_per_gpu_hour"}
+BOUGHT |= {"purchase_usd": 210_240, "lifetime_years": 3, "running_usd_per_gpu_hour": 0.5}
+CLOUD = LAB | {"name": "cloud", "nodes": 4, "usd_per_gpu_hour": 3, "cloud": True}
+
+# With these stated, the planner has none of the advisor's choices to try.
+AS_STATED = {"checkpointing": True, "offload_checkpoints": False, "loss": "standard", "allocator": "default"}
 
 
 def day(offset):
@@ -23,6 +30,10 @@ def job(name, scenario=None, **fields):
 def service(name, scenario=None, **fields):
     scenario = {"kind": "inference", "model": "llama-3.1-8b", "context": 8192} | (scenario or {})
     return {"name": name, "team": "applied", "scenario": scenario, "concurrent_users": 40} | fields
+
+
+def booking(name, gpus=8, hours=200, **fields):
+    return {"name": name, "team": "applied", "gpus": gpus, "hours": hours} | fields
 
 
 def random_plan(seed, size):
@@ -53,6 +64,7 @@ def random_plan(seed, size):
         else:
             scenario |= {"tokens": random.randint(1, 30) * 10**8, "seq_len": random.choice([1024, 4096])}
             scenario |= {"offload": "optimizer"} if random.random() < 0.2 else {}
+            scenario |= AS_STATED if model != "llama-3.2-1b" else {}  # each model's choices take traces
             workloads.append(job(f"w{number}", scenario, runs=random.randint(1, 2), **fields))
     switches = {"allow_tight": random.random() < 0.2, "allow_late": random.random() < 0.2}
     return plan_of(*workloads, fleet=fleet, objective=random.choice(["cost", "time"]), **switches)
@@ -78,5 +90,6 @@ def tiny_plan(seed):
             continue
         fields |= {"after": [f"w{number - 1}"]} if number and random.random() < 0.25 else {}
         scenario = {"sharding": "zero2", "offload": random.choice(["none", "none", "optimizer"]), "grad_accum": 16}
+        scenario |= AS_STATED
         workloads.append(job(f"w{number}", scenario | {"tokens": random.randint(20, 130) * 10**8}, **fields))
     return plan_of(*workloads, fleet=fleet, objective=random.choice(["cost", "time"]))

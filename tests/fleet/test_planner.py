@@ -5,12 +5,13 @@ from pytest import approx
 
 import calc
 from calc.access import Access, acting_as
-from calc.planning.fleet import additions, planner, what_if
+from calc.planning.fleet import additions, sizing, what_if
 from calc.planning.fleet.defaults import for_the_planner, settled, trimmed
 from calc.planning.fleet.files import as_plan, example_plan
 from calc.profiles import traces_forbidden
+from calc.results import Record
 from tests.fleet.checker import check
-from tests.fleet.plans import LAB, day, job, plan_of, random_plan, service
+from tests.fleet.plans import AS_STATED, LAB, day, job, plan_of, random_plan, service
 
 WHOLE_NODE_FOR_DAYS = {"gpus": 8, "tokens": 4 * 10**10}
 
@@ -32,7 +33,7 @@ def test_the_example_and_its_what_ifs_need_no_trace():
     ]
     with traces_forbidden():
         for each in (plan, *tries):
-            check(each.to_dict(), calc.plan(each).to_dict())
+            check(each.to_dict(), Record.to_dict(calc.plan(each)))  # without the search for a mix
         assert len(calc.plan(plan).usd_by_team) == 5 and calc.plan(plan).proven_best
 
 
@@ -82,7 +83,7 @@ def test_host_ram_keeps_two_jobs_apart():
 
 
 def test_tight_is_refused_unless_allowed():
-    pinned = {"gpus": 1, "sharding": "none", "offload": "none", "micro_batch": 4}
+    pinned = {"gpus": 1, "sharding": "none", "offload": "none", "micro_batch": 4} | AS_STATED
     result = calc.estimate(job("a", pinned)["scenario"] | {"gpu": "h100-sxm"})
     card = {"base": "h100-sxm", "memory_gib": result.needed_bytes / 2**30 - 0.1}
     (entry,) = planned(job("a", pinned), fleet=[LAB | {"gpu": card}]).unplaced
@@ -130,8 +131,13 @@ def test_a_service_gets_the_fewest_gpus_that_serve_it(model, least_rate):
         ([job("a", {"gpu": "l40s", "gpus": 2})], {}, "asks for the L40S", ("new-l40s", 1, 2)),
         ([job("a")], {"fleet": []}, "no GPUs", ("new-", 1, 1)),
         ([job("a", {"gpus": 32})], {}, "more GPUs", ("lab", 3, 8)),
-        ([job("a", {"tokens": 2 * 10**10}, deadline=day(0))], {}, "fleet to itself", ("lab", 1, 8)),
-        ([job("a", {"model": "llama-3.1-70b", "offload": "none"})], {}, "does not fit: training needs", ("lab", 2, 8)),
+        ([job("a", AS_STATED | {"tokens": 2 * 10**10}, deadline=day(0))], {}, "fleet to itself", ("lab", 1, 8)),
+        (
+            [job("a", AS_STATED | {"model": "llama-3.1-70b", "offload": "none"})],
+            {},
+            "does not fit: training needs",
+            ("lab", 2, 8),
+        ),
         (
             [job("a", {"gpus": 8, "sharding": "ddp"})],
             {"fleet": [LAB | {"host_ram_gib": 8}]},
@@ -233,6 +239,6 @@ def test_a_visitor_reads_no_path_and_has_a_time_limit(tmp_path, monkeypatch):
         for plan in (tmp_path / "config.json", plan_of(job("a", {"model": str(tmp_path / "config.json")}))):
             with pytest.raises(calc.InputError, match="no local paths"):
                 calc.plan(plan)
-        monkeypatch.setattr(planner, "VISITOR_SECONDS", -1)
+        monkeypatch.setattr(sizing, "VISITOR_SECONDS", -1)
         with pytest.raises(calc.InputError, match="took too long"):
             calc.plan(plan_of(job("a", {"seq_len": 1234})))

@@ -15,7 +15,8 @@ def test_rows_give_the_plan_back(plan):
         **{name: entries_of(rows_of(plan, name), name) for name in ("fleet", "workloads", "team_budgets_usd")}
     )
     for workload, other in zip(plan.workloads, again.workloads, strict=True):
-        assert other.scenario.to_dict() == {"kind": "training"} | workload.scenario.to_dict()
+        if workload.scenario:
+            assert other.scenario.to_dict() == {"kind": "training"} | workload.scenario.to_dict()
         assert other.changed(scenario=workload.scenario) == workload
     assert (again.fleet, again.team_budgets_usd) == (plan.fleet, plan.team_budgets_usd)
 

@@ -1,5 +1,6 @@
 """The fewest GPUs to add so that a workload has a place, and no other loses its own."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from calc.errors import quoted
@@ -9,9 +10,9 @@ from calc.planning.fleet.demand import Demand, capacity_of
 from calc.planning.fleet.format import MAX_POOLS, Plan, Pool
 from calc.planning.fleet.greedy import best_slot, cheapest, complete_schedule, first_start, last_ready, soonest
 from calc.planning.fleet.problem import Capacity, Job, Problem, Slots
-from calc.planning.fleet.reasons import counted
 from calc.planning.fleet.schedule import Addition
-from calc.scenario import GPUS_PER_NODE, MAX_GPUS, is_set
+from calc.planning.fleet.words import counted
+from calc.scenario import GPUS_PER_NODE, MAX_GPUS
 
 MOST_NODES = 64
 MOST_WORK, MOST_MOVING_WORK = 3_000_000, 300_000  # in `Board.work`
@@ -52,12 +53,27 @@ class Additions:
 
     def together(self, indices: list[int]) -> tuple[Addition, ...]:
         """Grows the fleet for one workload after another, so that later ones use what earlier ones brought."""
-        for index in indices:
-            if not self._slots[index] and (grown := self._as_it_is(index) or self._search(index)):
-                self._keep(grown)
+        while indices:
+            for index in indices:
+                if not self._slots[index] and (grown := self._as_it_is(index) or self._search(index)):
+                    self._keep(grown)
+            indices = self._drop_needless_advice()
         before = {pool.name: pool.nodes for pool in self._plan.fleet}
         more = ((pool, pool.nodes - before.get(pool.name, 0)) for pool in self._fleet)
         return tuple(Addition(pool.name, pool.gpu, nodes, pool.gpus_per_node) for pool, nodes in more if nodes)
+
+    def _drop_needless_advice(self) -> list[int]:
+        """The planner gives no advice to a job that the grown fleet could run without. Such jobs need a new slot."""
+        dropped = []
+        for index, (demand, job, slot) in enumerate(zip(self._demands, self._jobs, self._slots, strict=True)):
+            plain = demand.unadvised(job.modes)
+            if plain != job.modes and demand.needs_no_advice(self._fleet):
+                self._jobs[index] = job._replace(modes=plain)
+                if slot and slot.mode not in plain:
+                    self._board.release(slot)
+                    self._slots[index] = None
+                    dropped.append(index)
+        return dropped
 
     def _as_it_is(self, index: int) -> _Grown | None:
         tries = (self._try(self._chain(index), number, pool, 0) for number, pool in enumerate(self._fleet))
@@ -83,18 +99,31 @@ class Additions:
 
     def _search(self, index: int) -> _Grown | None:
         chain, best = self._chain(index), None
+        if not self._dates_allow(chain):
+            return None
         for number, pool in enumerate(self._fleet):
             best = self._fewest_nodes(chain, number, pool, best)
         if best or len(self._fleet) >= MAX_POOLS:
             return best
-        asked = [self._demands[link].workload.scenario for link in chain]
-        for gpu in [*(scenario.gpu for scenario in asked if is_set(scenario, "gpu")), *_OTHER_GPUS]:
+        asked = (self._demands[link].workload.asked_gpu for link in chain)
+        for gpu in [*filter(None, asked), *_OTHER_GPUS]:
             for per_node in (1, 2, 4, GPUS_PER_NODE):
                 pool = new_pool(self._fleet, Addition("", gpu, 0, per_node))
                 best = self._fewest_nodes(
                     chain, len(self._fleet), pool, best, MOST_NODES if per_node == GPUS_PER_NODE else 1
                 )
         return best
+
+    def _dates_allow(self, chain: list[int]) -> bool:
+        """If its jobs took no time. Where they don't, no GPUs would help, and none need be sized."""
+        ends: dict[int, int] = {}
+        for link in chain:
+            job = self._jobs[link]
+            start = max([job.earliest, *(ends[earlier] for earlier in job.after)])
+            if start > job.latest:
+                return False
+            ends[link] = job.until or start
+        return True
 
     def _fewest_nodes(
         self, chain: list[int], number: int, pool: Pool, best: _Grown | None, most: int = MOST_NODES
@@ -157,14 +186,18 @@ class Additions:
         return slots and (slots if slots[chain[-1]] else None)
 
     def _job(self, index: int, number: int, pool: Pool, alone: bool) -> Job:
-        job = self._jobs[index]
+        job, demand = self._jobs[index], self._demands[index]
         elsewhere = () if alone else (mode for mode in job.modes if mode.pool != number)
-        return job._replace(modes=(*elsewhere, *self._demands[index].modes(number, pool)))
+        modes = (*elsewhere, *demand.modes(number, pool))
+        plain = demand.unadvised(modes)
+        if plain != modes and demand.needs_no_advice([*self._fleet[:number], pool, *self._fleet[number + 1 :]]):
+            modes = plain  # as the planner would have it on the grown fleet
+        return job._replace(modes=modes)
 
 
-def new_pool(fleet: list[Pool] | tuple[Pool, ...], addition: Addition) -> Pool:
+def new_pool(fleet: Sequence[Pool], addition: Addition, prefix: str = "new") -> Pool:
     card, taken = find_gpu(addition.gpu), {pool.name for pool in fleet}
-    names = (f"new-{card.id}{f'-{number}' * (number > 1)}" for number in range(1, len(taken) + 2))
+    names = (f"{prefix}-{card.id}{f'-{number}' * (number > 1)}" for number in range(1, len(taken) + 2))
     name = addition.pool or next(name for name in names if name not in taken)
     return Pool(
         name=name,

@@ -8,34 +8,36 @@ from itertools import accumulate, cycle, groupby
 from math import log2
 from typing import Any
 
+from calc.palette import BLUE, GREY, PALE, PALETTE, SKY
 from calc.planning.fleet.dates import closing, opening
 from calc.planning.fleet.format import Pool
 from calc.planning.fleet.schedule import Fit, Placement, Schedule
 from calc.planning.fleet.tables import layout, until, when
-from calc.units import format_usd
 
 Chart = dict[str, Any]
 
-# Okabe and Ito's colours for colour-blind readers, less black, then two of Paul Tol's.
-_COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#999933", "#882255")
-_GREY, _FAINT = "#8c8c8c", "rgba(140,140,140,0.3)"
+_COLOURS = tuple(colour for colour in PALETTE if colour != GREY)  # which is for lines
 _MOST_EMPTY_NODES = 8
 
 
-def _text(name: str, limit: int = 200) -> str:
+def label(name: str, limit: int = 200) -> str:
     """Plotly reads tags, entities and %{...} in labels."""
     short = name if len(name) <= limit else name[: limit - 1] + "…"
     return escape(short, quote=False).replace("%{", "&#37;{")
 
 
-def _colours(schedule: Schedule) -> dict[str, str]:
+def team_colours(schedule: Schedule) -> dict[str, str]:
     return dict(zip(schedule._plan.teams, cycle(_COLOURS)))
 
 
-def _chart(data: list[Chart], height: int, **parts: Any) -> Chart:
-    legend = {"orientation": "h", "yanchor": "bottom", "y": 1, "x": 0}
+def framed(data: list[Chart], height: int, **parts: Any) -> Chart:
+    legend = {"orientation": "h", "yanchor": "bottom", "y": 1, "x": 0, "traceorder": "normal"}
     frame = {"height": height, "margin": {"l": 10, "r": 10, "t": 30, "b": 10}, "legend": legend, "hovermode": "closest"}
     return {"data": data, "layout": frame | parts}
+
+
+def money_axis(schedule: Schedule, title: str) -> Chart:
+    return {"title": {"text": f"{title} ({schedule.currency.sign})"}, "automargin": True, "rangemode": "tozero"}
 
 
 def _labelled(positions: list[float], labels: list[str], size: float) -> Chart:
@@ -53,9 +55,9 @@ def _time_axis(schedule: Schedule) -> Chart:
 def _held(schedule: Schedule, placement: Placement) -> tuple[datetime, datetime]:
     """A service with no end holds its GPUs to the edge of the chart."""
     start, end = placement.span
-    return start, max(
-        end, datetime.fromisoformat(schedule.finish)
-    ) if placement._open_ended and schedule.finish else end
+    if placement._open_ended and schedule.finish:
+        end = max(end, datetime.fromisoformat(schedule.finish))
+    return start, end
 
 
 def _lanes(schedule: Schedule, pool: Pool) -> Iterator[tuple[Placement, int, int]]:
@@ -86,14 +88,16 @@ def gantt(schedule: Schedule) -> Chart:
         for placement, first, count in _lanes(schedule, pool):
             bars[placement.team].append((placement, top + first + count / 2, count))
         ticks.append(top + rows / 2)
-        labels.append(_text(pool.name, 20))
-        lines += [_rule(top + node * pool.gpus_per_node, _FAINT) for node in range(1, nodes) if nodes <= 16]
-        lines.append(_rule(top + rows + 0.25, _GREY))
+        labels.append(label(pool.name, 20))
+        lines += [_rule(top + node * pool.gpus_per_node, PALE) for node in range(1, nodes) if nodes <= 16]
+        lines.append(_rule(top + rows + 0.25, GREY))
         top += rows + 0.5
-    traces = [_bars(schedule, team, colour, bars[team]) for team, colour in _colours(schedule).items() if team in bars]
+    traces = [
+        _bars(schedule, team, colour, bars[team]) for team, colour in team_colours(schedule).items() if team in bars
+    ]
     parts = {"xaxis": _time_axis(schedule), "yaxis": _labelled(ticks, labels, top), "shapes": lines, "showlegend": True}
     height = int(min(1400, 110 + 16 * top))
-    return _chart(traces, height, barmode="overlay", uniformtext={"minsize": 10, "mode": "hide"}, **parts)
+    return framed(traces, height, barmode="overlay", uniformtext={"minsize": 10, "mode": "hide"}, **parts)
 
 
 def _rule(y: float, colour: str) -> Chart:
@@ -112,22 +116,22 @@ def _rule(y: float, colour: str) -> Chart:
 def _bars(schedule: Schedule, team: str, colour: str, bars: list[tuple[Placement, float, int]]) -> Chart:
     placements = [placement for placement, _, _ in bars]
     spans = [_held(schedule, placement) for placement in placements]
-    hatching = ["/" if placement.scenario.kind == "inference" else "" for placement in placements]
+    hatching = ["/" if placement.is_service else "" for placement in placements]
     return {
         "type": "bar",
         "orientation": "h",
-        "name": _text(team, 30),
+        "name": label(team, 30),
         "base": [start.isoformat() for start, _ in spans],
         "x": [(end - start) / timedelta(milliseconds=1) for start, end in spans],
         "y": [middle for _, middle, _ in bars],
         "width": [count - 0.08 for _, _, count in bars],
-        "text": [_text(placement.workload, 30) + " (late)" * placement.late for placement in placements],
+        "text": [label(placement.workload, 30) + " (late)" * placement.late for placement in placements],
         "textposition": "inside",
         "insidetextanchor": "middle",
         "hoverinfo": "text",
         "hovertext": [
-            f"{_text(item.workload)}<br>{item.gpus} GPUs: {layout(item)}<br>"
-            f"{when(item.start)} to {until(item.end)}<br>{format_usd(item.usd)}"
+            f"{label(item.workload)}<br>{item.gpus} GPUs: {layout(item)}<br>"
+            f"{when(item.start)} to {until(item.end)}<br>{schedule._plan.money(item.usd)}"
             for item in placements
         ],
         "marker": {
@@ -153,7 +157,7 @@ def usage(schedule: Schedule, pool_name: str | None = None) -> Chart:
         "stackgroup": "gpus",
         "x": [moment.isoformat() for moment in moments],
     }
-    teams = [(team, colour) for team, colour in _colours(schedule).items() if team in changes]
+    teams = [(team, colour) for team, colour in team_colours(schedule).items() if team in changes]
     if len(teams) > 2 * len(_COLOURS):  # too many to tell apart, and each would carry every moment
         total: dict[datetime, int] = {
             moment: sum(steps.get(moment, 0) for steps in changes.values()) for moment in moments
@@ -161,7 +165,7 @@ def usage(schedule: Schedule, pool_name: str | None = None) -> Chart:
         changes, teams = {"All teams": total}, [("All teams", _COLOURS[0])]
     traces = [
         stacked
-        | {"name": _text(team, 30), "y": list(accumulate(changes[team].get(moment, 0) for moment in moments))}
+        | {"name": label(team, 30), "y": list(accumulate(changes[team].get(moment, 0) for moment in moments))}
         | {"fillcolor": colour, "line": {"shape": "hv", "width": 0, "color": colour}}
         for team, colour in teams
     ]
@@ -169,19 +173,20 @@ def usage(schedule: Schedule, pool_name: str | None = None) -> Chart:
     owned, cloud = (sum(p.nodes * p.gpus_per_node for p in pools if p.cloud == kind) for kind in (False, True))
     limits = [("Owned", owned, "solid")] * bool(owned) + [("With cloud limit", owned + cloud, "dash")] * bool(cloud)
     for name, gpus, dash in limits:
-        line = {"color": _GREY, "dash": dash, "width": 2}
+        line = {"color": GREY, "dash": dash, "width": 2}
         traces.append(
             {"type": "scatter", "mode": "lines", "name": name, "x": axis["range"], "y": [gpus] * 2, "line": line}
         )
     gpus_axis = {"title": {"text": "GPUs"}, "rangemode": "tozero", "automargin": True}
-    return _chart(traces, 340, xaxis=axis, yaxis=gpus_axis, hovermode="x unified", showlegend=True)
+    return framed(traces, 340, xaxis=axis, yaxis=gpus_axis, hovermode="x unified", showlegend=True)
 
 
 def team_costs(schedule: Schedule) -> Chart:
-    usd, budgets = schedule.usd_by_team, schedule._plan.team_budgets_usd
-    chart = _by_team(schedule, usd, [format_usd(cost) for cost in usd.values()], "Cost ($)")
-    if marked := [(row + 0.5, budgets[team]) for row, team in enumerate(usd) if team in budgets]:
-        marker = {"symbol": "line-ns", "size": 26, "line": {"width": 3, "color": _GREY}}
+    usd, budgets, rate = schedule.usd_by_team, schedule._plan.team_budgets_usd, schedule.currency.per_usd
+    costs, texts = {team: cost * rate for team, cost in usd.items()}, list(map(schedule._plan.money, usd.values()))
+    chart = _by_team(schedule, costs, texts, f"Cost ({schedule.currency.sign})")
+    if marked := [(row + 0.5, budgets[team] * rate) for row, team in enumerate(usd) if team in budgets]:
+        marker = {"symbol": "line-ns", "size": 26, "line": {"width": 3, "color": GREY}}
         places = {"x": [budget for _, budget in marked], "y": [row for row, _ in marked]}
         chart["data"].append(
             {"type": "scatter", "mode": "markers", "name": "Budget", "marker": marker, "hoverinfo": "x+name"} | places
@@ -206,14 +211,14 @@ def _by_team(schedule: Schedule, values: dict[str, float], labels: list[str], ti
     }
     bars |= {
         "showlegend": False,
-        "marker": {"color": list(_colours(schedule).values())},
+        "marker": {"color": list(team_colours(schedule).values())},
         "textangle": 0,
         "insidetextanchor": "start",
         "cliponaxis": False,
     }
     axes = {"xaxis": {"title": {"text": title}, "automargin": True, "rangemode": "tozero"}}
-    axes["yaxis"] = _labelled(rows, [_text(team, 20) for team in values], len(rows))
-    return _chart([bars], min(4000, 110 + 36 * len(rows)), showlegend=True, **axes)
+    axes["yaxis"] = _labelled(rows, [label(team, 20) for team in values], len(rows))
+    return framed([bars], min(4000, 110 + 36 * len(rows)), showlegend=True, **axes)
 
 
 def _fit_text(fit: Fit | None) -> str:
@@ -236,12 +241,12 @@ def heat_map(schedule: Schedule, most: int | None = None) -> Chart:
         "ygap": 2,
     }
     cells |= {"z": [[log2(fit.gpus) if fit else -1 for fit in row] for row in fits], "zmin": -1, "zmax": 6}
-    scale = [[0, "#d9d9d9"], [0.1, "#d9d9d9"], [0.1, "#d6ebf8"], [1, "#004c78"]]
+    scale = [[0, PALE], [0.1, PALE], [0.1, SKY], [1, BLUE]]
     cells |= {"colorscale": scale, "showscale": False, "hoverinfo": "skip"}
-    headings = [f"{_text(pool.name, 20)}<br>{pool.card.name}" for pool in pools]
+    headings = [f"{label(pool.name, 20)}<br>{pool.card.name}" for pool in pools]
     across = _labelled(columns, headings, 0) | {"range": [0, len(pools)], "side": "top"}
-    down = _labelled(rows, [_text(name, 30) for name, _ in fewest], len(rows))
-    return _chart([cells], 110 + 26 * len(rows), xaxis=across, yaxis=down)
+    down = _labelled(rows, [label(name, 30) for name, _ in fewest], len(rows))
+    return framed([cells], 110 + 26 * len(rows), xaxis=across, yaxis=down)
 
 
 HEAT_MAP_KEY = (

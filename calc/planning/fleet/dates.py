@@ -1,4 +1,4 @@
-"""Dates as people and spreadsheets spell them. Where day and month could be either way round, we ask."""
+"""Dates and durations as people and spreadsheets spell them. Where day and month could be swapped, we ask."""
 
 import re
 from collections.abc import Iterable
@@ -6,9 +6,11 @@ from datetime import UTC, date, datetime, time, timedelta
 from typing import Literal
 
 from calc.errors import InputError, quoted
+from calc.units import parse_amount
 
 DateOrder = Literal["day-first", "month-first"]
 YEARS = range(2000, 2200)
+HOURS_PER_YEAR = 365 * 24
 
 _MONTHS = "january february march april may june july august september october november december"
 _WEEKDAY = re.compile(r"(mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,?\s+")
@@ -21,6 +23,11 @@ _NAMED = [
     for parts in ((_DAY, "(?:of )?", _NAME, _YEAR), (_NAME, _DAY + r"\b", _YEAR), (r"(?P<year>\d{4})", _NAME, _DAY))
 ]
 _SERIAL_ZERO = datetime(1899, 12, 30)  # spreadsheets count days from here
+_MINUTES_IN = {"": 60, "k": 60_000} | dict.fromkeys(("min", "mins", "minute", "minutes"), 1)
+_MINUTES_IN |= dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 60) | dict.fromkeys(("d", "day", "days"), 1440)
+_MINUTES_IN |= dict.fromkeys(("w", "week", "weeks"), 7 * 1440)
+_MONTHS_IN = dict.fromkeys(("", "y", "yr", "yrs", "year", "years"), 12) | dict.fromkeys(("mo", "month", "months"), 1)
+_WALL_TIME = re.compile(r"(?:(\d{1,4})-)?(\d{1,6}):([0-5]\d)(?::([0-5]\d))?")  # a spreadsheet's, or Slurm's with days
 
 
 class AmbiguousDateError(InputError):
@@ -41,6 +48,21 @@ def parse_date(value: object, order: DateOrder | None = None) -> date:
         raise InputError(f"{quoted(str(value))} is not between the years {YEARS[0]} and {YEARS[-1]}")
     moment = moment.replace(second=0, microsecond=0)
     return moment.date() if moment.time() == time() else moment
+
+
+def parse_hours(value: object) -> float:
+    """Read `200`, `200 h`, `3 days` or `12:30`."""
+    if isinstance(value, timedelta):
+        return value / timedelta(hours=1)
+    if found := _WALL_TIME.fullmatch(str(value).strip()):
+        days, hours, minutes, seconds = (int(part or 0) for part in found.groups())
+        return 24 * days + hours + minutes / 60 + seconds / 3600
+    return parse_amount(value, _MINUTES_IN) / (60 if isinstance(value, str) else 1)
+
+
+def parse_years(value: object) -> float:
+    """Read `3`, `3 years` or `36 months`."""
+    return parse_amount(value, _MONTHS_IN) / (12 if isinstance(value, str) else 1)
 
 
 def order_shown_by(values: Iterable[object]) -> DateOrder | None:

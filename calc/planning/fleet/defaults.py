@@ -20,7 +20,11 @@ _FROM_THE_POOL = {"host_ram_gib", "usd_per_gpu_hour"}
 # Their defaults depend on the GPU, on how many there are, or on the sharding.
 _FOLLOWING = {"weight_dtype", "autocast", "kbit_upcast", "overlap_comm", "gpu_memory_utilization", "max_batched_tokens"}
 _FOLLOWING |= {"context_parallel_kind", "sync_each_batch"}
-LEFT_TO_THE_PLANNER = frozenset(CHOSEN | _FROM_THE_POOL | _FOLLOWING)
+_OF_THE_WAY = CHOSEN | _FROM_THE_POOL | _FOLLOWING
+# They leave the result alone. The planner changes them only for a workload that it can't place otherwise.
+SAVINGS = {"checkpointing", "offload_checkpoints", "recompute", "attention", "expand_kv", "loss", "fused_kernels"}
+SAVINGS |= {"allocator", "rollout", "cpu_expert_layers"}
+LEFT_TO_THE_PLANNER = frozenset(_OF_THE_WAY | SAVINGS)
 _ALWAYS_SHOWN = ("model", "kind", "tokens")
 _LEADING = ("method", "framework", "objective", "rollout", "engine", "input_tokens", "output_tokens")
 _VISITOR_SECONDS = 10
@@ -28,7 +32,9 @@ _VISITOR_SECONDS = 10
 
 def settled(plan: Plan) -> Plan:
     """With every default written out, but for the planner's."""
-    fleet = tuple(pool.model_copy(update={"usd_per_gpu_hour": pool.price}) for pool in plan.fleet)
+    fleet = tuple(
+        pool if pool.has_own_costs else pool.model_copy(update={"usd_per_gpu_hour": pool.price}) for pool in plan.fleet
+    )
     return _each_scenario(plan, _settled).model_copy(update={"fleet": fleet})
 
 
@@ -42,7 +48,7 @@ def _each_scenario(plan: Plan, change: Callable[[Scenario], Scenario]) -> Plan:
     deadline = inf if current_access().owner else time.monotonic() + _VISITOR_SECONDS
     workloads = list(plan.workloads)
     for index, workload in enumerate(workloads):
-        if time.monotonic() < deadline:
+        if workload.scenario and time.monotonic() < deadline:
             with suppress(InputError):
                 workloads[index] = workload.model_copy(update={"scenario": change(workload.scenario)})
     return plan.model_copy(update={"workloads": tuple(workloads)})
@@ -54,13 +60,19 @@ def _settled(given: Scenario) -> Scenario:
 
 
 def trimmed_scenario(scenario: Scenario) -> Scenario:
+    """A saving that is stated stays, since stating it keeps the planner from changing it."""
     given = scenario.to_dict()
+    return Scenario(**_chosen(given) | {name: given[name] for name in SAVINGS & given.keys()})
+
+
+def _chosen(fields: dict[str, Any]) -> dict[str, Any]:
+    given = dict(fields)
     # Other defaults follow from these, so they are dropped only where they are plain defaults themselves.
     leading: dict[str, Any] = {name: given.pop(name) for name in _LEADING if name in given}
     kept = {name: value for name, value in leading.items() if value != field_specs()[name].default}
-    kept |= {name: value for name, value in given.items() if name in _ALWAYS_SHOWN or name in LEFT_TO_THE_PLANNER}
+    kept |= {name: value for name, value in given.items() if name in _ALWAYS_SHOWN or name in _OF_THE_WAY}
     defaults = resolve(Scenario(**kept)).to_dict() if given.keys() - kept.keys() else {}
-    return Scenario(**{name: value for name, value in given.items() if value != defaults.get(name)} | kept)
+    return {name: value for name, value in given.items() if value != defaults.get(name)} | kept
 
 
 def for_the_planner(run: Scenario, keep_hardware: bool) -> dict[str, Any]:
@@ -68,6 +80,7 @@ def for_the_planner(run: Scenario, keep_hardware: bool) -> dict[str, Any]:
     fields = {name: value for name, value in in_effect(run).items() if value is not None}
     has_slots = run.requests_per_second and not ENGINES[run.engine].pooled  # the batch is then no count of users
     dropped = _FROM_THE_POOL | (set() if has_slots else {"batch"})
+    dropped |= SAVINGS - _chosen(Scenario(**fields).to_dict()).keys()
     if not keep_hardware:
         # A service's experts are split only where the user asks.
         dropped |= OF_THE_HARDWARE - {"batch"} - ({"expert_parallel"} if run.kind == "inference" else set())

@@ -1,5 +1,6 @@
 """Turns a plan's dates, ways and prices into the problem's whole numbers, and back."""
 
+from collections.abc import Sequence
 from datetime import datetime, timedelta
 from math import ceil
 
@@ -9,7 +10,7 @@ from calc.planning.fleet.format import Plan, Pool, Workload
 from calc.planning.fleet.problem import FOREVER, YEAR, Capacity, Job, Mode
 from calc.planning.fleet.serving_ways import ServingSizer
 from calc.planning.fleet.training_ways import TrainingSizer
-from calc.planning.fleet.ways import Sizer, Way
+from calc.planning.fleet.ways import BookingSizer, Sizer, Way
 from calc.units import MIB
 
 LONGEST_YEARS = 10
@@ -23,6 +24,12 @@ def capacity_of(pool: Pool) -> Capacity:
     return Capacity(pool.nodes, pool.gpus_per_node, int((pool.host_ram_gib or 0) * 1024))
 
 
+def _sizer(plan: Plan, workload: Workload, deadline: float) -> Sizer:
+    if workload.scenario is None:
+        return BookingSizer(plan, workload)
+    return (ServingSizer if workload.is_service else TrainingSizer)(plan, workload, deadline)
+
+
 class Demand:
     """What one workload asks of the fleet."""
 
@@ -31,7 +38,7 @@ class Demand:
     ) -> None:
         self.workload, self._zero = workload, opening(plan.start)
         try:
-            self.sizer: Sizer = (ServingSizer if workload.is_service else TrainingSizer)(plan, workload, deadline)
+            self.sizer = _sizer(plan, workload, deadline)
         except InputError as error:
             raise type(error)(f"Workload {quoted(workload.name)}: {error}") from None
         earliest = max(0, self._minute(opening(workload.earliest))) if workload.earliest else 0
@@ -57,7 +64,7 @@ class Demand:
         return self._zero + minute * _MINUTE
 
     def price(self, pool: Pool) -> float:
-        own = self.workload.scenario.usd_per_gpu_hour
+        own = self.workload.scenario.usd_per_gpu_hour if self.workload.scenario else None
         return pool.price if own is None else own
 
     def modes(self, number: int, pool: Pool) -> list[Mode]:
@@ -74,5 +81,13 @@ class Demand:
                 self.ways[mode] = way
         return modes
 
-    def job(self, pools: tuple[Pool, ...]) -> Job:
+    def unadvised(self, modes: Sequence[Mode]) -> tuple[Mode, ...]:
+        return tuple(mode for mode in modes if not self.ways[mode].is_advised)
+
+    def needs_no_advice(self, pools: Sequence[Pool]) -> bool:
+        """It has a way on these pools that could be on time without the advisor's choices."""
+        ways = (way for pool in pools for way in self.sizer.ways(pool, pool.nodes).found)
+        return any(not way.is_advised and self.dates.earliest + way.minutes <= self.dates.latest for way in ways)
+
+    def job(self, pools: Sequence[Pool]) -> Job:
         return self.dates._replace(modes=tuple(mode for entry in enumerate(pools) for mode in self.modes(*entry)))

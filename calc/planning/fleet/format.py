@@ -1,17 +1,14 @@
 """A plan: pools of GPUs, and the workloads that want them."""
 
-import json
-import re
-import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from datetime import date, timedelta
 from functools import partial
 from graphlib import CycleError, TopologicalSorter
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError
+from pydantic import BeforeValidator, Field, PlainValidator
 
 from calc.errors import InputError, did_you_mean, quoted
 from calc.fields import (
@@ -24,60 +21,26 @@ from calc.fields import (
     OptionalGib,
     OptionalNumber,
     Switch,
-    is_empty,
     structured,
 )
 from calc.hardware import Gpu, find_gpu, parse_gpu
-from calc.planning.fleet.dates import closing, date_text, opening, parse_date
-from calc.scenario import FORMAT_VERSION, GPUS_PER_NODE, MAX_GPUS, Scenario, as_scenario
-from calc.units import parse_count
+from calc.planning.fleet.currency import Currency, parse_currency
+from calc.planning.fleet.dates import HOURS_PER_YEAR, closing, date_text, opening, parse_date, parse_hours, parse_years
+from calc.planning.fleet.entries import Entry, FieldError, parse_name, plain_key, split_names
+from calc.scenario import FORMAT_VERSION, GPUS_PER_NODE, MAX_GPUS, Scenario, as_scenario, is_set
+from calc.units import format_usd, parse_count
 
 MAX_WORKLOADS = 1000
 MAX_POOLS = 50
-MAX_NAME = 100
 MAX_DEPENDENCIES = 100
 DEFAULT_DAYS = 90
 NO_TEAM = "unassigned"
+BOOKING_FIELDS = ("gpu", "gpus", "hours")
 
 _PRIORITY_WORDS = {"low": -1, "normal": 0, "medium": 0, "high": 1}
 _OBJECTIVES = {"cost": "cost", "time": "time", "finish": "time", "finish_time": "time"}
-_INVISIBLE = re.compile("[\u200b\u200e\u200f\u2060\ufeff]")
-
-
-class FieldError(InputError):
-    """Says which field is at fault, so that a sheet or a table can name the column."""
-
-    def __init__(self, message: str, field: str = "", workload: int | None = None) -> None:
-        super().__init__(message)
-        self.field, self.workload = field, workload
-
-
-def plain_key(key: object) -> str:
-    return re.sub(r"[\s-]+", "_", str(key).strip().lower())
-
-
-def parse_name(value: object) -> str:
-    if isinstance(value, bool) or not isinstance(value, str | int | date):
-        raise InputError(f"{quoted(value)} is not text. Put it in quotes")
-    name = " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", str(value)[: 10 * MAX_NAME])).split())
-    if not 0 < len(name) <= MAX_NAME:
-        raise InputError(f"a name has 1 to {MAX_NAME} characters")
-    if any(unicodedata.category(letter) in ("Cc", "Cs") or letter in "\ufffe\uffff" for letter in name):
-        raise InputError(f"{quoted(name)} holds a control character")
-    return name
-
-
-def split_names(text: str, known: Collection[str]) -> list[Any]:
-    """One name, names between semicolons or commas, or a JSON list for names that hold those."""
-    if " ".join(text.split()) in known:
-        return [text]
-    if text.lstrip().startswith("["):
-        try:
-            return list(json.loads(text))
-        except (ValueError, RecursionError):
-            pass
-    parts = [part.strip() for part in re.split(r"[;\n]", text)]
-    return [name for part in parts for name in ([part] if part in known else re.split(r"[,|]", part)) if name.strip()]
+_OF_OWNING = ("purchase_usd", "lifetime_years", "running_usd_per_gpu_hour")
+_OF_A_SCENARIO = ("global_batch", "concurrent_users", "min_tokens_per_second")
 
 
 def _dependencies(value: object) -> tuple[str, ...]:
@@ -103,119 +66,73 @@ def _objective(value: object) -> str:
 
 Name = Annotated[str, BeforeValidator(parse_name)]
 Day = Annotated[date, PlainValidator(lambda value: parse_date(value))]
+Card = Annotated[str | dict[str, Any], BeforeValidator(lambda value: parse_gpu(structured(value)))]
 
 
-class _Entry(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid")
-    _always_saved: ClassVar[tuple[str, ...]] = ()
-
-    def __init__(self, /, **fields: Any) -> None:
-        try:
-            super().__init__(**self._prepared(_given(fields, type(self).model_fields)))
-        except ValidationError as error:
-            raise self._explained(error.errors()) from None
-        self._check()
-
-    @classmethod
-    def of(cls, value: object) -> Self:
-        if isinstance(value, cls):
-            return value
-        if not isinstance(value, Mapping):
-            raise FieldError(f"a {cls.__name__.lower()} is a mapping of fields, not {quoted(value)}.")
-        return cls(**{str(key): item for key, item in value.items()})
-
-    def to_dict(self) -> dict[str, Any]:
-        """The fields that say something, in the order of their declaration."""
-        values = ((name, getattr(self, name), info.default) for name, info in type(self).model_fields.items())
-        return {
-            name: _saved(value) for name, value, default in values if value != default or name in self._always_saved
-        }
-
-    def changed(self, **fields: Any) -> Self:
-        return type(self)(**dict(self) | fields)
-
-    @classmethod
-    def _prepared(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return fields
-
-    def _check(self) -> None:
-        """Rules that span fields."""
-
-    @classmethod
-    def _explained(cls, problems: list[Any]) -> FieldError:
-        problem = min(problems, key=lambda problem: problem["type"] != "extra_forbidden")  # a typo explains the rest
-        name, context = str(problem["loc"][0]), problem.get("ctx", {})
-        if problem["type"] == "extra_forbidden":
-            misplaced = cls is Workload and name in Scenario.model_fields
-            hint = " Put it under scenario." if misplaced else did_you_mean(name, cls.model_fields)
-            return FieldError(f"{quoted(name)} is not a field of a {cls.__name__.lower()}.{hint}", name)
-        if problem["type"] == "missing":
-            return FieldError(f"{name} is missing.", name)
-        for bound, words in (("ge", "at least"), ("le", "at most"), ("gt", "above")):
-            if bound in context:
-                return FieldError(f"{name} must be {words} {context[bound]:,g}, not {quoted(problem['input'])}.", name)
-        message = problem["msg"].removeprefix("Value error, ")
-        if name == "team_budgets_usd" and len(problem["loc"]) == 2:
-            message = f"{problem['loc'][1]}: {message}"
-        return FieldError(f"{name}: {message}{'' if message.endswith(('.', '?')) else '.'}", name)
-
-
-def _given(fields: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
-    """Without the fields that were left empty. An unknown name stays, to be refused."""
-    given: dict[str, Any] = {}
-    for key, value in fields.items():
-        if is_empty(value) and plain_key(key) in known:
-            continue
-        if plain_key(key) in given:
-            raise FieldError(f"{plain_key(key)} is given twice.", plain_key(key))
-        given[plain_key(key)] = value
-    return given
-
-
-def _saved(value: Any) -> Any:
-    if isinstance(value, date):
-        return date_text(value)
-    if isinstance(value, tuple):
-        return [_saved(item) for item in value]
-    return value.to_dict() if isinstance(value, _Entry | Scenario) else value
-
-
-class Pool(_Entry):
+class Pool(Entry):
     """Equal nodes. In a cloud pool, `nodes` is the most that can be rented at once."""
 
     _always_saved = ("nodes", "gpus_per_node")
 
     name: Name
-    gpu: Annotated[str | dict[str, Any], BeforeValidator(lambda value: parse_gpu(structured(value)))]
+    gpu: Card
     nodes: Count = Field(default=1, ge=0, le=MAX_GPUS)
     gpus_per_node: Count = Field(default=GPUS_PER_NODE, ge=1, le=128)
     host_ram_gib: OptionalGib = Field(default=None, ge=0.001, le=1e6)
     usd_per_gpu_hour: OptionalDecimal = Field(default=None, ge=0, le=1e4)
     cloud: Switch = False
+    purchase_usd: OptionalAmount = Field(default=None, gt=0, le=1e9)  # for one node
+    lifetime_years: Annotated[float | None, BeforeValidator(parse_years)] = Field(default=None, ge=0.01, le=100)
+    running_usd_per_gpu_hour: OptionalDecimal = Field(default=None, ge=0, le=1e4)
 
     @property
     def card(self) -> Gpu:
         return find_gpu(self.gpu)
 
     @property
+    def has_own_costs(self) -> bool:
+        """They take the place of `usd_per_gpu_hour`."""
+        return self.purchase_usd is not None or self.running_usd_per_gpu_hour is not None
+
+    @property
     def price(self) -> float:
+        """What holding a GPU for one more hour adds to the bill. The schedule goes by this alone."""
+        if self.has_own_costs:
+            return self.running_usd_per_gpu_hour or 0.0
         return (self.card.usd_per_hour or 0.0) if self.usd_per_gpu_hour is None else self.usd_per_gpu_hour
+
+    @property
+    def owning_price(self) -> float:
+        """The purchase, spread evenly over the GPU-hours of the node's life, used or idle."""
+        if not self.purchase_usd or not self.lifetime_years:
+            return 0.0
+        return self.purchase_usd / (self.lifetime_years * HOURS_PER_YEAR * self.gpus_per_node)
 
     def _check(self) -> None:
         if self.nodes * self.gpus_per_node > MAX_GPUS:
             raise FieldError(f"a pool holds at most {MAX_GPUS:,} GPUs.", "nodes")
+        for name in _OF_OWNING if self.cloud else ():
+            if getattr(self, name) is not None:
+                raise FieldError(f"{name} is for an owned pool. A cloud pool has usd_per_gpu_hour.", name)
+        if self.purchase_usd and not self.lifetime_years:
+            raise FieldError("purchase_usd needs lifetime_years, the years to spread it over.", "lifetime_years")
+        if self.lifetime_years and not self.purchase_usd:
+            raise FieldError("lifetime_years needs purchase_usd, the price of one node.", "purchase_usd")
         if self.cloud and self.usd_per_gpu_hour is None and self.card.usd_per_hour is None:
             raise FieldError(
                 f"no price is on record for the {self.card.name}. Set usd_per_gpu_hour.", "usd_per_gpu_hour"
             )
 
 
-class Workload(_Entry):
-    """A training job, or a service that holds its GPUs from `earliest` to `deadline`."""
+class Workload(Entry):
+    """A training job, a booking of GPUs for some hours, or a service that runs from `earliest` to `deadline`."""
 
     name: Name
     team: Name = NO_TEAM
-    scenario: Annotated[Scenario, PlainValidator(lambda value: as_scenario(structured(value)))]
+    scenario: Annotated[Scenario | None, PlainValidator(lambda value: as_scenario(structured(value)))] = None
+    gpu: Card | None = None
+    gpus: OptionalCount = Field(default=None, ge=1, le=MAX_GPUS)
+    hours: Annotated[float | None, BeforeValidator(parse_hours)] = Field(default=None, gt=0, le=1e6)
     runs: Count = Field(default=1, ge=1, le=10_000)
     global_batch: OptionalCount = Field(default=None, ge=1, le=10**7)
     concurrent_users: OptionalCount = Field(default=None, ge=1, le=10**7)
@@ -227,7 +144,13 @@ class Workload(_Entry):
 
     @property
     def is_service(self) -> bool:
-        return self.scenario.kind == "inference"
+        return self.scenario is not None and self.scenario.kind == "inference"
+
+    @property
+    def asked_gpu(self) -> str | dict[str, Any] | None:
+        if self.scenario is None:
+            return self.gpu
+        return self.scenario.gpu if is_set(self.scenario, "gpu") else None
 
     @classmethod
     def _prepared(cls, fields: dict[str, Any]) -> dict[str, Any]:
@@ -241,19 +164,42 @@ class Workload(_Entry):
         return fields
 
     def _check(self) -> None:
-        if self.concurrent_users and self.is_service and self.scenario.requests_per_second:
-            raise FieldError("a service has concurrent_users or requests_per_second, not both.", "concurrent_users")
-        if self.is_service and self.runs != 1:
-            raise FieldError("runs is for training. A service has concurrent_users.", "runs")
-        if self.is_service and self.global_batch:
-            raise FieldError("global_batch is for training. A service has concurrent_users.", "global_batch")
-        for name in () if self.is_service else ("concurrent_users", "min_tokens_per_second"):
-            if getattr(self, name) is not None:
-                raise FieldError(f"{name} is for a service. Set the scenario's kind to inference.", name)
-        if not self.is_service and not self.scenario.tokens:
-            raise FieldError("a training workload needs the tokens of one run, such as tokens: 2e9.", "tokens")
+        if self.scenario is None:
+            self._check_booking()
+        else:
+            self._check_with(self.scenario)
         if self.earliest and self.deadline and closing(self.deadline) <= opening(self.earliest):
             raise FieldError(f"the deadline, {date_text(self.deadline)}, is not after earliest.", "deadline")
+
+    def _check_booking(self) -> None:
+        if all(getattr(self, name) is None for name in BOOKING_FIELDS):
+            raise FieldError("scenario is missing. For a job that we don't model, give gpus and hours.", "scenario")
+        for name in ("gpus", "hours"):
+            if getattr(self, name) is None:
+                raise FieldError(f"{name} is missing. A booking gives gpus and hours, as in 8 and 200.", name)
+        for name in _OF_A_SCENARIO:
+            if getattr(self, name) is not None:
+                raise FieldError(f"{name} is for a workload with a model, not for a booking of hours.", name)
+
+    def _check_with(self, scenario: Scenario) -> None:
+        if self.hours is not None:
+            raise FieldError("hours is for a booking, which has no model. Give a model or hours, not both.", "hours")
+        for name in ("gpu", "gpus"):
+            if getattr(self, name) is not None:
+                raise FieldError(f"{name} beside a scenario is not read. Put it under scenario.", name)
+        if self.is_service:
+            if self.concurrent_users and scenario.requests_per_second:
+                raise FieldError("a service has concurrent_users or requests_per_second, not both.", "concurrent_users")
+            if self.runs != 1:
+                raise FieldError("runs is for training. A service has concurrent_users.", "runs")
+            if self.global_batch:
+                raise FieldError("global_batch is for training. A service has concurrent_users.", "global_batch")
+            return
+        for name in ("concurrent_users", "min_tokens_per_second"):
+            if getattr(self, name) is not None:
+                raise FieldError(f"{name} is for a service. Set the scenario's kind to inference.", name)
+        if not scenario.tokens:
+            raise FieldError("a training workload needs the tokens of one run, such as tokens: 2e9.", "tokens")
 
 
 def _entries(value: object, read: Callable[[Any], Any], noun: str, limit: int) -> tuple[Any, ...]:
@@ -277,7 +223,7 @@ def _workload(item: object, names: Collection[str]) -> Workload:
     return Workload.of(item)
 
 
-class Plan(_Entry):
+class Plan(Entry):
     """A fleet and its workloads. docs/planning.md describes each field."""
 
     _always_saved = ("version", "start", "objective", "fleet", "workloads")
@@ -289,6 +235,7 @@ class Plan(_Entry):
     allow_tight: Switch = False
     allow_late: Switch = False
     time_factor: Number = Field(default=1.0, ge=0.01, le=100)
+    currency: Annotated[Currency | None, PlainValidator(parse_currency)] = None
     budget_usd: OptionalAmount = Field(default=None, ge=0, le=1e12)
     team_budgets_usd: dict[Name, Annotated[Amount, Field(ge=0, le=1e12)]] = Field(default={}, max_length=MAX_WORKLOADS)
     fleet: tuple[Pool, ...] = ()
@@ -305,6 +252,9 @@ class Plan(_Entry):
     @property
     def teams(self) -> list[str]:
         return list(dict.fromkeys([*(workload.team for workload in self.workloads), *self.team_budgets_usd]))
+
+    def money(self, usd: float) -> str:
+        return self.currency.text(usd) if self.currency else format_usd(usd)
 
     @classmethod
     def _prepared(cls, fields: dict[str, Any]) -> dict[str, Any]:

@@ -1,28 +1,25 @@
 """From a plan to its schedule: size each workload, solve, and explain what was left out."""
 
-import time
-from collections.abc import Callable
 from contextlib import suppress
-from math import ceil, inf
+from math import ceil
 from typing import Any
 
-from calc.access import current_access
 from calc.errors import UnavailableError
 from calc.estimation import estimate
 from calc.planning.fleet import remarks
 from calc.planning.fleet.additions import MOST_NODES, Additions, TooMuchWork, addition_text
 from calc.planning.fleet.board import Board
-from calc.planning.fleet.dates import closing
-from calc.planning.fleet.demand import Demand, capacity_of
+from calc.planning.fleet.currency import DOLLARS
+from calc.planning.fleet.demand import Demand
 from calc.planning.fleet.format import Plan
 from calc.planning.fleet.greedy import best_slot, first_start, in_order, soonest
+from calc.planning.fleet.owning import pool_use
 from calc.planning.fleet.problem import FOREVER, Problem, Slot, Slots
 from calc.planning.fleet.reasons import reason_for
-from calc.planning.fleet.schedule import Addition, Fit, Placement, Schedule, Unplaced
-from calc.planning.fleet.search import solve, start_solver
+from calc.planning.fleet.schedule import Addition, Fit, Placement, Progress, Schedule, Unplaced, no_progress
+from calc.planning.fleet.search import Solution, solve, start_solver
+from calc.planning.fleet.sizing import problem_of, resized, with_savings
 
-Progress = Callable[[float, str], None]  # the share that is done, and what is going on
-VISITOR_SECONDS = 90  # to size the workloads; the solver has its own caps
 _FEW_WORKLOADS = 8  # their first schedule often meets the bound, and then no solver starts
 _FIRST_LATE = 3  # a page shows only the first few warnings, and budgets must be among them
 _SOLVER_FAILED = (
@@ -31,25 +28,11 @@ _SOLVER_FAILED = (
 )
 
 
-def problem_of(plan: Plan, on_progress: Progress = lambda done, what: None) -> tuple[list[Demand], Problem]:
-    deadline = inf if current_access().owner else time.monotonic() + VISITOR_SECONDS
-    numbers = {workload.name: index for index, workload in enumerate(plan.workloads)}
-    last_day = closing(plan.last_day)
-    demands, jobs = [], []
-    for index, workload in enumerate(plan.workloads):
-        on_progress(0.5 * index / len(numbers), f"Sizing workload {index + 1:,} of {len(numbers):,}")
-        demands.append(Demand(plan, workload, tuple(numbers[name] for name in workload.after), last_day, deadline))
-        jobs.append(demands[-1].job(plan.fleet))
-    return demands, Problem(tuple(map(capacity_of, plan.fleet)), tuple(jobs), plan.objective)
-
-
-def make_schedule(plan: Plan, on_progress: Progress = lambda done, what: None) -> Schedule:
+def make_schedule(plan: Plan, on_progress: Progress = no_progress) -> Schedule:
     if len(plan.workloads) > _FEW_WORKLOADS:
         start_solver()
     demands, problem = problem_of(plan, on_progress)
-    on_progress(0.5, "Scheduling")
-    solution = solve(problem, lambda done: on_progress(0.55 + 0.35 * done, "Improving the schedule"))
-    slots = _with_late(demands, problem, solution.slots) if plan.allow_late else solution.slots
+    problem, solution, slots = _solved(plan, demands, problem, on_progress)
     on_progress(0.9, "Working out the bill, and what is missing")
     pairs = [(demand, slot) for demand, slot in zip(demands, slots, strict=True) if slot]
     placements = [_placement(plan, demand, slot) for demand, slot in sorted(pairs, key=lambda pair: pair[1].start)]
@@ -61,25 +44,49 @@ def make_schedule(plan: Plan, on_progress: Progress = lambda done, what: None) -
         usd[placement.team] += placement.usd
         hours[placement.team] += placement.gpu_hours
     cloud = {pool.name for pool in plan.fleet if pool.cloud}
-    others = remarks.warnings(plan, placements, usd)
+    uses = tuple(pool_use(plan, pool, placements) for pool in plan.fleet)
+    idle_usd = sum((use.idle_usd for use in uses), 0.0)
+    total = sum(usd.values()) + idle_usd
+    others = remarks.warnings(plan, placements, usd, total)
     warnings = (*[_SOLVER_FAILED] * solution.solver_failed, *late[:_FIRST_LATE], *others, *late[_FIRST_LATE:])
     return Schedule(
-        headline=remarks.headline(plan, placements, sum(usd.values())),
+        headline=remarks.headline(plan, placements, total, idle_usd),
         placements=tuple(placements),
         unplaced=unplaced,
         additions=additions,
         proven_best=solution.proven,
-        finish=max((placement.end for placement in placements if placement.scenario.kind == "training"), default=None),
-        usd=sum(usd.values()),
+        finish=max((placement.end for placement in placements if not placement.is_service), default=None),
+        usd=total,
         cloud_usd=sum(placement.usd for placement in placements if placement.pool in cloud),
+        idle_usd=idle_usd,
         usd_by_team=usd,
         gpu_hours_by_team=hours,
+        pools=uses,
+        currency=plan.currency or DOLLARS,
         _fits={demand.workload.name: _fits(plan, demand) for demand in demands},
         notes=(*warnings, *remarks.assumptions(plan, placements)),
         _plan=plan,
         _warnings=warnings,
         _lasting=not solution.solver_failed,
     )
+
+
+def _solved(
+    plan: Plan, demands: list[Demand], problem: Problem, on_progress: Progress
+) -> tuple[Problem, Solution, Slots]:
+    """With the late ones' slots too. It is solved again if the allocator refuses a way that was taken to fit."""
+    while True:
+        on_progress(0.5, "Scheduling")
+        solution = solve(problem, lambda done: on_progress(0.55 + 0.3 * done, "Improving the schedule"))
+        slots = _with_late(demands, problem, solution.slots) if plan.allow_late else solution.slots
+        refused = []
+        for index, (demand, slot) in enumerate(zip(demands, slots, strict=True)):
+            on_progress(0.85 + 0.05 * index / len(slots), "Checking each placement's memory")
+            if slot and not demand.sizer.confirm(demand.ways[slot.mode]):
+                refused.append(index)
+        if not refused:
+            return problem, solution, slots
+        problem = with_savings(plan, demands, resized(plan, demands, problem, refused, on_progress), on_progress)
 
 
 def _with_late(demands: list[Demand], problem: Problem, slots: Slots) -> Slots:
@@ -96,7 +103,8 @@ def _with_late(demands: list[Demand], problem: Problem, slots: Slots) -> Slots:
 
 def _placement(plan: Plan, demand: Demand, slot: Slot) -> Placement:
     pool, way = plan.fleet[slot.mode.pool], demand.ways[slot.mode]
-    result: Any = estimate(demand.sizer.scenario(way, pool))
+    scenario = demand.sizer.scenario(way, pool)
+    result: Any = estimate(scenario) if scenario else None
     end = demand.billed_until if demand.workload.is_service else slot.end
     gpu_hours = way.gpus * (end - slot.start) / 60
     return Placement(
@@ -110,12 +118,13 @@ def _placement(plan: Plan, demand: Demand, slot: Slot) -> Placement:
         end=demand.moment(end).isoformat(),
         late=slot.ready > demand.dates.latest,
         gpu_hours=gpu_hours,
-        usd=gpu_hours * demand.price(pool),
-        verdict=result.verdict,
-        rough=result.rough,
-        scenario=result.scenario,
+        usd=gpu_hours * (demand.price(pool) + pool.owning_price),
+        verdict=result.verdict if result else None,
+        rough=bool(result and result.rough),
+        scenario=result.scenario if result else None,
         _open_ended=slot.end == FOREVER,
-        _notes=result.notes,
+        _savings=way.savings or {},
+        _estimated=scenario,
     )
 
 

@@ -133,6 +133,15 @@ class Problem:
         return found
 
     @cached_property
+    def useful_pools(self) -> tuple[Capacity, ...]:
+        """Without the nodes that would stand empty even if every job ran at once."""
+        most = [0] * len(self.pools)
+        for _, modes in self.possible:
+            for pool in {mode.pool for mode in modes}:
+                most[pool] += max(mode.nodes for mode in modes if mode.pool == pool)
+        return tuple(pool._replace(nodes=min(pool.nodes, nodes)) for pool, nodes in zip(self.pools, most, strict=True))
+
+    @cached_property
     def least_costs(self) -> list[int]:
         return [min((mode.cost for mode in modes), default=0) for _, modes in self.possible]
 

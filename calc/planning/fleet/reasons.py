@@ -1,32 +1,20 @@
 """Why a workload was left out or is late, in plain words."""
 
-from collections.abc import Sequence
-from datetime import datetime
+from contextlib import suppress
 
-from calc.errors import quoted
+from calc.configs.comparing import resolve
+from calc.errors import InputError, quoted
+from calc.planning.advice.result import describe
 from calc.planning.fleet.board import Board
 from calc.planning.fleet.dates import date_text
 from calc.planning.fleet.demand import LONGEST_YEARS, Demand
 from calc.planning.fleet.format import Plan
 from calc.planning.fleet.greedy import best_slot, first_start, soonest
 from calc.planning.fleet.problem import FOREVER, Problem, Slots
+from calc.planning.fleet.training_ways import UNLOCKED
+from calc.planning.fleet.words import counted, listed, moment_text
+from calc.profiles import NeedsTrace
 from calc.units import format_seconds
-
-_MOST_NAMED = 3
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def moment_text(moment: datetime) -> str:
-    return f"{moment:%Y-%m-%d %H:%M}"
-
-
-def listed(names: Sequence[str]) -> str:
-    shown = [quoted(name, 110) for name in names[:_MOST_NAMED]]
-    shown += [f"{len(names) - _MOST_NAMED} more"] * (len(names) > _MOST_NAMED)
-    return " and ".join(filter(None, (", ".join(shown[:-1]), shown[-1])))
 
 
 def reason_for(
@@ -38,8 +26,9 @@ def reason_for(
     date = f"its deadline of {date_text(workload.deadline)}" if workload.deadline else "the plan's end"
     if job.latest < job.earliest + (not workload.is_service):
         return f"It can't start before {moment_text(demand.moment(job.earliest))}, which is past {date}."
+    untried = f" Some other settings could not be tried. {demand.sizer.trouble}" * bool(demand.sizer.trouble)
     if not job.modes:
-        return _fits_nowhere(plan, demand)
+        return _fits_nowhere(plan, demand) + (_if_unlocked(plan, demand) or untried)
     if endless := [demands[i].workload.name for i in job.after if problem.jobs[i].until == FOREVER]:
         return f"It waits for {listed(endless)} to end, and a service with no deadline never does."
     if (start := first_start(job, slots)) is None:
@@ -56,7 +45,7 @@ def reason_for(
             f"It misses {date} even with the fleet to itself. At its fastest, on "
             f"{counted(fastest.nodes * fastest.gpus, 'GPU')} of {quoted(plan.fleet[fastest.pool].name)}, it takes "
             f"{format_seconds(60 * fastest.minutes)} and ends {moment_text(demand.moment(first + fastest.minutes))}."
-        )
+        ) + untried
     pools = {mode.pool for mode in on_time}
     rivals = [
         (-slot.mode.nodes * slot.mode.gpus * (min(slot.end, job.until or job.latest) - max(slot.start, first)), i)
@@ -75,6 +64,21 @@ def reason_for(
             else f"{sentence} It could end {when}, past {date}."
         )
     return sentence
+
+
+def _if_unlocked(plan: Plan, demand: Demand) -> str:
+    """Which of the job's own settings keep it from fitting."""
+    with suppress(InputError, NeedsTrace):
+        given, sizer = demand.workload.scenario, demand.sizer.unlocked()
+        if given is None or sizer is None:
+            return ""
+        for pool in plan.fleet:
+            way = min(sizer.ways(pool, pool.nodes).found, key=lambda way: way.minutes, default=None)
+            if way and (scenario := sizer.scenario(way, pool)):
+                run, own = resolve(scenario).to_dict(), given.to_dict()
+                if changes := {name: run[name] for name in own if name in UNLOCKED and run[name] != own[name]}:
+                    return f" It would fit on {quoted(pool.name, 110)} with {describe(changes)}, in place of its own."
+    return ""
 
 
 def _fits_nowhere(plan: Plan, demand: Demand) -> str:

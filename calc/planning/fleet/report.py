@@ -4,13 +4,13 @@ import json
 from html import escape
 from importlib.metadata import PackageNotFoundError, version
 
-from calc.planning.fleet import charts, tables
+from calc.planning.fleet import buy_or_rent, charts, tables
 from calc.planning.fleet.dates import date_text
 from calc.planning.fleet.defaults import settled
 from calc.planning.fleet.files import to_yaml
 from calc.planning.fleet.remarks import proof
 from calc.planning.fleet.schedule import Schedule
-from calc.planning.fleet.what_if import what_moved
+from calc.planning.fleet.what_if import baseline_headline, what_moved
 
 _POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data: blob:"
 _STYLE = """
@@ -44,12 +44,14 @@ def html_report(schedule: Schedule, baseline: Schedule | None = None) -> str:
             _paragraph(tables.all_additions(schedule)),
         ]
     if baseline:
-        body += ["<h2>Against the baseline</h2>", _paragraph(baseline.headline), _table(what_moved(baseline, schedule))]
+        body += ["<h2>Against the baseline</h2>", _paragraph(baseline_headline(baseline, schedule))]
+        body.append(_table(what_moved(baseline, schedule)))
     body += ["<h2>Schedule</h2>", _paragraph(charts.GANTT_KEY), _chart(charts.gantt(schedule))]
     body += [_table(tables.placement_rows(schedule)), "<h2>GPUs in use</h2>", _chart(charts.usage(schedule))]
     body += ["<h2>Teams</h2>", _chart(charts.team_costs(schedule)), _chart(charts.team_hours(schedule))]
     body += [_table(tables.team_rows(schedule)), "<h2>What fits where</h2>", _paragraph(charts.HEAT_MAP_KEY)]
     body += [_chart(charts.heat_map(schedule)), "<h2>Fleet and prices</h2>", _table(tables.pool_rows(schedule))]
+    body += _buy_or_rent(schedule)
     body += ["<h2>Assumptions</h2>", *map(_paragraph, schedule.notes[len(schedule._warnings) :])]
     body += [_table(tables.estimate_notes(schedule)), "<h2>The plan</h2>", _paragraph(f"Made by {_product()}.")]
     body.append(f"<details><summary>As YAML</summary><pre>{escape(to_yaml(settled(plan)))}</pre></details>")
@@ -61,6 +63,17 @@ def html_report(schedule: Schedule, baseline: Schedule | None = None) -> str:
     return "\n".join(
         ["<!doctype html>", f'<html lang="en"><head>{head}</head><body>', *body, scripts, "</body></html>"]
     )
+
+
+def _buy_or_rent(schedule: Schedule) -> list[str]:
+    if (mix := schedule.mix) is None:
+        return []
+    body = ["<h2>Buy or rent</h2>", _paragraph(mix.headline), _paragraph(" ".join(buy_or_rent.caveats(schedule, mix)))]
+    body += [_chart(buy_or_rent.bills(schedule, mix)), _table(buy_or_rent.mix_rows(schedule, mix))]
+    for pool, use in buy_or_rent.bought(schedule):
+        body.append(_paragraph(buy_or_rent.break_even(schedule._plan, pool, use)))
+        body.append(_chart(buy_or_rent.crossing(schedule, pool, use)))
+    return body
 
 
 def _product() -> str:
@@ -75,11 +88,7 @@ def _paragraph(text: str, style: str = "") -> str:
 
 
 def _table(rows: list[tables.Row]) -> str:
-    if not rows:
-        return ""
-    head = "".join(f"<th>{escape(name)}</th>" for name in rows[0])
-    lines = "\n".join(f"<tr>{''.join(f'<td>{escape(cell)}</td>' for cell in row.values())}</tr>" for row in rows)
-    return f'<div class="table"><table><thead><tr>{head}</tr></thead><tbody>{lines}</tbody></table></div>'
+    return f'<div class="table">{tables.as_html(rows)}</div>'
 
 
 def _chart(chart: charts.Chart) -> str:

@@ -10,7 +10,7 @@ from random import Random
 
 from calc.errors import InputError
 from calc.planning.fleet.greedy import first_schedule, last_ready, polished
-from calc.planning.fleet.problem import Capacity, Problem, Slot, Slots
+from calc.planning.fleet.problem import Problem, Slot, Slots
 from calc.planning.fleet.shuffling import neighbours, reshuffled
 from calc.store import MemoryCache, digest
 from calc.worker import Worker
@@ -94,24 +94,15 @@ def solve(problem: Problem, on_progress: Callable[[float], None] = lambda done: 
     return _solutions.put(key, Solution(slots, proven or problem.meets_bound(slots)))
 
 
-def _useful_pools(problem: Problem) -> tuple[Capacity, ...]:
-    """Without the nodes that would stand empty even if every job ran at once."""
-    most = [0] * len(problem.pools)
-    for _, modes in problem.possible:
-        for pool in {mode.pool for mode in modes}:
-            most[pool] += max(mode.nodes for mode in modes if mode.pool == pool)
-    return tuple(pool._replace(nodes=min(pool.nodes, nodes)) for pool, nodes in zip(problem.pools, most, strict=True))
-
-
 def _is_small(problem: Problem) -> bool:
     if len(problem.jobs) > WHOLE_JOBS:
         return False
-    pools = _useful_pools(problem)
+    pools = problem.useful_pools
     return sum(pools[pool].nodes for _, modes in problem.possible for pool in {m.pool for m in modes}) <= WHOLE_PAIRS
 
 
 def _improved_whole(problem: Problem, slots: Slots) -> tuple[Slots, bool]:
-    return solvers().improve(Problem(_useful_pools(problem), problem.jobs, problem.objective), slots, WHOLE_WORK)
+    return solvers().improve(Problem(problem.useful_pools, problem.jobs, problem.objective), slots, WHOLE_WORK)
 
 
 def _improved_in_part(problem: Problem, slots: Slots, random: Random) -> Slots:

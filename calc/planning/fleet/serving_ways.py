@@ -1,19 +1,35 @@
 """A service's way: the split and the replicas that serve its traffic, or its users, on the fewest GPUs."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
 from math import ceil, floor
 
+from calc.errors import InputError
 from calc.inference.engines import is_measured
 from calc.inference.resolving import measured_load
+from calc.planning.fleet.estimating import ScenarioSizer, Trial
 from calc.planning.fleet.format import Pool
-from calc.planning.fleet.ways import Fields, Sizer, Trial, Way, Ways, powers_of_two
+from calc.planning.fleet.savings import serving_savings
+from calc.planning.fleet.ways import Fields, Way, Ways, powers_of_two
 from calc.scenario import MAX_BATCH
 
 _MOST_STAGES = 16
 
 
-class ServingSizer(Sizer):
+class ServingSizer(ScenarioSizer):
     def _fill(self, ways: Ways, pool: Pool, most_nodes: int, card: Fields) -> None:
+        self._fill_with(ways, pool, most_nodes, card)
+        if self._window is not None and not ways.found:
+            with suppress(InputError):  # the obstacle says why already
+                for saving in serving_savings(self._given, card):
+                    leaner = Ways()
+                    self._fill_with(leaner, pool, most_nodes, card | saving)
+                    ways.found = [replace(way, savings=saving) for way in leaner.found]
+                    if ways.found:
+                        return
+
+    def _fill_with(self, ways: Ways, pool: Pool, most_nodes: int, card: Fields) -> None:
         obstacles: list[tuple[int, int, str]] = []  # the greatest came nearest to fitting
         for ranks, stages in self._splits(pool, most_nodes):
             if ways.found and ranks * stages >= ways.found[0].gpus:

@@ -2,14 +2,20 @@
 
 from datetime import datetime, time, timedelta
 
+from calc import notebook
+from calc.estimation import estimate
+from calc.planning.advice.result import describe
 from calc.planning.fleet.additions import addition_text
 from calc.planning.fleet.dates import date_text
-from calc.planning.fleet.format import Plan
-from calc.planning.fleet.reasons import counted
+from calc.planning.fleet.format import Plan, Pool
 from calc.planning.fleet.schedule import Placement, Schedule
-from calc.units import format_usd
+from calc.planning.fleet.words import counted, percent
 
 Row = dict[str, str]
+
+
+def as_html(rows: list[Row]) -> str:
+    return notebook.table(list(rows[0]), (list(row.values()) for row in rows)) if rows else ""
 
 
 def when(moment: str | None) -> str:
@@ -24,7 +30,9 @@ def until(end: str) -> str:
 
 def layout(placement: Placement) -> str:
     run = placement.scenario
-    if run.kind == "training":
+    if run is None:
+        parts = ["booked, fit not checked"]
+    elif run.kind == "training":
         parts = [
             run.method,
             *[run.framework] * (run.framework != "transformers"),
@@ -39,6 +47,7 @@ def layout(placement: Placement) -> str:
         rate = run.requests_per_second
         parts = [f"{replicas} for {rate:,g} requests/s" if rate else f"{replicas} x {run.batch:,} users"]
         parts += (f"{name} parallel {size}" for name, size in sizes.items() if size > 1)
+    parts += [describe(placement._savings)] if placement._savings else []
     flags = {"tight": placement.verdict == "tight", "rough": placement.rough, "late": placement.late}
     return ", ".join([*parts, *(flag for flag, raised in flags.items() if raised)])
 
@@ -57,7 +66,7 @@ def placement_rows(schedule: Schedule) -> list[Row]:
             "End": "keeps running" if placement._open_ended else until(placement.end),
             "Deadline": date_text(due) if (due := deadlines[placement.workload]) else "",
             "GPU-hours": f"{placement.gpu_hours:,.0f}",
-            "Cost": format_usd(placement.usd),
+            "Cost": schedule._plan.money(placement.usd),
         }
         for placement in schedule.placements
     ]
@@ -85,44 +94,51 @@ def all_additions(schedule: Schedule) -> str:
 
 def team_rows(schedule: Schedule) -> list[Row]:
     plan, hours = schedule._plan, schedule.gpu_hours_by_team
-    lines = [(team, hours[team], usd, plan.team_budgets_usd.get(team)) for team, usd in schedule.usd_by_team.items()]
-    return [
-        {
+
+    def row(team: str, gpu_hours: float | None, usd: float, budget: float | None) -> Row:
+        return {
             "Team": team,
-            "GPU-hours": f"{gpu_hours:,.0f}",
-            "Cost": format_usd(usd),
-            "Budget": "" if budget is None else format_usd(budget),
-            "Left": "" if budget is None else format_usd(abs(budget - usd)) + " over" * (usd > budget),
+            "GPU-hours": "" if gpu_hours is None else f"{gpu_hours:,.0f}",
+            "Cost": plan.money(usd),
+            "Budget": "" if budget is None else plan.money(budget),
+            "Left": "" if budget is None else plan.money(abs(budget - usd)) + " over" * (usd > budget),
         }
-        for team, gpu_hours, usd, budget in [*lines, ("All teams", sum(hours.values()), schedule.usd, plan.budget_usd)]
-    ]
+
+    rows = [row(team, hours[team], usd, plan.team_budgets_usd.get(team)) for team, usd in schedule.usd_by_team.items()]
+    if schedule.idle_usd:
+        rows.append(row("Idle GPUs", None, schedule.idle_usd, None))
+    return [*rows, row("Total", sum(hours.values()), schedule.usd, plan.budget_usd)]
 
 
 def pool_rows(schedule: Schedule) -> list[Row]:
-    plan: Plan = schedule._plan
-    rows = []
-    for pool in plan.fleet:
-        here = [placement for placement in schedule.placements if placement.pool == pool.name]
-        listed, nodes = pool.usd_per_gpu_hour in (None, pool.card.usd_per_hour), counted(pool.nodes, "node")
+    plan, rows = schedule._plan, []
+    for pool, use in zip(plan.fleet, schedule.pools, strict=True):
+        nodes = f"{counted(pool.nodes, 'node')} of {pool.gpus_per_node} x {pool.card.name}"
         rows.append(
             {
                 "Pool": pool.name,
-                "GPUs": f"{'up to ' * pool.cloud}{nodes} of {pool.gpus_per_node} x {pool.card.name}",
-                "Kind": "cloud" if pool.cloud else "owned",
-                "RAM per node": f"{pool.host_ram_gib:,g} GiB" if pool.host_ram_gib else "unlimited",
-                "Per GPU-hour": format_usd(pool.price),
-                "Price from": pool.card.price_note if listed else "the plan",
-                "GPU-hours": f"{sum(placement.gpu_hours for placement in here):,.0f}",
-                "Cost": format_usd(sum(placement.usd for placement in here)),
+                "GPUs": f"rent up to {nodes}" if pool.cloud else f"own {nodes}",
+                "Per GPU-hour": _price_text(plan, pool),
+                "GPU-hours": f"{use.gpu_hours:,.0f}",
+                "Utilisation": "" if use.utilisation is None else percent(use.utilisation),
+                "Cost": plan.money(use.usd),
+                "Of which idle": plan.money(use.idle_usd) if pool.purchase_usd else "",
             }
         )
     return rows
+
+
+def _price_text(plan: Plan, pool: Pool) -> str:
+    if pool.purchase_usd:
+        return f"{plan.money(pool.owning_price)} to own, {plan.money(pool.price)} to run"
+    is_listed = not pool.has_own_costs and pool.usd_per_gpu_hour in (None, pool.card.usd_per_hour)
+    return plan.money(pool.price) + f" ({pool.card.price_note})" * is_listed
 
 
 def estimate_notes(schedule: Schedule) -> list[Row]:
     """What the placements' estimates assume, each sentence once."""
     names: dict[str, list[str]] = {}
     for placement in schedule.placements:
-        for note in placement._notes:
+        for note in estimate(placement._estimated).notes if placement._estimated else ():
             names.setdefault(note, []).append(placement.workload)
     return [{"Note": note, "Workloads": ", ".join(found)} for note, found in names.items()]

@@ -1,6 +1,7 @@
 """A training job's ways: for each number of GPUs, the plainest sharding that fits, or the best mesh."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -10,9 +11,15 @@ from typing import Any
 from calc.configs.comparing import resolve
 from calc.errors import InputError, UnavailableError
 from calc.estimation import estimate
+from calc.planning.fleet.defaults import SAVINGS
+from calc.planning.fleet.estimating import ScenarioSizer, Trial
 from calc.planning.fleet.format import Pool
-from calc.planning.fleet.ways import Fields, Sizer, Trial, Way, Ways, powers_of_two
+from calc.planning.fleet.problem import FOREVER
+from calc.planning.fleet.savings import TrainingSavings
+from calc.planning.fleet.ways import Fields, Way, Ways, powers_of_two
 from calc.planning.layouts import LONG_SEQUENCE, ladders
+from calc.profiles import NeedsTrace, traces_forbidden
+from calc.scenario import Scenario
 from calc.training.frameworks import FRAMEWORKS
 from calc.training.mesh import split_gpus
 
@@ -34,12 +41,23 @@ _OFFLOADS = {
     "ddp": ("none",),
 }
 _MESHES_COMPARED = 3  # that fit, on one number of GPUs; the search gives the likeliest first
-_NEVER_CHANGED = frozenset({"micro_batch", "checkpointing", "recompute"})
+_NEVER_CHANGED = frozenset({"micro_batch"})
+_MOST_SPEEDUP = 2  # that savings are tried for. Recomputing is a quarter of a step, and fused kernels save less.
+UNLOCKED = {"sharding", "offload", "micro_batch", *SAVINGS}
 
 
-class TrainingSizer(Sizer):
+class TrainingSizer(ScenarioSizer):
+    def unlocked(self) -> "TrainingSizer | None":
+        given = self._given.to_dict()
+        if given.keys().isdisjoint(UNLOCKED):
+            return None
+        scenario = Scenario(**{name: value for name, value in given.items() if name not in UNLOCKED})
+        sizer = TrainingSizer(self._plan, self._workload.model_copy(update={"scenario": scenario}), self._deadline)
+        sizer.try_savings(FOREVER)
+        return sizer
+
     def _fill(self, ways: Ways, pool: Pool, most_nodes: int, card: Fields) -> None:
-        self._too_small: set[tuple[str, str]] = set()  # layouts that more GPUs could not hold either
+        self._too_small: set[object] = set()  # settings that more GPUs could not hold either
         # The greatest came nearest to fitting.
         self._obstacles: list[tuple[bool, bool, int, int, str | Callable[[], str]]] = []
         given, attempt = self._given, partial(self._attempt, pool=pool, most_nodes=most_nodes)
@@ -51,34 +69,77 @@ class TrainingSizer(Sizer):
             hardware = card | {"gpus": gpus, "nodes": nodes}
             fitting = [] if needs_mesh else self._unsplit(hardware, attempt)
             is_cramped = all(way.fields["offload"] != "none" for way in fitting)
-            if needs_mesh or (is_cramped and gpus > 1 and given.seq_len >= LONG_SEQUENCE):
-                fitting += self._split(hardware, attempt)
-            if fitting:
-                ways.found.append(min(fitting, key=lambda way: way.minutes))
+            may_split = needs_mesh or (is_cramped and gpus > 1 and given.seq_len >= LONG_SEQUENCE)
+            if may_split:
+                fitting += self._split(hardware, attempt, _NEVER_CHANGED | SAVINGS)
+            way = _fastest(fitting)
+            if self._wants_savings(way):
+                way = _fastest([way, *self._with_savings(hardware, attempt, way, may_split)])
+            if way:
+                ways.found.append(way)
         ways.obstacle = max(self._obstacles)[-1] if self._obstacles else ways.obstacle
 
     def _unsplit(self, hardware: Fields, attempt: Attempt) -> list[Way]:
         """Those of the first rung that has any."""
-        gpus, total = hardware["gpus"], self._workload.global_batch
-        if total:
-            if total % (gpus * self._given.micro_batch):
-                self._refuse(gpus, f"A global batch of {total:,} can't be cut into microbatches for these GPUs.")
-                return []
-            hardware = hardware | {"grad_accum": total // (gpus * self._given.micro_batch)}
-        for rung in self._rungs(gpus):
-            fitting = []
-            for layout in (layout for layout in rung if gpus == 1 or layout not in self._too_small):
-                way, trial = attempt(hardware | {"sharding": layout[0], "offload": layout[1]})
-                if way:
-                    fitting.append(way)
-                elif trial.verdict == "oom" and not self._get("host_ram_gib") and not total:
-                    self._too_small.add(layout)
-            if fitting:
+        batched = self._with_global_batch(hardware)
+        for rung in self._rungs(hardware["gpus"]) if batched else ():
+            layouts = ({"sharding": sharding, "offload": offload} for sharding, offload in rung)
+            if fitting := [way for own in layouts if (way := self._unless_too_small(attempt, batched | own))]:
                 return fitting
         return []
 
-    def _split(self, hardware: Fields, attempt: Attempt) -> list[Way]:
-        """The advisor's meshes, with the settings that the workload gives."""
+    def _with_global_batch(self, hardware: Fields) -> Fields:
+        """Empty where these GPUs can't give it."""
+        if not (total := self._workload.global_batch):
+            return hardware
+        sequences = max(1, hardware["gpus"] // split_gpus(self._given)) * self._given.micro_batch
+        if total % sequences:
+            why = f"A global batch of {total:,} can't be cut into microbatches for these GPUs."
+            self._refuse(hardware["gpus"], why)
+            return {}
+        return hardware | {"grad_accum": total // sequences}
+
+    def _unless_too_small(self, attempt: Attempt, fields: Fields) -> Way | None:
+        settings = repr({name: value for name, value in fields.items() if name not in ("gpus", "nodes")})
+        if fields["gpus"] > 1 and settings in self._too_small:
+            return None
+        way, trial = attempt(fields)
+        if trial.verdict == "oom" and not self._get("host_ram_gib") and not self._workload.global_batch:
+            self._too_small.add(settings)
+        return way
+
+    def _wants_savings(self, plain: Way | None) -> bool:
+        if self._window is None or plain is None:
+            return self._window is not None
+        offloads = plain.fields["offload"] != "none"  # which savings may spare it
+        return plain.minutes > self._window and (offloads or plain.minutes <= _MOST_SPEEDUP * self._window)
+
+    def _with_savings(self, hardware: Fields, attempt: Attempt, plain: Way | None, may_split: bool) -> list[Way]:
+        """A plan that can be made without these is not failed for want of their traces."""
+
+        def guarded(fields: Fields) -> tuple[Way | None, Trial]:
+            try:
+                with traces_forbidden() if self.trouble else nullcontext():
+                    return attempt(fields)
+            except UnavailableError as error:
+                self.trouble = self.trouble or str(error)
+            except NeedsTrace:
+                self.trouble = self.trouble or "They need a trace."
+            return None, Trial("refused", self.trouble)
+
+        found: list[Way | None] = list(self._split(hardware, guarded, _NEVER_CHANGED) if may_split else ())
+        with suppress(InputError):  # the job's own settings are refused, and its obstacle says so
+            if batched := self._with_global_batch(hardware):
+                savings = TrainingSavings(self._given, batched, partial(self._unless_too_small, guarded))
+                found.append(savings.fastest(plain))
+        return [replace(way, savings=self._savings_in(way.fields)) for way in found if way]
+
+    def _savings_in(self, fields: Fields) -> Fields:
+        chosen = {name: value for name, value in fields.items() if name in SAVINGS}
+        return {name: value for name, value in chosen.items() if value != getattr(self._given, name)}
+
+    def _split(self, hardware: Fields, attempt: Attempt, kept: frozenset[str]) -> list[Way]:
+        """The advisor's meshes, each with the fastest settings that fit. `kept` stay, beside those that are given."""
         try:
             run = resolve(self._given.model_copy(update=hardware))
         except UnavailableError:
@@ -86,12 +147,17 @@ class TrainingSizer(Sizer):
         except InputError as error:
             self._refuse(hardware["gpus"], str(error))
             return []
-        locked = (_NEVER_CHANGED | self._given.to_dict().keys()) - {"grad_accum"}
-        meshes = [rungs[0] for rungs in ladders(run, self._workload.global_batch, frozenset(locked))]
+        locked = (kept | self._given.model_fields_set) - {"grad_accum"}
+        meshes = list(ladders(run, self._workload.global_batch, locked))
         if not meshes:
             self._refuse(run.gpus, "No mesh of these GPUs suits this model, its settings and batch.")
-        ways = (attempt(hardware | {"offload": run.offload} | mesh)[0] for mesh in meshes)
-        return list(islice(filter(None, ways), _MESHES_COMPARED))
+        ways: list[Way] = []
+        for rungs in meshes:
+            tried = (attempt(hardware | {"offload": run.offload} | fields)[0] for fields in rungs)
+            ways += islice(filter(None, tried), 1)
+            if len(ways) == _MESHES_COMPARED:
+                break
+        return ways
 
     def _attempt(self, fields: Fields, pool: Pool, most_nodes: int) -> tuple[Way | None, Trial]:
         trial = self._trial(fields)
@@ -131,8 +197,11 @@ class TrainingSizer(Sizer):
         if not trial.rate or not trial.step_seconds:
             return f"The speed of the {pool.card.name} is not on record. Set measured_step_seconds."
         steps = -(-(self._given.tokens or 0) // round(trial.rate * trial.step_seconds))
-        seconds = steps * trial.step_seconds * self._workload.runs * self._plan.time_factor
-        return self._way(fields, trial, pool, ceil(seconds / 60))
+        return self._way(fields, trial, pool, self._minutes(steps * trial.step_seconds))
+
+
+def _fastest(ways: Iterable[Way | None]) -> Way | None:
+    return min(filter(None, ways), key=lambda way: way.minutes, default=None)
 
 
 def _with_server(way: Way, trial: Trial, pool: Pool, most_nodes: int) -> Way | str:

@@ -6,12 +6,13 @@ from calc.hardware import find_gpu
 from calc.inference.resolving import measured_load
 from calc.planning.fleet.additions import new_pool
 from calc.planning.fleet.format import Plan, Workload
+from calc.planning.fleet.remarks import headline
 from calc.planning.fleet.schedule import Addition, Placement, Schedule
 from calc.planning.fleet.tables import Row, until, when
 from calc.scenario import is_set
-from calc.units import format_usd
 
 SLOWER = 1.25
+_PRICES = ("usd_per_gpu_hour", "purchase_usd", "running_usd_per_gpu_hour")
 
 
 def with_additions(plan: Plan, additions: Iterable[Addition]) -> Plan:
@@ -27,19 +28,23 @@ def with_one_more_node(plan: Plan, name: str) -> Plan:
 
 
 def with_gpu(plan: Plan, name: str, gpu: str) -> Plan:
-    """The pool's price moves with the list prices of the two cards, so that an owned pool stays an owned pool's."""
+    """The pool's prices move with the list prices of the two cards, so that an owned pool's stay an owned pool's."""
     old = next(pool for pool in plan.fleet if pool.name == name)
-    was, now, price = old.card.usd_per_hour, find_gpu(gpu).usd_per_hour, old.usd_per_gpu_hour
-    if now is None:
-        price = old.price
-    elif was and price is not None:
-        price = round(price * now / was, 2)
-    new = old.changed(gpu=gpu, usd_per_gpu_hour=price)
+    was, now = old.card.usd_per_hour, find_gpu(gpu).usd_per_hour
+    prices = {}
+    if was and now:
+        prices = {name: max(0.01, round(usd * now / was, 2)) for name in _PRICES if (usd := getattr(old, name))}
+    elif now is None and not old.has_own_costs:
+        prices = {"usd_per_gpu_hour": old.price}
+    new = old.changed(gpu=gpu, **prices)
     gone = all(pool.gpu != old.gpu for pool in plan.fleet if pool is not old)
 
     def following(workload: Workload) -> Workload:
-        tied = gone and is_set(workload.scenario, "gpu") and workload.scenario.gpu == old.gpu
-        return workload.changed(scenario=workload.scenario.model_copy(update={"gpu": gpu})) if tied else workload
+        if not gone or workload.asked_gpu != old.gpu:
+            return workload
+        if workload.scenario is None:
+            return workload.changed(gpu=gpu)
+        return workload.changed(scenario=workload.scenario.model_copy(update={"gpu": gpu}))
 
     fleet = [new if pool is old else pool for pool in plan.fleet]
     return plan.changed(fleet=fleet, workloads=[following(workload) for workload in plan.workloads])
@@ -48,6 +53,7 @@ def with_gpu(plan: Plan, name: str, gpu: str) -> Plan:
 def with_double_the_users(plan: Plan) -> Plan:
     def doubled(service: Workload) -> Workload:
         run = service.scenario
+        assert run
         if rate := run.requests_per_second:
             return service.changed(scenario=run.to_dict() | {"requests_per_second": 2 * rate} | measured_load(run))
         replicas = max(1, run.gpus // (run.tensor_parallel * run.pipeline_parallel)) if is_set(run, "batch") else 1
@@ -60,18 +66,24 @@ def with_slower_jobs(plan: Plan) -> Plan:
     return plan.changed(time_factor=round(plan.time_factor * SLOWER, 4))
 
 
+def baseline_headline(baseline: Schedule, schedule: Schedule) -> str:
+    """In the currency of `schedule`, like all that it is compared with."""
+    plan = baseline._plan.model_copy(update={"currency": schedule._plan.currency})
+    return headline(plan, baseline.placements, baseline.usd, baseline.idle_usd)
+
+
 def what_moved(baseline: Schedule, schedule: Schedule) -> list[Row]:
     """The workloads whose place, dates or cost differ."""
-    before, after = _states(baseline), _states(schedule)
+    before, after = _states(baseline, schedule._plan), _states(schedule, schedule._plan)
     pairs = ((name, before.get(name, "not in the plan"), after.get(name, "not in the plan")) for name in before | after)
     return [{"Workload": name, "Baseline": old, "Now": new} for name, old, new in pairs if old != new]
 
 
-def _states(schedule: Schedule) -> dict[str, str]:
+def _states(schedule: Schedule, shown_by: Plan) -> dict[str, str]:
     left_out = {entry.workload: "left out" for entry in schedule.unplaced}
-    return left_out | {placement.workload: _state(placement) for placement in schedule.placements}
+    return left_out | {placement.workload: _state(placement, shown_by) for placement in schedule.placements}
 
 
-def _state(placement: Placement) -> str:
+def _state(placement: Placement, shown_by: Plan) -> str:
     dates = f"{when(placement.start)} to {until(placement.end)}{' (late)' * placement.late}"
-    return f"{placement.gpus} on {placement.pool}, {dates}, {format_usd(placement.usd)}"
+    return f"{placement.gpus} on {placement.pool}, {dates}, {shown_by.money(placement.usd)}"

@@ -10,7 +10,8 @@ from calc.errors import InputError
 from calc.fields import as_text
 from calc.models.source import load_model
 from calc.planning.fleet.dates import date_text
-from calc.planning.fleet.format import MAX_NAME, NO_TEAM
+from calc.planning.fleet.entries import MAX_NAME
+from calc.planning.fleet.format import NO_TEAM
 from calc.scenario import Scenario
 from calc.ui.binding import choice
 from calc.ui.navigation import page

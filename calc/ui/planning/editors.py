@@ -6,7 +6,8 @@ import streamlit as st
 from streamlit import column_config as columns
 
 from calc.hardware import all_gpus
-from calc.planning.fleet.format import MAX_NAME
+from calc.planning.fleet.entries import MAX_NAME
+from calc.planning.fleet.schedule import Schedule
 from calc.ui.binding import choice, life_of, report_change
 from calc.ui.planning.rows import KINDS, Rows
 from calc.ui.state.draft import Draft
@@ -22,17 +23,25 @@ def _count(label: str, explanation: str | None = None, **options: Any) -> Any:
     return columns.NumberColumn(label, help=explanation, step=1, format="%d", **options)
 
 
-def fleet(draft: Draft) -> None:
+def _amount(label: str, explanation: str) -> Any:
+    return columns.NumberColumn(label, help=explanation, min_value=0)
+
+
+def fleet(draft: Draft, place: str = "fleet") -> None:
+    """Each `place` where it is shown has a widget of its own."""
     config = {
         "name": columns.TextColumn("Pool", max_chars=MAX_NAME),
         "gpu": columns.SelectboxColumn("GPU"),
         "nodes": _count("Nodes", "In a cloud pool, the most that can be rented at once.", min_value=0),
-        "gpus_per_node": _count("GPUs per node", "Empty is 8.", min_value=1),
-        "host_ram_gib": columns.NumberColumn("RAM per node (GiB)", help="Empty is unlimited.", min_value=0),
-        "usd_per_gpu_hour": columns.NumberColumn("$ per GPU-hour", help="Empty is the GPU's list price.", min_value=0),
+        "gpus_per_node": _count("GPUs/node", "Empty is 8.", min_value=1),
+        "host_ram_gib": _amount("RAM (GiB)", "Of one node. Empty is unlimited."),
         "cloud": columns.CheckboxColumn("Cloud", help="Rented by the hour.", default=False),
+        "usd_per_gpu_hour": _amount("$/GPU-hour", "For a pool with no purchase price. Empty is the GPU's list price."),
+        "purchase_usd": _amount("Purchase ($)", "Of one node in an owned pool."),
+        "lifetime_years": _amount("Years", "The lifetime, over which the purchase is spread."),
+        "running_usd_per_gpu_hour": _amount("Running ($/h)", "Power and cooling, for each hour that one GPU is used."),
     }
-    _editor(draft, "fleet", config)
+    _editor(draft, "fleet", config, place)
 
 
 def workloads(draft: Draft) -> None:
@@ -42,37 +51,49 @@ def workloads(draft: Draft) -> None:
         "kind": columns.SelectboxColumn("Kind", options=list(KINDS.values())),
         "model": columns.TextColumn("Model", help="A preset or a Hub id."),
         "tokens": columns.TextColumn("Tokens", help="In one run of a training job, as in 2B."),
-        "runs": _count("Runs", "They follow one another on the same GPUs.", min_value=1),
-        "global_batch": _count("Global batch", "Sequences in a step, on any number of GPUs.", min_value=1),
-        "concurrent_users": _count("Users", "A service's concurrent users.", min_value=1),
-        "min_tokens_per_second": columns.NumberColumn("Tokens/s", help="The least that each user must get."),
+        "gpu": columns.SelectboxColumn("GPU", help="Empty lets the planner choose."),
+        "gpus": columns.TextColumn("GPUs", help="Empty lets the planner choose, except for a booking."),
+        "hours": _amount("Hours", "Of a booking: a job with no model, whose fit is not checked."),
         "earliest": columns.TextColumn("Earliest", help="As in 2027-01-04. A service starts then."),
         "deadline": columns.TextColumn("Deadline", help="The last day of a job or of a service."),
         "priority": _count("Priority", "Higher goes first."),
         "after": columns.TextColumn("After", help="Workloads that must end first, with semicolons between."),
-        "gpu": columns.SelectboxColumn("GPU", help="Empty lets the planner choose."),
-        "gpus": columns.TextColumn("GPUs", help="Empty lets the planner choose."),
+        "runs": _count("Runs", "They follow one another on the same GPUs.", min_value=1),
+        "global_batch": _count("Global batch", "Sequences in a step, on any number of GPUs.", min_value=1),
+        "concurrent_users": _count("Users", "A service's concurrent users.", min_value=1),
+        "min_tokens_per_second": columns.NumberColumn("Tokens/s", help="The least that each user must get."),
         "requests_per_second": columns.NumberColumn("Requests/s", help="A service's arrivals, in place of users."),
         "input_tokens": _count("Tokens in", "A request's mean prompt.", min_value=1),
         "output_tokens": _count("Tokens out", "A request's mean answer. 0 for embedding or reranking.", min_value=0),
         "max_first_token_seconds": columns.NumberColumn("First token (s)", help="For 95% of the requests."),
         "settings": columns.TextColumn("Other settings", help="Scenario fields, as in seq_len: 4096, method: lora"),
     }
-    _editor(draft, "workloads", config)
+    _editor(draft, "workloads", config, "workloads")
 
 
 def budgets(draft: Draft) -> None:
     config = {"team": columns.TextColumn("Team"), "usd": columns.NumberColumn("Budget ($)", min_value=0)}
-    _editor(draft, "team_budgets_usd", config)
+    _editor(draft, "team_budgets_usd", config, "budgets")
 
 
-def _editor(draft: Draft, table: str, config: dict[str, Any]) -> None:
+def tables(workspace: Workspace, schedule: Schedule | None) -> None:
+    with st.container(key="fleet"):
+        st.markdown("**Fleet**")
+        fleet(workspace.draft)
+    with st.container(key="workloads"):
+        st.markdown("**Workloads**")
+        workloads(workspace.draft)
+    st.caption("To book a job that we don't model, add a row with no model, and give its GPUs and hours.")
+    _opener(workspace, schedule)
+
+
+def _editor(draft: Draft, table: str, config: dict[str, Any], place: str) -> None:
     """The widget reports all its edits against the rows that it started from.
 
     Streamlit makes a new widget, with no edits, when its rows, height or columns change. So all three come from the
     starting rows alone, for as long as it lives.
     """
-    key, _, rows = life_of(f"plan.{table}", draft.table(table), edited)
+    key, _, rows = life_of(f"plan.{place}", draft.table(table), edited)
     if "gpu" in config:
         own = [str(row["gpu"]) for row in rows if row.get("gpu")]
         options = list(dict.fromkeys([*all_gpus(), *own]))
@@ -85,7 +106,7 @@ def _editor(draft: Draft, table: str, config: dict[str, Any]) -> None:
         hide_index=True,
         placeholder="",
         height="content" if len(rows) <= _MOST_ROWS else 3 + _ROW_PIXELS * (2 + _MOST_ROWS),
-        on_change=lambda: report_change(f"plan.{table}", key, lambda edits: draft.edit(table, edited(rows, edits))),
+        on_change=lambda: report_change(f"plan.{place}", key, lambda edits: draft.edit(table, edited(rows, edits))),
     )
     if table in draft.faults:
         st.error(escaped(draft.faults[table]), icon=":material/error:")
@@ -108,10 +129,10 @@ def edited(rows: Rows, edits: dict[str, Any]) -> Rows:
     return kept + [{name: cell for name, cell in row.items() if name != "_index"} for row in edits["added_rows"]]
 
 
-def opener(workspace: Workspace, placed: dict[str, Any]) -> None:
-    """`placed` holds the scenarios that the planner chose, by workload."""
+def _opener(workspace: Workspace, schedule: Schedule | None) -> None:
     draft = workspace.draft
-    scenarios = {workload.name: placed.get(workload.name, workload.scenario) for workload in draft.plan.workloads}
+    placed = {item.workload: item.scenario for item in schedule.placements} if schedule else {}
+    scenarios = {item.name: placed.get(item.name) or item.scenario for item in draft.plan.workloads if item.scenario}
     if not scenarios:
         return
 

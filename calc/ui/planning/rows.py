@@ -8,14 +8,15 @@ from typing import Any
 from calc.errors import InputError
 from calc.fields import as_text
 from calc.planning.fleet.dates import date_text
-from calc.planning.fleet.format import FieldError, Plan, Pool, Workload, check_workloads, parse_name, split_names
-from calc.planning.fleet.sheets.columns import OWN, TRAFFIC, names_text, workload_of
+from calc.planning.fleet.entries import FieldError, parse_name, split_names
+from calc.planning.fleet.format import Plan, Pool, Workload, check_workloads
+from calc.planning.fleet.sheets.columns import BOOKING, OWN, TRAFFIC, fields_of, names_text, workload_of
 from calc.units import format_count, parse_count
 
 Rows = list[dict[str, Any]]
 
 TABLES = {"fleet": "Fleet", "workloads": "Workloads", "team_budgets_usd": "Budgets"}
-KINDS = {"training": "training", "inference": "service"}
+KINDS = {"training": "training", "inference": "service", BOOKING: BOOKING}
 _SCENARIO_COLUMNS = ("model", "gpu", "gpus")
 
 
@@ -29,7 +30,7 @@ def rows_of(plan: Plan, table: str) -> Rows:
 
 
 def workload_row(workload: Workload, names: set[str]) -> dict[str, Any]:
-    fields = workload.scenario.to_dict()
+    fields = fields_of(workload)
     own = {name: getattr(workload, name) for name in OWN}
     row = {name: date_text(value) if isinstance(value, date) else value for name, value in own.items()}
     row |= {name: as_text(fields.pop(name)) for name in _SCENARIO_COLUMNS if name in fields}

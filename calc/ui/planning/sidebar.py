@@ -1,6 +1,7 @@
 """The plan's settings, its what-ifs, and its files."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from datetime import date
 from functools import partial
@@ -12,6 +13,7 @@ from calc.access import acting_as, current_access
 from calc.errors import InputError
 from calc.hardware import all_gpus
 from calc.planning.fleet import sheets, what_if
+from calc.planning.fleet.currency import DOLLARS, parse_code
 from calc.planning.fleet.dates import YEARS, AmbiguousDateError, DateOrder, opening
 from calc.planning.fleet.defaults import settled, trimmed
 from calc.planning.fleet.files import read_plan, to_yaml
@@ -24,6 +26,7 @@ from calc.ui.state.draft import Draft, UndatedSheet, example
 from calc.ui.text import escaped
 
 _SHEETS = ("csv", "tsv", "txt", "xlsx")
+_WAITING_CODE = "currency"
 _DAYS = {"min_value": date(YEARS[0], 1, 1), "max_value": date(YEARS[-1], 12, 31), "format": "YYYY-MM-DD"}
 
 
@@ -35,16 +38,42 @@ def settings(draft: Draft) -> None:
 
     goals = {"options": list(OBJECTIVES), "format_func": lambda goal: OBJECTIVES[goal].capitalize(), "required": True}
     setting(st.segmented_control, "After deadlines, aim for", "objective", plan.objective, **goals)
-    with st.expander("Dates, budget and risks"):
+    with st.expander("Dates, money and risks"):
         setting(st.date_input, "Start", "start", opening(plan.start).date(), **_DAYS)
         end = opening(plan.last_day).date()
         setting(st.date_input, "End", "end", end, help="A service with no deadline is billed up to here.", **_DAYS)
         dollars = {"min_value": 0.0, "step": 1000.0, "format": "%.0f", "may_be_emptied": True}
         setting(st.number_input, "Budget ($)", "budget_usd", plan.budget_usd, **dollars)
+        _currency(draft)
         factor = {"min_value": 0.01, "max_value": 100.0, "step": 0.05, "help": "Multiplies every job's duration."}
         setting(st.number_input, "Time factor", "time_factor", float(plan.time_factor), **factor)
         setting(st.checkbox, "Allow tight fits", "allow_tight", plan.allow_tight, help="They may run out of memory.")
         setting(st.checkbox, "Run late rather than leave out", "allow_late", plan.allow_late)
+
+
+def _currency(draft: Draft) -> None:
+    """A code waits among the page's choices until it has a rate, so that no figure is shown at another's."""
+    currency, waiting = draft.plan.currency, draft.choices.get(_WAITING_CODE)
+    code = currency.code if currency else waiting if isinstance(waiting, str) else DOLLARS.code
+
+    def set_code(typed: str) -> None:
+        with suppress(InputError):  # it is refused once it has a rate
+            typed = parse_code(typed.strip() or DOLLARS.code)
+        if currency and typed != currency.code:
+            draft.set(currency=None)
+        draft.choices[_WAITING_CODE] = None if draft.plan.currency or typed == DOLLARS.code else typed
+
+    def set_rate(rate: float | None) -> None:
+        typed = draft.plan.currency.code if draft.plan.currency else draft.choices.get(_WAITING_CODE) or DOLLARS.code
+        draft.set(currency={"code": typed, "per_usd": rate} if rate else None)
+        draft.choices[_WAITING_CODE] = None if draft.plan.currency else typed
+
+    about = "Such as EUR. Results are shown in it, and prices are still typed in dollars."
+    control(st.text_input, "Currency", "plan.currency", code, set_code, help=about, max_chars=20)
+    if code != DOLLARS.code:
+        options: dict[str, Any] = {"min_value": 0.0, "step": 0.01, "format": "%g", "may_be_emptied": True}
+        rate = float(currency.per_usd) if currency else None
+        control(st.number_input, "To the dollar", "plan.rate", rate, set_rate, placeholder="such as 0.92", **options)
 
 
 def try_change(draft: Draft, change: Callable[[Plan], Plan]) -> None:

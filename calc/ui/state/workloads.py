@@ -25,11 +25,16 @@ def open_workload(workspace: Workspace, name: str, scenario: Scenario) -> None:
 
 def opened_workload(draft: Draft, view: View) -> Workload | None:
     name = draft.opened and draft.opened.name
-    return next((old for old in draft.plan.workloads if (old.name, old.scenario.kind) == (name, view.kind)), None)
+    of_this_kind = (old for old in draft.plan.workloads if old.scenario and old.scenario.kind == view.kind)
+    return next((old for old in of_this_kind if old.name == name), None)
 
 
 def keeps_hardware(workload: Workload | None) -> bool:
-    return workload is not None and {"gpu", "gpus"} <= workload.scenario.model_fields_set
+    return {"gpu", "gpus"} <= _stated(workload)
+
+
+def _stated(workload: Workload | None) -> set[str]:
+    return workload.scenario.model_fields_set if workload and workload.scenario else set()
 
 
 def put(draft: Draft, view: View, entries: dict[str, Any], update: bool) -> str:
@@ -37,23 +42,23 @@ def put(draft: Draft, view: View, entries: dict[str, Any], update: bool) -> str:
     run, old = resolve(view.scenario()), opened_workload(draft, view)
     own = dict(entries)
     keep, tokens = own.pop("keep"), {"tokens": own.pop("tokens")} if "tokens" in own else {}
-    fixed = old.scenario.model_fields_set & LEFT_TO_THE_PLANNER if old else set()
+    fixed = _stated(old) & LEFT_TO_THE_PLANNER
     if keeps_hardware(old) and not keep:
         fixed -= CHOSEN
     changed = _changed(view, run, draft.opened) if old and draft.opened else set()
     fixed |= changed & OF_THE_HARDWARE
-    if old:  # a measured time or a device map stays with the workload that had it
-        fixed |= old.scenario.model_fields_set & (OF_THE_HARDWARE - CHOSEN)
+    fixed |= _stated(old) & (OF_THE_HARDWARE - CHOSEN)  # a measured time or a device map stays with its workload
     fields = for_the_planner(run, keep) | {name: getattr(run, name) for name in fixed} | tokens
-    new = Workload.of(own | {"scenario": trimmed_scenario(Scenario(**fields))})
+    scenario = trimmed_scenario(Scenario(**fields))
+    new = Workload.of(own | {"scenario": scenario})
     replaced = old.name if old and update else None
     draft.put_workload(new, replaced)
     draft.opened = Opened(new.name, as_texts(run.to_dict())) if replaced else None
     if replaced and tokens:  # or the next Update would bring the old count back
-        view.set(tokens=new.scenario.tokens)
+        view.set(tokens=scenario.tokens)
     _empty_boxes(view)
-    unused = (changed if old else set(view.given)) & {*OF_THE_HARDWARE, *_OF_THE_POOL} - new.scenario.model_fields_set
-    return f"{quoted(new.name)} is {'updated' if replaced else 'in the plan'}.{_account(new.scenario, unused)}"
+    unused = (changed if old else set(view.given)) & {*OF_THE_HARDWARE, *_OF_THE_POOL} - _stated(new)
+    return f"{quoted(new.name)} is {'updated' if replaced else 'in the plan'}.{_account(scenario, unused)}"
 
 
 def _changed(view: View, run: Scenario, opened: Opened) -> set[str]:

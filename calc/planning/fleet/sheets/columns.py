@@ -8,12 +8,15 @@ from typing import Any
 
 from calc.configs.documents import parse
 from calc.errors import InputError
-from calc.planning.fleet.format import FieldError, Workload, plain_key, split_names
+from calc.planning.fleet.entries import FieldError, plain_key, split_names
+from calc.planning.fleet.format import BOOKING_FIELDS, Workload
 from calc.scenario import Scenario, field_specs
 
-OWN = tuple(name for name in Workload.model_fields if name != "scenario")
+# A booking and a scenario share the columns gpu and gpus.
+OWN = tuple(name for name in Workload.model_fields if name not in ("scenario", "gpu", "gpus"))
+BOOKING = "booking"  # in the column kind
 TRAFFIC = ("requests_per_second", "input_tokens", "output_tokens", "max_first_token_seconds")
-LEADING = ("name", "team", "kind", "model", "tokens", *OWN[2:], *TRAFFIC)
+LEADING = ("name", "team", "kind", "model", "tokens", "gpu", "gpus", *OWN[2:], *TRAFFIC)
 DATES = ("earliest", "deadline")
 _OTHER_NAMES = {
     "name": ("workload", "workloadname", "job", "jobname"),
@@ -30,6 +33,7 @@ _OTHER_NAMES = {
     "max_first_token_seconds": ("ttft", "maxttft", "firsttokens"),
     "gpu": ("gputype",),
     "gpus": ("gpucount",),
+    "hours": ("hrs", "durationh", "durationhours", "walltime"),
     "settings": ("settings", "othersettings"),
 }
 _SERVICE_WORDS = ("service", "services")
@@ -49,7 +53,7 @@ def by_heading() -> dict[str, str]:
 
 def number_type(name: str) -> type | None:
     own: dict[str, type] = dict.fromkeys(("runs", "global_batch", "priority", "concurrent_users"), int)
-    own["min_tokens_per_second"] = float
+    own |= dict.fromkeys(("hours", "min_tokens_per_second"), float)
     kind = field_specs()[name].type if name in field_specs() else own.get(name)
     return kind if kind in (int, float) else None
 
@@ -94,9 +98,15 @@ def workload_of(row: Mapping[str, Any], names: Collection[str]) -> Workload:
     fields = {name: value for name, value in row.items() if name not in OWN}
     if "after" in own:
         own["after"] = split_names(str(own["after"]), names)
+    if "model" not in fields and ("hours" in own or _kind(fields) == BOOKING):
+        return _booking(own, fields)
+    if _kind(fields) == BOOKING:
+        raise FieldError("a booking has no model. Empty the model, or change the kind.", "model")
+    if "model" not in fields:
+        raise FieldError("Name a model, or give gpus and hours for a job that we don't model.", "model")
     has_load = "concurrent_users" in own or not fields.keys().isdisjoint(TRAFFIC)
     serves = "kind" not in fields and has_load and "tokens" not in fields
-    if serves or str(fields.get("kind")).lower() in _SERVICE_WORDS:
+    if serves or _kind(fields) in _SERVICE_WORDS:
         fields["kind"] = "inference"
     try:
         scenario = Scenario(**fields)
@@ -105,3 +115,25 @@ def workload_of(row: Mapping[str, Any], names: Collection[str]) -> Workload:
         named = first_word if first_word in fields else "model"
         raise FieldError(str(error), named if named in in_columns or named not in fields else "settings") from None
     return Workload(**own, scenario=scenario)
+
+
+def _kind(fields: Mapping[str, Any]) -> str:
+    return str(fields.get("kind", "")).strip().lower()
+
+
+def _booking(own: dict[str, Any], fields: dict[str, Any]) -> Workload:
+    if _kind(fields) not in ("", BOOKING, "training", "train", "job"):
+        raise FieldError("a row with hours and no model is a booking. Make that its kind, or give a model.", "kind")
+    for name in fields:
+        if name not in ("kind", *BOOKING_FIELDS):
+            raise FieldError(f"{name} is for a workload with a model, not for a booking of hours.", name)
+    if "hours" not in own:
+        raise FieldError("hours is missing. A booking gives gpus and hours, as in 8 and 200.", "hours")
+    return Workload(**own, gpu=fields.get("gpu"), gpus=fields.get("gpus"))
+
+
+def fields_of(workload: Workload) -> dict[str, Any]:
+    """What a row holds beside the columns in `OWN`."""
+    if workload.scenario:
+        return workload.scenario.to_dict()
+    return {"kind": BOOKING} | ({"gpu": workload.gpu} if workload.gpu else {}) | {"gpus": workload.gpus}

@@ -9,8 +9,9 @@ from typing import Any
 
 from calc.errors import InputError, quoted
 from calc.planning.fleet.dates import DateOrder, order_shown_by, parse_date
-from calc.planning.fleet.format import MAX_WORKLOADS, FieldError, Workload, check_workloads
-from calc.planning.fleet.sheets.columns import DATES, LEADING, by_heading, number_type, squashed, workload_of
+from calc.planning.fleet.entries import FieldError
+from calc.planning.fleet.format import MAX_WORKLOADS, Workload, check_workloads
+from calc.planning.fleet.sheets.columns import DATES, LEADING, TRAFFIC, by_heading, number_type, squashed, workload_of
 from calc.planning.fleet.sheets.grids import Grid, Uncalculated, grids_of
 from calc.planning.fleet.sheets.numbers import decimal_mark, plain_number
 
@@ -31,7 +32,8 @@ def read_workloads(content: bytes, name: str, order: DateOrder | None = None) ->
     found = [(grid, header) for grid in grids_of(content, name) if (header := _header(grid))]
     if not found:
         raise InputError(
-            f"{name} has no header row. It needs the columns name and model, and may have {', '.join(LEADING[4:])}."
+            f"{name} has no header row. It needs the columns name and model (or name, gpus and hours), and may have "
+            f"{', '.join(LEADING[4:])}."
         )
     tabs = [grid.tab for grid, _ in found if grid.tab]
     grid, header = found[0] if tabs else max(found, key=lambda entry: len(_known(entry[0].rows[entry[1]])))
@@ -50,7 +52,16 @@ def _known(row: list[Any]) -> set[str]:
 
 
 def _header(grid: Grid) -> int | None:
-    return next((number for number in list(grid.rows)[:100] if {"name", "model"} <= _known(grid.rows[number])), None)
+    for number in list(grid.rows)[:100]:
+        known = _known(grid.rows[number])
+        if known >= {"name", "model"} or known >= {"name", "gpus", "hours"}:
+            return number
+    return None
+
+
+def _is_estimated(row: dict[str, Any]) -> bool:
+    """Its model may be only a label on a booking otherwise, and then the row is refused rather than guessed at."""
+    return not row.keys().isdisjoint(("tokens", "kind", "settings", "concurrent_users", *TRAFFIC))
 
 
 def _letters(column: int) -> str:
@@ -139,6 +150,9 @@ class _Sheet:
     def _workload(self, number: int, row: dict[str, Any], names: set[str]) -> Workload:
         if (after := str(row.get("after"))) not in names and after.lower() in (*_NOTHING, "none"):
             row = {field: cell for field, cell in row.items() if field != "after"}
+        if {"model", "hours"} <= row.keys() and _is_estimated(row):
+            self.warnings.append(f"Row {number} has a model, so its time is estimated and its hours were ignored.")
+            row = {field: cell for field, cell in row.items() if field != "hours"}
         values = {}
         for field, cell in row.items():
             try:

@@ -11,7 +11,7 @@ from calc.errors import InputError, quoted
 from calc.fields import as_text
 from calc.planning.fleet.dates import date_text
 from calc.planning.fleet.format import Workload
-from calc.planning.fleet.sheets.columns import LEADING, OWN, escaped, names_text
+from calc.planning.fleet.sheets.columns import LEADING, OWN, escaped, fields_of, names_text
 from calc.scenario import field_specs
 
 _EXCEL_CELL_CHARACTERS = 32_767
@@ -22,7 +22,7 @@ def _table(workloads: Sequence[Workload]) -> list[list[Any]]:
     names = {workload.name for workload in workloads}
     rows = [
         {name: getattr(workload, name) for name in OWN if getattr(workload, name) is not None}
-        | workload.scenario.to_dict()
+        | fields_of(workload)
         | {"after": names_text(workload.after, names)}
         for workload in workloads
     ]

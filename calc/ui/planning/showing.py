@@ -1,0 +1,48 @@
+"""How the page shows the planner's rows, its charts and its progress."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import streamlit as st
+
+from calc.errors import InputError
+from calc.planning.fleet.charts import Chart
+from calc.planning.fleet.schedule import Progress
+from calc.planning.fleet.tables import Row
+from calc.ui.charts import show_chart
+from calc.ui.text import show_error, show_table
+
+Found = TypeVar("Found")
+_MOST_PLAIN_ROWS = 40  # past it, a table scrolls
+_PROGRESS_SECONDS = 0.25
+
+
+def draw(chart: Chart, key: str, alt: str) -> None:
+    show_chart(chart["data"], chart["layout"], key=f"plan.chart.{key}", alt=alt)
+
+
+def show_rows(rows: list[Row]) -> None:
+    if len(rows) > _MOST_PLAIN_ROWS:
+        st.dataframe(rows, hide_index=True)
+    elif rows:
+        show_table([list(row.values()) for row in rows], list(rows[0]))
+
+
+def with_progress(find: Callable[[Progress], Found], sentence: str) -> Found | None:
+    """None where it is refused, which the page then says."""
+    slot, shown_at, found = st.empty(), time.monotonic(), None
+
+    def show_progress(done: float, what: str) -> None:
+        nonlocal shown_at
+        if time.monotonic() - shown_at > _PROGRESS_SECONDS:
+            slot.progress(done, what)
+            shown_at = time.monotonic()
+
+    try:
+        with st.spinner(sentence):
+            found = find(show_progress)
+    except InputError as error:
+        show_error(error)
+    slot.empty()
+    return found

@@ -1,0 +1,79 @@
+"""The page's tabs. Each is a view of the plan or of its schedule."""
+
+from collections.abc import Callable
+from functools import partial
+
+import streamlit as st
+
+from calc.planning.fleet import charts, tables, what_if
+from calc.planning.fleet.schedule import Schedule
+from calc.ui.binding import choice, open_tab
+from calc.ui.planning import buy_or_rent, editors
+from calc.ui.planning.showing import draw, show_rows
+from calc.ui.state.draft import Draft
+from calc.ui.state.workspace import Workspace
+from calc.ui.text import escaped, show_list
+
+_TABLES = "Fleet and workloads"
+_MOST_HEAT_ROWS = 200
+
+
+def render(workspace: Workspace, schedule: Schedule | None, baseline: Schedule | None) -> None:
+    draft = workspace.draft
+    views: dict[str, Callable[[Schedule], None]] = {
+        "Schedule": partial(_schedule, baseline),
+        _TABLES: partial(editors.tables, workspace),
+        "Buy or rent": partial(buy_or_rent.render, draft),
+        "GPUs in use": partial(_usage, draft),
+        "Teams": partial(_teams, draft),
+        "What fits where": _heat_map,
+        "Assumptions": _assumptions,
+    }
+    label, tab = open_tab(draft.choices, "plan.tab", list(views))
+    with tab:
+        if schedule:
+            views[label](schedule)
+        else:  # the tables are where the error is mended
+            editors.tables(workspace, None)
+
+
+def _schedule(baseline: Schedule | None, schedule: Schedule) -> None:
+    if schedule.placements:
+        draw(charts.gantt(schedule), "gantt", "When each workload runs, by pool. The table below says the same.")
+        st.caption(charts.GANTT_KEY)
+        show_rows(tables.placement_rows(schedule))
+    else:
+        st.caption(f"Nothing is scheduled yet. Fill in the tables under {_TABLES}, or load a file in the sidebar.")
+    if baseline:
+        moved, headline = what_if.what_moved(baseline, schedule), what_if.baseline_headline(baseline, schedule)
+        st.markdown(f"**Against the baseline.** {escaped(headline)}{' No workload has moved.' * (not moved)}")
+        show_rows(moved)
+
+
+def _usage(draft: Draft, schedule: Schedule) -> None:
+    pools = ["", *(pool.name for pool in schedule._plan.fleet)]
+    options = {"options": pools, "format_func": lambda name: name or "The whole fleet", "width": 320}
+    pool = choice(draft.choices, st.selectbox, "In pool", "usage.pool", "", **options)
+    draw(charts.usage(schedule, pool or None), "usage", "GPUs in use by each team over time, against capacity")
+    show_rows(tables.pool_rows(schedule))
+
+
+def _teams(draft: Draft, schedule: Schedule) -> None:
+    left, right = st.columns(2)
+    with left:
+        draw(charts.team_costs(schedule), "costs", "Each team's cost against its budget")
+        show_rows(tables.team_rows(schedule))
+    with right:
+        draw(charts.team_hours(schedule), "hours", "Each team's GPU-hours")
+        editors.budgets(draft)
+
+
+def _heat_map(schedule: Schedule) -> None:
+    more = f" These are the first {_MOST_HEAT_ROWS}; the report has all." * (len(schedule._fits) > _MOST_HEAT_ROWS)
+    st.caption(escaped(charts.HEAT_MAP_KEY + more))
+    draw(charts.heat_map(schedule, _MOST_HEAT_ROWS), "fits", "The fewest GPUs that each workload needs in each pool")
+
+
+def _assumptions(schedule: Schedule) -> None:
+    show_list(schedule.notes)
+    show_rows(tables.estimate_notes(schedule))
