@@ -55,10 +55,12 @@ def test_from_the_training_page_to_a_report_that_opens_offline(page, dashboard, 
     expect(page.locator(".js-plotly-plot .barlayer .point").first).to_be_visible()
     bars_before = bars(page)
 
+    open_tab(page, "Fleet and workloads")
     Table(page, "fleet").type(0, 2, 3)
     plan = plan.changed(fleet=[plan.fleet[0].changed(nodes=3), *plan.fleet[1:]])
     expect(metric(page, "On time")).to_have_text("13 of 13")
     expect(metric(page, "Total cost")).to_have_text(after := format_usd(calc.plan(plan).usd))
+    open_tab(page, "Schedule")
     expect(page.locator(".js-plotly-plot")).to_contain_text("reranker-tune")
     assert after != before and bars(page) != bars_before
 
@@ -73,7 +75,7 @@ def test_from_the_training_page_to_a_report_that_opens_offline(page, dashboard, 
         sheet.on("request", lambda request: request.url.startswith("file:") or problems.append(request.url))
         sheet.on("pageerror", problems.append)
         sheet.goto(report.as_uri())
-        expect(sheet.locator(".js-plotly-plot")).to_have_count(5)
+        expect(sheet.locator(".js-plotly-plot")).to_have_count(8)
         expect(sheet.locator(".lead")).to_contain_text(after)
         expect(sheet.get_by_role("cell", name=name, exact=True).first).to_be_visible()
         expect(sheet.locator(".ytick").get_by_text(name, exact=True)).to_be_visible()
@@ -86,7 +88,6 @@ def test_a_what_if_is_shown_against_the_baseline_also_after_a_reload(page, dashb
     more = calc.plan(plan | {"time_factor": 1.25}).usd - calc.plan(plan).usd
     expect(page.get_by_test_id("stMetricDelta").first).to_contain_text(f"+{format_usd(more)}")
     page.reload()
-    open_tab(page, "Against the baseline")
     expect(page.get_by_role("cell", name="1 on lab")).to_have_count(2)
     press(page, "Back to baseline")
     expect(page.get_by_test_id("stMetricDelta")).to_have_count(0)
@@ -96,6 +97,7 @@ def test_a_bad_file_or_cell_loses_nothing(page, dashboard):
     open_plan(page, dashboard, plan_of(job("kept")))
     upload(page, "next.yaml", "version: 2\nfleet: []")
     expect(page.get_by_text("format version 2")).to_be_visible()
+    open_tab(page, "Fleet and workloads")
     Table(page, "workloads").type(0, 4, "lots")
     expect(page.get_by_text("Workloads table: row 1: tokens: 'lots' is not a number.", exact=True)).to_be_visible()
     expect(page.locator(".st-key-workloads td", has_text="lots")).to_have_count(1)
@@ -106,7 +108,6 @@ def test_a_sheet_with_ambiguous_dates_asks(page, dashboard):
     open_plan(page, dashboard, plan_of(job("old")))
     upload(page, "jobs.csv", "Name;Model;Tokens;Deadline\nnew;gpt2;1,5B;02/03/2027\n")
     press(page, "Day first")
-    open_tab(page, "Placements")
     expect(page.get_by_role("cell", name="2027-03-02", exact=True)).to_be_visible()
     press(page, "Undo")
     expect(page.get_by_role("cell", name="old", exact=True)).to_be_visible()
@@ -124,7 +125,6 @@ def test_open_goes_to_the_workloads_page_and_changes_come_back(page, dashboard):
     press(page, "Update support-chat")
     expect(page.get_by_text("'support-chat' is updated.")).to_be_visible()
     page.get_by_role("link", name="Open the team plan (12 workloads)").click()
-    open_tab(page, "Placements")
     expect(page.get_by_role("row").filter(has_text="1 replica for 2 requests/s")).to_contain_text("support-chat")
 
 

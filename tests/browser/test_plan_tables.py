@@ -16,7 +16,7 @@ from tests.support.browser import Runs, link_of, metric, open_page, press
 pytestmark = pytest.mark.browser
 
 NAME, GPU, NODES = 0, 1, 2
-MODEL, TOKENS, AFTER = 3, 4, 12
+MODEL, TOKENS, AFTER = 3, 4, 11
 
 
 def linked_plan(page):
@@ -26,7 +26,7 @@ def linked_plan(page):
 def opened(page, dashboard, plan):
     runs = Runs(page)
     with runs.awaited():
-        page.goto(f"{dashboard}/plan?tab=Placements&plan={pack(json.dumps(plan))}")
+        page.goto(f"{dashboard}/plan?tab=Fleet+and+workloads&plan={pack(json.dumps(plan))}")
 
     def do(action, *arguments):
         with runs.awaited():

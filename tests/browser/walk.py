@@ -59,7 +59,8 @@ class Walk:
         self.pins = {"/": [], "/serving": []}
         self.scenarios = {}  # by page, as it was last seen
         self.entries = {}  # by entry of the browser's history: the page, its scenario, the plan and the baseline
-        self._do(page.goto, f"{dashboard}/?tab=Workings&plan={pack(json.dumps(start))}")
+        rest = pack(json.dumps({"choices": {"plan": {"tab": "Fleet and workloads"}}}))
+        self._do(page.goto, f"{dashboard}/?tab=Workings&plan={pack(json.dumps(start))}&rest={rest}")
         self._check()
 
     @property

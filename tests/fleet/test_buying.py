@@ -33,7 +33,7 @@ def test_a_break_even_worked_by_hand():
     assert (lab.break_even_utilisation, lab.utilisation, lab.rent_usd_per_gpu_hour) == approx((0.4, 0.25, 3))
     assert (schedule.usd_by_team["applied"], lab.idle_usd) == approx((1440 * 1.5, 5760 - 1440))
     assert (schedule.usd, cloud.usd, cloud.break_even_utilisation) == (approx(5760 + 720), 0, None)
-    assert schedule.headline == "The workload runs on time, for $6,480, of which idle GPUs cost $4,320."
+    assert schedule.headline == "The workload runs on time, for $6,480 ($4,320 for idle GPUs)."
     assert buy_or_rent.break_evens(schedule) == [
         "'lab': buying beats renting at $3.00 a GPU-hour ('cloud') from 40% utilisation. "
         "This plan uses 25%, so renting is cheaper."

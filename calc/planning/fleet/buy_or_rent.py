@@ -3,14 +3,12 @@
 from calc.errors import quoted
 from calc.palette import BLUE, GREEN, GREY, ORANGE, PALE
 from calc.planning.fleet.charts import Chart, framed, label, money_axis
-from calc.planning.fleet.dates import date_text
+from calc.planning.fleet.dates import HOURS_PER_YEAR
 from calc.planning.fleet.format import Plan, Pool
 from calc.planning.fleet.owning import landlord, node_usd, period_hours
 from calc.planning.fleet.schedule import Mix, PoolUse, Schedule
 from calc.planning.fleet.tables import Row, until
 from calc.planning.fleet.words import percent
-
-_SHORT_DAYS = 365  # a plan of less than a year says little about a lifetime of several
 
 
 def bought(schedule: Schedule) -> list[tuple[Pool, PoolUse]]:
@@ -37,11 +35,11 @@ def break_evens(schedule: Schedule) -> list[str]:
 
 
 def caveats(schedule: Schedule, mix: Mix) -> list[str]:
-    plan, hours = schedule._plan, period_hours(schedule._plan)
+    plan, years = schedule._plan, period_hours(schedule._plan) / HOURS_PER_YEAR
     found = ["Proven cheapest." if mix.proven_cheapest else "The cheapest found within the work limit; not proven."]
     found.append("Nodes that you own count at their price, as if none were bought yet. Cloud pools keep their limits.")
-    if hours < 24 * _SHORT_DAYS:
-        found.append(f"Buying pays only if the work of {date_text(plan.start)} to {date_text(plan.last_day)} goes on.")
+    if any(pool.nodes and years < (pool.lifetime_years or 0) for pool in mix.plan.fleet):
+        found.append("Buying assumes that work like this plan's goes on for the nodes' lifetime.")
     if mix.plan.objective != plan.objective:
         found.append("The mix aims for the lowest cost, not the earliest finish.")
     if mix._schedule.finish and mix._schedule.finish > (schedule.finish or ""):
@@ -115,6 +113,6 @@ def crossing(schedule: Schedule, pool: Pool, use: PoolUse) -> Chart:
         if share is not None and share <= 1:
             marker = {"symbol": symbol, "size": 12, "color": colour}
             traces.append(trace(name, {share: owned(share)}, mode="markers", marker=marker))
-    across = {"title": {"text": f"Utilisation of {label(pool.name, 30)}"}, "tickformat": ".0%", "range": [0, 1]}
+    across = {"title": {"text": f"Utilisation of {label(pool.name, 30)}"}, "tickformat": ".0%", "range": [0, 1.04]}
     up = money_axis(schedule, "One node")
     return framed(traces, 320, xaxis=across | {"automargin": True}, yaxis=up, showlegend=True)

@@ -241,8 +241,8 @@ def heat_map(schedule: Schedule, most: int | None = None) -> Chart:
         "ygap": 2,
     }
     cells |= {"z": [[log2(fit.gpus) if fit else -1 for fit in row] for row in fits], "zmin": -1, "zmax": 6}
-    scale = [[0, PALE], [0.1, PALE], [0.1, SKY], [1, BLUE]]
-    cells |= {"colorscale": scale, "showscale": False, "hoverinfo": "skip"}
+    scale = [[0, GREY], [0.1, GREY], [0.1, SKY], [1, BLUE]]
+    cells |= {"colorscale": scale, "showscale": False, "hoverinfo": "skip", "textfont": {"color": "black"}}
     headings = [f"{label(pool.name, 20)}<br>{pool.card.name}" for pool in pools]
     across = _labelled(columns, headings, 0) | {"range": [0, len(pools)], "side": "top"}
     down = _labelled(rows, [label(name, 30) for name, _ in fewest], len(rows))

@@ -125,7 +125,9 @@ def _mix(now: Schedule, best: Schedule, proven: bool) -> Mix:
 
 def _headline(now: Schedule, best: Schedule, owned: dict[str, int], rented: dict[str, int]) -> str:
     def nodes(counts: dict[str, int]) -> str:
-        return joined([f"{counted(count, 'node')} of {quoted(name, 110)}" for name, count in counts.items() if count])
+        parts = [f"{counted(count, 'node')} of {quoted(name, 110)}" for name, count in counts.items() if count]
+        given_up = [pool.name for pool in now._plan.fleet if pool.nodes and counts.get(pool.name) == 0]
+        return joined([*parts, *(f"none of {quoted(name, 110)}" for name in given_up)])
 
     money, saving = now._plan.money, now.usd - best.usd
     deadlines = f"Still not on time: {listed(best._missed)}." if best._missed else "Every workload is on time."

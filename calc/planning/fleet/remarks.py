@@ -19,7 +19,7 @@ OBJECTIVES = {"cost": "lowest cost", "time": "earliest finish"}
 def headline(plan: Plan, placements: Sequence[Placement], usd: float, idle_usd: float) -> str:
     if not plan.workloads:
         return "The plan has no workloads yet." + f" Its idle GPUs cost {plan.money(idle_usd)}." * bool(idle_usd)
-    bill = plan.money(usd) + f", of which idle GPUs cost {plan.money(idle_usd)}" * bool(idle_usd)
+    bill = plan.money(usd) + f" ({plan.money(idle_usd)} for idle GPUs)" * bool(idle_usd)
     on_time, total = sum(not placement.late for placement in placements), len(plan.workloads)
     if on_time == total:
         subject = "The workload runs" if total == 1 else f"All {total:,} workloads run"

@@ -9,26 +9,25 @@ from calc.planning.fleet import buy_or_rent, tables
 from calc.planning.fleet.format import Plan
 from calc.planning.fleet.schedule import Mix, Schedule
 from calc.ui.planning import editors
-from calc.ui.planning.showing import draw, show_rows, with_progress
+from calc.ui.planning.showing import draw, show_figures, with_progress
 from calc.ui.planning.sidebar import try_change
 from calc.ui.state.draft import Draft
 from calc.ui.text import escaped
 
 _NO_PRICE = (
-    "To compare buying with renting, give an owned pool its purchase price and its years below. "
+    "To compare buying with renting, give an owned pool its purchase price and its years above. "
     "For GPUs that you only think of buying, add a pool with 0 nodes."
 )
 
 
 def render(draft: Draft, schedule: Schedule) -> None:
     """The mix takes a search, so it is drawn last, into the place that was kept for it."""
+    with st.container(key="prices"):
+        editors.fleet(draft, "prices")
     answer = st.container()
     with st.container():
         _break_evens(schedule)
-        show_rows(tables.pool_rows(schedule))
-    with st.container(key="prices"):
-        st.markdown("**Prices**")
-        editors.fleet(draft, "prices")
+        show_figures(tables.pool_rows(schedule), "pools")
     with answer:
         if not buy_or_rent.bought(schedule):
             st.info(_NO_PRICE, icon=":material/info:")
@@ -51,8 +50,11 @@ def _mix(draft: Draft, schedule: Schedule, mix: Mix) -> None:
             about = "The fleet as it is becomes the baseline."
             options: dict[str, Any] = {"type": "primary", "help": about, "disabled": bool(draft.faults)}
             st.button("Apply this mix", "plan.mix", on_click=try_change, args=(draft, applied), **options)
-            draw(buy_or_rent.bills(schedule, mix), "bills", "The bill now and with the cheapest mix, by its parts")
-            show_rows(buy_or_rent.mix_rows(schedule, mix))
+            left, right = st.columns(2)
+            with left:
+                draw(buy_or_rent.bills(schedule, mix), "bills", "The bill now and with the cheapest mix, by its parts")
+            with right:
+                show_figures(buy_or_rent.mix_rows(schedule, mix), "mix")
 
 
 def _break_evens(schedule: Schedule) -> None:

@@ -33,13 +33,13 @@ def fleet(draft: Draft, place: str = "fleet") -> None:
         "name": columns.TextColumn("Pool", max_chars=MAX_NAME),
         "gpu": columns.SelectboxColumn("GPU"),
         "nodes": _count("Nodes", "In a cloud pool, the most that can be rented at once.", min_value=0),
-        "gpus_per_node": _count("GPUs/node", "Empty is 8.", min_value=1),
-        "host_ram_gib": _amount("RAM (GiB)", "Of one node. Empty is unlimited."),
+        "gpus_per_node": _count("Per node", "GPUs in a node. Empty is 8.", min_value=1),
+        "host_ram_gib": _amount("RAM", "GiB in a node. Empty is unlimited."),
         "cloud": columns.CheckboxColumn("Cloud", help="Rented by the hour.", default=False),
-        "usd_per_gpu_hour": _amount("$/GPU-hour", "For a pool with no purchase price. Empty is the GPU's list price."),
-        "purchase_usd": _amount("Purchase ($)", "Of one node in an owned pool."),
+        "usd_per_gpu_hour": _amount("$/GPU-h", "For a pool with no purchase price. Empty is the GPU's list price."),
+        "purchase_usd": _amount("Purchase $", "Of one node in an owned pool."),
         "lifetime_years": _amount("Years", "The lifetime, over which the purchase is spread."),
-        "running_usd_per_gpu_hour": _amount("Running ($/h)", "Power and cooling, for each hour that one GPU is used."),
+        "running_usd_per_gpu_hour": _amount("Running $/h", "Power and cooling, for each hour that one GPU is used."),
     }
     _editor(draft, "fleet", config, place)
 
@@ -84,7 +84,7 @@ def tables(workspace: Workspace, schedule: Schedule | None) -> None:
         st.markdown("**Workloads**")
         workloads(workspace.draft)
     st.caption("To book a job that we don't model, add a row with no model, and give its GPUs and hours.")
-    _opener(workspace, schedule)
+    opener(workspace, schedule)
 
 
 def _editor(draft: Draft, table: str, config: dict[str, Any], place: str) -> None:
@@ -129,7 +129,7 @@ def edited(rows: Rows, edits: dict[str, Any]) -> Rows:
     return kept + [{name: cell for name, cell in row.items() if name != "_index"} for row in edits["added_rows"]]
 
 
-def _opener(workspace: Workspace, schedule: Schedule | None) -> None:
+def opener(workspace: Workspace, schedule: Schedule | None) -> None:
     draft = workspace.draft
     placed = {item.workload: item.scenario for item in schedule.placements} if schedule else {}
     scenarios = {item.name: placed.get(item.name) or item.scenario for item in draft.plan.workloads if item.scenario}

@@ -16,6 +16,9 @@ from calc.ui.text import show_error, show_table
 Found = TypeVar("Found")
 _MOST_PLAIN_ROWS = 40  # past it, a table scrolls
 _PROGRESS_SECONDS = 0.25
+_ON_ONE_LINE = """<style>
+[class*=st-key-figures-] :is(th, td) { white-space: nowrap; font-size: 0.875rem; padding: 0.3rem 0.5rem; }
+</style>"""
 
 
 def draw(chart: Chart, key: str, alt: str) -> None:
@@ -27,6 +30,13 @@ def show_rows(rows: list[Row]) -> None:
         st.dataframe(rows, hide_index=True)
     elif rows:
         show_table([list(row.values()) for row in rows], list(rows[0]))
+
+
+def show_figures(rows: list[Row], key: str) -> None:
+    """Rows of short cells, which would break at each hyphen of a name or a date. The table scrolls instead."""
+    with st.container(key=f"figures-{key}"):
+        st.html(_ON_ONE_LINE)
+        show_rows(rows)
 
 
 def with_progress(find: Callable[[Progress], Found], sentence: str) -> Found | None:

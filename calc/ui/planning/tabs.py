@@ -9,7 +9,7 @@ from calc.planning.fleet import charts, tables, what_if
 from calc.planning.fleet.schedule import Schedule
 from calc.ui.binding import choice, open_tab
 from calc.ui.planning import buy_or_rent, editors
-from calc.ui.planning.showing import draw, show_rows
+from calc.ui.planning.showing import draw, show_figures, show_rows
 from calc.ui.state.draft import Draft
 from calc.ui.state.workspace import Workspace
 from calc.ui.text import escaped, show_list
@@ -21,7 +21,7 @@ _MOST_HEAT_ROWS = 200
 def render(workspace: Workspace, schedule: Schedule | None, baseline: Schedule | None) -> None:
     draft = workspace.draft
     views: dict[str, Callable[[Schedule], None]] = {
-        "Schedule": partial(_schedule, baseline),
+        "Schedule": partial(_schedule, workspace, baseline),
         _TABLES: partial(editors.tables, workspace),
         "Buy or rent": partial(buy_or_rent.render, draft),
         "GPUs in use": partial(_usage, draft),
@@ -37,17 +37,18 @@ def render(workspace: Workspace, schedule: Schedule | None, baseline: Schedule |
             editors.tables(workspace, None)
 
 
-def _schedule(baseline: Schedule | None, schedule: Schedule) -> None:
+def _schedule(workspace: Workspace, baseline: Schedule | None, schedule: Schedule) -> None:
     if schedule.placements:
         draw(charts.gantt(schedule), "gantt", "When each workload runs, by pool. The table below says the same.")
         st.caption(charts.GANTT_KEY)
-        show_rows(tables.placement_rows(schedule))
+        show_figures(tables.placement_rows(schedule), "placements")
     else:
         st.caption(f"Nothing is scheduled yet. Fill in the tables under {_TABLES}, or load a file in the sidebar.")
     if baseline:
         moved, headline = what_if.what_moved(baseline, schedule), what_if.baseline_headline(baseline, schedule)
         st.markdown(f"**Against the baseline.** {escaped(headline)}{' No workload has moved.' * (not moved)}")
         show_rows(moved)
+    editors.opener(workspace, schedule)
 
 
 def _usage(draft: Draft, schedule: Schedule) -> None:
@@ -55,7 +56,7 @@ def _usage(draft: Draft, schedule: Schedule) -> None:
     options = {"options": pools, "format_func": lambda name: name or "The whole fleet", "width": 320}
     pool = choice(draft.choices, st.selectbox, "In pool", "usage.pool", "", **options)
     draw(charts.usage(schedule, pool or None), "usage", "GPUs in use by each team over time, against capacity")
-    show_rows(tables.pool_rows(schedule))
+    show_figures(tables.pool_rows(schedule), "pools")
 
 
 def _teams(draft: Draft, schedule: Schedule) -> None:
