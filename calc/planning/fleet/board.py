@@ -31,16 +31,24 @@ class _Node:
         self.ram.insert(step, self.ram[step - 1])
         return step
 
-    def first_gap(self, start: int, minutes: int, until: int, most_gpus: int, most_ram: int) -> tuple[int, int]:
-        """The first start from which use stays within the limits, and minus the GPUs in use then."""
+    def first_gap(
+        self, start: int, last_start: int, minutes: int, until: int, most_gpus: int, most_ram: int
+    ) -> tuple[int, int]:
+        """The first start from which use stays within the limits, and minus the GPUs in use then.
+
+        The search ends at the first start past `last_start`.
+        """
         times, gpus, ram = self.times, self.gpus, self.ram
-        step = opening = bisect_right(times, start) - 1
+        opening = bisect_right(times, start) - 1
         end = until or start + minutes
-        while step < len(times) and times[step] < end:
-            if gpus[step] > most_gpus or ram[step] > most_ram:  # never the last step, which is empty
+        for step in range(opening, len(times) - 1):  # the last step is empty
+            if times[step] >= end:
+                break
+            if gpus[step] > most_gpus or ram[step] > most_ram:
                 opening, start = step + 1, times[step + 1]
+                if start > last_start:
+                    break
                 end = until or start + minutes
-            step += 1
         return start, -gpus[opening]
 
 
@@ -77,7 +85,7 @@ class Board:
             return None
         nodes = self._nodes.get(mode.pool, [])[: pool.nodes]
         unused = range(len(nodes), min(pool.nodes, len(nodes) + mode.nodes))
-        limits = mode.minutes, job.until or 0, pool.gpus - mode.gpus, pool.ram - mode.ram
+        limits = latest - mode.minutes, mode.minutes, job.until or 0, pool.gpus - mode.gpus, pool.ram - mode.ram
         while start + mode.minutes <= latest:
             self.work += len(nodes) + len(unused)
             gaps = [(*node.first_gap(start, *limits), number) for number, node in enumerate(nodes)]

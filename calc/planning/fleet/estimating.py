@@ -21,7 +21,7 @@ from calc.units import GIB, MIB, format_bytes
 class Trial(NamedTuple):
     """What the planner needs of an estimate."""
 
-    verdict: str
+    verdict: str  # also "refused", and "near" for tight or oom where nobody has asked which
     source: Scenario | str  # what was estimated, or why it was refused
     ram_bytes: float = 0  # on each node, before the safety factor
     rate: float | None = None  # tokens a second: of the whole job, or for each user of a service
@@ -42,8 +42,15 @@ _trials: MemoryCache[Trial] = MemoryCache(30_000)
 _SPARE_SHARE, _SPARE_BYTES = 0.35, 512 * MIB
 
 
-def _has_room_to_spare(result: Any) -> bool:
+def _quick_verdict(result: Any, allow_tight: bool) -> str:
     """The allocator takes most of an estimate's time, and few of a job's ways are ever used."""
+    if _has_room_to_spare(result):
+        return "fits"
+    fit = result._workings.fit
+    return result.verdict if allow_tight or fit.is_hopeless or fit.fits else "near"
+
+
+def _has_room_to_spare(result: Any) -> bool:
     workings, fit = result._workings, result._workings.fit
     has_room = fit.gpu.memory_bytes - fit.hopeful_bytes >= _SPARE_SHARE * fit.demand.passing_bytes + _SPARE_BYTES
     return has_room and result.certain and not workings.failure and workings.host_verdict == "fits"
@@ -101,7 +108,7 @@ class ScenarioSizer(Sizer):
 
     def _trial(self, fields: Fields, trusting: bool = True) -> Trial:
         trusting = trusting and self._trusts and not self._workload.is_service
-        key = self._key, json.dumps(fields), trusting
+        key = self._key, json.dumps(fields), trusting, self._plan.allow_tight
         if known := self._trials.get(key):
             return known
         self._check_time()
@@ -120,7 +127,7 @@ class ScenarioSizer(Sizer):
             trial = Trial(result.verdict, run, result.host_bytes, rate, 0, result.max_concurrency, too_slow)
             return self._trials.put(key, trial)
         _, ram = result._workings.host_need
-        verdict = "fits" if trusting and _has_room_to_spare(result) else result.verdict
+        verdict = _quick_verdict(result, self._plan.allow_tight) if trusting else result.verdict
         return self._trials.put(key, Trial(verdict, run, ram, result.tokens_per_second, result.step_seconds))
 
     def _accepts(self, trial: Trial) -> bool:
@@ -132,7 +139,8 @@ class ScenarioSizer(Sizer):
             return trial.sentence
         shown = (name for name in fields if name in ("sharding", "offload") or name in SAVINGS)
         layout = "".join(f", {name} {as_text(fields[name])}" for name in shown if fields[name] != self._usual(name))
-        hint = " Set allow_tight to accept that." if trial.verdict == "tight" else ""
+        is_tight = isinstance(trial.source, Scenario) and estimate(trial.source).verdict == "tight"
+        hint = " Set allow_tight to accept that." * (is_tight and not self._plan.allow_tight)
         sentence = "it " * trial.sentence.startswith("Fits") + trial.sentence[0].lower() + trial.sentence[1:]
         return f"On {fields['gpus']} GPU{'s' * (fields['gpus'] > 1)}{layout}, {sentence}{hint}"
 

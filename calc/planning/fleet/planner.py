@@ -119,7 +119,7 @@ def _placement(plan: Plan, demand: Demand, slot: Slot) -> Placement:
         late=slot.ready > demand.dates.latest,
         gpu_hours=gpu_hours,
         usd=gpu_hours * (demand.price(pool) + pool.owning_price),
-        verdict=result.verdict if result else None,
+        verdict=result and (result.verdict if plan.allow_tight else "fits"),  # as was confirmed, with a play
         rough=bool(result and result.rough),
         scenario=result.scenario if result else None,
         _open_ended=slot.end == FOREVER,

@@ -105,12 +105,11 @@ class Problem:
         return ("cost", "waiting") if self.objective == "cost" else ("finish", "cost", "waiting")
 
     def value(self, goal: str, slots: Slots) -> int:
-        placed = [(slot, weight) for slot, weight in zip(slots, self.weights, strict=True) if slot]
         if goal == "cost":
-            return sum(slot.mode.cost for slot, _ in placed)
+            return sum(slot.mode.cost for slot in slots if slot)
         if goal == "finish":
-            return max([self.last_finish, *(slot.end for slot, _ in placed if slot.mode.minutes)])
-        return sum(weight * slot.ready for slot, weight in placed)
+            return max([self.last_finish, *(slot.end for slot in slots if slot and slot.mode.minutes)])
+        return sum(weight * slot.ready for slot, weight in zip(slots, self.weights, strict=True) if slot)
 
     def score(self, slots: Slots) -> tuple[int, ...]:
         """Lower is better: the jobs left out at each priority, highest first, and then the goals."""

@@ -20,7 +20,7 @@ SOLVER_SECONDS, SOLVER_MIB = 20, 400  # for one call, which takes under a second
 WHOLE_JOBS, WHOLE_PAIRS = 25, 600  # pairs of a job and a node
 WHOLE_WORK, PART_WORK = 0.1, 0.01
 PART_JOBS, PART_POOLS, PART_NODES = 8, 4, 6
-MOST_PARTS = 24
+PARTS_WORK = 1600  # parts times jobs. At 200 jobs, 16 more parts gained under 0.5%.
 
 _solutions: MemoryCache["Solution"] = MemoryCache(64)
 
@@ -78,7 +78,7 @@ def solve(problem: Problem, on_progress: Callable[[float], None] = lambda done: 
     slots, proven = reshuffled(problem, first_schedule(problem), lambda done: on_progress(done / 2)), False
     try:
         if problem.score(slots) != problem.bound:
-            rounds = min(MOST_PARTS, len(problem.jobs) // 4)
+            rounds = min(PARTS_WORK // len(problem.jobs), len(problem.jobs) // 4)
             if _is_small(problem):
                 slots, proven = _improved_whole(problem, slots)
                 rounds = 0 if proven else rounds // 2  # parts seldom add to a search of the whole

@@ -77,13 +77,13 @@ def neighbours(problem: Problem, slots: Slots, random: Random, count: int) -> li
     hopeful = [index for index, (_, modes) in enumerate(problem.possible) if modes]
     left_out = [index for index in hopeful if not slots[index]]
     placed = {index: slot for index, slot in enumerate(slots) if slot}
-    excess = {i: slot.mode.cost - problem.least_costs[i] for i, slot in placed.items()}
     if left_out and (not placed or random.random() < 0.5):
         focus = random.choice(left_out)
     elif problem.objective == "time":
         focus = max(placed, key=lambda index: placed[index].end * bool(placed[index].mode.minutes))
     else:
-        focus = random.choices(list(excess), [1 + cost for cost in excess.values()])[0]
+        excess = [1 + slot.mode.cost - problem.least_costs[index] for index, slot in placed.items()]
+        focus = random.choices(list(placed), excess)[0]
     job, (start, modes) = problem.jobs[focus], problem.possible[focus]
     pool = min(random.choices(modes, k=3), key=lambda mode: mode.cost if problem.objective == "cost" else 0).pool
     in_the_way = [
