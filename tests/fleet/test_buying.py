@@ -9,7 +9,8 @@ import pytest
 from pytest import approx
 
 import calc
-from calc.planning.fleet import buy_or_rent, buying, charts, what_if
+from calc.errors import UnavailableError
+from calc.planning.fleet import buy_or_rent, buying, charts, estimating, what_if
 from calc.planning.fleet.defaults import settled
 from calc.planning.fleet.files import as_plan, read_plan, to_yaml
 from calc.planning.fleet.report import html_report
@@ -146,6 +147,17 @@ def test_a_search_that_is_cut_short_claims_no_proof(monkeypatch):
     monkeypatch.setattr(buying, "BOUNDS_WORK", 4)
     schedule = calc.plan(small_plan(0))
     assert not schedule.mix.proven_cheapest and "not proven" in buy_or_rent.caveats(schedule, schedule.mix)[0]
+
+
+def test_a_mix_is_still_given_where_more_nodes_cannot_be_sized(monkeypatch):
+    def on_one_node(scenario):
+        if scenario.nodes > 1:
+            raise UnavailableError("There is no room for the worker.")
+        return calc.estimate(scenario)
+
+    monkeypatch.setattr(estimating, "estimate", on_one_node)
+    mix = calc.plan(plan_of(job("a", {"seq_len": 1111}), fleet=[BOUGHT, CLOUD | {"nodes": 1}])).mix
+    assert (mix.owned_nodes, mix.missed, mix.proven_cheapest) == ({"lab": 0}, (), False)
 
 
 def test_a_plan_without_a_purchase_price_has_no_mix_and_no_idle_cost():

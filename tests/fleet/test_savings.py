@@ -51,7 +51,7 @@ def test_a_service_takes_more_of_the_card_if_it_must():
     assert planned(chat | {"scenario": chat["scenario"] | stated}).unplaced
 
 
-def test_additions_count_on_no_advice_that_the_grown_fleet_would_not_give():
+def test_additions_count_on_no_savings_that_the_grown_fleet_would_not_get():
     tight = {"tokens": 2 * 10**10}
     plan = as_plan(plan_of(*(job(name, tight, deadline=day(0)) for name in "abc"), fleet=[LAB | {"gpus_per_node": 4}]))
     schedule = calc.plan(plan)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from calc.errors import quoted
 from calc.hardware import find_gpu
 from calc.planning.fleet.board import Board
-from calc.planning.fleet.demand import Demand, capacity_of
+from calc.planning.fleet.claims import Claim, capacity_of
 from calc.planning.fleet.format import MAX_POOLS, Plan, Pool
 from calc.planning.fleet.greedy import best_slot, cheapest, complete_schedule, first_start, last_ready, soonest
 from calc.planning.fleet.problem import Capacity, Job, Problem, Slots
@@ -40,8 +40,8 @@ class _Grown:
 
 
 class Additions:
-    def __init__(self, plan: Plan, demands: list[Demand], problem: Problem, slots: Slots) -> None:
-        self._plan, self._demands, self._problem = plan, demands, problem
+    def __init__(self, plan: Plan, claims: list[Claim], problem: Problem, slots: Slots) -> None:
+        self._plan, self._claims, self._problem = plan, claims, problem
         self._fleet, self._slots = list(plan.fleet), list(slots)
         self._jobs, self._moving_work = list(problem.jobs), 0
         self._board = Board(problem.pools, slots)
@@ -57,17 +57,17 @@ class Additions:
             for index in indices:
                 if not self._slots[index] and (grown := self._as_it_is(index) or self._search(index)):
                     self._keep(grown)
-            indices = self._drop_needless_advice()
+            indices = self._drop_needless_savings()
         before = {pool.name: pool.nodes for pool in self._plan.fleet}
         more = ((pool, pool.nodes - before.get(pool.name, 0)) for pool in self._fleet)
         return tuple(Addition(pool.name, pool.gpu, nodes, pool.gpus_per_node) for pool, nodes in more if nodes)
 
-    def _drop_needless_advice(self) -> list[int]:
-        """The planner gives no advice to a job that the grown fleet could run without. Such jobs need a new slot."""
+    def _drop_needless_savings(self) -> list[int]:
+        """The planner tries no savings for a job that the grown fleet could run without. Such jobs need a new slot."""
         dropped = []
-        for index, (demand, job, slot) in enumerate(zip(self._demands, self._jobs, self._slots, strict=True)):
-            plain = demand.unadvised(job.modes)
-            if plain != job.modes and demand.needs_no_advice(self._fleet):
+        for index, (claim, job, slot) in enumerate(zip(self._claims, self._jobs, self._slots, strict=True)):
+            plain = claim.without_savings(job.modes)
+            if plain != job.modes and claim.needs_no_savings(self._fleet):
                 self._jobs[index] = job._replace(modes=plain)
                 if slot and slot.mode not in plain:
                     self._board.release(slot)
@@ -99,13 +99,13 @@ class Additions:
 
     def _search(self, index: int) -> _Grown | None:
         chain, best = self._chain(index), None
-        if not self._dates_allow(chain):
+        if not self._problem.dates_allow[index]:
             return None
         for number, pool in enumerate(self._fleet):
             best = self._fewest_nodes(chain, number, pool, best)
         if best or len(self._fleet) >= MAX_POOLS:
             return best
-        asked = (self._demands[link].workload.asked_gpu for link in chain)
+        asked = (self._claims[link].workload.asked_gpu for link in chain)
         for gpu in [*filter(None, asked), *_OTHER_GPUS]:
             for per_node in (1, 2, 4, GPUS_PER_NODE):
                 pool = new_pool(self._fleet, Addition("", gpu, 0, per_node))
@@ -113,17 +113,6 @@ class Additions:
                     chain, len(self._fleet), pool, best, MOST_NODES if per_node == GPUS_PER_NODE else 1
                 )
         return best
-
-    def _dates_allow(self, chain: list[int]) -> bool:
-        """If its jobs took no time. Where they don't, no GPUs would help, and none need be sized."""
-        ends: dict[int, int] = {}
-        for link in chain:
-            job = self._jobs[link]
-            start = max([job.earliest, *(ends[earlier] for earlier in job.after)])
-            if start > job.latest:
-                return False
-            ends[link] = job.until or start
-        return True
 
     def _fewest_nodes(
         self, chain: list[int], number: int, pool: Pool, best: _Grown | None, most: int = MOST_NODES
@@ -186,11 +175,11 @@ class Additions:
         return slots and (slots if slots[chain[-1]] else None)
 
     def _job(self, index: int, number: int, pool: Pool, alone: bool) -> Job:
-        job, demand = self._jobs[index], self._demands[index]
+        job, claim = self._jobs[index], self._claims[index]
         elsewhere = () if alone else (mode for mode in job.modes if mode.pool != number)
-        modes = (*elsewhere, *demand.modes(number, pool))
-        plain = demand.unadvised(modes)
-        if plain != modes and demand.needs_no_advice([*self._fleet[:number], pool, *self._fleet[number + 1 :]]):
+        modes = (*elsewhere, *claim.modes(number, pool))
+        plain = claim.without_savings(modes)
+        if plain != modes and claim.needs_no_savings([*self._fleet[:number], pool, *self._fleet[number + 1 :]]):
             modes = plain  # as the planner would have it on the grown fleet
         return job._replace(modes=modes)
 

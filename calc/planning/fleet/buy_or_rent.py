@@ -5,7 +5,7 @@ from calc.palette import BLUE, GREEN, GREY, ORANGE, PALE
 from calc.planning.fleet.charts import Chart, framed, label, money_axis
 from calc.planning.fleet.dates import HOURS_PER_YEAR
 from calc.planning.fleet.format import Plan, Pool
-from calc.planning.fleet.owning import landlord, node_usd, period_hours
+from calc.planning.fleet.owning import cheapest_cloud, node_usd, period_hours
 from calc.planning.fleet.schedule import Mix, PoolUse, Schedule
 from calc.planning.fleet.tables import Row, until
 from calc.planning.fleet.words import percent
@@ -19,7 +19,7 @@ def break_even(plan: Plan, pool: Pool, use: PoolUse) -> str:
     name, rent, least = quoted(pool.name, 110), use.rent_usd_per_gpu_hour, use.break_even_utilisation
     if rent is None:
         return f"{name}: no rent is on record for the {pool.card.name}. To compare, add a cloud pool of it."
-    cloud = landlord(plan, pool)
+    cloud = cheapest_cloud(plan, pool)
     renting = f"renting at {plan.money(rent)} a GPU-hour ({quoted(cloud.name, 110) if cloud else pool.card.price_note})"
     if least is None or least > 1:
         return f"{name}: even in full use it costs {plan.money(pool.owning_price + pool.price)}, more than {renting}."

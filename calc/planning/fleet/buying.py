@@ -51,10 +51,11 @@ class Buyer:
         self._largest, self._offers, self._on_progress = largest, offers, on_progress
         self._most = tuple(largest.pools[offer.pool].nodes for offer in offers)
         self._decisive, jobs = len(largest.priorities) + 1, max(1, len(largest.jobs))
-        self._most_bounds, self._most_greedy = BOUNDS_WORK // jobs, max(_FEWEST_GREEDY, GREEDY_WORK // jobs)
+        self._most_bounds = BOUNDS_WORK // (jobs * len(offers))
+        self._most_greedy = max(_FEWEST_GREEDY, GREEDY_WORK // jobs)
         self._most_solves = max(1, SOLVER_WORK // jobs**2)
         self._tried: dict[Counts, Purchase] = {}
-        self._floors: dict[Counts, Score] = {self._most: largest.bound[: self._decisive]}  # without the owning
+        self._floors: dict[Counts, Score] = {}  # that no schedule beats, without the owning
 
     @property
     def best(self) -> Purchase:
@@ -70,7 +71,7 @@ class Buyer:
         for counts in rivals:
             if self._is_open(counts):
                 self._try(counts)
-        ranked = sorted((self._tried[counts] for counts in rivals if counts in self._tried), key=lambda own: own.score)
+        ranked = sorted(self._tried.values(), key=lambda purchase: purchase.score)
         solves = 0
         for purchase in ranked:
             if solves < self._most_solves and self._is_open(purchase.counts):
@@ -140,21 +141,26 @@ class Buyer:
 
     def _rivals(self) -> tuple[list[Counts], bool]:
         """The candidates whose bound beats the best so far, lowest first, and whether that is all of them."""
-        floor, best, none = self._floors[self._most], self.best.score, (0,) * len(self._most)
+        floor, best, none = self._floor(self._most), self.best.score, (0,) * len(self._most)
         waiting, seen, bounds = [(floor, none)], {none}, dict[Counts, Score]()
         while waiting and waiting[0][0] < best and len(bounds) < self._most_bounds:  # by the cost of owning
             _, counts = heappop(waiting)
-            self._floors.setdefault(counts, self._problem(counts).bound[: self._decisive])
-            bounds[counts] = self._with_owning(self._floors[counts], counts)
-            for more in self._neighbours(counts, 1):
-                if more not in seen and sum(more) > sum(counts):
+            bounds[counts] = self._with_owning(self._floor(counts), counts)
+            for place, nodes in enumerate(counts):
+                more = (*counts[:place], nodes + 1, *counts[place + 1 :])
+                if nodes < self._most[place] and more not in seen:
                     seen.add(more)
                     heappush(waiting, (self._with_owning(floor, more), more))
         rivals = sorted((counts for counts in bounds if bounds[counts] < best), key=bounds.__getitem__)
         return rivals, not waiting or waiting[0][0] >= best
 
+    def _floor(self, counts: Counts) -> Score:
+        if counts not in self._floors:
+            self._floors[counts] = self._problem(counts).bound[: self._decisive]
+        return self._floors[counts]
+
     def _is_open(self, counts: Counts) -> bool:
         """It may yet beat the best. No schedule is better than the best one on more nodes."""
         larger = (other for other in self._tried if other in self._floors and all(map(int.__ge__, other, counts)))
-        floor = max(self._floors[other] for other in (counts, *larger))
+        floor = max([self._floor(counts), *(self._floors[other] for other in larger)])
         return self._with_owning(floor, counts) < self.best.score

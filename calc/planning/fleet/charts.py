@@ -11,7 +11,7 @@ from typing import Any
 from calc.palette import BLUE, GREY, PALE, PALETTE, SKY
 from calc.planning.fleet.dates import closing, opening
 from calc.planning.fleet.format import Pool
-from calc.planning.fleet.schedule import Fit, Placement, Schedule
+from calc.planning.fleet.schedule import Fewest, Placement, Schedule
 from calc.planning.fleet.tables import layout, until, when
 
 Chart = dict[str, Any]
@@ -221,7 +221,7 @@ def _by_team(schedule: Schedule, values: dict[str, float], labels: list[str], ti
     return framed([bars], min(4000, 110 + 36 * len(rows)), showlegend=True, **axes)
 
 
-def _fit_text(fit: Fit | None) -> str:
+def _fit_text(fit: Fewest | None) -> str:
     return "no" if fit is None else f"{fit.gpus}{'*' * fit.offloads}"
 
 
@@ -250,6 +250,7 @@ def heat_map(schedule: Schedule, most: int | None = None) -> Chart:
 
 
 HEAT_MAP_KEY = (
-    "The fewest GPUs on which each fits. A star means only with offload; a dash, that it asks for another GPU."
+    "The fewest GPUs on which each fits, or that a booking holds. A star means only with offload; a dash, that it asks "
+    "for another GPU."
 )
 GANTT_KEY = "One row for each GPU, with a line between nodes. Hatched bars are services."

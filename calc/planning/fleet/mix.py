@@ -6,12 +6,12 @@ from dataclasses import replace
 from itertools import accumulate
 from math import ceil
 
-from calc.errors import quoted
+from calc.errors import UnavailableError, quoted
 from calc.planning.fleet.additions import MOST_NODES, new_pool
 from calc.planning.fleet.buying import Buyer, Offer, Purchase
-from calc.planning.fleet.demand import UNITS_PER_USD
+from calc.planning.fleet.claims import UNITS_PER_USD
 from calc.planning.fleet.format import MAX_POOLS, Plan, Pool
-from calc.planning.fleet.owning import landlord, node_usd, period_hours
+from calc.planning.fleet.owning import cheapest_cloud, node_usd, period_hours
 from calc.planning.fleet.planner import make_schedule
 from calc.planning.fleet.problem import Problem, Slots
 from calc.planning.fleet.schedule import Addition, Mix, Progress, Schedule
@@ -28,7 +28,7 @@ def cheapest_mix(schedule: Schedule, on_progress: Progress) -> Mix | None:
     if not any(pool.purchase_usd for pool in now.fleet):
         return None
     market = _with_rentals(now).changed(objective="cost")
-    largest = _largest(market, len(now.fleet), lambda done, what: on_progress(0.6 * done, what))
+    largest, is_wide = _largest(market, len(now.fleet), lambda done, what: on_progress(0.6 * done, what))
     offers = [
         Offer(number, node_usd(now, pool) * UNITS_PER_USD, round(60 * period_hours(now)))
         for number, pool in enumerate(now.fleet)
@@ -47,20 +47,28 @@ def cheapest_mix(schedule: Schedule, on_progress: Progress) -> Mix | None:
         found = make_schedule(plan, lambda done, what: on_progress(0.9 + 0.1 * done, "Scheduling the best mix"))
         missed, usd = _score(found)
         best = found if (missed, usd + _CENT) < _score(best) else best
-    return _mix(schedule, best, proven and _score(best) <= aim)
+    return _mix(schedule, best, is_wide and proven and _score(best) <= aim)
 
 
 def _with_rentals(plan: Plan) -> Plan:
     """A GPU that is for sale, and that no cloud pool has, can be rented at its list price in nodes of the same kind."""
     for pool in plan.fleet:
-        if pool.purchase_usd and pool.card.usd_per_hour and not landlord(plan, pool) and len(plan.fleet) < MAX_POOLS:
+        if (
+            pool.purchase_usd
+            and pool.card.usd_per_hour
+            and not cheapest_cloud(plan, pool)
+            and len(plan.fleet) < MAX_POOLS
+        ):
             rental = new_pool(plan.fleet, Addition("", pool.gpu, 0, pool.gpus_per_node), "rented")
             plan = plan.changed(fleet=[*plan.fleet, rental.changed(host_ram_gib=pool.host_ram_gib)])
     return plan
 
 
-def _largest(market: Plan, first_rental: int, on_progress: Progress) -> Problem:
-    """With room for every job at once in the pools that can grow. A cloud pool of the fleet keeps its limit."""
+def _largest(market: Plan, first_rental: int, on_progress: Progress) -> tuple[Problem, bool]:
+    """With room for every job at once in the pools that can grow. A cloud pool of the fleet keeps its limit.
+
+    Also says whether jobs were sized on more nodes than there are now, which may take traces that can't be had.
+    """
     growing = {number for number, pool in enumerate(market.fleet) if pool.purchase_usd or number >= first_rental}
 
     def widened(nodes: int) -> Problem:
@@ -70,14 +78,23 @@ def _largest(market: Plan, first_rental: int, on_progress: Progress) -> Problem:
         ]
         return problem_of(market.changed(fleet=fleet), on_progress)[1]
 
-    problem = widened(WIDEST_JOB)
-    if not all(modes for _, modes in problem.possible):
-        problem = widened(MOST_NODES)
+    try:
+        problem, is_wide = widened(WIDEST_JOB), True
+        if _some_could_use_more(problem):
+            problem = widened(MOST_NODES)
+    except UnavailableError:
+        problem, is_wide = widened(0), False
     pools = list(problem.pools)
     for number in growing:
         pools[number] = pools[number]._replace(nodes=MAX_GPUS // pools[number].gpus)
     useful = replace(problem, pools=tuple(pools)).useful_pools
-    return replace(problem, pools=tuple(useful[n] if n in growing else pool for n, pool in enumerate(pools)))
+    return replace(problem, pools=tuple(useful[n] if n in growing else pool for n, pool in enumerate(pools))), is_wide
+
+
+def _some_could_use_more(problem: Problem) -> bool:
+    """A workload can't be on time even alone, and its dates, or those of what it waits for, are not the cause."""
+    pairs = enumerate(problem.possible)
+    return any(not modes and problem.dates_allow[index] for index, (_, modes) in pairs)
 
 
 def _with_nodes(pool: Pool, nodes: int) -> Pool:
@@ -127,7 +144,7 @@ def _headline(now: Schedule, best: Schedule, owned: dict[str, int], rented: dict
     def nodes(counts: dict[str, int]) -> str:
         parts = [f"{counted(count, 'node')} of {quoted(name, 110)}" for name, count in counts.items() if count]
         given_up = [pool.name for pool in now._plan.fleet if pool.nodes and counts.get(pool.name) == 0]
-        return joined([*parts, *(f"none of {quoted(name, 110)}" for name in given_up)])
+        return joined([*parts, f"none of {listed(given_up)}"] if given_up else parts)
 
     money, saving = now._plan.money, now.usd - best.usd
     deadlines = f"Still not on time: {listed(best._missed)}." if best._missed else "Every workload is on time."

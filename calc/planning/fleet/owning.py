@@ -19,14 +19,14 @@ def node_usd(plan: Plan, pool: Pool) -> float:
     return pool.owning_price * pool.gpus_per_node * period_hours(plan)
 
 
-def landlord(plan: Plan, pool: Pool) -> Pool | None:
+def cheapest_cloud(plan: Plan, pool: Pool) -> Pool | None:
     """The fleet's cheapest cloud pool of the same GPU."""
     offers = (other for other in plan.fleet if other.cloud and other.card.id == pool.card.id)
     return min(offers, key=lambda other: other.price, default=None)
 
 
 def rent_of(plan: Plan, pool: Pool) -> float | None:
-    cloud = landlord(plan, pool)
+    cloud = cheapest_cloud(plan, pool)
     return cloud.price if cloud else pool.card.usd_per_hour
 
 

@@ -9,14 +9,14 @@ from calc.estimation import estimate
 from calc.planning.fleet import remarks
 from calc.planning.fleet.additions import MOST_NODES, Additions, TooMuchWork, addition_text
 from calc.planning.fleet.board import Board
+from calc.planning.fleet.claims import Claim
 from calc.planning.fleet.currency import DOLLARS
-from calc.planning.fleet.demand import Demand
 from calc.planning.fleet.format import Plan
 from calc.planning.fleet.greedy import best_slot, first_start, in_order, soonest
 from calc.planning.fleet.owning import pool_use
 from calc.planning.fleet.problem import FOREVER, Problem, Slot, Slots
 from calc.planning.fleet.reasons import reason_for
-from calc.planning.fleet.schedule import Addition, Fit, Placement, Progress, Schedule, Unplaced, no_progress
+from calc.planning.fleet.schedule import Addition, Fewest, Placement, Progress, Schedule, Unplaced, no_progress
 from calc.planning.fleet.search import Solution, solve, start_solver
 from calc.planning.fleet.sizing import problem_of, resized, with_savings
 
@@ -31,13 +31,13 @@ _SOLVER_FAILED = (
 def make_schedule(plan: Plan, on_progress: Progress = no_progress) -> Schedule:
     if len(plan.workloads) > _FEW_WORKLOADS:
         start_solver()
-    demands, problem = problem_of(plan, on_progress)
-    problem, solution, slots = _solved(plan, demands, problem, on_progress)
+    claims, problem = problem_of(plan, on_progress)
+    problem, solution, slots = _solved(plan, claims, problem, on_progress)
     on_progress(0.9, "Working out the bill, and what is missing")
-    pairs = [(demand, slot) for demand, slot in zip(demands, slots, strict=True) if slot]
-    placements = [_placement(plan, demand, slot) for demand, slot in sorted(pairs, key=lambda pair: pair[1].start)]
-    unplaced, additions = _left_out(plan, demands, problem, slots)
-    late = _late(plan, demands, problem, solution.slots, [placement for placement in placements if placement.late])
+    pairs = [(claim, slot) for claim, slot in zip(claims, slots, strict=True) if slot]
+    placements = [_placement(plan, claim, slot) for claim, slot in sorted(pairs, key=lambda pair: pair[1].start)]
+    unplaced, additions = _left_out(plan, claims, problem, slots)
+    late = _late(plan, claims, problem, solution.slots, [placement for placement in placements if placement.late])
 
     usd, hours = dict.fromkeys(plan.teams, 0.0), dict.fromkeys(plan.teams, 0.0)
     for placement in placements:
@@ -63,7 +63,7 @@ def make_schedule(plan: Plan, on_progress: Progress = no_progress) -> Schedule:
         gpu_hours_by_team=hours,
         pools=uses,
         currency=plan.currency or DOLLARS,
-        _fits={demand.workload.name: _fits(plan, demand) for demand in demands},
+        _fits={claim.workload.name: _fits(plan, claim) for claim in claims},
         notes=(*warnings, *remarks.assumptions(plan, placements)),
         _plan=plan,
         _warnings=warnings,
@@ -72,53 +72,53 @@ def make_schedule(plan: Plan, on_progress: Progress = no_progress) -> Schedule:
 
 
 def _solved(
-    plan: Plan, demands: list[Demand], problem: Problem, on_progress: Progress
+    plan: Plan, claims: list[Claim], problem: Problem, on_progress: Progress
 ) -> tuple[Problem, Solution, Slots]:
     """With the late ones' slots too. It is solved again if the allocator refuses a way that was taken to fit."""
     while True:
         on_progress(0.5, "Scheduling")
         solution = solve(problem, lambda done: on_progress(0.55 + 0.3 * done, "Improving the schedule"))
-        slots = _with_late(demands, problem, solution.slots) if plan.allow_late else solution.slots
+        slots = _with_late(claims, problem, solution.slots) if plan.allow_late else solution.slots
         refused = []
-        for index, (demand, slot) in enumerate(zip(demands, slots, strict=True)):
+        for index, (claim, slot) in enumerate(zip(claims, slots, strict=True)):
             on_progress(0.85 + 0.05 * index / len(slots), "Checking each placement's memory")
-            if slot and not demand.sizer.confirm(demand.ways[slot.mode]):
+            if slot and not claim.sizer.confirm(claim.ways[slot.mode]):
                 refused.append(index)
         if not refused:
             return problem, solution, slots
-        problem = with_savings(plan, demands, resized(plan, demands, problem, refused, on_progress), on_progress)
+        problem = with_savings(plan, claims, resized(plan, claims, problem, refused, on_progress), on_progress)
 
 
-def _with_late(demands: list[Demand], problem: Problem, slots: Slots) -> Slots:
+def _with_late(claims: list[Claim], problem: Problem, slots: Slots) -> Slots:
     """What missed its date takes the room that the others left, highest priority first."""
     slots, board = list(slots), Board(problem.pools, slots)
     for index in in_order(problem, lambda index: -problem.jobs[index].priority):
         job = problem.jobs[index]
         if not slots[index] and (start := first_start(job, slots)) is not None:
-            slots[index] = slot = best_slot(board, job, start, demands[index].latest_if_late, soonest)
+            slots[index] = slot = best_slot(board, job, start, claims[index].latest_if_late, soonest)
             if slot:
                 board.book(slot)
     return slots
 
 
-def _placement(plan: Plan, demand: Demand, slot: Slot) -> Placement:
-    pool, way = plan.fleet[slot.mode.pool], demand.ways[slot.mode]
-    scenario = demand.sizer.scenario(way, pool)
+def _placement(plan: Plan, claim: Claim, slot: Slot) -> Placement:
+    pool, way = plan.fleet[slot.mode.pool], claim.ways[slot.mode]
+    scenario = claim.sizer.scenario(way, pool)
     result: Any = estimate(scenario) if scenario else None
-    end = demand.billed_until if demand.workload.is_service else slot.end
+    end = claim.billed_until if claim.workload.is_service else slot.end
     gpu_hours = way.gpus * (end - slot.start) / 60
     return Placement(
-        workload=demand.workload.name,
-        team=demand.workload.team,
+        workload=claim.workload.name,
+        team=claim.workload.team,
         pool=pool.name,
         gpus=way.gpus,
         node_numbers=tuple(node + 1 for node in slot.nodes),
         host_ram_bytes=ceil(way.ram_bytes),
-        start=demand.moment(slot.start).isoformat(),
-        end=demand.moment(end).isoformat(),
-        late=slot.ready > demand.dates.latest,
+        start=claim.moment(slot.start).isoformat(),
+        end=claim.moment(end).isoformat(),
+        late=slot.ready > claim.dates.latest,
         gpu_hours=gpu_hours,
-        usd=gpu_hours * (demand.price(pool) + pool.owning_price),
+        usd=gpu_hours * (claim.price(pool) + pool.owning_price),
         verdict=result and (result.verdict if plan.allow_tight else "fits"),  # as was confirmed, with a play
         rough=bool(result and result.rough),
         scenario=result.scenario if result else None,
@@ -128,57 +128,57 @@ def _placement(plan: Plan, demand: Demand, slot: Slot) -> Placement:
     )
 
 
-def _fits(plan: Plan, demand: Demand) -> dict[str, Fit | None]:
+def _fits(plan: Plan, claim: Claim) -> dict[str, Fewest | None]:
     """The fewest GPUs without offload, if there is such a way: with it, nearly everything fits on one."""
-    tried = {pool.name: demand.sizer.ways(pool, pool.nodes) for pool in plan.fleet}
+    tried = {pool.name: claim.sizer.ways(pool, pool.nodes) for pool in plan.fleet}
     return {
-        name: min((Fit(way.fields.get("offload", "none") != "none", way.gpus) for way in ways.found), default=None)
+        name: min((Fewest(way.fields.get("offload", "none") != "none", way.gpus) for way in ways.found), default=None)
         for name, ways in tried.items()
         if not ways.other_gpu
     }
 
 
 def _left_out(
-    plan: Plan, demands: list[Demand], problem: Problem, slots: Slots
+    plan: Plan, claims: list[Claim], problem: Problem, slots: Slots
 ) -> tuple[tuple[Unplaced, ...], tuple[Addition, ...]]:
     indices = [index for index in in_order(problem, lambda index: -problem.jobs[index].priority) if not slots[index]]
-    smallest = _smallest_additions(plan, demands, problem, slots, indices)
+    smallest = _smallest_additions(plan, claims, problem, slots, indices)
     together: tuple[Addition, ...] = ()
     if len(smallest) == len(indices):
         with suppress(TooMuchWork, UnavailableError):
-            together = Additions(plan, demands, problem, slots).together([i for i in indices if smallest[i]])
+            together = Additions(plan, claims, problem, slots).together([i for i in indices if smallest[i]])
     board, unplaced = Board(problem.pools, slots), []
     for index in indices:
-        workload, reason = demands[index].workload, reason_for(index, plan, demands, problem, slots, board)
+        workload, reason = claims[index].workload, reason_for(index, plan, claims, problem, slots, board)
         remedy = _remedy(plan, smallest, index, "place it")
         unplaced.append(Unplaced(workload.name, workload.team, reason, smallest.get(index), remedy))
     return tuple(unplaced), together
 
 
-def _late(plan: Plan, demands: list[Demand], problem: Problem, on_time: Slots, late: list[Placement]) -> list[str]:
+def _late(plan: Plan, claims: list[Claim], problem: Problem, on_time: Slots, late: list[Placement]) -> list[str]:
     """For each that is late: by how much, why, and what to add. They are judged as if they had been left out."""
     if not late:
         return []
     by_name = {placement.workload: placement for placement in late}
     ordered = in_order(problem, lambda index: -problem.jobs[index].priority)
-    indices = [index for index in ordered if demands[index].workload.name in by_name]
-    smallest, board = _smallest_additions(plan, demands, problem, on_time, indices), Board(problem.pools, on_time)
+    indices = [index for index in ordered if claims[index].workload.name in by_name]
+    smallest, board = _smallest_additions(plan, claims, problem, on_time, indices), Board(problem.pools, on_time)
     sentences = []
     for index in indices:
-        demand = demands[index]
-        lateness = remarks.lateness(by_name[demand.workload.name], demand.moment(demand.dates.latest))
-        reason = reason_for(index, plan, demands, problem, on_time, board, runs_late=True)
+        claim = claims[index]
+        lateness = remarks.lateness(by_name[claim.workload.name], claim.moment(claim.dates.latest))
+        reason = reason_for(index, plan, claims, problem, on_time, board, runs_late=True)
         sentences.append(f"{lateness} {reason} {_remedy(plan, smallest, index, 'have it on time')}")
     return sentences
 
 
 def _smallest_additions(
-    plan: Plan, demands: list[Demand], problem: Problem, slots: Slots, indices: list[int]
+    plan: Plan, claims: list[Claim], problem: Problem, slots: Slots, indices: list[int]
 ) -> dict[int, Addition | None]:
     """Without those that the search had no time for."""
     smallest: dict[int, Addition | None] = {}
     with suppress(TooMuchWork, UnavailableError):  # the schedule stands without them
-        additions = Additions(plan, demands, problem, slots)
+        additions = Additions(plan, claims, problem, slots)
         for index in indices:
             hopeless = any(smallest.get(earlier, True) is None for earlier in problem.jobs[index].after)
             smallest[index] = None if hopeless else additions.smallest(index)

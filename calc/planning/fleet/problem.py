@@ -132,6 +132,17 @@ class Problem:
         return found
 
     @cached_property
+    def dates_allow(self) -> list[bool]:
+        """For each job, whether it could be on time if jobs took no time. If not, no GPUs would help."""
+        allowed, ends = [False] * len(self.jobs), [0] * len(self.jobs)
+        for index in self.order:
+            job = self.jobs[index]
+            start = max([job.earliest, *(ends[earlier] for earlier in job.after)])
+            allowed[index] = start <= job.latest and all(allowed[earlier] for earlier in job.after)
+            ends[index] = job.until or start
+        return allowed
+
+    @cached_property
     def useful_pools(self) -> tuple[Capacity, ...]:
         """Without the nodes that would stand empty even if every job ran at once."""
         most = [0] * len(self.pools)

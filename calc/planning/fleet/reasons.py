@@ -6,8 +6,8 @@ from calc.configs.comparing import resolve
 from calc.errors import InputError, quoted
 from calc.planning.advice.result import describe
 from calc.planning.fleet.board import Board
+from calc.planning.fleet.claims import LONGEST_YEARS, Claim
 from calc.planning.fleet.dates import date_text
-from calc.planning.fleet.demand import LONGEST_YEARS, Demand
 from calc.planning.fleet.format import Plan
 from calc.planning.fleet.greedy import best_slot, first_start, soonest
 from calc.planning.fleet.problem import FOREVER, Problem, Slots
@@ -18,33 +18,33 @@ from calc.units import format_seconds
 
 
 def reason_for(
-    index: int, plan: Plan, demands: list[Demand], problem: Problem, slots: Slots, board: Board, runs_late: bool = False
+    index: int, plan: Plan, claims: list[Claim], problem: Problem, slots: Slots, board: Board, runs_late: bool = False
 ) -> str:
     """`slots` and `board` hold the others. One that `runs_late` has its real dates, so none are guessed."""
-    demand, job = demands[index], problem.jobs[index]
-    workload = demand.workload
+    claim, job = claims[index], problem.jobs[index]
+    workload = claim.workload
     date = f"its deadline of {date_text(workload.deadline)}" if workload.deadline else "the plan's end"
     if job.latest < job.earliest + (not workload.is_service):
-        return f"It can't start before {moment_text(demand.moment(job.earliest))}, which is past {date}."
-    untried = f" Some other settings could not be tried. {demand.sizer.trouble}" * bool(demand.sizer.trouble)
+        return f"It can't start before {moment_text(claim.moment(job.earliest))}, which is past {date}."
+    untried = f" Some other settings could not be tried. {claim.sizer.trouble}" * bool(claim.sizer.trouble)
     if not job.modes:
-        return _fits_nowhere(plan, demand) + (_if_unlocked(plan, demand) or untried)
-    if endless := [demands[i].workload.name for i in job.after if problem.jobs[i].until == FOREVER]:
+        return _fits_nowhere(plan, claim) + (_if_unlocked(plan, claim) or untried)
+    if endless := [claims[i].workload.name for i in job.after if problem.jobs[i].until == FOREVER]:
         return f"It waits for {listed(endless)} to end, and a service with no deadline never does."
     if (start := first_start(job, slots)) is None:
-        missing = listed([demands[i].workload.name for i in job.after if not slots[i]])
+        missing = listed([claims[i].workload.name for i in job.after if not slots[i]])
         return f"It waits for {missing}, {'late' if runs_late else 'left out'} too."
     if not workload.deadline and not workload.is_service:
         date = f"the limit of {LONGEST_YEARS} years"
     first, on_time = problem.possible[index]
     if not on_time and workload.is_service:
-        return f"What it waits for can't end before {moment_text(demand.moment(first))}, too late for it to start."
+        return f"What it waits for can't end before {moment_text(claim.moment(first))}, too late for it to start."
     if not on_time:
         fastest = min(job.modes, key=lambda mode: mode.minutes)
         return (
             f"It misses {date} even with the fleet to itself. At its fastest, on "
             f"{counted(fastest.nodes * fastest.gpus, 'GPU')} of {quoted(plan.fleet[fastest.pool].name)}, it takes "
-            f"{format_seconds(60 * fastest.minutes)} and ends {moment_text(demand.moment(first + fastest.minutes))}."
+            f"{format_seconds(60 * fastest.minutes)} and ends {moment_text(claim.moment(first + fastest.minutes))}."
         ) + untried
     pools = {mode.pool for mode in on_time}
     rivals = [
@@ -52,12 +52,12 @@ def reason_for(
         for i, slot in enumerate(slots)
         if slot and slot.mode.pool in pools and slot.start < (job.until or job.latest) and slot.end > first
     ]
-    names = [demands[i].workload.name for _, i in sorted(rivals)]
+    names = [claims[i].workload.name for _, i in sorted(rivals)]
     sentence = (
         f"The nodes that it fits on are taken by {listed(names)}." if names else "What it waits for ends too late."
     )
-    if not runs_late and (late := best_slot(board, job, start, demand.latest_if_late, soonest)):
-        when = moment_text(demand.moment(late.ready))
+    if not runs_late and (late := best_slot(board, job, start, claim.latest_if_late, soonest)):
+        when = moment_text(claim.moment(late.ready))
         return (
             f"{sentence} It could start {when}."
             if workload.is_service
@@ -66,10 +66,10 @@ def reason_for(
     return sentence
 
 
-def _if_unlocked(plan: Plan, demand: Demand) -> str:
+def _if_unlocked(plan: Plan, claim: Claim) -> str:
     """Which of the job's own settings keep it from fitting."""
     with suppress(InputError, NeedsTrace):
-        given, sizer = demand.workload.scenario, demand.sizer.unlocked()
+        given, sizer = claim.workload.scenario, claim.sizer.unlocked()
         if given is None or sizer is None:
             return ""
         for pool in plan.fleet:
@@ -81,8 +81,8 @@ def _if_unlocked(plan: Plan, demand: Demand) -> str:
     return ""
 
 
-def _fits_nowhere(plan: Plan, demand: Demand) -> str:
-    tried = [(pool, demand.sizer.ways(pool, pool.nodes)) for pool in plan.fleet]
+def _fits_nowhere(plan: Plan, claim: Claim) -> str:
+    tried = [(pool, claim.sizer.ways(pool, pool.nodes)) for pool in plan.fleet]
     if not any(pool.nodes for pool in plan.fleet):
         return "The fleet has no GPUs."
     if any(ways.found for _, ways in tried):

@@ -97,7 +97,7 @@ class Mix(Record):
         return self._schedule._plan
 
 
-class Fit(NamedTuple):
+class Fewest(NamedTuple):
     offloads: bool
     gpus: int
 
@@ -119,7 +119,7 @@ class Schedule(Record):
     currency: Currency  # of the sentences; every number is in dollars
     notes: tuple[str, ...]
     _plan: Plan = field(repr=False, compare=False)
-    _fits: dict[str, dict[str, Fit | None]] = field(repr=False)  # by workload, and by each pool that it allows
+    _fits: dict[str, dict[str, Fewest | None]] = field(repr=False)  # by workload, and by each pool that it allows
     _warnings: tuple[str, ...] = field(repr=False, compare=False)  # the notes that belong beside the headline
     _lasting: bool = field(repr=False, compare=False)  # false where the solver failed, and another try may do better
     _mixes: list[Mix | None] = field(default_factory=list, repr=False, compare=False)  # the one, once it is found

@@ -77,12 +77,12 @@ def solve(problem: Problem, on_progress: Callable[[float], None] = lambda done: 
         return known
     slots, proven = reshuffled(problem, first_schedule(problem), lambda done: on_progress(done / 2)), False
     try:
-        if problem.score(slots) != problem.bound:
-            rounds = min(PARTS_WORK // len(problem.jobs), len(problem.jobs) // 4)
-            if _is_small(problem):
-                slots, proven = _improved_whole(problem, slots)
-                rounds = 0 if proven else rounds // 2  # parts seldom add to a search of the whole
-            random = Random(0)
+        if problem.score(slots) == problem.bound:
+            proven = True
+        elif _is_small(problem):
+            slots, proven = _improved_whole(problem, slots)
+        else:
+            random, rounds = Random(0), min(PARTS_WORK // len(problem.jobs), len(problem.jobs) // 4)
             for done in range(rounds):
                 on_progress((1 + done / rounds) / 2)
                 if problem.meets_bound(slots):

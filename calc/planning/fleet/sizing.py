@@ -5,8 +5,8 @@ from dataclasses import replace
 from math import inf
 
 from calc.access import current_access
+from calc.planning.fleet.claims import Claim, capacity_of
 from calc.planning.fleet.dates import closing
-from calc.planning.fleet.demand import Demand, capacity_of
 from calc.planning.fleet.format import Plan
 from calc.planning.fleet.problem import Problem
 from calc.planning.fleet.schedule import Progress, no_progress
@@ -14,35 +14,35 @@ from calc.planning.fleet.schedule import Progress, no_progress
 VISITOR_SECONDS = 90  # the solver has its own caps
 
 
-def problem_of(plan: Plan, on_progress: Progress = no_progress) -> tuple[list[Demand], Problem]:
+def problem_of(plan: Plan, on_progress: Progress = no_progress) -> tuple[list[Claim], Problem]:
     deadline = inf if current_access().owner else time.monotonic() + VISITOR_SECONDS
     numbers = {workload.name: index for index, workload in enumerate(plan.workloads)}
     last_day = closing(plan.last_day)
-    demands, jobs = [], []
+    claims, jobs = [], []
     for index, workload in enumerate(plan.workloads):
         on_progress(0.5 * index / len(numbers), f"Sizing workload {index + 1:,} of {len(numbers):,}")
-        demands.append(Demand(plan, workload, tuple(numbers[name] for name in workload.after), last_day, deadline))
-        jobs.append(demands[-1].job(plan.fleet))
+        claims.append(Claim(plan, workload, tuple(numbers[name] for name in workload.after), last_day, deadline))
+        jobs.append(claims[-1].job(plan.fleet))
     problem = Problem(tuple(map(capacity_of, plan.fleet)), tuple(jobs), plan.objective)
-    return demands, with_savings(plan, demands, problem, on_progress)
+    return claims, with_savings(plan, claims, problem, on_progress)
 
 
-def with_savings(plan: Plan, demands: list[Demand], problem: Problem, on_progress: Progress) -> Problem:
+def with_savings(plan: Plan, claims: list[Claim], problem: Problem, on_progress: Progress) -> Problem:
     """A workload that can't be on time even alone tries the advisor's choices. If they help, so may its followers."""
     while True:
         stuck = []
         for index, (start, modes) in enumerate(problem.possible):
             minutes = problem.jobs[index].latest - start
-            if not modes and minutes >= 0 and demands[index].sizer.try_savings(minutes):
+            if not modes and minutes >= 0 and claims[index].sizer.try_savings(minutes):
                 stuck.append(index)
         if not stuck:
             return problem
-        problem = resized(plan, demands, problem, stuck, on_progress)
+        problem = resized(plan, claims, problem, stuck, on_progress)
 
 
-def resized(plan: Plan, demands: list[Demand], problem: Problem, indices: list[int], on_progress: Progress) -> Problem:
+def resized(plan: Plan, claims: list[Claim], problem: Problem, indices: list[int], on_progress: Progress) -> Problem:
     jobs = list(problem.jobs)
     for index in indices:
         on_progress(0.5, f"Trying other settings for workload {index + 1:,}")
-        jobs[index] = demands[index].job(plan.fleet)
+        jobs[index] = claims[index].job(plan.fleet)
     return replace(problem, jobs=tuple(jobs))

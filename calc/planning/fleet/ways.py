@@ -23,7 +23,7 @@ class Way:
     savings: Fields | None = None  # of a way that the advisor's choices gave: those beside its layout
 
     @property
-    def is_advised(self) -> bool:
+    def uses_savings(self) -> bool:
         return self.savings is not None
 
     @property

@@ -30,7 +30,7 @@ def _sizer(plan: Plan, workload: Workload, deadline: float) -> Sizer:
     return (ServingSizer if workload.is_service else TrainingSizer)(plan, workload, deadline)
 
 
-class Demand:
+class Claim:
     """What one workload asks of the fleet."""
 
     def __init__(
@@ -81,13 +81,13 @@ class Demand:
                 self.ways[mode] = way
         return modes
 
-    def unadvised(self, modes: Sequence[Mode]) -> tuple[Mode, ...]:
-        return tuple(mode for mode in modes if not self.ways[mode].is_advised)
+    def without_savings(self, modes: Sequence[Mode]) -> tuple[Mode, ...]:
+        return tuple(mode for mode in modes if not self.ways[mode].uses_savings)
 
-    def needs_no_advice(self, pools: Sequence[Pool]) -> bool:
+    def needs_no_savings(self, pools: Sequence[Pool]) -> bool:
         """It has a way on these pools that could be on time without the advisor's choices."""
         ways = (way for pool in pools for way in self.sizer.ways(pool, pool.nodes).found)
-        return any(not way.is_advised and self.dates.earliest + way.minutes <= self.dates.latest for way in ways)
+        return any(not way.uses_savings and self.dates.earliest + way.minutes <= self.dates.latest for way in ways)
 
     def job(self, pools: Sequence[Pool]) -> Job:
         return self.dates._replace(modes=tuple(mode for entry in enumerate(pools) for mode in self.modes(*entry)))
