@@ -70,7 +70,7 @@ def test_deleted_rows_stay_deleted_and_unfinished_ones_outlast_add_to_plan(page,
     do(workloads.type, 0, TOKENS, "lots")
     do(workloads.type, 1, NAME, "renamed")
     do(open_page, page, "Training")
-    do(page.get_by_role("tab", name="Add to plan").click)
+    do(page.locator(".st-key-actions").get_by_role("button", name="Add to the plan").click)
     do(press, page, "Add to plan")
     do(open_page, page, "Team plan")
     workloads.expect_names("b", "renamed", "gpt2-large-full")

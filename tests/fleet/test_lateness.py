@@ -9,10 +9,10 @@ from calc.cli import vramplan
 from calc.planning.fleet import charts, tables, what_if
 from calc.planning.fleet.files import as_plan, to_yaml
 from calc.planning.fleet.report import html_report
-from tests.fleet.plans import LAB, day, job, plan_of, service
+from tests.fleet.plans import AS_STATED, LAB, day, job, plan_of, service
 
 # Two days on the whole node, whatever the estimates say: 172,800 steps of a second.
-TWO_DAYS = {"gpus": 8, "seq_len": 1000, "measured_step_seconds": 1, "tokens": 8 * 1000 * 172_800}
+TWO_DAYS = AS_STATED | {"gpus": 8, "seq_len": 1000, "measured_step_seconds": 1, "tokens": 8 * 1000 * 172_800}
 FIRST, SECOND = (job(name, TWO_DAYS, deadline=day(2), priority=priority) for name, priority in (("a", 1), ("b", 0)))
 
 

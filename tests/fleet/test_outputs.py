@@ -13,6 +13,7 @@ import calc
 from calc.cli import vramplan
 from calc.planning.fleet import charts
 from calc.planning.fleet.report import html_report
+from calc.profiles import traces_forbidden
 from tests.fleet.plans import LAB, job, plan_of, random_plan
 
 ALL_CHARTS = (charts.gantt, charts.usage, charts.team_costs, charts.team_hours, charts.heat_map)
@@ -24,7 +25,8 @@ def run(*arguments):
 
 def test_the_command_writes_files_that_it_reads_back(tmp_path):
     plan, sheet, report = (tmp_path / name for name in ("plan.yaml", "workloads.xlsx", "report.html"))
-    printed = run("--example", "--output", plan, "--output", sheet, "--output", report)
+    with traces_forbidden():  # nor does the example's mix need one
+        printed = run("--example", "--output", plan, "--output", sheet, "--output", report)
     assert printed.exit_code == 0 and "support-sft" in printed.stdout and "Left out" in printed.stdout
     assert "support-sft" in report.read_text()
     again = json.loads(run(plan, "--workloads", sheet, "--json").stdout)

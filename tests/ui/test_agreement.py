@@ -7,7 +7,7 @@ import pytest
 import calc
 from calc.training.shorthands import PRECISION_LEVELS
 from calc.units import format_bytes, format_seconds
-from tests.fleet.plans import day, job, plan_of
+from tests.fleet.plans import AS_STATED, day, job, plan_of
 from tests.ui.support import Visit, packed
 
 
@@ -117,7 +117,7 @@ def test_offloaded_weights_are_not_given_as_nothing():
 
 
 def test_a_late_workload_is_named_with_its_remedy():
-    jobs = [job("slow", {"gpus": 1, "tokens": 2 * 10**9}, deadline=day(0))]
+    jobs = [job("slow", AS_STATED | {"gpus": 1, "tokens": 2 * 10**9}, deadline=day(0))]
     plan = plan_of(*jobs, allow_late=True)
     (remedy,) = [note for note in calc.plan(plan).notes if note.startswith("'slow' is")]
     assert "have it on time" in remedy and remedy in Visit("plan", plan=packed(plan)).text("warning")
