@@ -16,7 +16,7 @@ from tests.support.browser import Runs, link_of, metric, open_page, press
 pytestmark = pytest.mark.browser
 
 NAME, GPU, NODES = 0, 1, 2
-MODEL, TOKENS, AFTER = 3, 4, 12
+MODEL, TOKENS, AFTER = 3, 4, 11
 
 
 def linked_plan(page):
@@ -26,7 +26,7 @@ def linked_plan(page):
 def opened(page, dashboard, plan):
     runs = Runs(page)
     with runs.awaited():
-        page.goto(f"{dashboard}/plan?tab=Placements&plan={pack(json.dumps(plan))}")
+        page.goto(f"{dashboard}/plan?tab=Fleet+and+workloads&plan={pack(json.dumps(plan))}")
 
     def do(action, *arguments):
         with runs.awaited():
@@ -70,7 +70,7 @@ def test_deleted_rows_stay_deleted_and_unfinished_ones_outlast_add_to_plan(page,
     do(workloads.type, 0, TOKENS, "lots")
     do(workloads.type, 1, NAME, "renamed")
     do(open_page, page, "Training")
-    do(page.get_by_role("tab", name="Add to plan").click)
+    do(page.locator(".st-key-actions").get_by_role("button", name="Add to the plan").click)
     do(press, page, "Add to plan")
     do(open_page, page, "Team plan")
     workloads.expect_names("b", "renamed", "gpt2-large-full")

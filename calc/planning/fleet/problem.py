@@ -105,12 +105,11 @@ class Problem:
         return ("cost", "waiting") if self.objective == "cost" else ("finish", "cost", "waiting")
 
     def value(self, goal: str, slots: Slots) -> int:
-        placed = [(slot, weight) for slot, weight in zip(slots, self.weights, strict=True) if slot]
         if goal == "cost":
-            return sum(slot.mode.cost for slot, _ in placed)
+            return sum(slot.mode.cost for slot in slots if slot)
         if goal == "finish":
-            return max([self.last_finish, *(slot.end for slot, _ in placed if slot.mode.minutes)])
-        return sum(weight * slot.ready for slot, weight in placed)
+            return max([self.last_finish, *(slot.end for slot in slots if slot and slot.mode.minutes)])
+        return sum(weight * slot.ready for slot, weight in zip(slots, self.weights, strict=True) if slot)
 
     def score(self, slots: Slots) -> tuple[int, ...]:
         """Lower is better: the jobs left out at each priority, highest first, and then the goals."""
@@ -131,6 +130,26 @@ class Problem:
             found[index] = start, modes
             ends[index] = min((job.end(mode, start) for mode in modes), default=2 * FOREVER)
         return found
+
+    @cached_property
+    def dates_allow(self) -> list[bool]:
+        """For each job, whether it could be on time if jobs took no time. If not, no GPUs would help."""
+        allowed, ends = [False] * len(self.jobs), [0] * len(self.jobs)
+        for index in self.order:
+            job = self.jobs[index]
+            start = max([job.earliest, *(ends[earlier] for earlier in job.after)])
+            allowed[index] = start <= job.latest and all(allowed[earlier] for earlier in job.after)
+            ends[index] = job.until or start
+        return allowed
+
+    @cached_property
+    def useful_pools(self) -> tuple[Capacity, ...]:
+        """Without the nodes that would stand empty even if every job ran at once."""
+        most = [0] * len(self.pools)
+        for _, modes in self.possible:
+            for pool in {mode.pool for mode in modes}:
+                most[pool] += max(mode.nodes for mode in modes if mode.pool == pool)
+        return tuple(pool._replace(nodes=min(pool.nodes, nodes)) for pool, nodes in zip(self.pools, most, strict=True))
 
     @cached_property
     def least_costs(self) -> list[int]:

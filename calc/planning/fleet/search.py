@@ -10,7 +10,7 @@ from random import Random
 
 from calc.errors import InputError
 from calc.planning.fleet.greedy import first_schedule, last_ready, polished
-from calc.planning.fleet.problem import Capacity, Problem, Slot, Slots
+from calc.planning.fleet.problem import Problem, Slot, Slots
 from calc.planning.fleet.shuffling import neighbours, reshuffled
 from calc.store import MemoryCache, digest
 from calc.worker import Worker
@@ -20,7 +20,7 @@ SOLVER_SECONDS, SOLVER_MIB = 20, 400  # for one call, which takes under a second
 WHOLE_JOBS, WHOLE_PAIRS = 25, 600  # pairs of a job and a node
 WHOLE_WORK, PART_WORK = 0.1, 0.01
 PART_JOBS, PART_POOLS, PART_NODES = 8, 4, 6
-MOST_PARTS = 24
+PARTS_WORK = 1600  # parts times jobs. At 200 jobs, 16 more parts gained under 0.5%.
 
 _solutions: MemoryCache["Solution"] = MemoryCache(64)
 
@@ -77,12 +77,12 @@ def solve(problem: Problem, on_progress: Callable[[float], None] = lambda done: 
         return known
     slots, proven = reshuffled(problem, first_schedule(problem), lambda done: on_progress(done / 2)), False
     try:
-        if problem.score(slots) != problem.bound:
-            rounds = min(MOST_PARTS, len(problem.jobs) // 4)
-            if _is_small(problem):
-                slots, proven = _improved_whole(problem, slots)
-                rounds = 0 if proven else rounds // 2  # parts seldom add to a search of the whole
-            random = Random(0)
+        if problem.score(slots) == problem.bound:
+            proven = True
+        elif _is_small(problem):
+            slots, proven = _improved_whole(problem, slots)
+        else:
+            random, rounds = Random(0), min(PARTS_WORK // len(problem.jobs), len(problem.jobs) // 4)
             for done in range(rounds):
                 on_progress((1 + done / rounds) / 2)
                 if problem.meets_bound(slots):
@@ -94,24 +94,15 @@ def solve(problem: Problem, on_progress: Callable[[float], None] = lambda done: 
     return _solutions.put(key, Solution(slots, proven or problem.meets_bound(slots)))
 
 
-def _useful_pools(problem: Problem) -> tuple[Capacity, ...]:
-    """Without the nodes that would stand empty even if every job ran at once."""
-    most = [0] * len(problem.pools)
-    for _, modes in problem.possible:
-        for pool in {mode.pool for mode in modes}:
-            most[pool] += max(mode.nodes for mode in modes if mode.pool == pool)
-    return tuple(pool._replace(nodes=min(pool.nodes, nodes)) for pool, nodes in zip(problem.pools, most, strict=True))
-
-
 def _is_small(problem: Problem) -> bool:
     if len(problem.jobs) > WHOLE_JOBS:
         return False
-    pools = _useful_pools(problem)
+    pools = problem.useful_pools
     return sum(pools[pool].nodes for _, modes in problem.possible for pool in {m.pool for m in modes}) <= WHOLE_PAIRS
 
 
 def _improved_whole(problem: Problem, slots: Slots) -> tuple[Slots, bool]:
-    return solvers().improve(Problem(_useful_pools(problem), problem.jobs, problem.objective), slots, WHOLE_WORK)
+    return solvers().improve(Problem(problem.useful_pools, problem.jobs, problem.objective), slots, WHOLE_WORK)
 
 
 def _improved_in_part(problem: Problem, slots: Slots, random: Random) -> Slots:
