@@ -222,7 +222,7 @@ def _sheet(document: Document, under: Sheet | None = None) -> Sheet:
 
 def _read(sheet: Sheet, document: Document) -> Tool:
     if sheet.has("workloads") and sheet.has("fleet"):
-        raise InputError(f"{document.name} is a fleet plan. Open it with `vramplan plan`, or on the Fleet page.")
+        raise InputError(f"{document.name} is a fleet plan. Open it with `vramplan plan`, or on the Team plan page.")
     if any(_OF_DIFFUSION.fullmatch(place[-1]) for place in sheet.entries):
         raise InputError(f"{document.name}: {NO_DIFFUSION}")
     tool = recognise(sheet, document.form)
