@@ -31,6 +31,12 @@ def test_the_time_of_a_run_that_cannot_happen_is_marked():
     assert visit.metric("Cost").delta == visit.metric("Step time").delta == "if it fitted"
 
 
+def test_a_smaller_microbatch_is_not_passed_over_for_a_little_speed():
+    fields = {"model": "gpt2-large", "gpu": "l4", "micro_batch": 32}
+    fix, fastest = best_fix(calc.Scenario(**fields)).option, calc.advise(fields).options[0]
+    assert len(fix.changes) < len(fastest.changes) and fastest.seconds < fix.seconds <= 1.25 * fastest.seconds
+
+
 def test_a_service_keeps_its_engine_and_loses_no_more_than_it_must():
     fix = best_fix(calc.Scenario(kind="inference", model="llama-3.3-70b"))
     assert list(fix.option.changes) == ["quantization"] and "alters the result" in fix.outcome

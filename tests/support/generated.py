@@ -1,8 +1,15 @@
 """The parts of the docs that come from the code. `python -m tests.support.generated` rewrites them."""
 
 import re
+import shlex
+import tempfile
+from contextlib import chdir
+from pathlib import Path
+
+from click.testing import CliRunner
 
 from calc import accuracy
+from calc.cli import vramplan
 from calc.markdown import markdown_table
 from calc.scenario import field_specs
 from tests.support import ROOT
@@ -40,7 +47,24 @@ def unchecked():
     return "\n".join(f"- {item}" for item in accuracy.NEVER_CHECKED)
 
 
+def with_todays_output(text):
+    """Runs each `$ vramplan` block beside the page's YAML files. A block that ends in `...` keeps its length."""
+
+    def rerun(found):
+        command, *old = found[1].splitlines()
+        with tempfile.TemporaryDirectory() as folder, chdir(folder):
+            for name, content in re.findall(r"```yaml\n# (\S+)\n(.*?)```", text, re.DOTALL):
+                Path(name).write_text(content)
+            printed = CliRunner().invoke(vramplan, shlex.split(command)[2:], catch_exceptions=False).stdout
+        lines = [line.rstrip() for line in printed.splitlines()]
+        kept = [*lines[: len(old) - 1], "..."] if old[-1:] == ["..."] else lines
+        return "\n".join(["```console", command, *kept, "```"])
+
+    return re.sub(r"```console\n(\$ vramplan .*?)```", rerun, text, flags=re.DOTALL)
+
+
 def current(text):
+    text = with_todays_output(text)
     parts = {"fields": fields, "accuracy": errors, "unchecked": unchecked}
     block = re.compile(r"<!-- (\w+) -->.*?<!-- /\1 -->", re.DOTALL)
     return block.sub(lambda found: f"<!-- {found[1]} -->\n{parts[found[1]]()}\n<!-- /{found[1]} -->", text)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from math import inf
 
 from calc.hardware import find_gpu
 from calc.planning.advice.result import Advice, Option, describe
@@ -14,6 +15,7 @@ from calc.units import GIB, format_bytes
 NO_FIX = "No setting, adapter or count of this GPU that we tried makes it fit."
 # Nobody asked for this search, so it waits for no trace while it can do without, and then for a few.
 _AT_HAND, _A_FEW_TRACES = Caps(traces=0, seconds=2), Caps(traces=4, seconds=10)
+_WORTH_MORE_CHANGES = 1.25  # times as long as the fastest option. Our choice: about twice the error of our step times.
 
 
 @dataclass(frozen=True)
@@ -42,23 +44,25 @@ class Fix:
 
 
 def best_fix(given: Scenario, rules: Rules | None = None) -> Fix | None:
-    """The advisor's first option. Only where it has none are adapters tried, and then more GPUs."""
+    """The simplest of the advisor's quick options. Only where it has none are adapters tried, and then more GPUs."""
     for caps in (_AT_HAND, _A_FEW_TRACES):
         is_whole = True
         for advice in _widening(given, rules or Rules(), caps):
             is_whole &= advice.complete
-            if option := _first_option(advice):
+            if option := _simplest(advice):
                 return Fix(option, is_whole)
         if is_whole:
             break
     return None
 
 
-def _first_option(advice: Advice) -> Option | None:
+def _simplest(advice: Advice) -> Option | None:
     """Where the result must alter, it alters by the fewest changes, and not by more for speed's sake."""
-    alters = all(option.alters_result for option in advice.options if option.changes)
-    ranked = advice.ranked_by("changes") if alters else advice
-    return next((option for option in ranked.options if option.changes), None)
+    options = [option for option in advice.ranked_by("changes").options if option.changes]
+    same = [option for option in options if not option.alters_result]
+    fastest = min((option.seconds for option in same if option.seconds), default=inf)
+    quick = [option for option in same if (option.seconds or 0) <= _WORTH_MORE_CHANGES * fastest]
+    return next(iter(quick or options), None)
 
 
 def _widening(given: Scenario, rules: Rules, caps: Caps) -> Iterator[Advice]:
