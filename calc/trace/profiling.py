@@ -17,24 +17,29 @@ from calc.trace.tasks import takes_waves
 from calc.trace.trainee import Trainee, prepare
 
 _SMALL_BYTES = 4096
+Run = Callable[[Trainee, Shape], Recording]
 
 
 def profile_of(trainee: Trainee, regime: Regime) -> dict[str, Any]:
-    return agreed(trainee, _shapes(trainee, regime), record)
+    return agreed(trainee, shapes_of(trainee, regime), record)
 
 
-def agreed(trainee: Trainee, shapes: list[Shape], run: Callable[[Trainee, Shape], Recording]) -> dict[str, Any]:
+def agreed(trainee: Trainee, shapes: list[Shape], run: Run) -> dict[str, Any]:
     traced: list[tuple[dict[str, Any], Recording]] = []
     for shape in shapes:
-        recording = run(trainee, shape)
-        folded = fold(trainee, recording, Reader(shape, followers_of(trainee.model.config, shape.length)))
+        folded, recording = folded_trace(trainee, shape, run)
         if any(_telling_events(earlier) == _telling_events(folded) for earlier, _ in traced):
             return finished(folded, trainee, recording, exact=True)
         traced.append((folded, recording))
     return finished(traced[0][0], trainee, traced[0][1], exact=False)
 
 
-def _shapes(trainee: Trainee, regime: Regime) -> list[Shape]:
+def folded_trace(trainee: Trainee, shape: Shape, run: Run = record) -> tuple[dict[str, Any], Recording]:
+    recording = run(trainee, shape)
+    return fold(trainee, recording, Reader(shape, followers_of(trainee.model.config, shape.length))), recording
+
+
+def shapes_of(trainee: Trainee, regime: Regime) -> list[Shape]:
     model, graph = trainee.model, trainee.graph
     dimensions = model_dimensions(model) | {
         *graph.image_size,
