@@ -3,12 +3,8 @@
 import json
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 from os import PathLike
-from typing import Annotated, Any, Literal, get_args, get_origin
-
-from pydantic import BeforeValidator, Field
-from pydantic.fields import FieldInfo
+from typing import Annotated, Any, Literal, NamedTuple, get_args, get_origin
 
 from calc.errors import InputError, quoted
 from calc.units import GIB_SCALES, LENGTH_SCALES, parse_amount, parse_count, parse_decimal, parse_number, parse_switch
@@ -54,11 +50,23 @@ _SYNONYMS = {
 }
 
 
+class Reader:
+    """In an annotation: turns what was typed into the field's value. It serves in pydantic's models too."""
+
+    def __init__(self, read: Callable[[Any], Any]) -> None:
+        self.read = read
+
+    def __get_pydantic_core_schema__(self, source: Any, handler: Any) -> Any:
+        from pydantic_core import core_schema
+
+        return core_schema.no_info_before_validator_function(self.read, handler(source))
+
+
 def _squashed(word: object) -> str:
     return re.sub(r"[\s_.-]", "", str(word).lower().strip().removeprefix("torch."))
 
 
-def one_of(choices: Any) -> BeforeValidator:
+def one_of(choices: Any) -> Reader:
     """Accept any usual spelling of one of a Literal's values."""
     values = get_args(choices)
     spellings = {word: value for word, value in _SYNONYMS.items() if value in values}
@@ -71,7 +79,7 @@ def one_of(choices: Any) -> BeforeValidator:
             raise InputError(f"{quoted(value)} is not one of {', '.join(values)}")
         return spellings[_squashed(value)]
 
-    return BeforeValidator(read)
+    return Reader(read)
 
 
 def structured(value: object) -> Any:
@@ -140,29 +148,39 @@ def _image_size(value: object) -> int | str:
     return pixels[0] if len(pixels) == 1 else "x".join(map(str, pixels))
 
 
-def _unless_none(read: Callable[[object], Any]) -> BeforeValidator:
+def _unless_none(read: Callable[[object], Any]) -> Reader:
     nothing = ("none", "null", "unlimited", "off")
-    return BeforeValidator(lambda value: None if str(value).strip().lower() in nothing else read(value))
+    return Reader(lambda value: None if str(value).strip().lower() in nothing else read(value))
 
 
-Count = Annotated[int, BeforeValidator(lambda value: parse_count(value))]
-Length = Annotated[int, BeforeValidator(lambda value: parse_count(value, LENGTH_SCALES))]
-Number = Annotated[float, BeforeValidator(lambda value: parse_number(value))]
-Switch = Annotated[bool, BeforeValidator(parse_switch)]
+Count = Annotated[int, Reader(parse_count)]
+Length = Annotated[int, Reader(lambda value: parse_count(value, LENGTH_SCALES))]
+Number = Annotated[float, Reader(parse_number)]
+Switch = Annotated[bool, Reader(parse_switch)]
 OptionalCount = Annotated[int | None, _unless_none(parse_count)]
 OptionalNumber = Annotated[float | None, _unless_none(parse_number)]
 OptionalGib = Annotated[float | None, _unless_none(lambda value: parse_amount(value, GIB_SCALES))]
 OptionalDecimal = Annotated[float | None, _unless_none(parse_decimal)]
 OptionalAmount = Annotated[float | None, _unless_none(parse_amount)]
-Amount = Annotated[float, BeforeValidator(lambda value: parse_amount(value))]
+Amount = Annotated[float, Reader(parse_amount)]
 ImageSize = Annotated[int | str | None, _unless_none(_image_size)]
-Names = Annotated[tuple[str, ...], BeforeValidator(_names)]
-ShortNames = Annotated[tuple[str, ...], BeforeValidator(_short_names)]
-Targets = Annotated[str | tuple[str, ...], BeforeValidator(_targets)]
+Names = Annotated[tuple[str, ...], Reader(_names)]
+ShortNames = Annotated[tuple[str, ...], Reader(_short_names)]
+Targets = Annotated[str | tuple[str, ...], Reader(_targets)]
 
 BOTH = ("training", "inference")
 TRAINING = ("training",)
 INFERENCE = ("inference",)
+
+
+class Declaration(NamedTuple):
+    default: Any
+    label: str
+    help: str
+    kinds: tuple[str, ...]
+    depends: str | None
+    low: float | None
+    high: float | None
 
 
 def declare(
@@ -176,12 +194,10 @@ def declare(
     high: float | None = None,
 ) -> Any:
     """`depends` describes a default that is worked out from the model or from other fields."""
-    extra: dict[str, Any] = {"kinds": list(kinds), "depends": depends, "low": low, "high": high}
-    return Field(default, title=label, description=explanation, ge=low, le=high, json_schema_extra=extra)
+    return Declaration(default, label, explanation, kinds, depends, low, high)
 
 
-@dataclass(frozen=True)
-class FieldSpec:
+class FieldSpec(NamedTuple):
     name: str
     label: str
     help: str
@@ -193,25 +209,38 @@ class FieldSpec:
     choices: tuple[str, ...]
     type: type  # bool, int, float, or str for everything that is typed as text
     optional: bool
+    required: bool
+    annotation: Any  # its type, with its readers
 
     @classmethod
-    def of(cls, name: str, info: FieldInfo) -> "FieldSpec":
-        extra: Any = info.json_schema_extra
-        literal = get_origin(info.annotation) is Literal
-        members = () if literal else get_args(info.annotation) or (info.annotation,)
+    def of(cls, name: str, annotation: Any, declared: Declaration) -> "FieldSpec":
+        held = get_args(annotation)[0]
+        literal, required = get_origin(held) is Literal, declared.default is ...
+        members = () if literal else get_args(held) or (held,)
         return cls(
             name=name,
-            label=info.title or name,
-            help=info.description or "",
-            kinds=tuple(extra["kinds"]),
-            default=None if info.is_required() else info.default,
-            depends=extra["depends"],
-            low=extra["low"],
-            high=extra["high"],
-            choices=get_args(info.annotation) if literal else (),
+            **declared._replace(default=None if required else declared.default)._asdict(),
+            choices=get_args(held) if literal else (),
             type=next((kind for kind in (str, bool, int, float) if kind in members), str),
             optional=type(None) in members,
+            required=required,
+            annotation=annotation,
         )
+
+    def read(self, typed: object) -> Any:
+        """The value, checked. An error names the field."""
+        value: Any = typed
+        try:
+            for reader in reversed(self.annotation.__metadata__):
+                value = reader.read(value)
+        except ValueError as error:
+            raise InputError(f"{self.name}: {error}{'' if str(error).endswith(('.', '?')) else '.'}") from None
+        if value is None:
+            return None
+        if self.low is not None and self.high is not None and not self.low <= value <= self.high:
+            low, high = (f"{limit:,.6f}".rstrip("0").rstrip(".") for limit in (self.low, self.high))
+            raise InputError(f"{self.name} must be between {low} and {high}, not {quoted(typed)}.")
+        return float(value) if self.type is float else value
 
     @property
     def flag(self) -> str:

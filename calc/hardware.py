@@ -5,15 +5,14 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from calc.errors import InputError, did_you_mean, quoted
 from calc.store import PRESETS
 from calc.units import GIB, GIB_SCALES, MIB, parse_amount
 
 
-@dataclass(frozen=True)
-class Generation:
+class Generation(NamedTuple):
     ampere_features: bool  # bf16 and FlashAttention 2 both arrived with compute capability 8.0
     blas_workspace_bytes: int  # one handle's; PyTorch's CublasHandlePool.cpp, parseChosenWorkspaceSize
     context_bytes: int  # outside torch's counters

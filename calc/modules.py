@@ -11,7 +11,7 @@ from calc.models.source import Model
 from calc.profiles.graph import Graph
 from calc.profiles.profile import Profile
 from calc.resolving import completed
-from calc.scenario import Scenario, as_scenario
+from calc.scenario import Scenario, as_scenario, field_specs
 from calc.trace.module import built, dtype_of, module_profile
 from calc.training.job import Job, graph_of
 from calc.training.objectives import OBJECTIVES
@@ -41,7 +41,7 @@ def estimate_module(
         raise InputError("build and inputs are functions: estimate_module(lambda: Net(), lambda n: torch.ones(n, 8)).")
     fields = scenario.to_dict() if isinstance(scenario, Scenario) else scenario or {}
     given = as_scenario({**fields, "model": "module"} if isinstance(fields, Mapping) else fields)
-    if changed := [name for name in _NOT_FOR_A_MODULE if getattr(given, name) != Scenario.model_fields[name].default]:
+    if changed := [name for name in _NOT_FOR_A_MODULE if getattr(given, name) != field_specs()[name].default]:
         raise InputError(f"{', '.join(changed)} can't be set for a module of your own: build it that way instead.")
     module = _blaming("build()", built, build)
 

@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Mapping
-from functools import cache
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
-
 from calc import choices
+from calc.declared import Declared
 from calc.errors import NO_PPO, InputError, did_you_mean, quoted
 from calc.fields import (
     INFERENCE,
@@ -22,6 +20,7 @@ from calc.fields import (
     OptionalDecimal,
     OptionalGib,
     OptionalNumber,
+    Reader,
     ShortNames,
     Switch,
     Targets,
@@ -53,6 +52,8 @@ def _model(value: object) -> Any:
         return {"parameters": value}
     if not isinstance(value, str | dict):
         raise InputError("give a preset, a Hub id, a path or a mapping of config fields")
+    if isinstance(value, dict) and (odd := [key for key in value if not isinstance(key, str)]):
+        raise InputError(f"{quoted(odd[0])} is not the name of a config field")
     return value
 
 
@@ -95,22 +96,20 @@ def _cards(value: object) -> tuple[str, ...]:
     return tuple(gpu_id(name) for name in names if name.lower() not in ("", "none"))
 
 
-class Scenario(BaseModel):
+class Scenario(Declared):
     """One training run or one deployment. Only `model` is required.
 
     Some defaults depend on the model or on other fields. A result's `scenario` holds them all, worked out.
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", protected_namespaces=())
-
     kind: Annotated[choices.Kind, one_of(choices.Kind)] = declare("training", "Kind", "Train the model, or serve it.")
-    model: Annotated[str | dict[str, Any], BeforeValidator(_model)] = declare(
+    model: Annotated[str | dict[str, Any], Reader(_model)] = declare(
         ...,
         "Model",
         "A preset, a Hub id or URL, a config.json or its folder, config fields with model_type, or typed dimensions.",
         depends="required",
     )
-    gpu: Annotated[str | dict[str, Any], BeforeValidator(lambda value: parse_gpu(structured(value)))] = declare(
+    gpu: Annotated[str | dict[str, Any], Reader(lambda value: parse_gpu(structured(value)))] = declare(
         "a100-sxm-80gb", "GPU", "A preset, or a preset with changes: {base: t4, memory_gib: 12}."
     )
     gpus: Count = declare(
@@ -238,7 +237,7 @@ class Scenario(BaseModel):
         depends="true for QLoRA on one GPU",
     )
     quantize_experts: Switch = declare(False, "Quantise experts", "QLoRA quantises stacked experts too.", TRAINING)
-    objective: Annotated[choices.Objective, one_of(choices.Objective), BeforeValidator(_not_ppo)] = declare(
+    objective: Annotated[choices.Objective, one_of(choices.Objective), Reader(_not_ppo)] = declare(
         "sft",
         "Objective",
         "sft also stands for pre-training. dpo and reward run pairs, grpo generates, and distill runs a teacher.",
@@ -258,7 +257,7 @@ class Scenario(BaseModel):
         TRAINING,
         depends="true for dpo",
     )
-    teacher: Annotated[str | dict[str, Any] | None, BeforeValidator(_teacher)] = declare(
+    teacher: Annotated[str | dict[str, Any] | None, Reader(_teacher)] = declare(
         None, "Teacher", "The model that distill learns from, named as the model is.", TRAINING
     )
     generations: Count = declare(
@@ -459,7 +458,7 @@ class Scenario(BaseModel):
     engine: Annotated[choices.Engine, one_of(choices.Engine)] = declare(
         "vllm", "Engine", "What serves the model.", INFERENCE
     )
-    engine_version: Annotated[str, BeforeValidator(_version)] = declare(
+    engine_version: Annotated[str, Reader(_version)] = declare(
         "latest", "Engine version", "vLLM sizes its cache by version.", INFERENCE, depends="the newest we know"
     )
     batch: Count = declare(
@@ -508,14 +507,14 @@ class Scenario(BaseModel):
         low=1,
         high=MAX_BATCH,
     )
-    max_memory: Annotated[dict[Any, Any] | None, BeforeValidator(lambda value: _limits(value))] = declare(
+    max_memory: Annotated[dict[Any, Any] | None, Reader(lambda value: _limits(value))] = declare(
         None, "Memory limits", "As in accelerate, for a device map: {0: 20GiB, cpu: 64GiB}.", INFERENCE
     )
     max_loras: Count = declare(
         0, "LoRA slots", "Adapters that the server keeps room for on the GPU.", INFERENCE, low=0, high=1024
     )
     max_lora_rank: Count = declare(16, "LoRA slot rank", "Each slot has this rank.", INFERENCE, low=1, high=4096)
-    draft_model: Annotated[str | dict[str, Any] | None, BeforeValidator(_draft)] = declare(
+    draft_model: Annotated[str | dict[str, Any] | None, Reader(_draft)] = declare(
         None, "Draft model", "For speculative decoding: a model, or mtp or eagle for a head of one layer.", INFERENCE
     )
     draft_tokens: Count = declare(3, "Draft tokens", "Tokens drafted in each step.", INFERENCE, low=1, high=256)
@@ -527,10 +526,10 @@ class Scenario(BaseModel):
         low=0,
         high=4096,
     )
-    other_gpus: Annotated[tuple[str, ...], BeforeValidator(_cards)] = declare(
+    other_gpus: Annotated[tuple[str, ...], Reader(_cards)] = declare(
         (), "Other GPUs", "Cards after the first in llama.cpp's split, where they differ: rtx-3060-12gb,t4.", INFERENCE
     )
-    tensor_split: Annotated[str | None, BeforeValidator(_shares)] = declare(
+    tensor_split: Annotated[str | None, Reader(_shares)] = declare(
         None,
         "Layer shares",
         "llama.cpp's --tensor-split: each card's share of the layers, such as 3,1.",
@@ -602,10 +601,21 @@ class Scenario(BaseModel):
     )
 
     def __init__(self, /, **fields: Any) -> None:
-        try:
-            super().__init__(**_given(fields))
-        except ValidationError as error:
-            raise InputError(" ".join(dict.fromkeys(map(_explain, error.errors())))) from None
+        given, specs = _given(fields), self._specs
+        values, problems = {}, {}
+        for name in given.keys() & specs.keys():
+            try:
+                values[name] = specs[name].read(given[name])
+            except InputError as error:
+                problems[name] = str(error)
+        if "model" not in given:
+            problems["model"] = "Name a model: a preset such as gpt2-large, a Hub id, or a config.json."
+        if len(values) < len(given) or problems:
+            unknown = (name for name in given if name not in specs)
+            sentences = [problems[name] for name in specs if name in problems]
+            sentences += (f"{quoted(name)} is not a scenario field.{did_you_mean(name, specs)}" for name in unknown)
+            raise InputError(" ".join(sentences))
+        self._fill(values, set(values))
 
     def to_dict(self) -> dict[str, Any]:
         """The fields that were set, in the order of their declaration."""
@@ -622,9 +632,8 @@ def _limits(value: object) -> Any:
     return {str(device).strip().lower(): limit for device, limit in value.items()}
 
 
-@cache
 def field_specs() -> dict[str, FieldSpec]:
-    return {name: FieldSpec.of(name, info) for name, info in Scenario.model_fields.items()}
+    return Scenario._specs
 
 
 def _given(fields: Mapping[str, Any]) -> dict[str, Any]:
@@ -643,20 +652,6 @@ def _given(fields: Mapping[str, Any]) -> dict[str, Any]:
             "Upgrade vramplan."
         )
     return given
-
-
-def _explain(problem: Any) -> str:
-    name = str(problem["loc"][0])
-    if problem["type"] == "extra_forbidden":
-        return f"{quoted(name)} is not a scenario field.{did_you_mean(name, field_specs())}"
-    if problem["type"] == "missing":
-        return "Name a model: a preset such as gpt2-large, a Hub id, or a config.json."
-    spec = field_specs()[name]
-    if problem["type"] in ("greater_than_equal", "less_than_equal"):
-        low, high = (f"{limit:,.6f}".rstrip("0").rstrip(".") for limit in (spec.low, spec.high))
-        return f"{name} must be between {low} and {high}, not {quoted(problem['input'])}."
-    message = problem["msg"].removeprefix("Value error, ")
-    return f"{name}: {message}{'' if message.endswith(('.', '?')) else '.'}"
 
 
 def as_scenario(scenario: Scenario | Mapping[str, Any]) -> Scenario:

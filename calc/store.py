@@ -1,7 +1,6 @@
 """Where data lives: the presets that ship with the package, and bounded caches in memory and on disk."""
 
 import gzip
-import hashlib
 import json
 import os
 import shutil
@@ -23,6 +22,8 @@ Value = TypeVar("Value")
 
 
 def digest(*parts: Any) -> str:
+    import hashlib  # it loads OpenSSL, which an estimate on a preset does without
+
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 

@@ -6,21 +6,22 @@ A plain subprocess with JSON lines on its pipes: multiprocessing pools re-import
 import atexit
 import json
 import os
-import queue
-import subprocess
 import sys
 import threading
 import time
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 from weakref import WeakSet
 
 from calc.errors import InputError, UnavailableError, quoted
 from calc.store import digest, read_cached, write_cached
-from calc.turns import Turns
 from calc.units import MIB, parse_number
+
+if TYPE_CHECKING:  # each is loaded where it is used, since most commands start no worker
+    import subprocess
+    from queue import SimpleQueue
 
 START_SECONDS = 240  # importing torch from a cold disk on a shared core
 JOB_SECONDS = 90
@@ -46,12 +47,14 @@ class Worker:
         module: str = "calc.trace.serve",
         sees_gpu: bool = False,
     ) -> None:
+        from calc.turns import Turns
+
         self._job_seconds = job_seconds or _cap("VRAMPLAN_WORKER_SECONDS", _SECONDS_SCALES, JOB_SECONDS)
         self._memory_mib = memory_mib or _cap("VRAMPLAN_WORKER_MIB", _MIB_SCALES, MEMORY_MIB)
         self._module = module
         self._sees_gpu = sees_gpu
         self._process: subprocess.Popen[str] | None = None
-        self._replies: queue.SimpleQueue[str] = queue.SimpleQueue()
+        self._replies: SimpleQueue[str]
         self._turns = Turns()
         _workers.add(self)
 
@@ -62,7 +65,7 @@ class Worker:
 
     def disown(self) -> None:
         """In a forked child, where the process and the line are the parent's, and their threads are gone."""
-        process, self._process, self._turns = self._process, None, Turns()
+        process, self._process, self._turns = self._process, None, type(self._turns)()
         if process is not None and process.stdin is not None:
             # Closing its pipes would wait for a lock that a lost thread holds. The input is let go underneath,
             # so that the process still ends with its parent.
@@ -95,6 +98,9 @@ class Worker:
         return reply["value"]
 
     def _start(self) -> None:
+        import subprocess
+        from queue import SimpleQueue
+
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", self._module],
             stdin=subprocess.PIPE,
@@ -103,17 +109,19 @@ class Worker:
             env={**_offline_environment(), **({} if self._sees_gpu else _ONE_CORE_NO_GPU)},
             text=True,
         )
-        self._replies = queue.SimpleQueue()
+        self._replies = SimpleQueue()
         threading.Thread(target=_relay, args=(self._process.stdout, self._replies), daemon=True).start()
         if failure := self._next_reply(START_SECONDS).get("failure"):
             raise UnavailableError(f"The tracing libraries did not load ({failure}). {_STILL_WORKS}")
 
     def _next_reply(self, seconds: float) -> dict[str, Any]:
+        from queue import Empty
+
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             try:
                 line = self._replies.get(timeout=0.1)
-            except queue.Empty:
+            except Empty:
                 if self._resident_mib() > self._memory_mib:
                     raise UnavailableError(
                         f"Tracing needed more than its {self._memory_mib:.0f} MiB of RAM "
@@ -137,7 +145,7 @@ class Worker:
 
 
 _workers: WeakSet[Worker] = WeakSet()
-_inherited: list[subprocess.Popen[str]] = []
+_inherited: list["subprocess.Popen[str]"] = []
 
 
 def _disown_workers() -> None:
@@ -157,7 +165,7 @@ def _cap(variable: str, scales: dict[str, int], default: float) -> float:
     raise UnavailableError(f"{variable} is {quoted(typed)}. Set it to a number above 0, such as {default}.")
 
 
-def _relay(pipe: IO[str], replies: "queue.SimpleQueue[str]") -> None:
+def _relay(pipe: IO[str], replies: "SimpleQueue[str]") -> None:
     with pipe:
         for line in pipe:
             replies.put(line)

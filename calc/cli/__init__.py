@@ -1,22 +1,41 @@
 """The `vramplan` command. Each subcommand is the `command` of the module of its name, imported only when it runs."""
 
+import atexit
 import errno
+import gc
 import io
 import os
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import click
 
+from calc.cli.grouped_help import write_options
 from calc.errors import InputError
 
 COMMANDS = (
     *("app", "estimate", "dry-run", "diagnose", "advise", "sweep", "export", "size", "plan"),
     *("measure", "machine", "accuracy", "presets"),
 )
+_BLAS_THREADS = "OPENBLAS_NUM_THREADS"
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000  # about what a start makes. At Python's 700, collecting takes a tenth of it.
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """Importing numpy starts a thread for each core, which our small arrays never use. A user's run still gets them."""
+    is_ours = _BLAS_THREADS not in os.environ
+    os.environ.setdefault(_BLAS_THREADS, "1")
+    try:
+        yield
+    finally:
+        if is_ours:
+            del os.environ[_BLAS_THREADS]
 
 
 class _Commands(click.Group):
@@ -24,7 +43,12 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"calc.cli.{cmd_name.replace('-', '_')}").command if cmd_name in COMMANDS else None
+        if cmd_name not in COMMANDS:
+            return None
+        with _one_blas_thread():
+            command = import_module(f"calc.cli.{cmd_name.replace('-', '_')}").command
+        command.format_options = partial(write_options, command)
+        return command
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -43,6 +67,9 @@ def vramplan() -> None:
 
 
 def main() -> None:
+    if sys.argv[1:2] != ["app"]:  # a server keeps its memory small
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)  # or Python would go through every object once more as it exits
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console's code page may lack a name's letters
     try:

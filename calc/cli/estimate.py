@@ -45,12 +45,13 @@ def print_fix(result: Any, inputs: Inputs, given: dict[str, Any]) -> None:
     if not needs_a_fix(result):
         return
     # Only here, so that a run that fits is answered without loading the advisor.
-    from calc.configs.edits import as_the_tool_runs, flags_for
     from calc.configs.flags import as_flags
     from calc.planning.advice.best_fix import NO_FIX, best_fix
     from calc.planning.advice.space import Rules
 
     scenario, reading = inputs.scenario, inputs.reading
+    if reading:
+        from calc.configs.edits import as_the_tool_runs, flags_for
     fix = best_fix(scenario, Rules(adapt=as_the_tool_runs(reading, scenario) if reading else None))
     if fix is None:
         print_line(f"\n{NO_FIX} `vramplan advise` says how close it gets, and `vramplan sweep gpu` tries other cards.")

@@ -1,11 +1,11 @@
 """The `[FILE...] [flags]` that several commands take."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
+from calc.cli.grouped_help import FieldOption
 from calc.cli.output import print_table
 from calc.fields import FieldSpec
 from calc.notes import Note, warning
@@ -29,7 +29,8 @@ def _option(spec: FieldSpec) -> Any:
     metavar = {bool: "[true|false]", int: "N", float: "X"}.get(spec.type, "TEXT")
     choices = f" One of {', '.join(spec.choices)}." if spec.choices else ""
     bare: dict[str, Any] = {"is_flag": False, "flag_value": "true"} if spec.type is bool else {}
-    return click.option(spec.flag, metavar=metavar, help=f"{spec.help}{choices} [{spec.default_text}]", **bare)
+    explanation = f"{spec.help}{choices} [{spec.default_text}]"
+    return click.option(spec.flag, cls=FieldOption, metavar=metavar, help=explanation, **bare)
 
 
 def given_flags(flags: dict[str, Any]) -> dict[str, Any]:
@@ -37,8 +38,7 @@ def given_flags(flags: dict[str, Any]) -> dict[str, Any]:
     return given | {name: False for name in field_specs() if flags.get(f"no_{name}")}
 
 
-@dataclass(frozen=True)
-class Inputs:
+class Inputs(NamedTuple):
     scenario: Scenario
     reading: "Reading | None" = None
 

@@ -3,13 +3,16 @@
 import json
 import re
 import shutil
+import sys
 import textwrap
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import click
 
 _VERDICT_COLOURS = {"fits": "green", "tight": "yellow", "oom": "red"}
+_PIPED_WIDTH = 160
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the whole result as JSON.")
 
@@ -31,20 +34,44 @@ def print_verdict(verdict: str, sentence: str) -> None:
 
 
 def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), title: str | None = None) -> None:
+    print_line(f"\n{title}" if title else "")
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    names = [printable(name) for name in header]
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else _PIPED_WIDTH
+    if not _print_if_plain(cells, names, width):
+        _print_with_rich(cells, names, width)
+
+
+def _print_if_plain(rows: list[list[str]], header: list[str], width: int) -> bool:
+    """As rich prints it, where each character takes one column and no cell wraps. Loading rich takes 40 ms."""
+    lines = [header, *rows] if header else rows
+    columns = [max(map(len, column)) for column in zip_longest(*lines, fillvalue="")]
+    gap = "   " if header else "  "
+    needed = sum(columns) + len(gap) * (len(columns) - 1) + 2
+    is_plain = all(cell.isascii() and "\n" not in cell for line in lines for cell in line)
+    if not (rows and is_plain and needed <= width and (sys.stdout.encoding or "").lower().startswith("utf")):
+        return False
+    for line in lines:
+        text = gap.join(map(str.ljust, line, columns)).ljust(needed - 2)
+        if line is header:
+            click.secho(f" {text} ", bold=True)
+            click.echo("\u2500" * needed)
+        else:
+            click.echo(f" {text} ")
+    return True
+
+
+def _print_with_rich(rows: list[list[str]], header: list[str], width: int) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
 
-    print_line(f"\n{title}" if title else "")
     table = Table(box=box.SIMPLE_HEAD if header else None, show_header=bool(header), show_edge=False)
     for name in header:
-        table.add_column(printable(name), overflow="fold")
+        table.add_column(name, overflow="fold")
     for row in rows:
-        table.add_row(*(printable(str(cell)) for cell in row))
-    console = Console(markup=False, highlight=False, emoji=False)
-    if not console.is_terminal:
-        console.width = 160
-    console.print(table)
+        table.add_row(*row)
+    Console(markup=False, highlight=False, emoji=False, width=width).print(table)
 
 
 def print_notes(notes: Sequence[str], title: str = "Notes") -> None:

@@ -21,15 +21,13 @@ USUAL = Variation()
 VARIATIONS = (USUAL, Variation(DEVICE_MAP, descending=False), Variation(OLDER_STACK, descending=False))
 
 
-@dataclass(frozen=True)
-class Segment:
+class Segment(NamedTuple):
     stream: str
     bytes: int
     holes: tuple[tuple[int, int], ...]  # offset and size
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(NamedTuple):
     request_bytes: int
     segments: tuple[Segment, ...]  # after all that could be released was
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from calc.errors import InputError
-from calc.models.presets import ready_entry
+from calc.models.ready import ready_entry
 from calc.models.source import Model
 from calc.store import MemoryCache
 from calc.worker import JobError, cached_job

@@ -33,7 +33,7 @@ from calc.models.checkpoints import Checkpoint
 from calc.notes import Note, remark, warning
 from calc.resolving import common_notes
 from calc.results import worst
-from calc.scenario import Scenario, is_set
+from calc.scenario import Scenario, field_specs, is_set
 from calc.units import format_bytes
 
 
@@ -204,7 +204,7 @@ def _notes(given: Scenario, deployment: Deployment) -> Iterator[Note]:
         wording = "A vision or audio tower's activations are not counted. Count an image's tokens in the context."
         yield remark("tower", wording)
     if not engine_of(deployment).pooled:
-        declared = Scenario.model_fields
+        declared = field_specs()
         if unused := [n for n in POOL_FIELDS if is_set(given, n) and getattr(given, n) != declared[n].default]:
             yield remark("idle_fields", "Only vLLM and SGLang use {names:list}.", names=unused)
     if scenario.usd_per_gpu_hour is None:

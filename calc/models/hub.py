@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
 from calc.access import current_access
@@ -53,8 +53,7 @@ class Repo:
         return f"{self.id}/{self.folder}" if self.folder else self.id
 
 
-@dataclass(frozen=True)
-class Fetched:
+class Fetched(NamedTuple):
     content: bytes
     private: bool  # it took a token, so it stays off the disk and out of shared caches
 

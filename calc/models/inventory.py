@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 # linear: the weight of a Linear or Conv1D other than the head. experts: all of an MoE's experts, stacked.
 Role = Literal["linear", "embedding", "head", "experts", "other", "buffer"]
@@ -21,8 +21,7 @@ class Tensor:
         return prod(self.shape)
 
 
-@dataclass(frozen=True)
-class Stack:
+class Stack(NamedTuple):
     """A list of blocks. Blocks of one kind have the same tensors and run the same code."""
 
     path: str
@@ -31,8 +30,7 @@ class Stack:
     text: bool  # false for a vision or audio tower
 
 
-@dataclass(frozen=True)
-class Tower:
+class Tower(NamedTuple):
     """How a vision-language model turns an image into tokens."""
 
     side: int  # in pixels: of the size that it was built for, or 0

@@ -1,15 +1,15 @@
-"""The architectures in presets/models.yaml, and what was traced for them ahead of time."""
+"""The architectures in presets/models.yaml."""
 
 import json
-import lzma
+import zlib
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, lru_cache
-from pathlib import Path
+from functools import cache
 from typing import Any
 
-import yaml
-
 from calc.store import PRESETS, digest
+
+_SOURCE, _PARSED = PRESETS / "models.yaml", PRESETS / "ready" / "models.json"
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,24 +18,41 @@ class Preset:
     title: str
     hub: tuple[str, ...]  # the first is the checkpoint it describes; the rest have the same dimensions
     config: dict[str, Any]
+    key: str  # the config's digest
     fp32: tuple[str, ...]  # the Hub ids whose files are stored in fp32
     processor: dict[str, int]  # what its preprocessor_config.json says of an image's pixels
 
 
+def _entries() -> dict[str, Any]:
+    """From a JSON copy while that is current, since loading the YAML takes 25 ms."""
+    text = _SOURCE.read_text(encoding="utf-8")
+    with suppress(OSError, ValueError):
+        parsed = json.loads(_PARSED.read_bytes())
+        if parsed["source"] == zlib.crc32(text.encode()):
+            return parsed["entries"]
+    import yaml
+
+    return {id: entry | {"key": digest(entry["config"])} for id, entry in yaml.safe_load(text).items()}
+
+
+def write_parsed() -> None:
+    parsed = {"source": zlib.crc32(_SOURCE.read_text(encoding="utf-8").encode()), "entries": _entries()}
+    _PARSED.write_text(json.dumps(parsed, separators=(",", ":")) + "\n", encoding="utf-8")
+
+
 @cache
 def all_presets() -> dict[str, Preset]:
-    loader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-    entries = yaml.load((PRESETS / "models.yaml").read_text(encoding="utf-8"), loader)
     return {
         id: Preset(
             id,
             entry["title"],
             tuple(entry.get("hub", ())),
             entry["config"],
+            entry["key"],
             tuple(entry.get("fp32", ())),
             entry.get("processor", {}),
         )
-        for id, entry in entries.items()
+        for id, entry in _entries().items()
     }
 
 
@@ -48,31 +65,3 @@ def _by_name() -> dict[str, Preset]:
 
 def find_preset(name: str) -> Preset | None:
     return _by_name().get(name.lower())
-
-
-def ready_path(preset_id: str) -> Path:
-    return PRESETS / "ready" / f"{preset_id}.xz"
-
-
-@lru_cache(maxsize=24)
-def _ready_lines(preset_id: str) -> dict[bytes, bytes]:
-    """One entry a line, as `name<tab>JSON`, so that only the entry in use is parsed."""
-    try:
-        lines = lzma.decompress(ready_path(preset_id).read_bytes()).splitlines()
-    except (OSError, lzma.LZMAError):
-        return {}
-    entries = {name: value for name, _, value in (line.partition(b"\t") for line in lines)}
-    current = json.dumps(digest(all_presets()[preset_id].config)).encode()
-    return entries if entries.get(b"config") == current else {}
-
-
-def ready_entry(preset_id: str, name: str) -> Any | None:
-    line = _ready_lines(preset_id).get(name.encode())
-    return None if line is None else json.loads(line)
-
-
-def write_ready(preset: Preset, entries: dict[str, Any]) -> None:
-    entries = {"config": digest(preset.config), **entries}
-    text = "".join(f"{name}\t{json.dumps(value, separators=(',', ':'))}\n" for name, value in entries.items())
-    ready_path(preset.id).parent.mkdir(exist_ok=True)
-    ready_path(preset.id).write_bytes(lzma.compress(text.encode()))

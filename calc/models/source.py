@@ -13,7 +13,8 @@ from calc.errors import NO_DIFFUSION, InputError, did_you_mean, quoted
 from calc.models.dimensions import config_from_dimensions
 from calc.models.hub import MAX_FILE_BYTES, NotOnHubError, Repo, fetch_config, fetch_file, parse_repo, preset_name
 from calc.models.inventory import Inventory
-from calc.models.presets import all_presets, find_preset, ready_entry
+from calc.models.presets import all_presets, find_preset
+from calc.models.ready import ready_entry
 from calc.models.screening import screened
 from calc.models.timm_source import is_timm
 from calc.store import MemoryCache, digest
@@ -64,7 +65,7 @@ def _from_preset(preset_id: str) -> Model:
     ready = ready_entry(preset_id, "inventory")
     inventory = Inventory.from_dict(ready or cached_job("jobs.inventory", config=preset.config))
     repo = Repo(preset.hub[0]) if preset.hub else None
-    return Model(preset.title, preset.config, digest(preset.config), inventory, preset_id, repo)
+    return Model(preset.title, preset.config, preset.key, inventory, preset_id, repo)
 
 
 def _from_mapping(fields: Mapping[str, Any]) -> Model:

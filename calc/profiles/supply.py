@@ -7,7 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 from calc.errors import InputError
-from calc.models.presets import ready_entry
+from calc.models.ready import ready_entry
 from calc.models.source import Model
 from calc.profiles.format import EXPERT_CHUNK_BYTES
 from calc.profiles.graph import Graph, Regime, profile_name
@@ -59,6 +59,8 @@ def _in_regime(model: Model, graph: Graph, regime: Regime) -> Profile:
 
 def _profile_data(model: Model, graph: Graph, regime: Regime) -> dict[str, Any]:
     if model.preset_id and (ready := ready_entry(model.preset_id, profile_name(graph, regime))):
+        if isinstance(ready, str):
+            raise InputError(ready)  # why transformers refuses this step
         return ready
     try:
         return _traced(model.config, graph, regime, model.private)

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from calc.device.program import EMPTY_CACHE, Buffer, Part, Passage, Writer, written
 from calc.device.rates import peer_gbs
-from calc.inference.result import InferenceResult
-from calc.inference.serving import estimate_inference
 from calc.notes import Note, remark, warning
 from calc.scenario import MAX_BATCH, Scenario
 from calc.training.job import Job
 from calc.training.passes import Sizes
 from calc.training.shardings import Sharding
+
+if TYPE_CHECKING:
+    from calc.inference.result import InferenceResult
 
 _VLLM_BATCHED_TOKENS = 4096  # trl/generation/vllm_generation.py
 _SERVER_GPUS = (1, 2, 4, 8)
@@ -71,14 +73,16 @@ class Generation:
         self._sharding.forward(program, sizes.passes.forward)
         program.run(sizes.passes.release)
 
-    def _served(self, **fields: object) -> InferenceResult:
+    def _served(self, **fields: object) -> "InferenceResult":
+        from calc.inference.serving import estimate_inference  # only a run that generates loads the serving code
+
         run = self.run
         half_way = run.seq_len - run.completion_len // 2
         usual = {"model": run.model, "gpu": run.gpu, "batch": min(self.sequences, MAX_BATCH), "context": half_way}
         return estimate_inference(Scenario(kind="inference", **usual | fields))
 
     @cached_property
-    def serving(self) -> InferenceResult:
+    def serving(self) -> "InferenceResult":
         """The same work as a deployment, whose rates it takes."""
         dtype = self.job.graph.compute_dtype
         return self._served(engine="transformers", weight_dtype=dtype, quantization=self.run.quantization)
@@ -96,7 +100,7 @@ class Generation:
         """Without the scoring and the gathering of weights."""
         return self._seconds_for(self.sequences, self.serving)
 
-    def _seconds_for(self, sequences: int, served: InferenceResult) -> float:
+    def _seconds_for(self, sequences: int, served: "InferenceResult") -> float:
         run, batch = self.run, served.scenario.batch
         reading = served.batch_first_token_seconds.expected if served.batch_first_token_seconds else 0
         reading *= (run.seq_len - run.completion_len) / served.scenario.context
@@ -115,7 +119,7 @@ class Colocated(Generation):
         return ()
 
     @cached_property
-    def _engine(self) -> InferenceResult:
+    def _engine(self) -> "InferenceResult":
         return self._served(**self._settings, context=self.run.seq_len)
 
     @property
@@ -123,7 +127,7 @@ class Colocated(Generation):
         return {"gpu_memory_utilization": self.run.gpu_memory_utilization, "max_batched_tokens": _VLLM_BATCHED_TOKENS}
 
     @cached_property
-    def serving(self) -> InferenceResult:
+    def serving(self) -> "InferenceResult":
         """With as many sequences at once as its cache holds, half-way through their completions."""
         room = int(self._served(**self._settings).max_concurrency)
         return self._served(**self._settings, batch=max(min(self._requests, room, MAX_BATCH), 1))

@@ -1,6 +1,5 @@
 """How a run's GPUs are arranged. From the closest together: tensor, context, data and pipeline."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from calc.scenario import Scenario
@@ -18,8 +17,7 @@ def split_gpus(run: Scenario) -> int:
     return run.tensor_parallel * run.pipeline_parallel * run.context_parallel
 
 
-@dataclass(frozen=True)
-class Mesh:
+class Mesh(NamedTuple):
     """`shards` GPUs share one copy of a part's states, and there are `replicas` such copies.
 
     Context-parallel ranks hold the same part, so they are among those, as are the ranks that share the experts.

@@ -10,9 +10,9 @@ from calc.hardware import find_gpu
 from calc.notes import Note, remark, warning
 from calc.profiles.format import MATH_ATTENTION
 from calc.resolving import common_notes
-from calc.scenario import Scenario
+from calc.scenario import field_specs
 from calc.training.hazards import hazards
-from calc.training.measured import measured_runs
+from calc.training.measured import measured_settings
 from calc.training.schedule import stage_layers
 from calc.training.settings import has_vocabulary_head, idle_fields
 from calc.training.task_notes import task_notes
@@ -37,24 +37,20 @@ _CHECKED_FIELDS = {
     "allocator": "expandable segments",
     "saves": "saving",
 }
+_DEGREES = ("tensor_parallel", "pipeline_parallel", "context_parallel", "expert_parallel")
 
 
 @cache
 def _measured_values() -> dict[str, set[Any]]:
-    runs = [
-        run.settings
-        for run in measured_runs()
-        if run.ran and (run.peak_allocated_bytes or run.peak_reserved_bytes or run.device_bytes)
-    ]
-    defaults = Scenario.model_fields
+    runs = measured_settings((*_CHECKED_FIELDS, "task", "gpu", "framework", *_DEGREES))
+    defaults = field_specs()
     values = {name: {run.get(name, defaults[name].default) for run in runs} for name in (*_CHECKED_FIELDS, "task")}
     values["split"] = set(map(_split_of, runs))
     return values | {"generation": {find_gpu(run["gpu"]).generation for run in runs}}
 
 
 def _split_of(fields: dict[str, Any]) -> tuple[Any, ...]:
-    kinds = ("tensor", "pipeline", "context", "expert")
-    return fields.get("framework", "transformers"), *(fields.get(f"{kind}_parallel", 1) > 1 for kind in kinds)
+    return fields.get("framework", "transformers"), *(fields.get(name, 1) > 1 for name in _DEGREES)
 
 
 def unchecked(workings: Workings) -> list[str]:

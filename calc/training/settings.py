@@ -9,7 +9,7 @@ from calc.hardware import Gpu, find_gpu
 from calc.models.images import image_tokens
 from calc.models.source import Model
 from calc.resolving import completed
-from calc.scenario import Scenario, is_set
+from calc.scenario import Scenario, field_specs, is_set
 from calc.training.frameworks import FRAMEWORKS, mesh_refusals, sharding_of
 from calc.training.mesh import split_gpus
 from calc.training.objectives import OBJECTIVES
@@ -196,7 +196,7 @@ def applies(run: Scenario, name: str) -> bool:
 def idle_fields(run: Scenario) -> list[str]:
     """Fields that were changed and have no effect. Older links and files state legacy_fsdp1 whatever the sharding."""
     names = dict.fromkeys((*_SHARDING_FIELDS, *_OBJECTIVE_FIELDS, *_CONDITIONS))
-    defaults = {name: Scenario.model_fields[name].default for name in names if name != "legacy_fsdp1"}
+    defaults = {name: field_specs()[name].default for name in names if name != "legacy_fsdp1"}
     defaults["gpu_memory_utilization"] = _COLOCATED_SHARE
     defaults |= {
         name: value

@@ -1,7 +1,7 @@
 """What a model is trained to do: its head, and what an example is."""
 
-from dataclasses import dataclass
 from math import prod
+from typing import NamedTuple
 
 from calc.models.images import classified_size
 from calc.models.inventory import Inventory
@@ -13,8 +13,7 @@ LANGUAGE_TASKS = {"causal": "causal_lm", "masked": "masked_lm", "seq2seq": "seq2
 CLIP_FRAMES = 1500  # 30 seconds
 
 
-@dataclass(frozen=True)
-class Task:
+class Task(NamedTuple):
     title: str
     takes: str = TEXT
     sides: int = 1  # forward passes that one backward follows

@@ -1,7 +1,7 @@
 """The run from loading to saving, for a chart: allocated memory by part, with the reserved above it."""
 
-from dataclasses import dataclass
 from itertools import pairwise
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,16 +14,14 @@ _MOMENTS = {LOADING: 24, FIRST_STEP: 72, GENERATION: 48, STEADY_STEP: 120, EVALU
 UPDATE = "optimizer step"
 
 
-@dataclass(frozen=True)
-class Timeline:
+class Timeline(NamedTuple):
     parts: Floats  # moments x parts
     reserved: Floats
     sections: list[str]
     doing: list[str]  # forward, backward or the optimizer step; else the section again
 
 
-@dataclass(frozen=True)
-class Course:
+class Course(NamedTuple):
     """One section, routine by routine."""
 
     parts: Floats

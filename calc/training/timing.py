@@ -1,7 +1,7 @@
 """Step time: the traced work against the GPU's rates, plus whatever communication and offload fail to hide."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import NamedTuple
 
 from calc.device.rates import Efficiency, Links, host_update_seconds, kernel_seconds, peer_gbs, transfer_seconds
@@ -26,8 +26,7 @@ class StageTime(NamedTuple):
         return forward + reference, recompute + backward
 
 
-@dataclass(frozen=True)
-class StepTime:
+class StepTime(NamedTuple):
     parts: dict[str, float]  # the seconds that each adds, after overlap
     collective_seconds: float  # before overlap
     stages: list[StageTime]

@@ -1,14 +1,13 @@
 """What a step moves beside its passes: between GPUs, over the host link, and in the optimizer."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 HiddenBehind = Literal["forward", "first forward", "backward", "last backward", "nothing"]
 Across = Literal["all", "node", "nodes"]
 
 
-@dataclass(frozen=True)
-class Collective:
+class Collective(NamedTuple):
     """All of one kind in an optimizer step. `bytes` is the whole tensor's size, summed over the calls."""
 
     kind: Literal["all-reduce", "all-gather", "reduce-scatter"]

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from calc import notebook
 from calc.device.program import Part
 from calc.device.rates import efficiency_of
 from calc.device.tally import Moment
@@ -223,6 +222,8 @@ def cost_row(result: TrainingResult) -> tuple[str, str, str]:
 
 
 def as_html(result: TrainingResult) -> str:
+    from calc import notebook  # the command starts without it
+
     gpu, timed = result._workings.gpu, time_rows(result)
     title = "Time and cost" + f", {IF_IT_RAN}" * (result.verdict == "oom")
     return notebook.card(

@@ -9,7 +9,6 @@ from calc.device.fit import Demand, Fit, judge
 from calc.device.program import BLOCK_BYTES, Buffer, Part
 from calc.device.rates import Efficiency, efficiency_of
 from calc.device.tally import Moment, Tally
-from calc.inference.generate import MOST_SLACK
 from calc.models.source import Model
 from calc.profiles.format import CHECKPOINT, FUSED_GATE, MEDIA
 from calc.profiles.graph import Graph
@@ -178,6 +177,8 @@ class Workings:
         """`generate` replaces its cache at each token, and the program has only the first and the last."""
         if not self.generation:
             return 0
+        from calc.inference.generate import MOST_SLACK  # only a run that generates loads the serving code
+
         spare = self.demand.peak - self.demand.tally.peaks[GENERATION]
         return max(int(MOST_SLACK * self.generation.cache_bytes) - spare, 0)
 
