@@ -2,9 +2,10 @@
 
 import csv
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import product
 from typing import Any, NamedTuple
 
 from calc.errors import InputError, did_you_mean, quoted
@@ -55,6 +56,7 @@ class Gpu:
     host_gbs: float | None  # pinned copies, each way
     peer_link: str
     peer_gbs: float | None  # to the other GPUs of its node, each way
+    is_alone: bool  # a machine holds only one: a Mac, a laptop or a DGX Spark
     usd_per_hour: float | None
     price_date: str
     price_provider: str
@@ -69,6 +71,10 @@ class Gpu:
         return GENERATIONS[self.generation]
 
     @property
+    def is_mac(self) -> bool:
+        return self.generation == "apple"
+
+    @property
     def half_dtype(self) -> str:
         return "bf16" if self.traits.ampere_features else "fp16"
 
@@ -78,10 +84,15 @@ class Gpu:
 
 
 CHANGEABLE = ("memory_gib", "bandwidth_gbs", "half_tflops", "fp32_tflops", "host_gbs", "peer_gbs")
-_SHORT_NAMES = {
+_MAKERS_AND_MACHINES = r"nvidia|geforce|tesla|\b(amd|instinct|apple|gpu|hbm\w*|mac(book)?[ -]?(pro|air|mini|studio)?)\b"
+_OPTIONAL_WORD = r"\d+gb|sxm|pcie|nvl|rtx|dgx"
+_LEAST_USABLE = 0.9  # of a card's marketed size; the T4 has the lowest share, 0.91
+# What these names mean in a cloud's price list.
+_USUAL_CARDS = {
     "a100": "a100-sxm-80gb",
     "a10080gb": "a100-sxm-80gb",
     "a10040gb": "a100-sxm-40gb",
+    "gb10": "dgx-spark",
     "h100": "h100-sxm",
     "h200": "h200-sxm",
 }
@@ -92,6 +103,7 @@ def all_gpus() -> dict[str, Gpu]:
     with (PRESETS / "gpus.csv").open(encoding="utf-8", newline="") as file:
         rows: list[dict[str, Any]] = list(csv.DictReader(file))
     for row in rows:
+        row["is_alone"] = row["is_alone"] == "true"
         row.update(
             {
                 key: float(row[key]) if row[key] else None
@@ -102,19 +114,48 @@ def all_gpus() -> dict[str, Gpu]:
 
 
 def _squashed(name: str) -> str:
-    return re.sub(r"nvidia|geforce|tesla|[^a-z0-9]", "", name.lower())
+    text = re.sub(_MAKERS_AND_MACHINES, "", name.lower()).replace("mobile", "laptop")
+    return re.sub(r"[^a-z0-9]", "", text)
+
+
+def _short_spellings(gpu: Gpu) -> Iterator[str]:
+    """Its id without any of its size, its form and its brand. `ti`, `max` and `laptop` make another card, and stay."""
+    ways = [(word, "") if re.fullmatch(_OPTIONAL_WORD, word) else (word,) for word in gpu.id.split("-")]
+    return map("".join, product(*ways))
 
 
 @cache
 def _ids_by_spelling() -> dict[str, str]:
-    return _SHORT_NAMES | {_squashed(name): gpu.id for gpu in all_gpus().values() for name in (gpu.name, gpu.id)}
+    """A short name that several cards share takes the one with least memory, since a wrong "fits" costs most."""
+    largest_first = sorted(all_gpus().values(), key=lambda gpu: -gpu.memory_gib)
+    short = {spelling: gpu.id for gpu in largest_first for spelling in _short_spellings(gpu)}
+    whole = {_squashed(name): gpu.id for gpu in largest_first for name in (gpu.name, gpu.id)}
+    return short | _USUAL_CARDS | whole
+
+
+def _with_its_size(name: str) -> str | None:
+    """For `rtx-4090-24gb`, whose id has no size."""
+    size = re.search(r"[\s_-](\d{1,3})\s?gi?b?\b", name)
+    found = size and _ids_by_spelling().get(_squashed(name[: size.start()] + name[size.end() :]))
+    if not size or not found or found.endswith("gb"):
+        return None
+    return found if _LEAST_USABLE * int(size[1]) <= all_gpus()[found].memory_gib <= int(size[1]) else None
+
+
+def _hint(name: str) -> str:
+    models = set(re.findall(r"[a-z]*\d+[a-z]*", re.sub(r"rtx|\d+\s?gb", " ", name)))
+    if related := [id for id in all_gpus() if models & set(id.split("-"))]:
+        return f" Choose from {', '.join(related)}, or change one, as in {{base: {related[0]}, memory_gib: 8}}."
+    return did_you_mean(name, all_gpus()) or " `vramplan presets` lists them."
 
 
 def gpu_id(name: object) -> str:
-    found = _ids_by_spelling().get(_squashed(name)) if isinstance(name, str) else None
+    text = str(name).lower() if isinstance(name, str | int) else ""  # YAML reads 4090 as a number
+    if text in all_gpus():
+        return text
+    found = _ids_by_spelling().get(_squashed(text)) or _with_its_size(text)
     if found is None:
-        hint = did_you_mean(str(name), all_gpus()) or " `vramplan presets` lists them."
-        raise InputError(f"{quoted(name)} is not a known GPU.{hint}")
+        raise InputError(f"{quoted(name)} is not a known GPU.{_hint(text[:100])}")
     return found
 
 

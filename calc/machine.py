@@ -25,6 +25,7 @@ _GENERATIONS = {
     10: "blackwell",
     12: "blackwell",
 }
+_VARIANTS = {"ti", "super", "laptop", "max"}  # each makes another card
 _SAME_SIZE = 0.1  # a preset within this share of a card's memory can be that card
 
 
@@ -163,7 +164,7 @@ def _rank(index: int, *uuids: str) -> int | None:
 
 def _words(name: str) -> set[str]:
     """`NVIDIA A100-SXM4-80GB` gives a100, sxm and 80gb. The H100 and H200 SXM are named for their memory instead."""
-    text = re.sub(r"sxm\d?|hbm3e?", "sxm", name.lower())
+    text = re.sub(r"sxm\d?|hbm3e?", "sxm", name.lower()).replace("mobile", "laptop")
     return set(re.findall(r"[a-z0-9]+", text)) - {"nvidia", "geforce", "tesla", "generation", "edition"}
 
 
@@ -173,14 +174,13 @@ def nearest_preset(name: str, total_bytes: int | None, capability: tuple[int, ..
     def size_gap(gpu: Gpu) -> float:
         return abs(gpu.memory_bytes / total_bytes - 1) if total_bytes else 0
 
-    words = _words(name)
-    variants = words & {"ti", "super", "laptop", "mobile", "max"}
+    words, cards = _words(name), [gpu for gpu in all_gpus().values() if gpu.traits.cuda]
     same = [
         gpu
-        for gpu in all_gpus().values()
+        for gpu in cards
         if (model := {word for word in _words(gpu.id) if re.search(r"\d(?!\d*gb)", word)}) <= words
         and model
-        and variants <= _words(gpu.id)
+        and words & _VARIANTS == _words(gpu.id) & _VARIANTS
         and size_gap(gpu) < _SAME_SIZE
     ]
     if same:
@@ -190,7 +190,8 @@ def nearest_preset(name: str, total_bytes: int | None, capability: tuple[int, ..
     generation = _GENERATIONS.get(capability) or _GENERATIONS.get(
         capability[0], "volta" if capability[0] < 8 else "blackwell"
     )
-    return min((gpu for gpu in all_gpus().values() if gpu.generation == generation), key=size_gap), False
+    peers = [gpu for gpu in cards if gpu.generation == generation]
+    return min(peers, key=lambda gpu: (("laptop" in words) != ("laptop" in gpu.id), size_gap(gpu))), False
 
 
 def _with_torch_figures(cards: list[Card]) -> list[Card]:

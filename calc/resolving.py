@@ -6,7 +6,7 @@ from typing import Any
 
 from calc.errors import InputError
 from calc.hardware import Gpu, find_gpu
-from calc.notes import Note, remark
+from calc.notes import Note, remark, warning
 from calc.scenario import Scenario, fewest_nodes, field_specs, is_set
 
 
@@ -34,6 +34,9 @@ def common_notes(scenario: Scenario, gpu: Gpu) -> Iterator[Note]:
         yield remark("other_kind", "Not used in {kind}: {names:list}.", kind=scenario.kind, names=unused)
     if gpu.memory_basis.startswith("estimated"):
         yield remark("estimated_memory", "The usable memory of the {gpu.name} is {gpu.memory_basis}.", gpu=gpu)
+    if gpu.is_alone and scenario.gpus > scenario.nodes:
+        wording = "A machine holds one {gpu.name}, so {gpus} of them are {gpus} nodes. Set nodes to {gpus}."
+        yield warning("one_to_a_machine", wording, gpu=gpu, gpus=scenario.gpus)
     if not gpu.traits.cuda:
         wording = "The {gpu.name} is not a CUDA device. Its kernels and allocator are assumed to behave as CUDA's."
         yield remark("not_cuda", wording, gpu=gpu)

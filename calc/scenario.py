@@ -110,7 +110,7 @@ class Scenario(Declared):
         depends="required",
     )
     gpu: Annotated[str | dict[str, Any], Reader(lambda value: parse_gpu(structured(value)))] = declare(
-        "a100-sxm-80gb", "GPU", "A preset, or a preset with changes: {base: t4, memory_gib: 12}."
+        "a100-sxm-80gb", "GPU", "A preset or its short name, or a preset with changes: {base: t4, memory_gib: 12}."
     )
     gpus: Count = declare(
         1, "GPUs", "The total: replicas x tensor x pipeline, and in training x context.", low=1, high=MAX_GPUS
@@ -456,7 +456,7 @@ class Scenario(Declared):
     )
 
     engine: Annotated[choices.Engine, one_of(choices.Engine)] = declare(
-        "vllm", "Engine", "What serves the model.", INFERENCE
+        "vllm", "Engine", "What serves the model. On a Mac the default is llama.cpp.", INFERENCE
     )
     engine_version: Annotated[str, Reader(_version)] = declare(
         "latest", "Engine version", "vLLM sizes its cache by version.", INFERENCE, depends="the newest we know"

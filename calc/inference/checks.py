@@ -2,7 +2,7 @@
 
 from calc.errors import InputError
 from calc.inference.deployment import generates
-from calc.inference.engines import ENGINES, ENGINES_FIELDS, POOL_FIELDS
+from calc.inference.engines import ENGINES, ENGINES_FIELDS, POOL_FIELDS, Engine
 from calc.inference.weights import shape_of
 from calc.models.source import Model
 from calc.scenario import MEASURED_FIELDS, TRAFFIC_FIELDS, Scenario, field_specs
@@ -10,6 +10,13 @@ from calc.scenario import MEASURED_FIELDS, TRAFFIC_FIELDS, Scenario, field_specs
 
 def _stated(scenario: Scenario, names: tuple[str, ...]) -> list[str]:
     return [name for name in names if getattr(scenario, name) != field_specs()[name].default]
+
+
+def suits(given: Scenario, engine: Engine) -> bool:
+    """Whether the engine takes every setting that is stated, for a model on one GPU or split by layers."""
+    takes_fields = set(_stated(given, ENGINES_FIELDS)) <= set(engine.fields)
+    takes_formats = given.quantization in engine.formats and given.kv_dtype in ("auto", *engine.kv_dtypes)
+    return takes_fields and takes_formats and given.tensor_parallel == 1
 
 
 def check_fields(given: Scenario, model: Model) -> None:

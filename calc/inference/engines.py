@@ -40,6 +40,7 @@ class Engine:
     smaller_caches: tuple[str, ...] = ("fp8",)
     pooled: bool = False  # it fills a share of the card with one pool, for all requests
     fp32_states: bool = False
+    runs_on_mac: bool = False
     failure: Callable[[Deployment], str | None] = lambda deployment: None  # why it won't start, whatever the room
     warnings: Callable[[Deployment, Memory], Iterable[Note]] = lambda deployment, memory: ()
     defaults: Callable[[Scenario, Model, Gpu], dict[str, Any]] = lambda given, model, gpu: {}
@@ -92,6 +93,7 @@ ENGINES = {
         LOCAL_CASES,
         smaller_formats=("bnb-int8", "nf4-double"),
         smaller_caches=(),
+        runs_on_mac=True,
         warnings=generate.warnings,
     ),
     "llama.cpp": Engine(
@@ -107,6 +109,7 @@ ENGINES = {
         kv_dtypes=("fp32", "bf16", "fp16", "q8_0", "q4_0"),
         smaller_formats=("q8_0", "q6_k", "q5_k_m", "q4_k_m", "q3_k_m"),
         smaller_caches=("q8_0", "q4_0"),
+        runs_on_mac=True,
         scheduling=llama_cpp.scheduling,
         keeps_windows=llama_cpp.keeps_windows,
         host_bytes=llama_cpp.host_bytes,

@@ -9,7 +9,7 @@ from calc.errors import InputError
 from calc.hardware import Gpu, find_gpu
 from calc.inference.cache import KV_BYTES, Storage, layer_bytes
 from calc.inference.checkpoint import find_checkpoint
-from calc.inference.checks import check_fields, check_traffic
+from calc.inference.checks import check_fields, check_traffic, suits
 from calc.inference.deployment import Deployment, generates
 from calc.inference.device_map import gpu_limits
 from calc.inference.engines import ENGINES, is_measured, split_refusal
@@ -33,7 +33,7 @@ _stated_formats: MemoryCache[Format] = MemoryCache(128)
 
 def resolve(given: Scenario) -> tuple[Deployment, Checkpoint | None, list[Note]]:
     """The deployment, the checkpoint where its headers could be read, and notes on what was assumed."""
-    model, checkpoint, notes = find_checkpoint(given)
+    given, (model, checkpoint, notes) = _with_its_engine(given)
     engine, gpu = ENGINES[given.engine], find_gpu(given.gpu)
     check_fields(given, model)
     format, as_published = _format(given, model, checkpoint, gpu, notes)
@@ -73,6 +73,15 @@ def resolve(given: Scenario) -> tuple[Deployment, Checkpoint | None, list[Note]]
         valid = [str(ranks) for ranks in range(1, 17) if not split_refusal(deployment.split(ranks, 1))]
         raise InputError(f"{engine.title} refuses this split: {reason}. tensor_parallel can be {', '.join(valid)}.")
     return deployment, checkpoint if as_published else None, notes
+
+
+def _with_its_engine(given: Scenario) -> tuple[Scenario, tuple[Model, Checkpoint | None, list[Note]]]:
+    """A Mac takes llama.cpp, unless a setting or the model needs vLLM. The engine decides which files are read."""
+    if not is_set(given, "engine") and find_gpu(given.gpu).is_mac and suits(given, ENGINES["llama.cpp"]):
+        on_mac = given.model_copy(update={"engine": "llama.cpp"})
+        if generates((found := find_checkpoint(on_mac))[0]):
+            return on_mac, found
+    return given, find_checkpoint(given)
 
 
 def _layout(scenario: Scenario, model: Model, storage: Storage) -> Layout:

@@ -51,7 +51,7 @@ def estimate_inference(given: Scenario) -> InferenceResult:
     longest = longest_context(deployment) if searched else None
     if longest and longest < (scenario.input_tokens or 0) + (scenario.output_tokens or 0):
         longest = None
-    fewest = fewest_gpus(deployment) if searched and has_plain_split(scenario) else None
+    fewest = fewest_gpus(deployment) if searched and has_plain_split(scenario) and not gpu.is_alone else None
     expert_layers = fewest_cpu_expert_layers(deployment) if searched else None
     gpu_layers = sum(part.device != "cpu" for part in placed) if scenario.engine == "llama.cpp" else None
     if host_short:  # there is nowhere for the other layers to go
@@ -175,6 +175,9 @@ def _warnings(deployment: Deployment, memory: Memory) -> Iterator[Note]:
         yield warning("past_length_limit", wording, limit=inventory.max_length)
     if scenario.weight_dtype == "bf16" and not gpu.traits.ampere_features:
         yield warning("no_bf16", "The {gpu.name} has no bf16 arithmetic. Load the model in fp16.", gpu=gpu)
+    if gpu.is_mac and not engine_of(deployment).runs_on_mac:
+        wording = "{engine} doesn't run on a Mac's GPU, so this is for a CUDA card of that size. Use llama.cpp there."
+        yield warning("engine_not_on_mac", wording, engine=engine_of(deployment).title)
     yield from engine_of(deployment).warnings(deployment, memory)
 
 

@@ -79,6 +79,7 @@ class Generation:
         run = self.run
         half_way = run.seq_len - run.completion_len // 2
         usual = {"model": run.model, "gpu": run.gpu, "batch": min(self.sequences, MAX_BATCH), "context": half_way}
+        usual["engine"] = "vllm"  # on a Mac too, since TRL has no llama.cpp
         return estimate_inference(Scenario(kind="inference", **usual | fields))
 
     @cached_property

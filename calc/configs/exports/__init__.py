@@ -42,9 +42,9 @@ def export(name: str, scenario: Scenario, reading: Reading | None = None) -> Exp
     if scenario.kind not in form.kinds:
         fitting = ", ".join(name for name, other in FORMATS.items() if scenario.kind in other.kinds)
         raise InputError(f"That format is for kind: {form.kinds[0]}. For {scenario.kind}, export one of {fitting}.")
+    scenario = resolve(scenario)
     if (engine := name.strip().lower()) in ("sglang", "llama.cpp") and scenario.engine != engine:
         raise InputError(f"That format is for {engine}, whose memory differs. Set engine to {engine} first.")
-    scenario = resolve(scenario)
     if form.elsewhere and scenario.kind == "training" and (reason := other_split(name.strip().lower(), scenario)):
         raise InputError(reason)
     if form.elsewhere and (reason := refusal(scenario) or other_job(name.strip().lower(), scenario)):
