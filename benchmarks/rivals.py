@@ -1,7 +1,11 @@
-"""Side by side with `accelerate estimate-memory`, and with torch's MemTracker on the same step."""
+"""Side by side with `accelerate estimate-memory` and vramcalc, and with torch's MemTracker on the same step."""
 
+import json
+import os
+import statistics
 import subprocess
 import sys
+import tempfile
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -12,11 +16,36 @@ from benchmarks.figures import Figure, median_seconds, seconds_of
 from calc.models.presets import all_presets
 
 _HUB_MODEL = "openai-community/gpt2"
+# One question in each tool's words. vramcalc reads the preset's config from a folder, and adapts only attention.
+_LORA = "--model llama-3.1-8b --method lora --seq-len 2048 --gpu h200-sxm"
+_LORA_FOR_VRAMCALC = "--train --lora 16 --precision pure --grad-checkpoint --seq 2048 --gpu H200"
 _STEP: dict[str, Any] = {"micro_batch": 2, "seq_len": 2048, "weight_dtype": "bf16", "autocast": "none"}
 
 
-def _command_seconds(*command: str) -> float:
-    return median_seconds(partial(subprocess.run, command, check=True, capture_output=True), 3)
+def _seconds_by_turns(commands: list[list[str]], turns: int) -> list[float]:
+    """Each one's median. A first turn is not timed: it leaves the bytecode that an installed package has."""
+    environment = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    runs = [partial(subprocess.run, command, check=True, capture_output=True, env=environment) for command in commands]
+    timed = [[seconds_of(run) for run in runs] for _ in range(1 + turns)][1:]
+    return [statistics.median(seconds) for seconds in zip(*timed, strict=True)]
+
+
+def _commands() -> list[Figure]:
+    tools = Path(sys.executable).parent
+    estimate = [sys.executable, "-m", "calc", "estimate"]
+    accelerate = [str(tools / "accelerate"), "estimate-memory", _HUB_MODEL, "--library_name", "transformers"]
+    theirs, ours = _seconds_by_turns([accelerate, [*estimate, "--model", _HUB_MODEL]], 3)
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(all_presets()["llama-3.1-8b"].config))
+        vramcalc = [str(tools / "vramcalc"), folder, *_LORA_FOR_VRAMCALC.split()]
+        too_large = [*estimate, "--model", "llama-3.1-8b"]
+        formula, lora, with_fix = _seconds_by_turns([vramcalc, [*estimate, *_LORA.split()], too_large], 21)
+    return [
+        Figure("`vramplan estimate` on a preset", ours, "s"),
+        Figure("The same, against `accelerate estimate-memory`", theirs / ours, "times faster", at_least=10),
+        Figure("Llama 3.1 8B with LoRA, against vramcalc's formula", lora / formula, "times as long", at_most=3.5),
+        Figure("A run that does not fit, with the search for its best fix", with_fix, "s"),
+    ]
 
 
 def _mem_tracker_seconds(config: dict[str, object]) -> float:
@@ -44,10 +73,7 @@ def _mem_tracker_seconds(config: dict[str, object]) -> float:
 
 
 def run() -> list[Figure]:
-    accelerate = str(Path(sys.executable).with_name("accelerate"))
-    theirs = _command_seconds(accelerate, "estimate-memory", _HUB_MODEL, "--library_name", "transformers")
-    ours = _command_seconds(sys.executable, "-m", "calc", "estimate", "--model", _HUB_MODEL)
-
+    commands = _commands()
     config = all_presets()["llama-3.1-8b"].config | {"initializer_range": 0.0321}
     calc.estimate({"model": "125M"})  # starts the worker
     lengths = count(_STEP["seq_len"])  # so that no result is remembered
@@ -59,8 +85,7 @@ def run() -> list[Figure]:
     from_none, known = seconds_of(estimate), median_seconds(estimate, 100)
     tracker = _mem_tracker_seconds(config)
     return [
-        Figure("`vramplan estimate` on a preset", ours, "s"),
-        Figure("The same, against `accelerate estimate-memory`", theirs / ours, "times faster", at_least=10),
+        *commands,
         Figure("MemTracker on a step of Llama 3.1 8B", tracker, "s"),
         Figure("Our estimate of it, from a known profile", tracker / known, "times faster", at_least=1000),
         Figure("Our estimate of it, from none", tracker / from_none, "times faster", at_least=10),

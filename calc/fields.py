@@ -237,11 +237,10 @@ class FieldSpec(NamedTuple):
             raise InputError(f"{self.name}: {error}{'' if str(error).endswith(('.', '?')) else '.'}") from None
         if value is None:
             return None
-        value = float(value) if self.type is float else value
         if self.low is not None and self.high is not None and not self.low <= value <= self.high:
             low, high = (f"{limit:,.6f}".rstrip("0").rstrip(".") for limit in (self.low, self.high))
             raise InputError(f"{self.name} must be between {low} and {high}, not {quoted(value)}.")
-        return value
+        return float(value) if self.type is float else value
 
     @property
     def flag(self) -> str:

@@ -1,7 +1,6 @@
 """`calc.estimate_module`: a training result for the caller's own `nn.Module`."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from calc.errors import InputError
@@ -58,7 +57,7 @@ def _job(given: Scenario, name: str, dtype: str) -> Job:
     if refusal := refusal_of(run, gpu):
         raise InputError(refusal)
     model = Model(name, {}, name, Inventory(name, "other", {}, 0, 0, None, False, (), (), ()))
-    graph = replace(graph_of(run, gpu), task="module")
+    graph = graph_of(run, gpu)._replace(task="module")
     return Job(given, run, model, gpu, SHARDINGS[run.sharding].mesh_of(run), OBJECTIVES[run.objective], graph)
 
 

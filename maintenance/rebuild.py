@@ -1,73 +1,78 @@
-"""`python -m maintenance.rebuild [PRESET...]` traces presets/ready again."""
+"""`python -m maintenance.rebuild [--missing] [PRESET...]` traces presets/ready again."""
 
-import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import product
 from multiprocessing import Pool
 from typing import Any
 
+import click
+
 from calc import accuracy
 from calc.errors import InputError
-from calc.hardware import find_gpu
 from calc.models.inventory import Inventory
-from calc.models.presets import Preset, all_presets, write_ready
+from calc.models.presets import all_presets, write_parsed
+from calc.models.ready import ready_entry, write_ready
 from calc.models.source import Model
+from calc.profiles.format import EXPERT_CHUNK_BYTES
 from calc.profiles.graph import Graph, Regime, profile_name
-from calc.scenario import Scenario
 from calc.trace import jobs, ready_serving
-from calc.trace.profiling import profile_of
-from calc.trace.trainee import prepare
-from calc.training.job import job_of
-from calc.training.shorthands import precision_fields
+from calc.trace.series import Series
 from calc.worker import library_versions
-
-_ONE_OF_EACH_KIND = ("a100-sxm-80gb", "t4")  # with bf16 and flash kernels, and without
-
-
-def ready_graphs(preset: Preset, inventory: dict[str, Any]) -> list[Graph]:
-    """Whatever the dashboard's controls in view can reach, and the layouts that the planner tries."""
-    settings: list[dict[str, Any]] = [
-        {"gpu": gpu, "checkpointing": checkpointing, **precision_fields(level, find_gpu(gpu))}
-        for gpu, level, checkpointing in product(_ONE_OF_EACH_KIND, ("O0", "O1", "O3"), (True, False))
-    ]
-    settings += [{"gpus": 2, "sharding": sharding} for sharding in ("fsdp2", "zero3")]
-    for method in ("lora", "qlora"):
-        settings += [{"method": method}]
-        settings += [{"method": method, "gpus": 2, "sharding": way} for way in ("ddp", "fsdp2", "zero3")]
-    if "tower" in inventory:
-        settings += [{"method": method, "images": 1} for method in ("full", "lora", "qlora")]
-    model = Model(preset.title, preset.config, preset.id, Inventory.from_dict(inventory), preset.id)
-    return list(dict.fromkeys(job_of(Scenario(model=preset.id, **fields), model).graph for fields in settings))
+from maintenance.ready_graphs import ready_graphs, ready_lengths
 
 
-def ready_profiles(preset: Preset, graph: Graph, windows: list[int]) -> Iterator[tuple[str, Any]]:
-    trainee = prepare(preset.config, graph)
-    for batch, length in product((1, 2), (1, *windows)):
-        for chunked in (False, True):
-            regime = Regime.of(batch, length, tuple(windows), chunked)
-            profile = profile_of(trainee, regime)
-            yield profile_name(graph, regime), profile
-            if not profile["expert_row_bytes"]:
-                break
+def ready_profiles(model: Model, graph: Graph, trace: Callable[[Graph, Regime], Any]) -> Iterator[tuple[str, Any]]:
+    """In each regime: its profile, or the reason for which transformers refuses it."""
+    for batch, length in product((1, 2), ready_lengths(model, graph)):
+        regime = Regime.of(batch, length, model.inventory.windows)
+        try:
+            profile = trace(graph, regime)
+        except InputError as refusal:
+            yield profile_name(graph, regime), str(refusal)
+            continue
+        yield profile_name(graph, regime), profile
+        if _can_chunk_experts(regime, profile["expert_row_bytes"]):
+            regime = regime._replace(chunked_experts=True)
+            yield profile_name(graph, regime), trace(graph, regime)
 
 
-def rebuild(preset_id: str) -> str:
+def _can_chunk_experts(regime: Regime, row_bytes: int) -> bool:
+    if row_bytes and regime.single_sequence and regime.below_length:
+        return regime.below_length - 1 > EXPERT_CHUNK_BYTES // row_bytes
+    return bool(row_bytes)
+
+
+def rebuild(preset_id: str, only_missing: bool) -> str:
     warnings.simplefilter("ignore")
     preset = all_presets()[preset_id]
+    keeps = only_missing and ready_entry(preset_id, "versions") == library_versions()
     entries = {"versions": library_versions(), "inventory": jobs.inventory(preset.config)}
     entries |= ready_serving.ready_entries(preset)
-    for graph in ready_graphs(preset, entries["inventory"]):
-        try:
-            entries.update(ready_profiles(preset, graph, entries["inventory"]["windows"]))
-        except InputError as refusal:
-            print(f"{preset_id}: {refusal}")
+    model = Model(preset.title, preset.config, preset.key, Inventory.from_dict(entries["inventory"]), preset.id)
+    series = Series(preset.config)
+
+    def trace(graph: Graph, regime: Regime) -> dict[str, Any]:
+        stored = ready_entry(preset_id, profile_name(graph, regime)) if keeps else None
+        return stored if isinstance(stored, dict) else series.profile(graph, regime)
+
+    for graph in ready_graphs(model):
+        entries.update(ready_profiles(model, graph, trace))
     write_ready(preset, entries)
     return f"{preset_id}: {len(entries)} entries"
 
 
-if __name__ == "__main__":
+@click.command()
+@click.option("--missing", is_flag=True, help="Keep the profiles that are there, and trace only the others.")
+@click.argument("presets", nargs=-1, type=click.Choice(list(all_presets())), metavar="[PRESET]...")
+def main(missing: bool, presets: tuple[str, ...]) -> None:
+    write_parsed()
     with Pool(2, maxtasksperchild=8) as pool:
-        for line in pool.imap_unordered(rebuild, sys.argv[1:] or list(all_presets())):
+        for line in pool.imap_unordered(partial(rebuild, only_missing=missing), presets or all_presets()):
             print(line, flush=True)
     accuracy.store()
+
+
+if __name__ == "__main__":
+    main()

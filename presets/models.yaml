@@ -3,7 +3,9 @@
 # state, which a test holds the traced model to. The first `hub` id is the checkpoint described; the others share
 # its dimensions. GPT-3 and DALL-E were never released: they are GPT-2 blocks of the papers' sizes, with dense attention.
 # `fp32` lists the checkpoints that are stored in fp32, and so load in it unless told otherwise.
-# `processor` gives the limits on an image's pixels. After a change, run `python -m maintenance.rebuild PRESET`.
+# `processor` gives the limits on an image's pixels. `advised` names the cards, by their 16-bit dtype, for which the
+# advisor's usual search is traced ahead of time; it is [bf16] unless stated.
+# After a change, run `python -m maintenance.rebuild PRESET`.
 bert-base:
   title: BERT base
   published: 110M

@@ -8,6 +8,8 @@ from click.testing import CliRunner
 import calc
 from calc.cli import COMMANDS, vramplan
 from calc.cli.app import LAUNCH, is_loopback
+from calc.cli.grouped_help import GROUPS
+from calc.scenario import field_specs
 from tests.support import ROOT
 from tests.training.support import SMALL
 
@@ -46,6 +48,18 @@ def test_every_command_has_help(name):
     assert run(name, "--help").output.startswith("Usage:")
 
 
+def test_each_field_is_in_one_group_of_the_help():
+    assert sorted(" ".join(GROUPS.values()).split()) == sorted(field_specs())
+
+
+@pytest.mark.parametrize("name", ["estimate", "advise", "sweep", "export", "dry-run", "diagnose", "measure"])
+def test_help_gives_a_commands_own_options_and_then_the_most_used_fields(name):
+    text = run(name, "--help").output
+    places = [text.index(part) for part in ("Options:", "--help", "Most used:", "--model TEXT", "Serving:")]
+    assert places == sorted(places)
+    assert all(text.count(f"\n  {spec.flag} ") == 1 for spec in field_specs().values())
+
+
 def test_presets_lists_models_and_gpus():
     assert all(name in run("presets").output for name in ("gpt3-175b", "rtx-5090"))
 
@@ -55,6 +69,8 @@ def test_an_estimate_for_a_preset_imports_nothing_heavy():
     imports = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "numpy" in imported and not imported & {"torch", "transformers", "streamlit", "pandas", "huggingface_hub"}
+    assert not imported & {"pydantic", "rich", "yaml", "ruamel.yaml", "hashlib", "subprocess"}
+    assert not imported & {"calc.inference", "calc.configs", "calc.planning"}
 
 
 @pytest.mark.parametrize("settings", [[], ["--method", "qlora", "--weight-dtype", "fp32"]])

@@ -1,8 +1,11 @@
 """Fields as people type them, and any input at all."""
 
+import copy
 import json
+import pickle
 from contextlib import suppress
 
+import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -99,3 +102,26 @@ def test_any_scenario_ends_in_a_result_or_an_input_error(scenario):
         assert (
             0 <= result["device_bytes"]["low"] <= result["device_bytes"]["expected"] <= result["device_bytes"]["high"]
         )
+
+
+def test_a_scenario_is_a_frozen_value():
+    scenario = calc.Scenario(model="gpt2", lora_targets="q,v")
+    with pytest.raises(AttributeError):
+        scenario.gpus = 2
+    for twin in (pickle.loads(pickle.dumps(scenario)), copy.deepcopy(scenario), scenario.model_copy()):
+        assert (twin, hash(twin), twin.to_dict()) == (scenario, hash(scenario), scenario.to_dict())
+    other = scenario.model_copy(update={"gpus": 2})
+    assert other != scenario and other.to_dict() == scenario.to_dict() | {"gpus": 2}
+
+
+def test_a_scenario_keeps_the_methods_of_a_pydantic_model():
+    class Run(pydantic.BaseModel):
+        scenario: calc.Scenario
+
+    given = {"model": "gpt2", "seq_len": 4096}
+    scenario = Run(scenario={"model": "gpt2", "seq_len": "4k"}).scenario
+    assert scenario.model_dump(exclude_unset=True) == given and scenario.model_dump() == dict(scenario)
+    assert Run(scenario=scenario).model_dump(exclude_unset=True) == {"scenario": given}
+    assert calc.Scenario.model_validate_json(scenario.model_dump_json()) == scenario
+    assert calc.Scenario.model_json_schema()["required"] == ["model"]
+    assert calc.Scenario.model_fields["lora_rank"].default == 16

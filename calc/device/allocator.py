@@ -1,18 +1,22 @@
 """Runs allocator.c, which has the allocator's rules, as WebAssembly."""
 
 import atexit
+import sys
+import zlib
+from contextlib import suppress
 from functools import cache
+from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from calc.store import write_whole
 from calc.units import MIB
 
 COMPILED = Path(__file__).with_suffix(".wasm")
 SMALL_BYTES = MIB  # up to here a request goes to the small pool
-Integers = NDArray[np.int64]
+Integers = np.ndarray[Any, np.dtype[np.int64]]
 
 _NO_LIMIT = 2**62
 STATE = (
@@ -32,11 +36,32 @@ def _module() -> tuple[Any, Any]:
     config.memory_reservation = config.memory_reservation_for_growth = 16 * MIB
     config.memory_guard_size = 2**16
     engine = wasmtime.Engine(config)
-    module = wasmtime.Module(engine, COMPILED.read_bytes())
+    module = _machine_code(engine, COMPILED.read_bytes())
     # Left to the interpreter's teardown, they outlive their library and print a traceback.
     atexit.register(engine.close)
     atexit.register(module.close)
     return engine, module
+
+
+def _machine_code(engine: Any, wasm: bytes) -> Any:
+    """Compiling takes 12 ms, so the code is kept beside Python's bytecode, which is trusted as much."""
+    import wasmtime
+
+    kept = Path(cache_from_source(__file__)).with_suffix(".cwasm")
+
+    def checksum(code: bytes) -> bytes:
+        return zlib.crc32(wasm + code).to_bytes(4)
+
+    with suppress(OSError, wasmtime.WasmtimeError):  # it refuses the code of another version or processor
+        stored = kept.read_bytes()
+        if stored[:4] == checksum(stored[4:]):
+            return wasmtime.Module.deserialize(engine, stored[4:])
+    module = wasmtime.Module(engine, wasm)
+    if not sys.dont_write_bytecode:
+        code = bytes(module.serialize())
+        with suppress(OSError):
+            write_whole(kept, checksum(code) + code)
+    return module
 
 
 class Allocator:

@@ -1,6 +1,5 @@
 """Plays a program through the allocator."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from calc.device.allocator import Allocator, Integers
@@ -36,8 +35,7 @@ class Failure(NamedTuple):
         return sum(size for segment in self.segments for _, size in segment.holes)
 
 
-@dataclass(frozen=True, eq=False)
-class Playback:
+class Playback(NamedTuple):
     peaks: dict[str, int]  # the most reserved in each section
     reserved: Integers  # the most during each routine, as they play
     was_short: bool  # it had to give back its cache to go on

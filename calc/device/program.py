@@ -11,11 +11,10 @@ from functools import cached_property, lru_cache
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 BLOCK_BYTES = 512  # the allocator's rounding (c10/core/AllocatorConfig.h)
 MAIN_STREAM = "main"
-Floats = NDArray[np.float64]
+Floats = np.ndarray[Any, np.dtype[np.float64]]
 Item = TypeVar("Item")
 
 
@@ -105,7 +104,7 @@ class Passage:
     """Until it is `sized`, a routine may be a stand-in for one whose sizes follow the batch."""
 
     routines: Sequence[Any]
-    order: NDArray[np.intp]
+    order: np.ndarray[Any, np.dtype[np.intp]]
 
     def sized(self, routine_for: Callable[[Any], Routine]) -> "Passage":
         if all(isinstance(own, Routine) for own in self.routines):
@@ -120,7 +119,7 @@ class Passage:
         return tops, float(tops.max(initial=0)), float(ends[-1]) if len(ends) else 0.0
 
     @cached_property
-    def is_inner_repeat(self) -> NDArray[np.bool_]:
+    def is_inner_repeat(self) -> np.ndarray[Any, np.dtype[np.bool_]]:
         """For each place in the order, whether its routine also plays both earlier and later."""
         is_inner = np.ones(len(self.order), dtype=bool)
         is_inner[np.unique(self.order, return_index=True)[1]] = False

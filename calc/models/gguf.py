@@ -164,7 +164,7 @@ def _published_config(place: Repo | Path) -> dict[str, Any] | None:
             config = fetch_config(place)[0]
     except NotOnHubError:
         # Each type's files often have a folder, under a config that they share.
-        return _published_config(replace(place, folder="")) if isinstance(place, Repo) and place.folder else None
+        return _published_config(place._replace(folder="")) if isinstance(place, Repo) and place.folder else None
     if not isinstance(config, dict) or len(config) < 5:
         return None
     return {key: value for key, value in config.items() if key != "quantization_config"}

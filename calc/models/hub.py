@@ -10,7 +10,6 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
@@ -42,8 +41,7 @@ class RateLimitedError(UnavailableError):
     pass
 
 
-@dataclass(frozen=True)
-class Repo:
+class Repo(NamedTuple):
     id: str
     revision: str = "main"
     folder: str = ""  # where the model's files are, if not at the top

@@ -3,17 +3,15 @@
 import json
 import zlib
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from calc.store import PRESETS, digest
 
 _SOURCE, _PARSED = PRESETS / "models.yaml", PRESETS / "ready" / "models.json"
 
 
-@dataclass(frozen=True, eq=False)
-class Preset:
+class Preset(NamedTuple):
     id: str
     title: str
     hub: tuple[str, ...]  # the first is the checkpoint it describes; the rest have the same dimensions
@@ -21,6 +19,7 @@ class Preset:
     key: str  # the config's digest
     fp32: tuple[str, ...]  # the Hub ids whose files are stored in fp32
     processor: dict[str, int]  # what its preprocessor_config.json says of an image's pixels
+    advised: tuple[str, ...]  # the advisor's usual search needs no trace on cards with these 16-bit dtypes
 
 
 def _entries() -> dict[str, Any]:
@@ -51,6 +50,7 @@ def all_presets() -> dict[str, Preset]:
             entry["key"],
             tuple(entry.get("fp32", ())),
             entry.get("processor", {}),
+            tuple(entry.get("advised", ("bf16",))),
         )
         for id, entry in _entries().items()
     }

@@ -14,7 +14,7 @@ from typing import Any
 from calc.models.presets import Preset, all_presets
 from calc.store import PRESETS, MemoryCache, write_whole
 
-_FIRST_BYTES = 2**19  # they hold the index, and what most estimates read
+_FIRST_BYTES = 2**18  # they hold the index, and what most estimates read
 _GROWTH = 3
 _unpacked: MemoryCache[bytes] = MemoryCache(4)
 

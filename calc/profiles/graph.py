@@ -1,14 +1,12 @@
 """What a trace depends on. Everything else in a scenario is arithmetic on the profile."""
 
-from dataclasses import dataclass, fields
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 # Which fused attention kernels the card has. "cpu" applies none of CUDA's rules, to compare with a real CPU run.
 Kernels = Literal["flash", "efficient", "cpu"]
 
 
-@dataclass(frozen=True)
-class Graph:
+class Graph(NamedTuple):
     weight_dtype: str = "fp32"
     autocast: str = "none"
     checkpointing: bool = False
@@ -58,8 +56,7 @@ class Graph:
         return cls(**values)
 
 
-@dataclass(frozen=True)
-class Regime:
+class Regime(NamedTuple):
     """The shapes over which the model's code takes one path."""
 
     single_sequence: bool = False
@@ -76,5 +73,5 @@ class Regime:
 
 def profile_name(graph: Graph, regime: Regime) -> str:
     """Only what differs from the defaults, so that a new field renames no stored profile."""
-    values = [(field, getattr(part, field.name)) for part in (graph, regime) for field in fields(part)]
-    return " ".join(["profile", *(f"{field.name}={value}" for field, value in values if value != field.default)])
+    values, defaults = graph._asdict() | regime._asdict(), Graph._field_defaults | Regime._field_defaults
+    return " ".join(["profile", *(f"{name}={value}" for name, value in values.items() if value != defaults[name])])

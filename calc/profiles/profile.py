@@ -7,11 +7,10 @@ from math import ceil, prod
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
+from calc.device.program import Floats
 from calc.profiles.format import Extent, loss_rows
 
-Floats = NDArray[np.float64]
 Work = Counter[tuple[str, str]]  # by phase and kind
 
 

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import asdict
 from typing import Any
 
 from calc.errors import InputError
@@ -78,7 +77,7 @@ def _profile_data(model: Model, graph: Graph, regime: Regime) -> dict[str, Any]:
 
 
 def _traced(config: dict[str, Any], graph: Graph, regime: Regime, private: bool) -> dict[str, Any]:
-    arguments: dict[str, Any] = {"config": config, "graph": asdict(graph), "regime": asdict(regime)}
+    arguments: dict[str, Any] = {"config": config, "graph": graph._asdict(), "regime": regime._asdict()}
     if _may_trace.get():
         return cached_job("jobs.profile", private=private, **arguments)
     if (stored := stored_reply("jobs.profile", **arguments)) is None:

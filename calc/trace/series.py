@@ -25,7 +25,7 @@ class Series:
         self._confirmed: set[Term] = set()
 
     def profile(self, graph: Graph, regime: Regime) -> dict[str, Any]:
-        setup = replace(graph, **{name: getattr(Graph, name) for name in _OF_THE_STEP})
+        setup = graph._replace(**{name: Graph._field_defaults[name] for name in _OF_THE_STEP})
         has_run = setup in self._trainees  # a model's first call makes constants that no later one does
         if not has_run:
             self._trainees[setup] = prepare(self._config, graph)

@@ -1,14 +1,13 @@
 """The Trainer's evaluation_loop: forward passes, and the logits that it gathers for compute_metrics."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from calc.device.program import Buffer, Part, Passage, Writer, written
 from calc.training.passes import Sizes
 from calc.training.shardings import Sharding
 
 
-@dataclass(frozen=True, eq=False)
-class Evaluation:
+class Evaluation(NamedTuple):
     passages: tuple[Passage, ...]
     kept_bytes: float  # on each GPU at the end, and then in each process's host RAM
 

@@ -1,10 +1,9 @@
 """What each training framework defaults to, how it holds a model's states, and what it refuses."""
 
 from collections.abc import Iterator
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from calc.hardware import Gpu
-from calc.models.decoder import as_traced, decoder_of
 from calc.models.source import Model
 from calc.notes import Note, remark
 from calc.scenario import Scenario, is_set
@@ -12,6 +11,9 @@ from calc.training.mesh import split_gpus
 from calc.training.shardings import SHARDINGS, Sharding
 from calc.training.shardings.megatron import Megatron
 from calc.training.shardings.staged_fsdp import StagedFsdp2
+
+if TYPE_CHECKING:
+    from calc.models.decoder import Decoder
 
 
 class Transformers:
@@ -75,7 +77,14 @@ class OwnModel(Transformers):
     )
     has_own_model = True
 
+    def _decoder(self, model: Model) -> "Decoder":
+        from calc.models.decoder import decoder_of  # here and below, so that other runs start without it
+
+        return decoder_of(model)
+
     def traced(self, model: Model) -> Model:
+        from calc.models.decoder import as_traced
+
         return as_traced(model)
 
     def refusals(self, run: Scenario, model: Model) -> Iterator[str]:
@@ -85,7 +94,7 @@ class OwnModel(Transformers):
             yield f"For {run.framework} we model full training on text, on the GPUs. Leave {', '.join(others)} unset."
         if run.sharding not in self.shardings:
             yield f"{run.framework}'s sharding is {' or '.join(self.shardings)}, not {run.sharding}."
-        sizes, stages = decoder_of(model), run.pipeline_parallel * run.virtual_stages
+        sizes, stages = self._decoder(model), run.pipeline_parallel * run.virtual_stages
         if run.pipeline_parallel > 1 and stages > sizes.layers:
             yield f"{sizes.layers} layers can't make {stages} stages."
         if run.pipeline_parallel > 1 and run.virtual_stages > 1 and run.grad_accum % run.pipeline_parallel:
@@ -118,7 +127,7 @@ class MegatronCore(OwnModel):
 
     def refusals(self, run: Scenario, model: Model) -> Iterator[str]:
         yield from super().refusals(run, model)
-        groups, tensor = decoder_of(model).kv_heads, run.tensor_parallel
+        groups, tensor = self._decoder(model).kv_heads, run.tensor_parallel
         if groups % tensor and tensor % groups:
             yield f"{groups} KV heads are neither a multiple nor a divisor of tensor_parallel {tensor}."
         if run.gpus // (tensor * run.pipeline_parallel) % run.expert_parallel:
@@ -145,7 +154,7 @@ class Torchtitan(OwnModel):
 
     def refusals(self, run: Scenario, model: Model) -> Iterator[str]:
         yield from super().refusals(run, model)
-        sizes = decoder_of(model)
+        sizes = self._decoder(model)
         if sizes.kv_heads % run.tensor_parallel:
             yield f"{sizes.kv_heads} KV heads don't divide among {run.tensor_parallel} GPUs."
         if run.gpus // run.pipeline_parallel % run.expert_parallel:

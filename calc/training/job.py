@@ -1,7 +1,6 @@
 """What a training scenario means, worked out once."""
 
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from calc.errors import InputError
 from calc.hardware import Gpu, find_gpu
@@ -18,8 +17,7 @@ from calc.training.settings import QUANTIZED_BITS, applies, has_vocabulary_head,
 from calc.training.tasks import TASKS, Task, language_task
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(NamedTuple):
     given: Scenario
     run: Scenario  # every field, worked out
     model: Model
@@ -74,7 +72,7 @@ class Job:
         """For a pass with no gradients."""
         of_backward = ("checkpointing", "keep_outputs", "reference_pass", "lora_dropout", "saves_linear_inputs")
         plain: dict[str, Any] = dict.fromkeys((*of_backward, "distills"), False) | {"dropout": True}
-        return replace(self.graph, **plain | changes)
+        return self.graph._replace(**plain | changes)
 
     @property
     def evaluation_graph(self) -> Graph:
@@ -94,7 +92,7 @@ def job_of(scenario: Scenario, model: Model | None = None) -> Job:
     run = resolve(scenario, model, gpu)
     objective, inventory = OBJECTIVES[run.objective], model.inventory
     graph = graph_of(run, gpu, has_experts=inventory.has_experts, has_liger=liger_patches(model))
-    graph = replace(graph, **_for_the_model(run, model))
+    graph = graph._replace(**_for_the_model(run, model))
     teacher = _teacher(run) if objective.has_teacher else None
     return Job(scenario, run, model, gpu, sharding_of(run).mesh_of(run), objective, graph, teacher)
 

@@ -1,6 +1,6 @@
 """Real steps on this machine, beside the prediction."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 
 from calc.errors import InputError
 from calc.machine import this_machine
@@ -87,8 +87,8 @@ def _measure_on(worker: Worker, device: dict[str, str], scenario: Scenario, free
     if device["device"] == "cpu":
         if graph.attention == "flash":
             raise InputError("FlashAttention does not run on a CPU. Set attention to sdpa.")
-        graph = replace(graph, kernels="cpu")
-        on_cpu = Workings(replace(job, graph=graph), block_bytes=1)
+        graph = graph._replace(kernels="cpu")
+        on_cpu = Workings(job._replace(graph=graph), block_bytes=1)
         peak = on_cpu.allocated_bytes["training"]
         if peak > free_ram:
             raise InputError(
@@ -103,7 +103,7 @@ def _measure_on(worker: Worker, device: dict[str, str], scenario: Scenario, free
     reply = worker.run(
         "real.measure",
         config=model.config,
-        graph=asdict(graph),
+        graph=graph._asdict(),
         batch=batch,
         length=run.seq_len,
         optimizer=run.optimizer,

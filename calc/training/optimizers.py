@@ -1,7 +1,6 @@
 """Each optimizer's states, and what its step allocates on top."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -27,8 +26,7 @@ class StateBytes(NamedTuple):
         return self.counted + self.paged
 
 
-@dataclass(frozen=True)
-class Optimizer:
+class Optimizer(NamedTuple):
     moments: int
     storage: Literal["like weights", "fp32", "8-bit", "factored"] = "like weights"
     whole_copies: int = 0  # temporaries of every parameter at once, as torch's foreach kernels make
@@ -98,7 +96,7 @@ OPTIMIZERS = {
 
 @lru_cache(maxsize=128)
 def optimizer_named(name: str, state_dtype: str) -> Optimizer:
-    return replace(OPTIMIZERS[name], state_dtype=state_dtype)
+    return OPTIMIZERS[name]._replace(state_dtype=state_dtype)
 
 
 def vector(name: str, elements: float, itemsize: int) -> Parameter:

@@ -7,7 +7,6 @@ import sys
 import time
 import weakref
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 
 os.environ.update(GLOO_SOCKET_IFNAME="lo", DS_ACCELERATOR="cpu", OMP_NUM_THREADS="1", HF_DEACTIVATE_ASYNC_LOAD="1")
@@ -123,7 +122,7 @@ def stepper(run):
     autocast = "none" if is_deepspeed else run["autocast"]
     graph = Graph(run["weight_dtype"], autocast, run["checkpointing"], kernels="cpu")
     if run["method"] == "lora":
-        graph = replace(graph, lora_rank=run["lora_rank"], lora_targets=run["lora_targets"])
+        graph = graph._replace(lora_rank=run["lora_rank"], lora_targets=run["lora_targets"])
     trainee = prepare(run["model"], graph, full_depth=True, device="cpu")
     wrapped = (with_deepspeed if is_deepspeed else globals()[f"with_{run['sharding']}"])(trainee, run)
     optimizer = None if is_deepspeed else torch.optim.AdamW(wrapped.parameters(), lr=1e-5, fused=True)

@@ -1,7 +1,5 @@
 """Small models of many architectures, and estimates made with the tracer in this process."""
 
-from dataclasses import replace
-
 from calc.hardware import find_gpu
 from calc.profiles.graph import Regime
 from calc.profiles.profile import Profile
@@ -57,7 +55,7 @@ def resolved(**fields):
 
 
 def graph_for(run, **changes):
-    return replace(graph_of(run, find_gpu(run.gpu)), **changes)
+    return graph_of(run, find_gpu(run.gpu))._replace(**changes)
 
 
 def job_for(run, graph=None):
@@ -89,7 +87,7 @@ def traced_here(model, graph, batch, length):
     from calc.trace.trainee import prepare
 
     regime = Regime.of(batch, length, model.inventory.windows)
-    return Profile(profile_of(prepare(model.config, replace(graph, kernels="cpu")), regime), graph.loss)
+    return Profile(profile_of(prepare(model.config, graph._replace(kernels="cpu")), regime), graph.loss)
 
 
 def peaks_on_cpu(run):

@@ -1,7 +1,6 @@
 """`calc.estimate_module` against real runs on the CPU."""
 
 import gc
-from dataclasses import replace
 
 import pytest
 import torch
@@ -107,7 +106,7 @@ def real_peak(build, inputs, batch):
 def test_the_peak_is_within_2_percent_of_a_real_run(build, monkeypatch):
     torch.set_num_threads(1)
     on_a_gpu = modules.graph_of
-    monkeypatch.setattr(modules, "graph_of", lambda *given: replace(on_a_gpu(*given), kernels="cpu"))
+    monkeypatch.setattr(modules, "graph_of", lambda *given: on_a_gpu(*given)._replace(kernels="cpu"))
     monkeypatch.setattr(modules, "Workings", lambda *given: Workings(*given, block_bytes=1))
     result = calc.estimate_module(build, NETS[build], {"micro_batch": 16})
     assert result.peak_allocated_bytes == pytest.approx(real_peak(build, NETS[build], 16), rel=0.02)

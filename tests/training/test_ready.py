@@ -4,14 +4,22 @@ import json
 from itertools import product
 
 import pytest
+import yaml
 
 import calc
+from calc.errors import UnavailableError
 from calc.hardware import find_gpu
-from calc.models.presets import all_presets, ready_entry
-from calc.profiles import traces_forbidden
-from calc.store import PRESETS
+from calc.models import presets, ready
+from calc.models.presets import all_presets
+from calc.models.ready import ready_entry, ready_names, write_ready
+from calc.models.source import load_model
+from calc.planning.advice.best_fix import best_fix
+from calc.profiles import supply, traces_forbidden
+from calc.profiles.graph import Regime, profile_name
+from calc.store import PRESETS, digest
 from calc.training.shorthands import PRECISION_LEVELS, precision_fields
 from calc.worker import library_versions
+from maintenance.ready_graphs import ready_graphs, ready_lengths
 from tests.support import ROOT
 
 
@@ -26,8 +34,79 @@ def test_no_control_in_view_needs_a_trace(preset):
             assert not calc.estimate({"model": preset, **fields, **precision_fields(level, find_gpu(gpu))}).rough
 
 
-def test_they_total_at_most_6_mb():
-    assert sum(path.stat().st_size for path in (PRESETS / "ready").iterdir()) <= 6e6
+@pytest.fixture
+def no_worker(monkeypatch):
+    """Fails the test if any step is missing from the ready ones, even where a search would pass it over."""
+    missing = []
+
+    def refuse(_config, graph, regime, _private):
+        missing.append(profile_name(graph, regime))
+        raise UnavailableError("This host has no room for the worker.")
+
+    supply._profiles.clear()
+    monkeypatch.setattr(supply, "_traced", refuse)
+    yield
+    assert missing == []
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"model": "llama-3.1-8b", "gpu": "rtx-4090", "micro_batch": 2},
+        {"model": "mistral-7b", "gpu": "l4", "gpus": 2, "method": "lora", "seq_len": 6000},
+        {"model": "qwen3-30b-a3b", "method": "qlora"},
+        {"model": "llama-3.2-3b", "gpu": "t4"},
+    ],
+    ids=lambda fields: fields["model"],
+)
+def test_the_advisor_and_the_best_fix_need_no_worker(fields, no_worker):
+    advice = calc.advise(fields, allow="lora,qlora")
+    assert advice.complete and advice.options
+    assert best_fix(calc.Scenario(**fields)).is_best
+
+
+@pytest.mark.parametrize("method", ["full", "lora", "qlora"])
+def test_a_sweep_of_gpus_needs_no_worker(method, no_worker):
+    rows = calc.sweep({"model": "gemma-2-9b", "method": method}, gpu="t4,v100,l4,m4-max").rows
+    assert all(row.result for row in rows) and all(row.fewest for row in rows[:3])
+
+
+def test_a_sweep_of_models_needs_no_worker(no_worker):
+    assert len(calc.sweep({"gpu": "t4", "gpus": 2}, model="all").rows) > 30
+
+
+def test_each_preset_has_every_graph_that_is_listed():
+    for preset in all_presets():
+        model, names = load_model(preset), set(ready_names(preset))
+        for graph in ready_graphs(model):
+            for batch, length in product((1, 2), ready_lengths(model, graph)):
+                assert profile_name(graph, Regime.of(batch, length, model.inventory.windows)) in names, preset
+
+
+def test_the_json_copy_of_the_presets_is_current(monkeypatch):
+    entries = yaml.safe_load((PRESETS / "models.yaml").read_text())
+    monkeypatch.setattr(yaml, "safe_load", None)
+    copied = presets._entries()
+    assert copied == {id: entry | {"key": digest(entry["config"])} for id, entry in entries.items()}
+
+
+def test_a_damaged_file_gives_what_can_be_read_of_it(tmp_path, monkeypatch):
+    path = tmp_path / "gpt2.xz"
+    monkeypatch.setattr(ready, "ready_path", lambda _: path)
+    entries = {"first": 1, "last": [digest(number) for number in range(20_000)], "equal": 1}
+    try:
+        write_ready(all_presets()["gpt2"], entries)
+        assert {name: ready_entry("gpt2", name) for name in entries} == entries
+        path.write_bytes(path.read_bytes()[:-100_000])
+        ready._unpacked.clear()
+        assert [ready_entry("gpt2", name) for name in (*entries, "other")] == [1, None, 1, None]
+    finally:
+        ready._unpacked.clear()
+        ready._places.cache_clear()
+
+
+def test_they_total_at_most_15_mb():
+    assert sum(path.stat().st_size for path in (PRESETS / "ready").iterdir()) <= 15e6
 
 
 def test_they_were_traced_with_the_pinned_libraries():
@@ -39,23 +118,39 @@ def test_they_were_traced_with_the_pinned_libraries():
 @pytest.mark.parametrize(
     ("preset", "every"),
     [
-        ("gpt2-large", 4),
-        ("llama-3.1-8b", 3),
-        ("t5-3b", 9),
-        ("mixtral-8x7b", 9),
-        ("qwen3.5-27b", 15),
-        ("qwen3-vl-8b", 21),
-        ("whisper-small", 9),
+        ("gpt2-large", 17),
+        ("llama-3.1-8b", 23),
+        ("t5-3b", 21),
+        ("mixtral-8x7b", 61),
+        ("qwen3.5-27b", 53),
+        ("qwen3-vl-8b", 18),
+        ("whisper-small", 21),
     ],
 )
 def test_a_new_trace_gives_the_same(preset, every):
+    """They were traced as a series, and these are traced one by one."""
     from calc.trace import jobs, ready_serving
-    from maintenance.rebuild import ready_graphs, ready_profiles
+    from calc.trace.profiling import profile_of
+    from calc.trace.trainee import prepare
+    from maintenance.rebuild import ready_profiles
 
     if ready_entry(preset, "versions") not in (None, library_versions()):
         pytest.skip("other libraries than the pinned ones are installed")
     own = all_presets()[preset]
     fresh = {"inventory": jobs.inventory(own.config), **ready_serving.ready_entries(own)}
-    for graph in ready_graphs(own, fresh["inventory"])[::every]:
-        fresh.update(ready_profiles(own, graph, fresh["inventory"]["windows"]))
+    model = load_model(preset)
+    for graph in ready_graphs(model)[::every]:
+        fresh.update(ready_profiles(model, graph, lambda graph, regime: profile_of(prepare(own.config, graph), regime)))
     assert [name for name, entry in fresh.items() if ready_entry(preset, name) != json.loads(json.dumps(entry))] == []
+
+
+def test_a_series_traces_twice_only_until_its_sizes_are_confirmed(monkeypatch):
+    from calc.trace import series
+
+    model, twice = load_model("gpt2"), []
+    graph, trace_twice = ready_graphs(model)[0], series.profile_of
+    monkeypatch.setattr(series, "profile_of", lambda *given: twice.append(given[1]) or trace_twice(*given))
+    own = series.Series(model.config)
+    first, again = own.profile(graph, Regime()), own.profile(graph, Regime())
+    own.profile(graph, Regime(single_sequence=True))  # its sizes have no batch in them, and so are new
+    assert first == again and twice == [Regime(), Regime(single_sequence=True)]

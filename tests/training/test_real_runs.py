@@ -1,7 +1,5 @@
 """The trace against real steps on the CPU, read from torch's profiler."""
 
-from dataclasses import asdict
-
 import pytest
 import torch
 from torch.utils.flop_counter import FlopCounterMode
@@ -32,7 +30,7 @@ SETTINGS = {
 
 def real_peak(run, graph):
     arguments = run.micro_batch, run.seq_len, run.optimizer, run.grad_accum
-    return measure(run.model, asdict(graph), *arguments, device="cpu", steps=0)["peak_allocated_bytes"]
+    return measure(run.model, graph._asdict(), *arguments, device="cpu", steps=0)["peak_allocated_bytes"]
 
 
 def error_against_real(run, trace=traced_at_primes):

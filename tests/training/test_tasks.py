@@ -1,7 +1,6 @@
 """Each task against a real step that is written here with transformers alone, under the CPU profiler."""
 
 import gc
-from dataclasses import replace
 from math import prod
 
 import pytest
@@ -184,7 +183,7 @@ def test_images_replay_as_a_whole_trace_at_their_own_shape(model, size, sharding
 
     def directly(model, graph, batch, length):
         images = {"images": 2 * batch, "image_grid": token_grid(model, size) if size else (1, 1)}
-        return Profile(direct_profile(model.config, replace(graph, kernels="cpu"), batch, length, **images))
+        return Profile(direct_profile(model.config, graph._replace(kernels="cpu"), batch, length, **images))
 
     ours, whole = (Workings(job, supply, block_bytes=1) for supply in (traced_here, directly))
     assert ours.profile.exact and ours.demand.peak == pytest.approx(whole.demand.peak, rel=0.01)
