@@ -27,16 +27,19 @@ def completed(scenario: Scenario, **defaults: Any) -> Scenario:
     return scenario.model_copy(update={name: value for name, value in values.items() if name not in given})
 
 
-def common_notes(scenario: Scenario, gpu: Gpu) -> Iterator[Note]:
-    """What every result says about its hardware, and about fields that belong to the other kind."""
+def common_notes(scenario: Scenario, run: Scenario, gpu: Gpu) -> Iterator[Note]:
+    """What every result says about its hardware, and about fields that belong to the other kind.
+
+    `run` is `scenario` with every field worked out.
+    """
     specs = field_specs()
     if unused := sorted(name for name in scenario.model_fields_set if scenario.kind not in specs[name].kinds):
         yield remark("other_kind", "Not used in {kind}: {names:list}.", kind=scenario.kind, names=unused)
     if gpu.memory_basis.startswith("estimated"):
         yield remark("estimated_memory", "The usable memory of the {gpu.name} is {gpu.memory_basis}.", gpu=gpu)
-    if gpu.is_alone and scenario.gpus > scenario.nodes:
+    if gpu.is_alone and run.gpus > run.nodes:
         wording = "A machine holds one {gpu.name}, so {gpus} of them are {gpus} nodes. Set nodes to {gpus}."
-        yield warning("one_to_a_machine", wording, gpu=gpu, gpus=scenario.gpus)
+        yield warning("one_to_a_machine", wording, gpu=gpu, gpus=run.gpus)
     if not gpu.traits.cuda:
         wording = "The {gpu.name} is not a CUDA device. Its kernels and allocator are assumed to behave as CUDA's."
         yield remark("not_cuda", wording, gpu=gpu)

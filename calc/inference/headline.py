@@ -65,7 +65,8 @@ def remedies(deployment: Deployment, longest: int | None, fewest: Split | None, 
     if fewest:
         sizes = (("tensor", fewest.tensor_parallel), ("pipeline", fewest.pipeline_parallel))
         split = ", ".join(f"{name} parallel {size}" for name, size in sizes if size > 1)
-        ways.append(f"on {fewest.gpus} GPUs ({split})" if split else "on one GPU")
+        cards = "such machines" if deployment.gpu.is_alone else "GPUs"
+        ways.append(f"on {fewest.gpus} {cards} ({split})" if split else "on one GPU")
     if expert_layers:
         ways.append(f"with the experts of {expert_layers} layers in RAM (--n-cpu-moe {expert_layers})")
     if not ways and not has_plain_split(deployment.scenario):

@@ -51,7 +51,7 @@ def estimate_inference(given: Scenario) -> InferenceResult:
     longest = longest_context(deployment) if searched else None
     if longest and longest < (scenario.input_tokens or 0) + (scenario.output_tokens or 0):
         longest = None
-    fewest = fewest_gpus(deployment) if searched and has_plain_split(scenario) and not gpu.is_alone else None
+    fewest = fewest_gpus(deployment) if searched and has_plain_split(scenario) else None
     expert_layers = fewest_cpu_expert_layers(deployment) if searched else None
     gpu_layers = sum(part.device != "cpu" for part in placed) if scenario.engine == "llama.cpp" else None
     if host_short:  # there is nowhere for the other layers to go
@@ -85,7 +85,7 @@ def estimate_inference(given: Scenario) -> InferenceResult:
         *_notes(given, deployment),
         *engine.notes(deployment),
         *additions.notes(deployment),
-        *common_notes(given, gpu),
+        *common_notes(given, scenario, gpu),
     )
     gaps = () if failure else scenario.unmodelled  # nothing that is left out would make it start
     whole_file = scenario.engine == "llama.cpp" and deployment.stages == 1 and not spill.experts_in_ram

@@ -79,7 +79,7 @@ def notes_on(workings: Workings) -> Iterator[Note]:
     yield from unmodelled.notes_on(run.unmodelled)
     yield from _on_the_model(workings)
     yield from hazards(workings)
-    yield from common_notes(job.given, job.gpu)
+    yield from common_notes(job.given, job.run, job.gpu)
     yield from job.framework.notes(run)
     yield from _on_the_mesh(workings)
     yield from workings.sharding.notes()
