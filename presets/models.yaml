@@ -36,6 +36,7 @@ t5-3b:
     n_positions: 512, decoder_start_token_id: 0}
 t5-11b:
   title: T5 11B
+  advised: []
   published: 11B
   hub: [google-t5/t5-11b]
   fp32: [google-t5/t5-11b]
@@ -182,6 +183,7 @@ llama-3.3-70b:
     vocab_size: 128256, unsloth_fixed: true}
 llama-4-scout:
   title: Llama 4 Scout
+  advised: []
   published: 109B
   hub: [meta-llama/Llama-4-Scout-17B-16E-Instruct]
   config: {model_type: llama4, text_config: {head_dim: 128, hidden_size: 5120, intermediate_size: 8192,
@@ -191,6 +193,7 @@ llama-4-scout:
     vision_feature_layer: -1, vision_output_dim: 4096}}
 llama-4-maverick:
   title: Llama 4 Maverick
+  advised: []
   published: 402B
   hub: [meta-llama/Llama-4-Maverick-17B-128E-Instruct]
   config: {model_type: llama4, text_config: {head_dim: 128, hidden_size: 5120, intermediate_size: 8192,
@@ -202,6 +205,7 @@ llama-4-maverick:
     vision_output_dim: 4096}}
 mistral-7b:
   title: Mistral 7B v0.1
+  advised: []
   published: 7.24B
   hub: [mistralai/Mistral-7B-v0.1, mistralai/Mistral-7B-Instruct-v0.1]
   config: {model_type: mistral, hidden_size: 4096, intermediate_size: 14336, max_position_embeddings: 32768,
@@ -214,6 +218,7 @@ mistral-7b-v0.3:
     num_attention_heads: 32, num_hidden_layers: 32, num_key_value_heads: 8, vocab_size: 32768, sliding_window: null}
 mixtral-8x7b:
   title: Mixtral 8x7B
+  advised: []
   published: 46.7B
   hub: [mistralai/Mixtral-8x7B-v0.1, mistralai/Mixtral-8x7B-Instruct-v0.1]
   config: {model_type: mixtral, hidden_size: 4096, intermediate_size: 14336, max_position_embeddings: 32768,
@@ -221,6 +226,7 @@ mixtral-8x7b:
     num_local_experts: 8, vocab_size: 32000}
 gemma-2-2b:
   title: Gemma 2 2B
+  advised: []
   published: 2.61B
   hub: [google/gemma-2-2b, google/gemma-2-2b-it]
   fp32: [google/gemma-2-2b]
@@ -229,6 +235,7 @@ gemma-2-2b:
     vocab_size: 256000, hidden_act: gelu_pytorch_tanh}
 gemma-2-9b:
   title: Gemma 2 9B
+  advised: []
   published: 9.24B
   hub: [google/gemma-2-9b, google/gemma-2-9b-it]
   fp32: [google/gemma-2-9b]
@@ -237,6 +244,7 @@ gemma-2-9b:
     vocab_size: 256000, hidden_act: gelu_pytorch_tanh}
 gemma-2-27b:
   title: Gemma 2 27B
+  advised: []
   published: 27.2B
   hub: [google/gemma-2-27b, google/gemma-2-27b-it]
   fp32: [google/gemma-2-27b]
@@ -245,6 +253,7 @@ gemma-2-27b:
     vocab_size: 256000, hidden_act: gelu_pytorch_tanh}
 gemma-3-1b:
   title: Gemma 3 1B
+  advised: []
   published: 1.00B
   hub: [google/gemma-3-1b-it, google/gemma-3-1b-pt]
   config: {model_type: gemma3_text, head_dim: 256, hidden_size: 1152, intermediate_size: 6912,
@@ -252,6 +261,7 @@ gemma-3-1b:
     vocab_size: 262144, sliding_window: 512, sliding_window_pattern: 6}
 gemma-3-4b:
   title: Gemma 3 4B
+  advised: []
   published: 4.3B
   hub: [google/gemma-3-4b-it, google/gemma-3-4b-pt]
   config: {model_type: gemma3, text_config: {hidden_size: 2560, intermediate_size: 10240, model_type: gemma3_text,
@@ -261,6 +271,7 @@ gemma-3-4b:
     vision_use_head: false}}
 gemma-3-27b:
   title: Gemma 3 27B
+  advised: []
   published: 27.4B
   hub: [google/gemma-3-27b-it, google/gemma-3-27b-pt]
   config: {model_type: gemma3, text_config: {head_dim: 128, hidden_size: 5376, intermediate_size: 21504,
@@ -345,6 +356,7 @@ qwen3-32b:
     vocab_size: 151936}
 qwen3-30b-a3b:
   title: Qwen3 30B-A3B
+  advised: []
   published: 30.5B
   hub: [Qwen/Qwen3-30B-A3B]
   config: {model_type: qwen3_moe, head_dim: 128, hidden_size: 2048, intermediate_size: 6144,
@@ -352,6 +364,7 @@ qwen3-30b-a3b:
     num_experts_per_tok: 8, num_hidden_layers: 48, num_key_value_heads: 4, vocab_size: 151936, norm_topk_prob: true}
 qwen3-235b-a22b:
   title: Qwen3 235B-A22B
+  advised: []
   published: 235B
   hub: [Qwen/Qwen3-235B-A22B]
   config: {model_type: qwen3_moe, head_dim: 128, hidden_size: 4096, intermediate_size: 12288,
@@ -359,6 +372,7 @@ qwen3-235b-a22b:
     num_experts_per_tok: 8, num_hidden_layers: 94, num_key_value_heads: 4, vocab_size: 151936, norm_topk_prob: true}
 qwen3.5-27b:
   title: Qwen3.5 27B
+  advised: []
   published: 27B
   hub: [Qwen/Qwen3.5-27B]
   config: {model_type: qwen3_5, text_config: {head_dim: 256, hidden_size: 5120, intermediate_size: 17408,
@@ -370,6 +384,7 @@ qwen3.5-27b:
     deepstack_visual_indexes: []}}
 qwen3.5-35b-a3b:
   title: Qwen3.5 35B-A3B
+  advised: []
   published: 35B
   hub: [Qwen/Qwen3.5-35B-A3B]
   config: {model_type: qwen3_5_moe, text_config: {head_dim: 256, hidden_size: 2048, linear_key_head_dim: 128,
@@ -395,6 +410,7 @@ phi-4:
     attention_bias: false}
 deepseek-v2-lite:
   title: DeepSeek-V2-Lite
+  advised: []
   published: 15.7B
   hub: [deepseek-ai/DeepSeek-V2-Lite, deepseek-ai/DeepSeek-V2-Lite-Chat]
   config: {model_type: deepseek_v2, hidden_size: 2048, intermediate_size: 10944, max_position_embeddings: 163840,
@@ -404,6 +420,7 @@ deepseek-v2-lite:
     q_lora_rank: null, scoring_func: softmax, topk_group: 1}
 deepseek-v3:
   title: DeepSeek-V3
+  advised: []
   published: 671B
   hub: [deepseek-ai/DeepSeek-V3, deepseek-ai/DeepSeek-R1]
   config: {model_type: deepseek_v3, hidden_size: 7168, intermediate_size: 18432, max_position_embeddings: 163840,
@@ -414,6 +431,7 @@ deepseek-v3:
     scoring_func: sigmoid, topk_method: noaux_tc}
 gpt-oss-20b:
   title: gpt-oss 20B
+  advised: []
   published: 20.9B
   hub: [openai/gpt-oss-20b]
   config: {model_type: gpt_oss, head_dim: 64, hidden_size: 2880, intermediate_size: 2880,
@@ -423,6 +441,7 @@ gpt-oss-20b:
     model.embed_tokens, lm_head], quant_method: mxfp4}, vocab_size: 201088}
 gpt-oss-120b:
   title: gpt-oss 120B
+  advised: []
   published: 116.8B
   hub: [openai/gpt-oss-120b]
   config: {model_type: gpt_oss, head_dim: 64, hidden_size: 2880, intermediate_size: 2880,
