@@ -1,6 +1,5 @@
 """Where data lives: the presets that ship with the package, and bounded caches in memory and on disk."""
 
-import gzip
 import json
 import os
 import shutil
@@ -67,6 +66,8 @@ def _entry(key: str) -> Path:
 
 def read_cached(key: str) -> Any | None:
     """The stored value, or None where it is missing or damaged (gzip's checksum tells)."""
+    import gzip
+
     try:
         stored = json.loads(gzip.decompress(_entry(key).read_bytes()))
         value = stored["value"] if stored["key"] == key else None
@@ -79,6 +80,8 @@ def read_cached(key: str) -> Any | None:
 
 def write_cached(key: str, value: Any) -> None:
     """Store atomically. A read-only or full folder only costs a later trace."""
+    import gzip
+
     with suppress(OSError):
         cache_folder().mkdir(parents=True, exist_ok=True)
         write_whole(_entry(key), gzip.compress(json.dumps({"key": key, "value": value}).encode()), mode=0o600)

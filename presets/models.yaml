@@ -36,7 +36,6 @@ t5-3b:
     n_positions: 512, decoder_start_token_id: 0}
 t5-11b:
   title: T5 11B
-  advised: []
   published: 11B
   hub: [google-t5/t5-11b]
   fp32: [google-t5/t5-11b]
@@ -56,6 +55,7 @@ gpt2-medium:
   config: {model_type: gpt2, n_layer: 24, n_embd: 1024, n_head: 16, n_positions: 1024, vocab_size: 50257}
 gpt2-large:
   title: GPT-2 large
+  advised: [bf16, fp16]
   published: 774M
   hub: [openai-community/gpt2-large]
   fp32: [openai-community/gpt2-large]
@@ -141,6 +141,7 @@ llama-3-70b:
     num_attention_heads: 64, num_hidden_layers: 80, num_key_value_heads: 8, vocab_size: 128256}
 llama-3.1-8b:
   title: Llama 3.1 8B
+  advised: [bf16, fp16]
   published: 8.03B
   hub: [meta-llama/Llama-3.1-8B, meta-llama/Llama-3.1-8B-Instruct, meta-llama/Meta-Llama-3.1-8B,
     meta-llama/Meta-Llama-3.1-8B-Instruct, NousResearch/Meta-Llama-3.1-8B]
@@ -162,6 +163,7 @@ llama-3.1-405b:
     num_attention_heads: 128, num_hidden_layers: 126, num_key_value_heads: 8, vocab_size: 128256}
 llama-3.2-1b:
   title: Llama 3.2 1B
+  advised: [bf16, fp16]
   published: 1.24B
   hub: [meta-llama/Llama-3.2-1B, meta-llama/Llama-3.2-1B-Instruct]
   config: {model_type: llama, head_dim: 64, hidden_size: 2048, intermediate_size: 8192,
@@ -169,6 +171,7 @@ llama-3.2-1b:
     vocab_size: 128256, tie_word_embeddings: true}
 llama-3.2-3b:
   title: Llama 3.2 3B
+  advised: [bf16, fp16]
   published: 3.21B
   hub: [meta-llama/Llama-3.2-3B, meta-llama/Llama-3.2-3B-Instruct]
   config: {model_type: llama, head_dim: 128, hidden_size: 3072, intermediate_size: 8192,
@@ -205,7 +208,6 @@ llama-4-maverick:
     vision_output_dim: 4096}}
 mistral-7b:
   title: Mistral 7B v0.1
-  advised: []
   published: 7.24B
   hub: [mistralai/Mistral-7B-v0.1, mistralai/Mistral-7B-Instruct-v0.1]
   config: {model_type: mistral, hidden_size: 4096, intermediate_size: 14336, max_position_embeddings: 32768,
@@ -218,7 +220,6 @@ mistral-7b-v0.3:
     num_attention_heads: 32, num_hidden_layers: 32, num_key_value_heads: 8, vocab_size: 32768, sliding_window: null}
 mixtral-8x7b:
   title: Mixtral 8x7B
-  advised: []
   published: 46.7B
   hub: [mistralai/Mixtral-8x7B-v0.1, mistralai/Mixtral-8x7B-Instruct-v0.1]
   config: {model_type: mixtral, hidden_size: 4096, intermediate_size: 14336, max_position_embeddings: 32768,
@@ -226,7 +227,6 @@ mixtral-8x7b:
     num_local_experts: 8, vocab_size: 32000}
 gemma-2-2b:
   title: Gemma 2 2B
-  advised: []
   published: 2.61B
   hub: [google/gemma-2-2b, google/gemma-2-2b-it]
   fp32: [google/gemma-2-2b]
@@ -235,7 +235,6 @@ gemma-2-2b:
     vocab_size: 256000, hidden_act: gelu_pytorch_tanh}
 gemma-2-9b:
   title: Gemma 2 9B
-  advised: []
   published: 9.24B
   hub: [google/gemma-2-9b, google/gemma-2-9b-it]
   fp32: [google/gemma-2-9b]
@@ -253,7 +252,6 @@ gemma-2-27b:
     vocab_size: 256000, hidden_act: gelu_pytorch_tanh}
 gemma-3-1b:
   title: Gemma 3 1B
-  advised: []
   published: 1.00B
   hub: [google/gemma-3-1b-it, google/gemma-3-1b-pt]
   config: {model_type: gemma3_text, head_dim: 256, hidden_size: 1152, intermediate_size: 6912,
@@ -261,7 +259,6 @@ gemma-3-1b:
     vocab_size: 262144, sliding_window: 512, sliding_window_pattern: 6}
 gemma-3-4b:
   title: Gemma 3 4B
-  advised: []
   published: 4.3B
   hub: [google/gemma-3-4b-it, google/gemma-3-4b-pt]
   config: {model_type: gemma3, text_config: {hidden_size: 2560, intermediate_size: 10240, model_type: gemma3_text,
@@ -271,7 +268,6 @@ gemma-3-4b:
     vision_use_head: false}}
 gemma-3-27b:
   title: Gemma 3 27B
-  advised: []
   published: 27.4B
   hub: [google/gemma-3-27b-it, google/gemma-3-27b-pt]
   config: {model_type: gemma3, text_config: {head_dim: 128, hidden_size: 5376, intermediate_size: 21504,
@@ -303,6 +299,7 @@ qwen2.5-3b:
     tie_word_embeddings: true}
 qwen2.5-7b:
   title: Qwen2.5 7B
+  advised: [bf16, fp16]
   published: 7.61B
   hub: [Qwen/Qwen2.5-7B-Instruct, Qwen/Qwen2.5-7B]
   config: {model_type: qwen2, num_hidden_layers: 28, hidden_size: 3584, intermediate_size: 18944,
@@ -356,7 +353,6 @@ qwen3-32b:
     vocab_size: 151936}
 qwen3-30b-a3b:
   title: Qwen3 30B-A3B
-  advised: []
   published: 30.5B
   hub: [Qwen/Qwen3-30B-A3B]
   config: {model_type: qwen3_moe, head_dim: 128, hidden_size: 2048, intermediate_size: 6144,
@@ -364,7 +360,6 @@ qwen3-30b-a3b:
     num_experts_per_tok: 8, num_hidden_layers: 48, num_key_value_heads: 4, vocab_size: 151936, norm_topk_prob: true}
 qwen3-235b-a22b:
   title: Qwen3 235B-A22B
-  advised: []
   published: 235B
   hub: [Qwen/Qwen3-235B-A22B]
   config: {model_type: qwen3_moe, head_dim: 128, hidden_size: 4096, intermediate_size: 12288,
@@ -372,7 +367,6 @@ qwen3-235b-a22b:
     num_experts_per_tok: 8, num_hidden_layers: 94, num_key_value_heads: 4, vocab_size: 151936, norm_topk_prob: true}
 qwen3.5-27b:
   title: Qwen3.5 27B
-  advised: []
   published: 27B
   hub: [Qwen/Qwen3.5-27B]
   config: {model_type: qwen3_5, text_config: {head_dim: 256, hidden_size: 5120, intermediate_size: 17408,
@@ -431,7 +425,6 @@ deepseek-v3:
     scoring_func: sigmoid, topk_method: noaux_tc}
 gpt-oss-20b:
   title: gpt-oss 20B
-  advised: []
   published: 20.9B
   hub: [openai/gpt-oss-20b]
   config: {model_type: gpt_oss, head_dim: 64, hidden_size: 2880, intermediate_size: 2880,

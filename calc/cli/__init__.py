@@ -66,14 +66,29 @@ def vramplan() -> None:
     """Will it fit on the GPU, how long will it take, and what will it cost?"""
 
 
+def _exit_at_once(statuses: list[object]) -> None:
+    """After a success, since freeing every object takes longer than the estimate did."""
+    if statuses == [0]:
+        with suppress(OSError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+            os._exit(0)
+
+
 def main() -> None:
     if sys.argv[1:2] != ["app"]:  # a server keeps its memory small
         gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)  # or Python would go through every object once more as it exits
+    statuses: list[object] = []
+    if sys.argv[1:2] == ["estimate"]:
+        atexit.register(_exit_at_once, statuses)  # it runs after the handlers that the command registers
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a console's code page may lack a name's letters
     try:
         vramplan(prog_name="vramplan")
+    except SystemExit as done:
+        statuses.append(done.code)
+        raise
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO):
             raise

@@ -10,12 +10,10 @@ from typing import Any
 
 from calc.access import current_access
 from calc.errors import NO_DIFFUSION, InputError, did_you_mean, quoted
-from calc.models.dimensions import config_from_dimensions
 from calc.models.hub import MAX_FILE_BYTES, NotOnHubError, Repo, fetch_config, fetch_file, parse_repo, preset_name
 from calc.models.inventory import Inventory
 from calc.models.presets import all_presets, find_preset
 from calc.models.ready import ready_entry
-from calc.models.screening import screened
 from calc.models.timm_source import is_timm
 from calc.store import MemoryCache, digest
 from calc.worker import JobError, cached_job
@@ -69,6 +67,8 @@ def _from_preset(preset_id: str) -> Model:
 
 
 def _from_mapping(fields: Mapping[str, Any]) -> Model:
+    from calc.models.dimensions import config_from_dimensions  # a preset needs neither this nor screening
+
     private = not current_access().owner
     if is_timm(fields):
         return _described(fields, str(fields["architecture"])[:80], private=private)
@@ -114,6 +114,8 @@ def _described(published: Any, name: str, *, private: bool = False, **origin: An
 
 def _screen(published: Any) -> tuple[dict[str, Any], str]:
     """Screening a long config takes longer than an estimate, so each is screened once."""
+    from calc.models.screening import screened
+
     try:
         text = json.dumps(published)
     except (TypeError, ValueError, RecursionError):

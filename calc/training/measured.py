@@ -49,7 +49,7 @@ def measured_runs() -> tuple[MeasuredRun, ...]:
 
 def measured_settings(names: Sequence[str]) -> list[dict[str, Any]]:
     """These fields of the runs whose memory was measured, each combination once. Every estimate asks."""
-    rows = (row for row in _rows() if row["ran"] == "true" and any(row[column] for column in _SIZES))
+    rows = (row for row in _rows() if row["ran"] == "true" and any(map(row.get, _SIZES)))
     distinct = dict.fromkeys(tuple(map(row.get, names)) for row in rows)
     return [_settings(zip(names, cells, strict=True)) for cells in distinct]
 

@@ -67,7 +67,7 @@ def test_the_advisor_and_the_best_fix_need_no_worker(fields, no_worker):
 
 @pytest.mark.parametrize("method", ["full", "lora", "qlora"])
 def test_a_sweep_of_gpus_needs_no_worker(method, no_worker):
-    rows = calc.sweep({"model": "gemma-2-9b", "method": method}, gpu="t4,v100,l4,m4-max").rows
+    rows = calc.sweep({"model": "mistral-7b", "method": method}, gpu="t4,v100,l4,m4-max").rows
     assert all(row.result for row in rows) and all(row.fewest for row in rows[:3])
 
 
