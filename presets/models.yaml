@@ -243,7 +243,6 @@ gemma-2-9b:
     vocab_size: 256000, hidden_act: gelu_pytorch_tanh}
 gemma-2-27b:
   title: Gemma 2 27B
-  advised: []
   published: 27.2B
   hub: [google/gemma-2-27b, google/gemma-2-27b-it]
   fp32: [google/gemma-2-27b]
@@ -378,7 +377,6 @@ qwen3.5-27b:
     deepstack_visual_indexes: []}}
 qwen3.5-35b-a3b:
   title: Qwen3.5 35B-A3B
-  advised: []
   published: 35B
   hub: [Qwen/Qwen3.5-35B-A3B]
   config: {model_type: qwen3_5_moe, text_config: {head_dim: 256, hidden_size: 2048, linear_key_head_dim: 128,
@@ -404,7 +402,6 @@ phi-4:
     attention_bias: false}
 deepseek-v2-lite:
   title: DeepSeek-V2-Lite
-  advised: []
   published: 15.7B
   hub: [deepseek-ai/DeepSeek-V2-Lite, deepseek-ai/DeepSeek-V2-Lite-Chat]
   config: {model_type: deepseek_v2, hidden_size: 2048, intermediate_size: 10944, max_position_embeddings: 163840,
@@ -414,7 +411,6 @@ deepseek-v2-lite:
     q_lora_rank: null, scoring_func: softmax, topk_group: 1}
 deepseek-v3:
   title: DeepSeek-V3
-  advised: []
   published: 671B
   hub: [deepseek-ai/DeepSeek-V3, deepseek-ai/DeepSeek-R1]
   config: {model_type: deepseek_v3, hidden_size: 7168, intermediate_size: 18432, max_position_embeddings: 163840,
