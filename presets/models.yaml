@@ -3,7 +3,9 @@
 # state, which a test holds the traced model to. The first `hub` id is the checkpoint described; the others share
 # its dimensions. GPT-3 and DALL-E were never released: they are GPT-2 blocks of the papers' sizes, with dense attention.
 # `fp32` lists the checkpoints that are stored in fp32, and so load in it unless told otherwise.
-# `processor` gives the limits on an image's pixels. After a change, run `python -m maintenance.rebuild PRESET`.
+# `processor` gives the limits on an image's pixels. `advised` names the cards, by their 16-bit dtype, for which the
+# advisor's usual search is traced ahead of time; it is [bf16] unless stated.
+# After a change, run `python -m maintenance.rebuild PRESET`.
 bert-base:
   title: BERT base
   published: 110M
@@ -53,6 +55,7 @@ gpt2-medium:
   config: {model_type: gpt2, n_layer: 24, n_embd: 1024, n_head: 16, n_positions: 1024, vocab_size: 50257}
 gpt2-large:
   title: GPT-2 large
+  advised: [bf16, fp16]
   published: 774M
   hub: [openai-community/gpt2-large]
   fp32: [openai-community/gpt2-large]
@@ -138,6 +141,7 @@ llama-3-70b:
     num_attention_heads: 64, num_hidden_layers: 80, num_key_value_heads: 8, vocab_size: 128256}
 llama-3.1-8b:
   title: Llama 3.1 8B
+  advised: [bf16, fp16]
   published: 8.03B
   hub: [meta-llama/Llama-3.1-8B, meta-llama/Llama-3.1-8B-Instruct, meta-llama/Meta-Llama-3.1-8B,
     meta-llama/Meta-Llama-3.1-8B-Instruct, NousResearch/Meta-Llama-3.1-8B]
@@ -159,6 +163,7 @@ llama-3.1-405b:
     num_attention_heads: 128, num_hidden_layers: 126, num_key_value_heads: 8, vocab_size: 128256}
 llama-3.2-1b:
   title: Llama 3.2 1B
+  advised: [bf16, fp16]
   published: 1.24B
   hub: [meta-llama/Llama-3.2-1B, meta-llama/Llama-3.2-1B-Instruct]
   config: {model_type: llama, head_dim: 64, hidden_size: 2048, intermediate_size: 8192,
@@ -166,6 +171,7 @@ llama-3.2-1b:
     vocab_size: 128256, tie_word_embeddings: true}
 llama-3.2-3b:
   title: Llama 3.2 3B
+  advised: [bf16, fp16]
   published: 3.21B
   hub: [meta-llama/Llama-3.2-3B, meta-llama/Llama-3.2-3B-Instruct]
   config: {model_type: llama, head_dim: 128, hidden_size: 3072, intermediate_size: 8192,
@@ -180,6 +186,7 @@ llama-3.3-70b:
     vocab_size: 128256, unsloth_fixed: true}
 llama-4-scout:
   title: Llama 4 Scout
+  advised: []
   published: 109B
   hub: [meta-llama/Llama-4-Scout-17B-16E-Instruct]
   config: {model_type: llama4, text_config: {head_dim: 128, hidden_size: 5120, intermediate_size: 8192,
@@ -189,6 +196,7 @@ llama-4-scout:
     vision_feature_layer: -1, vision_output_dim: 4096}}
 llama-4-maverick:
   title: Llama 4 Maverick
+  advised: []
   published: 402B
   hub: [meta-llama/Llama-4-Maverick-17B-128E-Instruct]
   config: {model_type: llama4, text_config: {head_dim: 128, hidden_size: 5120, intermediate_size: 8192,
@@ -290,6 +298,7 @@ qwen2.5-3b:
     tie_word_embeddings: true}
 qwen2.5-7b:
   title: Qwen2.5 7B
+  advised: [bf16, fp16]
   published: 7.61B
   hub: [Qwen/Qwen2.5-7B-Instruct, Qwen/Qwen2.5-7B]
   config: {model_type: qwen2, num_hidden_layers: 28, hidden_size: 3584, intermediate_size: 18944,
@@ -421,6 +430,7 @@ gpt-oss-20b:
     model.embed_tokens, lm_head], quant_method: mxfp4}, vocab_size: 201088}
 gpt-oss-120b:
   title: gpt-oss 120B
+  advised: []
   published: 116.8B
   hub: [openai/gpt-oss-120b]
   config: {model_type: gpt_oss, head_dim: 64, hidden_size: 2880, intermediate_size: 2880,

@@ -1,6 +1,5 @@
 """Plays a program through the allocator."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from calc.device.allocator import Allocator, Integers
@@ -21,15 +20,13 @@ USUAL = Variation()
 VARIATIONS = (USUAL, Variation(DEVICE_MAP, descending=False), Variation(OLDER_STACK, descending=False))
 
 
-@dataclass(frozen=True)
-class Segment:
+class Segment(NamedTuple):
     stream: str
     bytes: int
     holes: tuple[tuple[int, int], ...]  # offset and size
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(NamedTuple):
     request_bytes: int
     segments: tuple[Segment, ...]  # after all that could be released was
 
@@ -38,8 +35,7 @@ class Failure:
         return sum(size for segment in self.segments for _, size in segment.holes)
 
 
-@dataclass(frozen=True, eq=False)
-class Playback:
+class Playback(NamedTuple):
     peaks: dict[str, int]  # the most reserved in each section
     reserved: Integers  # the most during each routine, as they play
     was_short: bool  # it had to give back its cache to go on

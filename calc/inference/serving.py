@@ -33,7 +33,7 @@ from calc.models.checkpoints import Checkpoint
 from calc.notes import Note, remark, warning
 from calc.resolving import common_notes
 from calc.results import worst
-from calc.scenario import Scenario, is_set
+from calc.scenario import Scenario, field_specs, is_set
 from calc.units import format_bytes
 
 
@@ -85,7 +85,7 @@ def estimate_inference(given: Scenario) -> InferenceResult:
         *_notes(given, deployment),
         *engine.notes(deployment),
         *additions.notes(deployment),
-        *common_notes(given, gpu),
+        *common_notes(given, scenario, gpu),
     )
     gaps = () if failure else scenario.unmodelled  # nothing that is left out would make it start
     whole_file = scenario.engine == "llama.cpp" and deployment.stages == 1 and not spill.experts_in_ram
@@ -175,6 +175,9 @@ def _warnings(deployment: Deployment, memory: Memory) -> Iterator[Note]:
         yield warning("past_length_limit", wording, limit=inventory.max_length)
     if scenario.weight_dtype == "bf16" and not gpu.traits.ampere_features:
         yield warning("no_bf16", "The {gpu.name} has no bf16 arithmetic. Load the model in fp16.", gpu=gpu)
+    if gpu.is_mac and not engine_of(deployment).runs_on_mac:
+        wording = "{engine} doesn't run on a Mac's GPU, so this is for a CUDA card of that size. Use llama.cpp there."
+        yield warning("engine_not_on_mac", wording, engine=engine_of(deployment).title)
     yield from engine_of(deployment).warnings(deployment, memory)
 
 
@@ -204,7 +207,7 @@ def _notes(given: Scenario, deployment: Deployment) -> Iterator[Note]:
         wording = "A vision or audio tower's activations are not counted. Count an image's tokens in the context."
         yield remark("tower", wording)
     if not engine_of(deployment).pooled:
-        declared = Scenario.model_fields
+        declared = field_specs()
         if unused := [n for n in POOL_FIELDS if is_set(given, n) and getattr(given, n) != declared[n].default]:
             yield remark("idle_fields", "Only vLLM and SGLang use {names:list}.", names=unused)
     if scenario.usd_per_gpu_hour is None:

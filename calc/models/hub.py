@@ -10,8 +10,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
 from calc.access import current_access
@@ -42,8 +41,7 @@ class RateLimitedError(UnavailableError):
     pass
 
 
-@dataclass(frozen=True)
-class Repo:
+class Repo(NamedTuple):
     id: str
     revision: str = "main"
     folder: str = ""  # where the model's files are, if not at the top
@@ -53,8 +51,7 @@ class Repo:
         return f"{self.id}/{self.folder}" if self.folder else self.id
 
 
-@dataclass(frozen=True)
-class Fetched:
+class Fetched(NamedTuple):
     content: bytes
     private: bool  # it took a token, so it stays off the disk and out of shared caches
 

@@ -3,11 +3,10 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import asdict
 from typing import Any
 
 from calc.errors import InputError
-from calc.models.presets import ready_entry
+from calc.models.ready import ready_entry
 from calc.models.source import Model
 from calc.profiles.format import EXPERT_CHUNK_BYTES
 from calc.profiles.graph import Graph, Regime, profile_name
@@ -59,6 +58,8 @@ def _in_regime(model: Model, graph: Graph, regime: Regime) -> Profile:
 
 def _profile_data(model: Model, graph: Graph, regime: Regime) -> dict[str, Any]:
     if model.preset_id and (ready := ready_entry(model.preset_id, profile_name(graph, regime))):
+        if isinstance(ready, str):
+            raise InputError(ready)  # why transformers refuses this step
         return ready
     try:
         return _traced(model.config, graph, regime, model.private)
@@ -76,7 +77,7 @@ def _profile_data(model: Model, graph: Graph, regime: Regime) -> dict[str, Any]:
 
 
 def _traced(config: dict[str, Any], graph: Graph, regime: Regime, private: bool) -> dict[str, Any]:
-    arguments: dict[str, Any] = {"config": config, "graph": asdict(graph), "regime": asdict(regime)}
+    arguments: dict[str, Any] = {"config": config, "graph": graph._asdict(), "regime": regime._asdict()}
     if _may_trace.get():
         return cached_job("jobs.profile", private=private, **arguments)
     if (stored := stored_reply("jobs.profile", **arguments)) is None:

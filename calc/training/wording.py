@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-from calc import notebook
 from calc.device.program import Part
 from calc.device.rates import efficiency_of
 from calc.device.tally import Moment
@@ -227,6 +226,8 @@ def cost_texts(result: TrainingResult) -> tuple[str, str]:
 
 
 def as_html(result: TrainingResult) -> str:
+    from calc import notebook  # the command starts without it
+
     gpu, timed = result._workings.gpu, time_rows(result)
     return notebook.card(
         result.headline,
