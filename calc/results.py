@@ -37,11 +37,14 @@ class Range(Record):
     high: float
 
 
+VERDICT_WORDS: dict[Verdict, str] = {"fits": "fits", "tight": "tight", "oom": "does not fit"}
+
+
 def verdict_word(result: Any) -> str:
     """For a table's cell."""
     if not result.certain and result.verdict != "oom":
         return "can't tell"
-    return "does not fit" if result.verdict == "oom" else result.verdict
+    return VERDICT_WORDS[result.verdict]
 
 
 def needs_a_fix(result: Any) -> bool:

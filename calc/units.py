@@ -108,7 +108,7 @@ def format_byte_range(low: float, high: float) -> str:
 
 def format_count(count: float) -> str:
     for unit, name in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if count >= unit:
+        if count >= 0.9995 * unit:  # or 999.9M would round to 1,000M
             return f"{_three_figures(count / unit)}{name}"
     return f"{count:.0f}" if count >= 10 or count == int(count) else f"{count:.2g}"
 

@@ -15,6 +15,7 @@ from calc.planning.advice.deployment_result import DeploymentAdvice, deployment_
 from calc.planning.advice.ranking import RANKS
 from calc.planning.advice.result import LAYOUT_HEADER, Advice, describe, layout_rows
 from calc.planning.advisor import ALLOWANCES, rules_from, search
+from calc.results import VERDICT_WORDS
 from calc.units import format_bytes
 
 
@@ -55,7 +56,7 @@ def command(
         _print_options(advice)
     _print_best(advice, reading, given_flags(flags))
     savings = [
-        (describe(saving.changes), format_bytes(saving.saved_bytes), saving.verdict)
+        (describe(saving.changes), format_bytes(saving.saved_bytes), VERDICT_WORDS[saving.verdict])
         for saving in advice.savings
         if saving.saved_bytes > 0
     ]

@@ -63,7 +63,8 @@ def _logged_machine(observed: dict[str, Any], scenario: Scenario) -> tuple[dict[
     if total and GIB <= total <= 1024 * GIB and abs(gpu.memory_bytes / total - 1) > _SAME_CARD:
         base = gpu
         if not is_set(scenario, "gpu"):
-            capable = (own for own in all_gpus().values() if own.traits.cuda and own.traits.ampere_features)
+            usual = (own for own in all_gpus().values() if not own.is_alone)
+            capable = (own for own in usual if own.traits.cuda and own.traits.ampere_features)
             base = min(capable, key=lambda own: abs(own.memory_bytes - total))
         fields["gpu"] = {"base": base.id, "memory_gib": round(total / GIB, 2)}
         opening = f"The log and the scenario disagree: the {gpu.name} has {format_bytes(gpu.memory_bytes)}. "

@@ -42,6 +42,11 @@ def test_a_service_keeps_its_engine_and_loses_no_more_than_it_must():
     assert list(fix.option.changes) == ["quantization"] and "alters the result" in fix.outcome
 
 
+def test_a_mac_gets_the_largest_format_that_fits():
+    fix = best_fix(calc.Scenario(kind="inference", model="llama-3.1-8b", gpu="m4-16gb"))
+    assert fix.option.changes == {"quantization": "q8_0"}
+
+
 def test_where_nothing_fits_the_page_leads_to_other_cards():
     visit = Visit("serving", model="deepseek-v3", gpu="dgx-spark", host_ram_gib=32, tab="Workings")
     assert NO_FIX in visit.text()

@@ -7,7 +7,7 @@ from math import inf
 from calc.hardware import find_gpu
 from calc.planning.advice.result import Advice, Option, describe
 from calc.planning.advice.space import Effect, Rules
-from calc.planning.advice.trials import Caps
+from calc.planning.advice.trials import Caps, Trial
 from calc.planning.advisor import search
 from calc.scenario import Scenario
 from calc.units import GIB, format_bytes
@@ -50,7 +50,7 @@ def best_fix(given: Scenario, rules: Rules | None = None) -> Fix | None:
         for advice in _widening(given, rules or Rules(), caps):
             is_whole &= advice.complete
             if option := _simplest(advice):
-                return Fix(option, is_whole)
+                return Fix(_with_mildest_format(given, advice, option), is_whole)
         if is_whole:
             break
     return None
@@ -65,12 +65,25 @@ def _simplest(advice: Advice) -> Option | None:
     return next(iter(quick or options), None)
 
 
+def _with_mildest_format(given: Scenario, advice: Advice, option: Option) -> Option:
+    """The advisor keeps the smallest format of a service's weights, since it is the fastest. It also loses most."""
+    if given.kind == "training" or list(option.changes) != ["quantization"]:
+        return option
+    formats = (saving for saving in advice.savings if "quantization" in saving.changes)
+    fitting = (saving for saving in formats if saving._result.verdict == "fits")
+    mildest = min(fitting, key=lambda saving: saving.saved_bytes, default=None)
+    if mildest is None:
+        return option
+    return Option.of(Trial.of(mildest.changes, option._trial.effect, mildest._result), given.unmodelled)
+
+
 def _widening(given: Scenario, rules: Rules, caps: Caps) -> Iterator[Advice]:
     # A service that streams its layers from host RAM is too slow to be anyone's first choice.
     usual = rules if given.kind == "training" else replace(rules, locked=rules.locked | {"offload"})
     yield search(given, "speed", usual, caps=caps)
     if given.kind == "training" and given.method != "qlora":
         yield search(given, "speed", replace(usual, allowed=frozenset({"lora", "qlora"})), caps=caps)
-    yield search(given, "cost", replace(usual, allowed=frozenset({"gpus"})), caps=caps)
+    if not find_gpu(given.gpu).is_alone:
+        yield search(given, "cost", replace(usual, allowed=frozenset({"gpus"})), caps=caps)
     if usual != rules:
         yield search(given, "speed", rules, caps=caps)

@@ -96,7 +96,7 @@ class _Search(Space):
             shapes = [(ranks, 1, 1) for ranks in (1, 2, 4, 8)] + [(GPUS_PER_NODE, stages, 1) for stages in (2, 4)]
         if self._engine.pooled and self._has_experts:
             shapes += [(8, 1, 8), (1, 1, 4), (1, 1, 8), (1, 1, 16)]
-        if not card.peer_link and card is not self.gpu:  # it is sold one to a machine, or its link is not on record
+        if not card.peer_link and card is not self.gpu:  # it is alone in its machine, or its link is not on record
             return [self.changed(_ONE_GPU)] * self.rules.locked.isdisjoint(self.changed(_ONE_GPU))
         splits = [self.changed(dict(zip(_ONE_GPU, shape, strict=True))) for shape in shapes if not self._fixed_cards]
         return [{}, *(split for split in splits if split and not split.keys() & self.rules.locked)]

@@ -30,9 +30,9 @@ def fewest_gpus(given: Scenario, result: Any) -> tuple[Changes, Any] | None:
     """The changes that take `given` there, and the result. None where no count would do."""
     if result.scenario.gpus == 1 and fits_as_modelled(result):
         return {}, result
-    is_alone = not find_gpu(given.gpu).peer_link  # it is sold one to a machine, or its link is not on record
+    is_alone = find_gpu(given.gpu).is_alone
     for fields in _training(result.scenario) if given.kind == "training" else _serving(given, result):
-        if is_alone and fields.get("gpus", result.scenario.gpus) > max(result.scenario.gpus, 1):
+        if is_alone and fields.get("gpus", result.scenario.gpus) > result.scenario.gpus:
             return None
         changes = with_followers(given, fields)
         try:

@@ -6,6 +6,7 @@ import streamlit as st
 
 from calc import palette
 from calc.device.rates import transfer_seconds
+from calc.results import VERDICT_WORDS
 from calc.scenario import MAX_BATCH
 from calc.training import wording
 from calc.training.curves import curve
@@ -135,7 +136,7 @@ def _curve(result: TrainingResult, name: str, noun: str, first: int, last: int, 
             "mode": "lines+markers",
             "x": values,
             "y": [round(fit.tensor_bytes / GIB, 2) for fit in fits],
-            "text": verdicts,
+            "text": [VERDICT_WORDS[verdict] for verdict in verdicts],
             "line": {"color": palette.GREY},
             "marker": {
                 "color": [palette.VERDICT_COLOURS[verdict] for verdict in verdicts],
