@@ -81,7 +81,7 @@ class Accuracy(Record):
         return figure in serving.IN_SAMPLE.get(group, ())
 
     def summary_rows(self) -> list[tuple[str, ...]]:
-        rows = []
+        rows: list[tuple[str, ...]] = []
         for (group, figure), sizes in self.errors().items():
             title = (figure.rpartition(" (")[0] or figure) + ", in sample" * self.is_in_sample(group, figure)
             rows.append((group, title, str(len(sizes)), f"{median(sizes):.1f}%", f"{max(sizes):.1f}%"))

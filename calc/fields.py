@@ -50,7 +50,7 @@ _SYNONYMS = {
 }
 
 
-class Reader:
+class FieldReader:
     """In an annotation: turns what was typed into the field's value. It serves in pydantic's models too."""
 
     def __init__(self, read: Callable[[Any], Any]) -> None:
@@ -66,7 +66,7 @@ def _squashed(word: object) -> str:
     return re.sub(r"[\s_.-]", "", str(word).lower().strip().removeprefix("torch."))
 
 
-def one_of(choices: Any) -> Reader:
+def one_of(choices: Any) -> FieldReader:
     """Accept any usual spelling of one of a Literal's values."""
     values = get_args(choices)
     spellings = {word: value for word, value in _SYNONYMS.items() if value in values}
@@ -79,7 +79,7 @@ def one_of(choices: Any) -> Reader:
             raise InputError(f"{quoted(value)} is not one of {', '.join(values)}")
         return spellings[_squashed(value)]
 
-    return Reader(read)
+    return FieldReader(read)
 
 
 def structured(value: object) -> Any:
@@ -148,25 +148,25 @@ def _image_size(value: object) -> int | str:
     return pixels[0] if len(pixels) == 1 else "x".join(map(str, pixels))
 
 
-def _unless_none(read: Callable[[object], Any]) -> Reader:
+def _unless_none(read: Callable[[object], Any]) -> FieldReader:
     nothing = ("none", "null", "unlimited", "off")
-    return Reader(lambda value: None if str(value).strip().lower() in nothing else read(value))
+    return FieldReader(lambda value: None if str(value).strip().lower() in nothing else read(value))
 
 
-Count = Annotated[int, Reader(parse_count)]
-Length = Annotated[int, Reader(lambda value: parse_count(value, LENGTH_SCALES))]
-Number = Annotated[float, Reader(parse_number)]
-Switch = Annotated[bool, Reader(parse_switch)]
+Count = Annotated[int, FieldReader(parse_count)]
+Length = Annotated[int, FieldReader(lambda value: parse_count(value, LENGTH_SCALES))]
+Number = Annotated[float, FieldReader(parse_number)]
+Switch = Annotated[bool, FieldReader(parse_switch)]
 OptionalCount = Annotated[int | None, _unless_none(parse_count)]
 OptionalNumber = Annotated[float | None, _unless_none(parse_number)]
 OptionalGib = Annotated[float | None, _unless_none(lambda value: parse_amount(value, GIB_SCALES))]
 OptionalDecimal = Annotated[float | None, _unless_none(parse_decimal)]
 OptionalAmount = Annotated[float | None, _unless_none(parse_amount)]
-Amount = Annotated[float, Reader(parse_amount)]
+Amount = Annotated[float, FieldReader(parse_amount)]
 ImageSize = Annotated[int | str | None, _unless_none(_image_size)]
-Names = Annotated[tuple[str, ...], Reader(_names)]
-ShortNames = Annotated[tuple[str, ...], Reader(_short_names)]
-Targets = Annotated[str | tuple[str, ...], Reader(_targets)]
+Names = Annotated[tuple[str, ...], FieldReader(_names)]
+ShortNames = Annotated[tuple[str, ...], FieldReader(_short_names)]
+Targets = Annotated[str | tuple[str, ...], FieldReader(_targets)]
 
 BOTH = ("training", "inference")
 TRAINING = ("training",)

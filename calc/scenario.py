@@ -11,6 +11,7 @@ from calc.fields import (
     INFERENCE,
     TRAINING,
     Count,
+    FieldReader,
     FieldSpec,
     ImageSize,
     Length,
@@ -20,7 +21,6 @@ from calc.fields import (
     OptionalDecimal,
     OptionalGib,
     OptionalNumber,
-    Reader,
     ShortNames,
     Switch,
     Targets,
@@ -103,13 +103,13 @@ class Scenario(Declared):
     """
 
     kind: Annotated[choices.Kind, one_of(choices.Kind)] = declare("training", "Kind", "Train the model, or serve it.")
-    model: Annotated[str | dict[str, Any], Reader(_model)] = declare(
+    model: Annotated[str | dict[str, Any], FieldReader(_model)] = declare(
         ...,
         "Model",
         "A preset, a Hub id or URL, a config.json or its folder, config fields with model_type, or typed dimensions.",
         depends="required",
     )
-    gpu: Annotated[str | dict[str, Any], Reader(lambda value: parse_gpu(structured(value)))] = declare(
+    gpu: Annotated[str | dict[str, Any], FieldReader(lambda value: parse_gpu(structured(value)))] = declare(
         "a100-sxm-80gb", "GPU", "A preset or its short name, or a preset with changes: {base: t4, memory_gib: 12}."
     )
     gpus: Count = declare(
@@ -237,7 +237,7 @@ class Scenario(Declared):
         depends="true for QLoRA on one GPU",
     )
     quantize_experts: Switch = declare(False, "Quantise experts", "QLoRA quantises stacked experts too.", TRAINING)
-    objective: Annotated[choices.Objective, one_of(choices.Objective), Reader(_not_ppo)] = declare(
+    objective: Annotated[choices.Objective, one_of(choices.Objective), FieldReader(_not_ppo)] = declare(
         "sft",
         "Objective",
         "sft also stands for pre-training. dpo and reward run pairs, grpo generates, and distill runs a teacher.",
@@ -257,7 +257,7 @@ class Scenario(Declared):
         TRAINING,
         depends="true for dpo",
     )
-    teacher: Annotated[str | dict[str, Any] | None, Reader(_teacher)] = declare(
+    teacher: Annotated[str | dict[str, Any] | None, FieldReader(_teacher)] = declare(
         None, "Teacher", "The model that distill learns from, named as the model is.", TRAINING
     )
     generations: Count = declare(
@@ -458,7 +458,7 @@ class Scenario(Declared):
     engine: Annotated[choices.Engine, one_of(choices.Engine)] = declare(
         "vllm", "Engine", "What serves the model. On a Mac the default is llama.cpp.", INFERENCE
     )
-    engine_version: Annotated[str, Reader(_version)] = declare(
+    engine_version: Annotated[str, FieldReader(_version)] = declare(
         "latest", "Engine version", "vLLM sizes its cache by version.", INFERENCE, depends="the newest we know"
     )
     batch: Count = declare(
@@ -507,14 +507,14 @@ class Scenario(Declared):
         low=1,
         high=MAX_BATCH,
     )
-    max_memory: Annotated[dict[Any, Any] | None, Reader(lambda value: _limits(value))] = declare(
+    max_memory: Annotated[dict[Any, Any] | None, FieldReader(lambda value: _limits(value))] = declare(
         None, "Memory limits", "As in accelerate, for a device map: {0: 20GiB, cpu: 64GiB}.", INFERENCE
     )
     max_loras: Count = declare(
         0, "LoRA slots", "Adapters that the server keeps room for on the GPU.", INFERENCE, low=0, high=1024
     )
     max_lora_rank: Count = declare(16, "LoRA slot rank", "Each slot has this rank.", INFERENCE, low=1, high=4096)
-    draft_model: Annotated[str | dict[str, Any] | None, Reader(_draft)] = declare(
+    draft_model: Annotated[str | dict[str, Any] | None, FieldReader(_draft)] = declare(
         None, "Draft model", "For speculative decoding: a model, or mtp or eagle for a head of one layer.", INFERENCE
     )
     draft_tokens: Count = declare(3, "Draft tokens", "Tokens drafted in each step.", INFERENCE, low=1, high=256)
@@ -526,10 +526,10 @@ class Scenario(Declared):
         low=0,
         high=4096,
     )
-    other_gpus: Annotated[tuple[str, ...], Reader(_cards)] = declare(
+    other_gpus: Annotated[tuple[str, ...], FieldReader(_cards)] = declare(
         (), "Other GPUs", "Cards after the first in llama.cpp's split, where they differ: rtx-3060-12gb,t4.", INFERENCE
     )
-    tensor_split: Annotated[str | None, Reader(_shares)] = declare(
+    tensor_split: Annotated[str | None, FieldReader(_shares)] = declare(
         None,
         "Layer shares",
         "llama.cpp's --tensor-split: each card's share of the layers, such as 3,1.",

@@ -18,7 +18,7 @@ from calc.models.source import Model
 from calc.profiles.format import EXPERT_CHUNK_BYTES
 from calc.profiles.graph import Graph, Regime, profile_name
 from calc.trace import jobs, ready_serving
-from calc.trace.series import Series
+from calc.trace.series import ProfileSeries
 from calc.worker import library_versions
 from maintenance.ready_graphs import ready_graphs, ready_lengths
 
@@ -51,7 +51,7 @@ def rebuild(preset_id: str, only_missing: bool) -> str:
     entries = {"versions": library_versions(), "inventory": jobs.inventory(preset.config)}
     entries |= ready_serving.ready_entries(preset)
     model = Model(preset.title, preset.config, preset.key, Inventory.from_dict(entries["inventory"]), preset.id)
-    series = Series(preset.config)
+    series = ProfileSeries(preset.config)
 
     def trace(graph: Graph, regime: Regime) -> dict[str, Any]:
         stored = ready_entry(preset_id, profile_name(graph, regime)) if keeps else None

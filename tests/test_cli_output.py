@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from calc.cli import output
+from calc.units import format_count
 from tests.support import ROOT
 
 PLAN = "fleet: [{name: 实验室, gpu: h100}]\nworkloads: []\n"
@@ -56,3 +57,7 @@ def test_a_full_disk_leaves_a_saved_plan_as_it_was(plan):
     done = run("plan", plan, "--output", plan, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (20, 20)))
     assert done.returncode == 2 and b"can't be written" in done.stderr
     assert plan.read_text(encoding="utf-8") == PLAN and list(plan.parent.iterdir()) == [plan]
+
+
+def test_a_count_that_rounds_up_takes_the_next_unit():
+    assert [format_count(count) for count in (999.4e6, 999.9e6, 1e9)] == ["999M", "1.00B", "1.00B"]

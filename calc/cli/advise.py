@@ -48,7 +48,6 @@ def command(
     is_traffic = isinstance(advice, DeploymentAdvice)
     print_verdict(tone(advice.current) if is_traffic else advice.current.verdict, advice.current.headline)
     print_notes(inputs.warnings, "Warnings")
-    inputs.print_account()
     print_line(f"\n{advice.headline}")
     if isinstance(advice, DeploymentAdvice):
         _print_deployments(advice)
@@ -65,6 +64,7 @@ def command(
     if advice.layouts:
         print_table(layout_rows(advice), LAYOUT_HEADER, "The best layouts over these GPUs")
     print_notes(advice.notes)
+    inputs.print_account()
 
 
 def _show_progress(advice: Advice) -> None:

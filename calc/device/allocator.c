@@ -299,7 +299,7 @@ Block *EXPORT(allocate)(Pool *pool, int64_t size) {
     return block;
 }
 
-// ---- Playing a script. script.py says what each field means.
+// ---- Playing a tape. tape.py says what each field means.
 
 typedef struct { int64_t stream, allocation, size, count, newest_first, is_lasting; } Event;
 typedef struct { int64_t first_event, end_event, small_rise, small_net, frees_late, catches_up, empties_cache; } Cue;

@@ -7,8 +7,8 @@ from math import inf
 import numpy as np
 
 from calc.device.playback import Failure, Playback, last_failure, play, variations_of
-from calc.device.script import Script
 from calc.device.tally import Tally
+from calc.device.tape import Tape
 from calc.hardware import Gpu
 from calc.results import ByteRange, Verdict
 from calc.units import GIB, MIB
@@ -40,8 +40,8 @@ class Demand:
         self._playbacks: dict[float, Playback] = {}
 
     @cached_property
-    def script(self) -> Script:
-        return Script(self.program)
+    def tape(self) -> Tape:
+        return Tape(self.program)
 
     @property
     def ample_bytes(self) -> int:
@@ -63,20 +63,20 @@ class Demand:
         if self.peak > _PLAYED_UP_TO:
             peaks = self.tally.peaks
             return Playback(peaks, np.array([], dtype=np.int64), True, max(peaks, key=peaks.__getitem__))
-        return play(self.script, limit, self.expandable)
+        return play(self.tape, limit, self.expandable)
 
     @cached_property
     def squeezed(self) -> list[int]:
         """For each variation, the room that it takes when it gets no more than it must have."""
         if self.peak > _PLAYED_UP_TO:
             return [self.peak]
-        variations = variations_of(self.script)
-        return [play(self.script, self.peak, self.expandable, own, sketch=True).peak for own in variations]
+        variations = variations_of(self.tape)
+        return [play(self.tape, self.peak, self.expandable, own, sketch=True).peak for own in variations]
 
     def worst_failure(self) -> Failure | None:
         """The allocator's state as the hungriest variation takes its last segment."""
-        _, variation = max(zip(self.squeezed, variations_of(self.script), strict=False), key=lambda pair: pair[0])
-        return last_failure(self.script, self.peak, self.expandable, variation, sketch=True)
+        _, variation = max(zip(self.squeezed, variations_of(self.tape), strict=False), key=lambda pair: pair[0])
+        return last_failure(self.tape, self.peak, self.expandable, variation, sketch=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,7 +201,7 @@ class Fit:
     def worst_failure(self) -> Failure | None:
         """On this card, where the run there takes more than any variation does."""
         if self.playback.failed_in and self.playback.peak > max(self.demand.squeezed):
-            return last_failure(self.demand.script, self.room_bytes, self.demand.expandable)
+            return last_failure(self.demand.tape, self.room_bytes, self.demand.expandable)
         return self.demand.worst_failure()
 
     def failing_section(self) -> str:

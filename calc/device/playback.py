@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from calc.device.allocator import Allocator, Integers
-from calc.device.script import Script
+from calc.device.tape import Tape
 
 # Habits: loading with a device map, which warms the cache up; and the transformers and peft of early 2026.
 DEVICE_MAP, OLDER_STACK = "device map", "older stack"
@@ -20,7 +20,7 @@ USUAL = Variation()
 VARIATIONS = (USUAL, Variation(DEVICE_MAP, descending=False), Variation(OLDER_STACK, descending=False))
 
 
-class Segment(NamedTuple):
+class MemorySegment(NamedTuple):
     stream: str
     bytes: int
     holes: tuple[tuple[int, int], ...]  # offset and size
@@ -28,7 +28,7 @@ class Segment(NamedTuple):
 
 class Failure(NamedTuple):
     request_bytes: int
-    segments: tuple[Segment, ...]  # after all that could be released was
+    segments: tuple[MemorySegment, ...]  # after all that could be released was
 
     @property
     def stranded_bytes(self) -> int:
@@ -46,20 +46,18 @@ class Playback(NamedTuple):
         return max(self.peaks.values())
 
 
-def variations_of(script: Script) -> list[Variation]:
+def variations_of(tape: Tape) -> list[Variation]:
     """Those that differ for this program."""
-    own = (Variation(habit if habit in script.habits else None, descending) for habit, descending in VARIATIONS)
+    own = (Variation(habit if habit in tape.habits else None, descending) for habit, descending in VARIATIONS)
     return list(dict.fromkeys(own))
 
 
-def play(
-    script: Script, limit: float, expandable: bool, variation: Variation = USUAL, *, sketch: bool = False
-) -> Playback:
+def play(tape: Tape, limit: float, expandable: bool, variation: Variation = USUAL, *, sketch: bool = False) -> Playback:
     """In a `sketch`, a routine places its temporaries only the first and the last time that it plays."""
     allocator = Allocator(limit, expandable=expandable, descending=variation.descending)
-    levels = _played(allocator, script, script.order(variation.habit, sketch))
+    levels = _played(allocator, tape, tape.order(variation.habit, sketch))
     state, peaks, failed_in, end = allocator.state, {}, None, 0
-    for name, passages in script.program:
+    for name, passages in tape.program:
         first, end = end, end + sum(len(passage.order) for passage in passages)
         peaks[name] = int(levels[first:end].max(initial=0))
         if state["failures"] and first <= state["first_failed_entry"] < end:
@@ -68,28 +66,28 @@ def play(
 
 
 def last_failure(
-    script: Script, limit: float, expandable: bool, variation: Variation = USUAL, *, sketch: bool = False
+    tape: Tape, limit: float, expandable: bool, variation: Variation = USUAL, *, sketch: bool = False
 ) -> Failure | None:
     """One play counts the failures, and a second watches the last."""
-    order, failures = script.order(variation.habit, sketch), 0
+    order, failures = tape.order(variation.habit, sketch), 0
     for _ in range(2):
         allocator = Allocator(limit, expandable=expandable, descending=variation.descending, watched_failure=failures)
-        _played(allocator, script, order)
+        _played(allocator, tape, order)
         failures = allocator.state["failures"]
-    return Failure(allocator.state["listed_request"], _listed_segments(allocator, script)) if failures else None
+    return Failure(allocator.state["listed_request"], _listed_segments(allocator, tape)) if failures else None
 
 
-def _played(allocator: Allocator, script: Script, order: Integers) -> Integers:
-    tables = map(allocator.write, (script.events, script.cues, order))
-    return allocator.read(allocator.call("play", *tables, len(order), len(script.allocations)), len(order))
+def _played(allocator: Allocator, tape: Tape, order: Integers) -> Integers:
+    tables = map(allocator.write, (tape.events, tape.cues, order))
+    return allocator.read(allocator.call("play", *tables, len(order), len(tape.allocations)), len(order))
 
 
-def _listed_segments(allocator: Allocator, script: Script) -> tuple[Segment, ...]:
-    state, streams = allocator.state, list(script.streams)
+def _listed_segments(allocator: Allocator, tape: Tape) -> tuple[MemorySegment, ...]:
+    state, streams = allocator.state, list(tape.streams)
     blocks = allocator.read(state["listed_at"], 4 * state["listed_count"]).reshape(-1, 4)
-    segments: list[Segment] = []
+    segments: list[MemorySegment] = []
     for stream, starts_segment, is_free, size in blocks.tolist():
-        so_far = Segment(streams[stream], 0, ()) if starts_segment else segments.pop()
+        so_far = MemorySegment(streams[stream], 0, ()) if starts_segment else segments.pop()
         holes = (*so_far.holes, (so_far.bytes, size)) if is_free else so_far.holes
-        segments.append(Segment(so_far.stream, so_far.bytes + size, holes))
+        segments.append(MemorySegment(so_far.stream, so_far.bytes + size, holes))
     return tuple(reversed(segments))  # the oldest first

@@ -10,7 +10,7 @@ from calc.configs.comparing import resolve
 from calc.dryrun import files
 from calc.dryrun.lengths import run_tokens
 from calc.dryrun.running import Report
-from calc.dryrun.task import Task, data_parallel, takes, task_of
+from calc.dryrun.task import FoundTask, data_parallel, takes, task_of
 from calc.errors import InputError
 from calc.models.hub import parse_repo
 from calc.models.source import load_model
@@ -58,7 +58,7 @@ def scenario_of(report: Report, flags: Mapping[str, Any]) -> Found:
     return Found(scenario, (*remarks, *_notes(report, task, scenario)))
 
 
-def _facts(report: Report, task: Task) -> dict[str, Any]:
+def _facts(report: Report, task: FoundTask) -> dict[str, Any]:
     """What the built model and the rows show, which no argument need say."""
     model, rows, given = report["model"], report["rows"], report["arguments"]
     facts: dict[str, Any] = {"model": _model(model), "gpus": report["gpus"], "nodes": report["nodes"]}
@@ -125,7 +125,7 @@ def _is_unchanged(published: dict[str, Any], config: dict[str, Any]) -> bool:
     return True
 
 
-def _left_out(report: Report, task: Task, fields: dict[str, Any]) -> Iterator[str]:
+def _left_out(report: Report, task: FoundTask, fields: dict[str, Any]) -> Iterator[str]:
     model, rows, given, optimizer = report["model"], report["rows"], report["arguments"], report["optimizer"]
     quantization = model["loading"]["quantization"] if model["loading"] else {}
     evaluated = report["evaluation"]["sets"] if report["evaluation"] else []
@@ -153,7 +153,7 @@ def _left_out(report: Report, task: Task, fields: dict[str, Any]) -> Iterator[st
     return (name for name, holds in conditions.items() if holds)
 
 
-def _other_sizes(report: Report, task: Task, scenario: Scenario) -> Iterator[str]:
+def _other_sizes(report: Report, task: FoundTask, scenario: Scenario) -> Iterator[str]:
     """A check on all the rest: the script's model and ours count the same parameters."""
     model = report["model"]
     if model["task"] not in TASKS:
@@ -170,7 +170,7 @@ def _other_sizes(report: Report, task: Task, scenario: Scenario) -> Iterator[str
             yield "partial_adapters" if model["adapter"] else "frozen_layers"
 
 
-def _notes(report: Report, task: Task, scenario: Scenario) -> Iterator[Note]:
+def _notes(report: Report, task: FoundTask, scenario: Scenario) -> Iterator[Note]:
     rows, model = report["rows"], report["model"]
     if report["gpus_guessed"]:
         yield warning("gpus_guessed", "The launcher takes every GPU that it finds, and we took one. Give --gpus.")

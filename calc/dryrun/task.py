@@ -18,7 +18,7 @@ _LOADED_SPLITS = ("tp_size", "ep_size", "pp_size", "fsdp_size", "dp_replicate_si
 
 
 @dataclass(frozen=True)
-class Task:
+class FoundTask:
     fields: dict[str, Any]  # of the scenario
     unmodelled: tuple[str, ...]
     teacher: dict[str, Any] | None  # as the report describes a model
@@ -34,7 +34,7 @@ def takes(report: Report) -> str:
     return TASKS[task].takes if task in TASKS else TEXT
 
 
-def task_of(report: Report) -> Task:
+def task_of(report: Report) -> FoundTask:
     given, model, others = report["arguments"], report["model"], report["other_models"]
     trainer = re.sub(r"^_?Base|Trainer$", "", report["trl_trainer"] or "").lower() or "sft"
     objective = (_OBJECTIVES | _NEAREST).get(trainer, "sft")
@@ -57,7 +57,7 @@ def task_of(report: Report) -> Task:
     fields |= _lengths(report, fields) | _images(report)
     names = tuple(own["name"] for own in others if own is not teacher and own is not reference)
     left_out = [trainer] * (trainer not in _OBJECTIVES) + ["second_model"] * bool(names)
-    return Task(fields, (*left_out, *_left_out(report, fields, teacher)), teacher, names)
+    return FoundTask(fields, (*left_out, *_left_out(report, fields, teacher)), teacher, names)
 
 
 def _generation(given: dict[str, Any]) -> dict[str, Any]:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache
 
+from calc.inference.cache_layout import Layers
 from calc.inference.deployment import Deployment, Stage, pipeline
-from calc.inference.layout import Layers
-from calc.inference.weights import Loading, decoder_stack, shape_of
+from calc.inference.weights import Loading, decoder_stack, token_work_of
 from calc.models.inventory import Inventory
 from calc.notes import Note, remark, warning
 
@@ -26,7 +26,7 @@ def _lora_values(inventory: Inventory, loading: Loading) -> int:
             values += sides[0] + sides[-1] / loading.ranks
         elif tensor.role == "experts":
             inner = tensor.elements // (tensor.shape[0] * width)
-            matrices = max(inner // max(shape_of(inventory).expert_width, 1), 1)  # gate and up are stacked in one
+            matrices = max(inner // max(token_work_of(inventory).expert_width, 1), 1)  # gate and up are stacked in one
             values += tensor.shape[0] / loading.expert_parallel * (matrices * width + inner / loading.expert_slices)
     return int(values)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from math import ceil
 
-from calc.inference.layout import LayerCache, Layers
+from calc.inference.cache_layout import LayerCache, Layers
 
 # ggml's q8_0 and q4_0 keep a 16-bit scale with each block of 32.
 KV_BYTES = {"fp32": 4, "bf16": 2, "fp16": 2, "fp8": 1, "q8_0": 34 / 32, "q4_0": 18 / 32}
@@ -12,7 +12,7 @@ _FP8_GROUP = 128  # vLLM's packed formats for sparse attention keep an fp32 scal
 
 
 @dataclass(frozen=True)
-class Storage:
+class CacheFormat:
     engine: str  # whose way of storing it is
     kv_bytes: float  # of one key or value element
     model_bytes: int  # of one activation
@@ -20,7 +20,7 @@ class Storage:
     state_fp32: bool = False  # the config asks vLLM for an fp32 recurrent state
 
 
-def token_bytes(layer: LayerCache, storage: Storage) -> float:
+def token_bytes(layer: LayerCache, storage: CacheFormat) -> float:
     """Keys and values of one token, on one rank. Past one head to a rank, heads are replicated."""
     if layer.latent_width and storage.engine != "transformers":
         if layer.compressed and storage.kv_bytes == 1 and storage.engine == "vllm":
@@ -30,12 +30,12 @@ def token_bytes(layer: LayerCache, storage: Storage) -> float:
     return ceil(layer.heads / storage.ranks) * (layer.key_width + layer.value_width) * storage.kv_bytes
 
 
-def compressed_token_bytes(layer: LayerCache, storage: Storage) -> float:
+def compressed_token_bytes(layer: LayerCache, storage: CacheFormat) -> float:
     """Sparse indexes and compressed entries, which grow with the whole context even beside a window."""
     return sum(_entry_bytes(width, index, storage) / ratio for width, ratio, index in layer.compressed)
 
 
-def _entry_bytes(width: int, index: bool, storage: Storage) -> float:
+def _entry_bytes(width: int, index: bool, storage: CacheFormat) -> float:
     return _packed_fp8(width) if index and storage.engine == "vllm" else width * max(storage.kv_bytes, 1)
 
 
@@ -43,7 +43,7 @@ def _packed_fp8(width: int) -> int:
     return width + 4 * ceil(width / _FP8_GROUP)
 
 
-def state_bytes(layer: LayerCache, storage: Storage) -> int:
+def state_bytes(layer: LayerCache, storage: CacheFormat) -> int:
     """What a sequence holds whatever its length, on one rank."""
     tails = layer.tail_elements * storage.model_bytes
     if storage.engine == "transformers":
@@ -56,11 +56,11 @@ def state_bytes(layer: LayerCache, storage: Storage) -> int:
     return tails + ceil((convolution + matrix) / storage.ranks)
 
 
-def cross_bytes(layer: LayerCache, storage: Storage, context: int) -> int:
+def cross_bytes(layer: LayerCache, storage: CacheFormat, context: int) -> int:
     return ceil(layer.cross_width * (layer.cross_length or context) * storage.kv_bytes / storage.ranks)
 
 
-def layer_bytes(layer: LayerCache, storage: Storage, context: int, window: int | None = None) -> int:
+def layer_bytes(layer: LayerCache, storage: CacheFormat, context: int, window: int | None = None) -> int:
     """After `context` tokens, before an engine's padding. `window` replaces the layer's own."""
     window = layer.window if window is None else window
     growing = min(context, window or context) * token_bytes(layer, storage)
@@ -70,5 +70,5 @@ def layer_bytes(layer: LayerCache, storage: Storage, context: int, window: int |
     return ceil(growing) + cross_bytes(layer, storage, context) + state_bytes(layer, storage)
 
 
-def sequence_bytes(layers: Layers, storage: Storage, context: int) -> int:
+def sequence_bytes(layers: Layers, storage: CacheFormat, context: int) -> int:
     return sum(count * layer_bytes(layer, storage, context) for layer, count in layers)

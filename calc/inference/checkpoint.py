@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import lru_cache
 
 from calc.errors import InputError
-from calc.inference.weights import Loading, Weights, weigh
+from calc.inference.weights import LoadedWeights, Loading, weigh
 from calc.models.checkpoints import Checkpoint
 from calc.models.gguf import find_gguf, names_gguf
 from calc.models.hub import NotOnHubError
@@ -37,7 +37,7 @@ def find_checkpoint(scenario: Scenario) -> tuple[Model, Checkpoint | None, list[
 
 
 @lru_cache(maxsize=512)
-def loaded_weights(inventory: Inventory, loading: Loading, checkpoint: Checkpoint | None) -> Weights:
+def loaded_weights(inventory: Inventory, loading: Loading, checkpoint: Checkpoint | None) -> LoadedWeights:
     """Each part at its size in the files, split and padded in the ratio that the engine gives our own count of it."""
     loaded = weigh(inventory, loading)
     if checkpoint is None or len(checkpoint.blocks) != len(loaded.blocks):

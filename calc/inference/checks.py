@@ -3,7 +3,7 @@
 from calc.errors import InputError
 from calc.inference.deployment import generates
 from calc.inference.engines import ENGINES, ENGINES_FIELDS, POOL_FIELDS, Engine
-from calc.inference.weights import shape_of
+from calc.inference.weights import token_work_of
 from calc.models.source import Model
 from calc.scenario import MEASURED_FIELDS, TRAFFIC_FIELDS, Scenario, field_specs
 
@@ -21,7 +21,7 @@ def suits(given: Scenario, engine: Engine) -> bool:
 
 def check_fields(given: Scenario, model: Model) -> None:
     """A field that the engine would ignore is refused, since the answer would be for another job."""
-    engine, experts = ENGINES[given.engine], shape_of(model.inventory).experts
+    engine, experts = ENGINES[given.engine], token_work_of(model.inventory).experts
     if given.max_memory and "max_memory" not in engine.fields:
         raise InputError("max_memory makes a device map, which only transformers uses. Set engine to transformers.")
     for name in _stated(given, ENGINES_FIELDS):

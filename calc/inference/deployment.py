@@ -6,10 +6,10 @@ from functools import lru_cache
 from itertools import accumulate
 
 from calc.hardware import Gpu
-from calc.inference.cache import Storage
+from calc.inference.cache import CacheFormat
+from calc.inference.cache_layout import CacheLayout, Layers
 from calc.inference.checkpoint import loaded_weights
-from calc.inference.layout import Layers, Layout
-from calc.inference.weights import Loading, Weights
+from calc.inference.weights import LoadedWeights, Loading
 from calc.models.checkpoints import Checkpoint
 from calc.models.source import Model
 from calc.results import ByteRange, Verdict
@@ -28,9 +28,9 @@ class Deployment:
     scenario: Scenario
     model: Model
     gpu: Gpu
-    layout: Layout
+    layout: CacheLayout
     loading: Loading
-    storage: Storage
+    storage: CacheFormat
     checkpoint: Checkpoint | None  # only where its headers decide the weights' size
     context: int
     stages: int  # pipeline parallel
@@ -56,7 +56,7 @@ class Deployment:
         return not generates(self.model)
 
     @property
-    def weights(self) -> Weights:
+    def weights(self) -> LoadedWeights:
         return loaded_weights(self.model.inventory, self.loading, self.checkpoint)
 
     def split(self, ranks: int, stages: int) -> "Deployment":
@@ -101,7 +101,7 @@ class Stage:
 
 
 @lru_cache(maxsize=512)
-def pipeline(weights: Weights, layout: Layout, count: int) -> tuple[Stage, ...]:
+def pipeline(weights: LoadedWeights, layout: CacheLayout, count: int) -> tuple[Stage, ...]:
     """Equal shares of the layers. Spare ones go to the stages before the last, as in vLLM's get_pp_indices."""
     depth = len(weights.blocks)
     sizes = [depth // count + (count - 1 - depth % count <= index < count - 1) for index in range(count)]
@@ -115,12 +115,12 @@ def pipeline(weights: Weights, layout: Layout, count: int) -> tuple[Stage, ...]:
 
 
 @lru_cache(maxsize=512)
-def distinct_stages(weights: Weights, layout: Layout, count: int) -> tuple[Stage, ...]:
+def distinct_stages(weights: LoadedWeights, layout: CacheLayout, count: int) -> tuple[Stage, ...]:
     return tuple(dict.fromkeys(pipeline(weights, layout, count)))
 
 
 @lru_cache(maxsize=4096)
-def layers_between(layout: Layout, depth: int, start: int, end: int) -> Layers:
+def layers_between(layout: CacheLayout, depth: int, start: int, end: int) -> Layers:
     """The caches of blocks `start` to `end`. A few models have more than one to a block."""
     caches = len(layout.layers)
     return tuple(Counter(layout.layers[start * caches // depth : end * caches // depth]).items())

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from calc.device.fit import judge
-from calc.inference.cache import Storage, compressed_token_bytes, cross_bytes, layer_bytes, token_bytes
+from calc.inference.cache import CacheFormat, compressed_token_bytes, cross_bytes, layer_bytes, token_bytes
+from calc.inference.cache_layout import Layers
 from calc.inference.deployment import COLLECTIVE_BYTES, Deployment, Memory, distinct_stages, pipeline
 from calc.inference.formats import BITSANDBYTES
-from calc.inference.layout import Layers
-from calc.inference.weights import shape_of
+from calc.inference.weights import token_work_of
 from calc.notes import Note, remark, warning
 from calc.results import ByteRange
 from calc.units import MIB
@@ -29,7 +29,7 @@ def refusal(deployment: Deployment) -> str | None:
         for layer in set(deployment.layout.layers)
         if layer.heads % deployment.ranks and not layer.latent_width
     ]
-    heads = shape_of(deployment.model.inventory).heads
+    heads = token_work_of(deployment.model.inventory).heads
     if uneven or heads % deployment.ranks:
         return (
             f"{f'{uneven[0]} KV' if uneven else f'{heads} attention'} heads don't divide among {deployment.ranks} GPUs"
@@ -53,7 +53,7 @@ class Working(NamedTuple):
 def working_bytes(deployment: Deployment) -> Working:
     """The most that the pass over the prompts holds beside the cache."""
     inventory, layout, length = deployment.model.inventory, deployment.layout, deployment.context
-    size, widest = deployment.storage.model_bytes, shape_of(inventory).widest_dense
+    size, widest = deployment.storage.model_bytes, token_work_of(inventory).widest_dense
     logits = inventory.vocabulary * _SAMPLING_BYTES_PER_LOGIT
     # bitsandbytes expands one matrix at a time to multiply by it.
     expanded = widest // 3 * inventory.width * size * (deployment.loading.format.name in BITSANDBYTES)
@@ -73,7 +73,7 @@ def _math_score_bytes(deployment: Deployment, kinds: Layers) -> int:
     """The trace is for the flash kernel, and no other fused one takes grouped K and V. A mask has them repeated."""
     if deployment.gpu.traits.ampere_features and deployment.storage.model_bytes == 2:
         return 0
-    heads, length = shape_of(deployment.model.inventory).heads, deployment.context
+    heads, length = token_work_of(deployment.model.inventory).heads, deployment.context
     unmasked = (layer for layer, _ in kinds if not 0 < layer.window <= length)
     is_grouped = any(0 < layer.heads < heads and not layer.latent_width for layer in unmasked)
     return is_grouped * _MATH_BYTES_PER_SCORE * heads // deployment.ranks * length**2
@@ -81,7 +81,7 @@ def _math_score_bytes(deployment: Deployment, kinds: Layers) -> int:
 
 def _traced_cache_bytes(deployment: Deployment, kinds: Layers) -> int:
     """The part of a traced peak that is the cache. An encoder-decoder's decoder had only one token."""
-    storage = Storage("transformers", deployment.storage.model_bytes, deployment.storage.model_bytes)
+    storage = CacheFormat("transformers", deployment.storage.model_bytes, deployment.storage.model_bytes)
     if deployment.model.inventory.task == "seq2seq":
         return sum(count * cross_bytes(layer, storage, deployment.context) for layer, count in kinds)
     per_token = (
@@ -153,7 +153,7 @@ def notes(deployment: Deployment) -> Iterator[Note]:
     if any(layer.state_elements for layer in layers):
         wording = "Recurrent layers are taken to run on fused kernels. Without them, a long prompt needs much more."
         yield remark("fused_scans", wording)
-    if deployment.loading.format.name in BITSANDBYTES and shape_of(deployment.model.inventory).experts:
+    if deployment.loading.format.name in BITSANDBYTES and token_work_of(deployment.model.inventory).experts:
         wording = "bitsandbytes leaves stacked experts unquantised in transformers, so this model barely shrinks."
         yield remark("unquantized_experts", wording)
     if deployment.loading.format.name == "mxfp4":

@@ -10,9 +10,9 @@ from calc.device.fit import judge
 from calc.hardware import Gpu, find_gpu
 from calc.inference.additions import draft_share
 from calc.inference.cache import LLAMA_CPP_MICRO_BATCH, layer_bytes
+from calc.inference.cache_layout import Layers
 from calc.inference.deployment import Deployment, Memory, Placed, Scheduling, Spill, layers_between, pipeline
-from calc.inference.layout import Layers
-from calc.inference.weights import shape_of
+from calc.inference.weights import token_work_of
 from calc.models.source import Model
 from calc.notes import Note, remark
 from calc.results import ByteRange
@@ -76,8 +76,8 @@ def _experts_in_ram(deployment: Deployment) -> tuple[int, ...]:
 def _compute_bytes(deployment: Deployment) -> int:
     """The graph's fp32 buffer for one micro-batch, with flash attention: logits or the widest layer, and the mask."""
     inventory = deployment.model.inventory
-    shape = shape_of(inventory)
-    layer = max(shape.widest_dense, shape.active_experts * (3 * shape.expert_width + inventory.width))
+    token_work = token_work_of(inventory)
+    layer = max(token_work.widest_dense, token_work.active_experts * (3 * token_work.expert_width + inventory.width))
     # A prompt copies a block's experts to the GPU, at most gate and up together.
     borrowed = max(_experts_in_ram(deployment), default=0) * 2 // 3
     logits = LLAMA_CPP_MICRO_BATCH * 4 * (inventory.vocabulary + inventory.width)

@@ -7,7 +7,8 @@ from typing import Any
 from calc.choices import DRAFT_HEADS
 from calc.errors import InputError
 from calc.hardware import Gpu, find_gpu
-from calc.inference.cache import KV_BYTES, Storage, layer_bytes
+from calc.inference.cache import KV_BYTES, CacheFormat, layer_bytes
+from calc.inference.cache_layout import CacheLayout, encoder_layout, load_layout, with_heads, without_windows
 from calc.inference.checkpoint import find_checkpoint
 from calc.inference.checks import check_fields, check_traffic, suits
 from calc.inference.deployment import Deployment, generates
@@ -15,8 +16,7 @@ from calc.inference.device_map import gpu_limits
 from calc.inference.engines import ENGINES, is_measured, split_refusal
 from calc.inference.formats import Format, named_format, stated_format
 from calc.inference.gguf_types import GGUF_TYPES
-from calc.inference.layout import Layout, encoder_layout, load_layout, with_heads, without_windows
-from calc.inference.weights import Loading, shape_of
+from calc.inference.weights import Loading, token_work_of
 from calc.models.checkpoints import Checkpoint
 from calc.models.gguf import names_draft
 from calc.models.source import Model
@@ -40,7 +40,7 @@ def resolve(given: Scenario) -> tuple[Deployment, Checkpoint | None, list[Note]]
     scenario = completed(given, **_defaults(given, model, gpu, format))
     check_traffic(scenario, model)
     state_dtypes = (model.inventory.config.get(key) for key in ("mamba_ssm_cache_dtype", "mamba_ssm_dtype"))
-    storage = Storage(
+    storage = CacheFormat(
         engine.stores_as,
         KV_BYTES[_kv_dtype(scenario, format, notes)],
         DTYPE_BYTES[scenario.weight_dtype],
@@ -84,7 +84,7 @@ def _with_its_engine(given: Scenario) -> tuple[Scenario, tuple[Model, Checkpoint
     return given, find_checkpoint(given)
 
 
-def _layout(scenario: Scenario, model: Model, storage: Storage) -> Layout:
+def _layout(scenario: Scenario, model: Model, storage: CacheFormat) -> CacheLayout:
     if not generates(model):
         return encoder_layout(model.inventory.depth)
     layout = load_layout(model)
@@ -111,7 +111,7 @@ def _format(
     given: Scenario, model: Model, checkpoint: Checkpoint | None, gpu: Gpu, notes: list[Note]
 ) -> tuple[Format, bool]:
     """The format to load, and whether it is the checkpoint's own."""
-    has_experts = bool(shape_of(model.inventory).experts)
+    has_experts = bool(token_work_of(model.inventory).experts)
     asked = given.quantization if is_set(given, "quantization") else None
     try:
         stated = _stated_formats.get(model.key) or _stated_formats.put(
@@ -143,7 +143,7 @@ def _format(
 
 
 @lru_cache(maxsize=16)
-def _rough(layout: Layout) -> Layout:
+def _rough(layout: CacheLayout) -> CacheLayout:
     return replace(layout, known=False)
 
 

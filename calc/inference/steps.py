@@ -13,7 +13,7 @@ from calc.hardware import Gpu
 from calc.inference.cache import LLAMA_CPP_MICRO_BATCH, sequence_bytes
 from calc.inference.deployment import Deployment, Scheduling, Spill, pipeline
 from calc.inference.formats import BITSANDBYTES
-from calc.inference.weights import Loading, decoder_stack, shape_of
+from calc.inference.weights import Loading, decoder_stack, token_work_of
 from calc.models.inventory import Inventory
 from calc.scenario import GPUS_PER_NODE, field_specs
 
@@ -90,7 +90,7 @@ class Matrices:
 @lru_cache(maxsize=512)
 def matrices_of(inventory: Inventory, loading: Loading) -> Matrices:
     """A product reads its input and writes its output, and the norm or activation beside it does so again."""
-    stack, shape, width = decoder_stack(inventory), shape_of(inventory), max(inventory.width, 1)
+    stack, token_work, width = decoder_stack(inventory), token_work_of(inventory), max(inventory.width, 1)
     blocks = [stack.kinds[kind] for kind in stack.order] if stack else [inventory.outside]
     dense_flops = expert_flops = dense_values = expert_values = 0.0
     kernels = 0
@@ -100,7 +100,7 @@ def matrices_of(inventory: Inventory, loading: Loading) -> Matrices:
             dense_flops += 2 * tensor.elements / loading.ranks
             dense_values += 2 * (width + tensor.elements / width / loading.ranks)
         elif tensor.role == "experts":
-            one, visits = tensor.elements / shape.experts, shape.active_experts / loading.expert_parallel
+            one, visits = tensor.elements / token_work.experts, token_work.active_experts / loading.expert_parallel
             expert_flops += 2 * visits * one / loading.expert_slices
             expert_values += 2 * visits * (width + one / width / loading.expert_slices)
     routed = sum(any(tensor.role == "experts" for tensor in block) for block in blocks)
@@ -125,7 +125,7 @@ def attention_flops(deployment: Deployment, reach: float, *, decoding: bool) -> 
     for layer, count in pipeline(deployment.weights, deployment.layout, 1)[0].layers:
         width = 2 * layer.latent_width if decoding and layer.latent_width else layer.key_width + layer.value_width
         total += count * 2 * width * min(reach, layer.window or reach)
-    return total * shape_of(inventory).heads / deployment.ranks
+    return total * token_work_of(inventory).heads / deployment.ranks
 
 
 def transfer_seconds(gpu: Gpu, spill: Spill, case: Case) -> float:
@@ -154,9 +154,9 @@ class Steps:
         longest: float = inf,
     ) -> None:
         inventory, weights, loading = deployment.model.inventory, deployment.weights, deployment.loading
-        rates, shape, matrices = case.rates, shape_of(inventory), matrices_of(inventory, loading)
+        rates, token_work, matrices = case.rates, token_work_of(inventory), matrices_of(inventory, loading)
         self._scheduling, self._case, self._joined, self._longest = scheduling, case, deployment.joined, longest
-        self._idle_expert = 1 - shape.active_experts / shape.experts if shape.experts else 0
+        self._idle_expert = 1 - token_work.active_experts / token_work.experts if token_work.experts else 0
 
         bandwidth = gpu.bandwidth_gbs * 1e9 * rates.bandwidth
         weight_bandwidth = bandwidth / (case.bitsandbytes_slowdown if loading.format.name in BITSANDBYTES else 1)

@@ -12,10 +12,10 @@ from calc.errors import InputError, quoted
 from calc.hardware import Gpu
 from calc.inference.additions import with_additions
 from calc.inference.cache import compressed_token_bytes, cross_bytes, state_bytes, token_bytes
+from calc.inference.cache_layout import LayerCache
 from calc.inference.deployment import COLLECTIVE_BYTES, Deployment, Memory, Scheduling, Stage, distinct_stages
 from calc.inference.formats import BITSANDBYTES
-from calc.inference.layout import LayerCache
-from calc.inference.weights import config_count, shape_of
+from calc.inference.weights import config_count, token_work_of
 from calc.models.inventory import Inventory
 from calc.models.source import Model
 from calc.notes import Note, remark, warning
@@ -114,21 +114,21 @@ def refusal(deployment: Deployment) -> str | None:
     ranks, inventory = deployment.ranks, deployment.model.inventory
     if ranks == 1:
         return None
-    shape = shape_of(inventory)
-    if shape.heads % ranks:
-        return f"{shape.heads} attention heads don't divide among {ranks} GPUs"
+    token_work = token_work_of(inventory)
+    if token_work.heads % ranks:
+        return f"{token_work.heads} attention heads don't divide among {ranks} GPUs"
     for layer in set(deployment.layout.layers):
         if layer.heads % ranks and ranks % layer.heads and not layer.latent_width:
             return f"{layer.heads} KV heads neither divide among {ranks} GPUs nor replicate evenly over them"
-    inner = shape.expert_width or config_count(inventory.config, "intermediate_size")
-    if shape.experts:
+    inner = token_work.expert_width or config_count(inventory.config, "intermediate_size")
+    if token_work.experts:
         ranks = deployment.loading.expert_slices
     if inner % ranks:
         return f"the feed-forward width of {inner:,} doesn't divide among {ranks} GPUs"
     format = deployment.loading.format
     if format.name in BITSANDBYTES and "quantization_config" in deployment.model.config:
         return "a checkpoint that bitsandbytes has quantised can't be split"
-    scheme = format.experts if shape.experts else format.linear
+    scheme = format.experts if token_work.experts else format.linear
     if scheme and scheme.group and inner // ranks % scheme.group:
         return f"each GPU's {inner // ranks:,} feed-forward columns would cut a quantisation group of {scheme.group}"
     return None
@@ -141,7 +141,8 @@ def rotary_elements(inventory: Inventory) -> int:
     stated = config.get("rope_parameters")
     if not isinstance(stated, dict):
         return 0
-    width = config_count(config, "qk_rope_head_dim", "head_dim") or inventory.width // max(shape_of(inventory).heads, 1)
+    heads = max(token_work_of(inventory).heads, 1)
+    width = config_count(config, "qk_rope_head_dim", "head_dim") or inventory.width // heads
     elements = 0.0
     for table in [value for value in stated.values() if isinstance(value, dict)] or [stated]:
         stretched = table.get("rope_type") in ("linear", "dynamic")
@@ -153,9 +154,9 @@ def rotary_elements(inventory: Inventory) -> int:
 def transient_bytes(deployment: Deployment, stage: Stage, sequences: int) -> int:
     """The peak of the profiling run: the widest layer, or the sampler on as many sequences as it may get."""
     inventory, size = deployment.model.inventory, deployment.storage.model_bytes
-    shape, tokens = shape_of(inventory), deployment.scenario.max_batched_tokens
+    token_work, tokens = token_work_of(inventory), deployment.scenario.max_batched_tokens
     hidden = tokens * inventory.width * size
-    forward = tokens * shape.widest_dense * size // deployment.ranks + 3 * hidden
+    forward = tokens * token_work.widest_dense * size // deployment.ranks + 3 * hidden
     if deployment.scenario.draft_model:  # every drafted token is scored
         sequences *= 1 + deployment.scenario.draft_tokens
     sampler = min(tokens, sequences) * inventory.vocabulary * (size + 4 * _SAMPLER_FP32_COPIES) + hidden
@@ -165,12 +166,12 @@ def transient_bytes(deployment: Deployment, stage: Stage, sequences: int) -> int
 def buffer_bytes(deployment: Deployment) -> int:
     """What the runner keeps: its input embeddings, an encoder's outputs and the experts' workspace."""
     inventory, size = deployment.model.inventory, deployment.storage.model_bytes
-    shape, tokens = shape_of(inventory), deployment.scenario.max_batched_tokens
+    token_work, tokens = token_work_of(inventory), deployment.scenario.max_batched_tokens
     multimodal = not all(stack.text for stack in inventory.stacks)
-    inner = shape.expert_width // deployment.loading.expert_slices
+    inner = token_work.expert_width // deployment.loading.expert_slices
     # Joined replicas gather one another's tokens.
     workspace = (
-        deployment.joined * shape.active_experts * (max(2 * inner, inventory.width) + max(inner, inventory.width))
+        deployment.joined * token_work.active_experts * (max(2 * inner, inventory.width) + max(inner, inventory.width))
     )
     return tokens * size * (inventory.width * (1 + multimodal) + workspace)
 

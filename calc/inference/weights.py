@@ -38,7 +38,7 @@ class Loading:
 
 
 @dataclass(frozen=True, eq=False)
-class Weights:
+class LoadedWeights:
     blocks: tuple[int, ...]  # the decoder's layers
     embedding: int
     head: int  # 0 where it is the embedding
@@ -67,26 +67,24 @@ def config_count(config: Mapping[str, Any], *keys: str) -> int:
 
 
 @dataclass(frozen=True)
-class Shape:
+class TokenWork:
     """What decides the work that a token takes."""
 
     heads: int
     experts: int
     active_experts: int
-    active_parameters: int  # in the matrices that one token passes through
     widest_dense: int  # elements alive for each token in a dense feed-forward: gate, up and their product
     expert_width: int
 
 
 @lru_cache(maxsize=128)
-def shape_of(inventory: Inventory) -> Shape:
+def token_work_of(inventory: Inventory) -> TokenWork:
     stack = decoder_stack(inventory)
     tensors = [tensor for kind in stack.order for tensor in stack.kinds[kind]] if stack else list(inventory.outside)
     routed = [tensor for tensor in tensors if tensor.role == "experts"]
     experts = max((tensor.shape[0] for tensor in routed), default=0)
     active = min(experts, config_count(inventory.config, *_TOP_K_KEYS) or experts)
     linear = [tensor for tensor in tensors if tensor.role == "linear"]
-    parameters = sum(tensor.elements for tensor in linear) + sum(t.elements * active // experts for t in routed)
     inner = [
         tensor.elements // (inventory.width or min(tensor.shape) or 1)
         for tensor in linear
@@ -94,7 +92,7 @@ def shape_of(inventory: Inventory) -> Shape:
     ]
     expert_width = min((t.elements // (experts * max(inventory.width, 1)) for t in routed), default=0)
     heads = config_count(inventory.config, "num_attention_heads", "num_heads")
-    return Shape(heads, experts, active, parameters, 3 * max(inner, default=0), expert_width)
+    return TokenWork(heads, experts, active, 3 * max(inner, default=0), expert_width)
 
 
 @dataclass(frozen=True)
@@ -151,7 +149,7 @@ def _scheme(
     if loading.engine == "llama.cpp":
         if role == "embedding" and inventory.tied_head and tensor.shape == (inventory.vocabulary, inventory.width):
             role = "head"
-        position = {"layer": layer or 0, "depth": inventory.depth, "experts": shape_of(inventory).experts}
+        position = {"layer": layer or 0, "depth": inventory.depth, "experts": token_work_of(inventory).experts}
         return gguf_scheme(format.name, module, role, columns=tensor.shape[-1], **position)
     if role == "experts" and loading.engine == "transformers" and format.name in BITSANDBYTES:
         return None  # it converts only Linear modules, and experts are stacked parameters
@@ -174,12 +172,12 @@ def _ways(inventory: Inventory, loading: Loading, tensor: Tensor, module: str) -
 
 def _marlin_padding(inventory: Inventory, ranks: int) -> float:
     """vLLM pads mxfp4 experts to its kernels' tiles: the model's width to 256, a rank's inner width to 128."""
-    width, inner = inventory.width, shape_of(inventory).expert_width / ranks
+    width, inner = inventory.width, token_work_of(inventory).expert_width / ranks
     return ceil(width / 256) * 256 * ceil(inner / 128) * 128 / (width * inner) if width and inner else 1
 
 
 @lru_cache(maxsize=512)
-def weigh(inventory: Inventory, loading: Loading) -> Weights:
+def weigh(inventory: Inventory, loading: Loading) -> LoadedWeights:
     decoder = decoder_stack(inventory)
     blocks = [0] * (len(decoder.order) if decoder else 1)
     experts = blocks.copy()
@@ -201,7 +199,7 @@ def weigh(inventory: Inventory, loading: Loading) -> Weights:
     for (layer, _), size in allocations.items():
         blocks[layer] += _unsplit_remainder(size)
     parts = {key: sums[key] for key in ("embedding", "head", "rest", "packed", "scales")}
-    return Weights(tuple(blocks), experts=tuple(experts), **parts)
+    return LoadedWeights(tuple(blocks), experts=tuple(experts), **parts)
 
 
 def _unsplit_remainder(size: int) -> int:

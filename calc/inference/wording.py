@@ -4,10 +4,10 @@ from collections.abc import Callable
 from itertools import groupby
 
 from calc.hardware import find_gpu
-from calc.inference.cache import Storage, layer_bytes
+from calc.inference.cache import CacheFormat, layer_bytes
+from calc.inference.cache_layout import Layers
 from calc.inference.deployment import pipeline
 from calc.inference.engines import ENGINES
-from calc.inference.layout import Layers
 from calc.inference.result import Estimate, InferenceResult
 from calc.results import Verdict, worst
 from calc.units import format_byte_range, format_bytes, format_count, format_seconds, format_usd
@@ -120,7 +120,7 @@ def cache_title(result: InferenceResult) -> str:
     return f"One sequence's cache at {result.scenario.context:,} tokens, in all layers{share}"
 
 
-def cache_rows(layers: Layers, storage: Storage, context: int) -> list[tuple[str, ...]]:
+def cache_rows(layers: Layers, storage: CacheFormat, context: int) -> list[tuple[str, ...]]:
     sized = [(count, layer.label, layer_bytes(layer, storage, context)) for layer, count in layers]
     return [(str(count), label, format_bytes(size), format_bytes(count * size)) for count, label, size in sized]
 

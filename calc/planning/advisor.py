@@ -9,7 +9,6 @@ from typing import Any
 from calc import unmodelled
 from calc.errors import InputError, did_you_mean, quoted
 from calc.estimation import estimate
-from calc.planning.advice.deployments import cheapest_deployments
 from calc.planning.advice.ranking import RANKS, in_order, worth_showing
 from calc.planning.advice.result import Advice, Layout, Option, Saving
 from calc.planning.advice.search import WHOLE_SPACE, Search
@@ -70,6 +69,8 @@ def search(
     given = given.model_copy(update=dict.fromkeys(timed))
     current: Any = estimate(given)
     if current.scenario.kind == "inference" and current.scenario.input_tokens:
+        from calc.planning.advice.deployments import cheapest_deployments  # slow to load, and only for traffic
+
         return cheapest_deployments(given, current, rules)
     space = _space(given, current, rules)
     savings: list[Saving] = []

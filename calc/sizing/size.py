@@ -6,9 +6,9 @@ from os import PathLike, fspath
 from typing import Any
 
 from calc.errors import InputError, quoted
+from calc.inference.cache_layout import traced
 from calc.inference.formats import SCHEMES, named_format
-from calc.inference.layout import traced
-from calc.inference.weights import Loading, shape_of, weigh
+from calc.inference.weights import Loading, token_work_of, weigh
 from calc.models.inventory import Inventory
 from calc.models.source import load_model
 from calc.models.timm_source import TIMM
@@ -52,7 +52,7 @@ def _size_of(named: str | dict[str, Any], library: str) -> SizeResult:
     sizes, inventory = traced(model, "sizes.transformers_sizes"), model.inventory
     stages, scenario, notes = _training(named, inventory.parameters)
     notes = [*model.notes, *notes]
-    if shape_of(inventory).experts:
+    if token_work_of(inventory).experts:
         notes.append("In transformers, bitsandbytes (bnb-int8, nf4) leaves a model's stacked experts unquantised.")
     if "quantization_config" in model.config:
         notes.append("This checkpoint is quantised. The tables are for its architecture; Serving sizes it as it is.")
@@ -167,7 +167,7 @@ def _quantised(inventory: Inventory, names: tuple[str, ...] = ()) -> dict[str, Q
     for name in names:
         engine = "llama.cpp" if name in _GGUF_SHOWN else "transformers" if name.startswith(("nf4", "bnb")) else "files"
         weights = weigh(
-            inventory, Loading(engine, named_format(name, has_experts=bool(shape_of(inventory).experts)), 2)
+            inventory, Loading(engine, named_format(name, has_experts=bool(token_work_of(inventory).experts)), 2)
         )
         found[name] = QuantisedSize(
             weights.total, weights.packed, weights.scales, weights.total - weights.packed - weights.scales

@@ -20,11 +20,11 @@ from calc.trace.decoder_layers import (
     COLUMNS,
     ROWS,
     WHOLE,
-    Kept,
+    Chunks,
+    KeptOutputs,
     Linear,
     Norm,
     OneKernel,
-    Split,
     VocabularyLoss,
     entering,
     is_megatron,
@@ -57,11 +57,11 @@ class Attention(nn.Module):
         outputs = {"qkv": sum(widths)} if is_megatron(graph) else dict(zip("qkv", widths, strict=True))
         return nn.ModuleDict({name: Linear(sizes.width, size, COLUMNS, graph) for name, size in outputs.items()})
 
-    def _states(self, hidden: Any, kept: Kept) -> list[Any]:
+    def _states(self, hidden: Any, kept: KeptOutputs) -> list[Any]:
         size = self.sizes.head_size
         if is_megatron(self.graph):
             widths = (heads * size for heads in (self.heads, self.kv_heads, self.kv_heads))
-            states = Split.apply(self.projections["qkv"](hidden), *widths)
+            states = Chunks.apply(self.projections["qkv"](hidden), *widths)
         else:
             hidden = entering(hidden, self.graph)
             states = [kept.product(layer, hidden) for layer in self.projections.values()]
@@ -85,7 +85,7 @@ class Attention(nn.Module):
         scores = (query @ key.mT).softmax(-1)
         return functional.dropout(scores, _ANY_DROPOUT * self.sizes.dropout) @ value
 
-    def forward(self, hidden: Any, kept: Kept) -> Any:
+    def forward(self, hidden: Any, kept: KeptOutputs) -> Any:
         graph, states = self.graph, [own.transpose(1, 2) for own in self._states(hidden, kept)]
         if graph.attention != "eager":  # Megatron's selective recomputation would save nothing here
             mixed = kept(fused_attention, *states, None, True, None, False)
@@ -114,7 +114,7 @@ class LatentAttention(Attention):
             }
         )
 
-    def _states(self, hidden: Any, kept: Kept) -> list[Any]:
+    def _states(self, hidden: Any, kept: KeptOutputs) -> list[Any]:
         sizes, layers = self.sizes, self.projections
 
         def widened(name: str, rows: Any) -> Any:
@@ -125,13 +125,13 @@ class LatentAttention(Attention):
             "q_up", layers["q_norm"](kept.product(layers["q_down"], hidden)) if sizes.query_rank else hidden
         )
         latent = kept.product(layers["kv_down"], hidden)[..., : sizes.kv_rank]
-        key, value = Split.apply(
+        key, value = Chunks.apply(
             widened("kv_up", layers["kv_norm"](latent)), sizes.head_size - sizes.rotary_size, sizes.value_size
         )
         return [*(OneKernel.apply(sizes.head_size, False, own) for own in (query, key)), value]
 
 
-def _back(partial_sum: Any, graph: Graph, kept: Kept) -> Any:
+def _back(partial_sum: Any, graph: Graph, kept: KeptOutputs) -> Any:
     return kept(leaving, partial_sum, graph) if graph.sequence_parallel else leaving(partial_sum, graph)
 
 
@@ -146,7 +146,7 @@ class FeedForward(nn.Module):
         self.up = nn.ModuleList(Linear(sizes.width, own, first, graph, experts) for own in widths)
         self.down = Linear(width, sizes.width, last, graph, experts)
 
-    def forward(self, hidden: Any, kept: Kept) -> Any:
+    def forward(self, hidden: Any, kept: KeptOutputs) -> Any:
         graph = self.graph
         hidden = entering(hidden, graph) if self.is_dense and not is_megatron(graph) else hidden
         parts = [kept.product(layer, hidden) for layer in self.up]
@@ -177,11 +177,11 @@ class Experts(nn.Module):
             return rows
         return OneKernel.apply(rows.shape[-1], False, exchanged(rows, EXPERT))
 
-    def forward(self, hidden: Any, kept: Kept) -> Any:
+    def forward(self, hidden: Any, kept: KeptOutputs) -> Any:
         width = hidden.shape[-1]
         chances = kept.product(self.router, hidden).float().softmax(-1)
         rows = self._sent(OneKernel.apply(self.copies * width, False, hidden).unflatten(-1, (self.copies, width)))
-        rows = self.experts(entering(rows, self.graph) if self.is_split else rows, Kept(False))
+        rows = self.experts(entering(rows, self.graph) if self.is_split else rows, KeptOutputs(False))
         rows = self._sent(leaving(rows, self.graph) if self.is_split else rows)
         output = OneKernel.apply(width, False, rows.flatten(-2), chances.to(rows.dtype))
         del rows
@@ -196,15 +196,15 @@ class Block(nn.Module):
         self.attention = (LatentAttention if sizes.kv_rank else Attention)(sizes, graph)
         self.mlp = Experts(sizes, graph) if has_experts else FeedForward(sizes, sizes.ffn_width, graph)
 
-    def _run(self, hidden: Any, kept: Kept) -> Any:
+    def _run(self, hidden: Any, kept: KeptOutputs) -> Any:
         hidden = hidden + functional.dropout(self.attention(self.attention_norm(hidden), kept), self.dropout)
         return hidden + functional.dropout(self.mlp(self.mlp_norm(hidden), kept), self.dropout)
 
     def forward(self, hidden: Any) -> Any:
         graph = self.graph
         if not graph.checkpointing or (graph.selective and is_megatron(graph)):
-            return self._run(hidden, Kept(False))
-        kept = Kept(graph.selective)
+            return self._run(hidden, KeptOutputs(False))
+        kept = KeptOutputs(graph.selective)
         output = checkpoint(
             partial(self._run, kept=kept), hidden, use_reentrant=False, early_stop=not is_megatron(graph)
         )

@@ -126,7 +126,7 @@ def _count_kernel_over(*tensors: Any) -> None:
         record_work("bytes", *tensor.shape, tensor.element_size())
 
 
-class Split(torch.autograd.Function):
+class Chunks(torch.autograd.Function):
     """Copies of the parts of the last dimension, whose gradients are joined again."""
 
     @staticmethod
@@ -156,7 +156,7 @@ class VocabularyLoss(torch.autograd.Function):
         return working.detach().to(ctx.dtype), None
 
 
-class Kept:
+class KeptOutputs:
     """torchtitan's selective checkpointing, for one run of a block: the outputs that it keeps, and so never redoes."""
 
     def __init__(self, is_on: bool) -> None:

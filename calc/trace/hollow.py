@@ -15,18 +15,18 @@ _CPU = torch.device("cpu")
 _MAX_REMEMBERED = 50_000
 
 
-class Layout(NamedTuple):
+class Geometry(NamedTuple):
     shape: tuple[int, ...]
     stride: tuple[int, ...]
     dtype: Any
     storage_bytes: int
 
 
-def layout_of(tensor: Any) -> Layout:
-    return Layout(tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.untyped_storage().nbytes())
+def layout_of(tensor: Any) -> Geometry:
+    return Geometry(tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.untyped_storage().nbytes())
 
 
-def hollow(layout: Layout) -> Any:
+def hollow(layout: Geometry) -> Any:
     storage = torch._C._construct_storage_from_data_pointer(0, _CPU, layout.storage_bytes)
     return torch.empty(0, dtype=layout.dtype).set_(storage, 0, layout.shape, layout.stride)
 

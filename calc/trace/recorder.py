@@ -26,7 +26,7 @@ from calc.profiles.format import (
     WEIGHT_CAST,
     WORKSPACE,
 )
-from calc.trace.hollow import Layout, hollow, hollow_like, is_hollow, output_layouts, tensors_in
+from calc.trace.hollow import Geometry, hollow, hollow_like, is_hollow, output_layouts, tensors_in
 from calc.trace.values import DEPENDS_ON_VALUES, MadeUp, made_up_result
 from calc.trace.work import uses_blas, work_of
 
@@ -172,14 +172,14 @@ class Recorder(TorchDispatchMode):
             if answer is not None:
                 return answer
         layouts = output_layouts(operation, args, kwargs)
-        if isinstance(layouts, Layout):
+        if isinstance(layouts, Geometry):
             limit = _MAX_REAL_FLOATS if layouts.dtype.is_floating_point else _MAX_REAL_INTEGERS
             if known and prod(layouts.shape) <= limit:
                 return operation(*args, **kwargs)
             return hollow(layouts)
         if not isinstance(layouts, list):
             return layouts
-        return [hollow(layout) if isinstance(layout, Layout) else layout for layout in layouts]
+        return [hollow(layout) if isinstance(layout, Geometry) else layout for layout in layouts]
 
     def note_made_up(self, assumption: str) -> None:
         self.made_up[MadeUp(self._module_at_work(), assumption)] += 1

@@ -12,7 +12,7 @@ from calc.trace.trainee import Trainee, prepare
 _OF_THE_STEP = ("autocast", "kernels", "loss", "fused_kernels", "expand_kv")
 
 
-class Series:
+class ProfileSeries:
     """A model is set up once for the graphs that share its weights.
 
     A second trace only shows that each size was read right. So one is enough where every size was also in a profile

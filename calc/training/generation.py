@@ -20,7 +20,7 @@ _SERVER_GPUS = (1, 2, 4, 8)
 Sizer = Callable[..., Sizes]  # for a graph, so many sequences, and a length if it is not the run's
 
 
-class Generation:
+class Rollout:
     """By the trained model's own `generate`."""
 
     server_gpus = 0
@@ -113,7 +113,7 @@ class Generation:
             yield warning("sharded_generation", wording)
 
 
-class Colocated(Generation):
+class Colocated(Rollout):
     """vLLM has its share of each training GPU throughout."""
 
     def _own_passes(self, sizer: Sizer) -> tuple[Sizes, ...]:
@@ -235,4 +235,4 @@ def _split(gpus: int) -> dict[str, object]:
     return {"gpus": gpus, "tensor_parallel": gpus}
 
 
-ROLLOUTS = {"transformers": Generation, "vllm_colocated": Colocated, "vllm_sleeping": Sleeping, "vllm_server": Server}
+ROLLOUTS = {"transformers": Rollout, "vllm_colocated": Colocated, "vllm_sleeping": Sleeping, "vllm_server": Server}

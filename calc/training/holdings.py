@@ -6,7 +6,7 @@ from typing import NamedTuple
 from calc.device.program import Allocation, Buffer, Part
 from calc.device.tally import Moment
 from calc.profiles.format import BACKWARD, GRADIENT, MEDIA, OUTSIDE, REFERENCE, RELEASE, WORKSPACE
-from calc.training.passes import Sizes, Tensor
+from calc.training.passes import Sizes, TracedTensor
 from calc.training.program import EVALUATION, GENERATION, LOADING, SAVING
 from calc.training.workings import Workings
 
@@ -34,7 +34,7 @@ def largest_tensors(workings: Workings, moment: Moment, most: int = 8) -> list[H
 def described(allocation: Allocation, size: int, workings: Workings) -> str:
     if isinstance(allocation, Buffer):
         return allocation.name
-    assert isinstance(allocation, Tensor)
+    assert isinstance(allocation, TracedTensor)
     if allocation.kind == WORKSPACE:
         return "cuBLAS workspace"
     profile = allocation.profile

@@ -32,7 +32,7 @@ _PART_OF = {**dict.fromkeys((ACTIVATION, CHECKPOINT, MEDIA), Part.ACTIVATIONS), 
 _NO_WEIGHTS = Unit("loss", (), "none")
 
 
-class Tensor(NamedTuple):
+class TracedTensor(NamedTuple):
     """A traced tensor as an allocation."""
 
     profile: Profile
@@ -47,7 +47,7 @@ class Tensor(NamedTuple):
 class Template:
     """A routine that lacks its sizes."""
 
-    def __init__(self, events: Iterable[tuple[Tensor, int]], segment: Segment | None = None) -> None:
+    def __init__(self, events: Iterable[tuple[TracedTensor, int]], segment: Segment | None = None) -> None:
         listed = list(events)
         self.segment = segment
         self.tensors = [tensor for tensor, _ in listed]
@@ -58,7 +58,7 @@ class Template:
         self.makes_workspace = WORKSPACE in self.kinds
 
     @property
-    def events(self) -> list[tuple[Tensor, int]]:
+    def events(self) -> list[tuple[TracedTensor, int]]:
         return list(zip(self.tensors, map(int, self.counts), strict=True))
 
     @cached_property
@@ -103,7 +103,7 @@ class Passes:
     def __init__(self, profile: Profile, weights: Weights, groups: int | None, teacher: "Passes | None") -> None:
         self.profile, self.weights, self.teacher = profile, weights, teacher
         self._tensors = [
-            Tensor(
+            TracedTensor(
                 profile,
                 number,
                 traced.term,
@@ -186,13 +186,13 @@ class Passes:
         return blocks + getattr(self.weights.outside, attribute)
 
     @cached_property
-    def made_in_forward(self) -> set[Tensor]:
+    def made_in_forward(self) -> set[TracedTensor]:
         return {tensor for visit, _ in self.forward for tensor, count in visit.playing().events if count > 0}
 
     @cached_property
     def left_by_forward(self) -> Template:
         """Makes at once all that a forward pass leaves behind."""
-        held: Counter[Tensor] = Counter()
+        held: Counter[TracedTensor] = Counter()
         for visit, times in self.forward:
             for tensor, count in visit.playing().events:
                 held[tensor] += times * count

@@ -36,7 +36,7 @@ _written_from = attrgetter(*_WRITTEN_FROM)
 
 
 @dataclass(frozen=True, eq=False)
-class Draft:
+class Outline:
     """The passages that hold for any batch and length."""
 
     loading: Passage
@@ -45,18 +45,18 @@ class Draft:
     saving: Passage
 
 
-_drafts: MemoryCache[Draft] = MemoryCache(1024)
+_outlines: MemoryCache[Outline] = MemoryCache(1024)
 _updates: MemoryCache[tuple[Passage, Passage]] = MemoryCache(2048)
 
 
-def draft_of(sharding: Sharding) -> Draft:
+def outline_of(sharding: Sharding) -> Outline:
     turns = sharding.turns()
     key = sharding.passes, sharding.layout, _written_from(sharding.run)
-    if draft := _drafts.get(key):
-        return draft
+    if outline := _outlines.get(key):
+        return outline
     release = _release_of(sharding.passes.release)
     microbatches = tuple(written(_microbatch, sharding, turn) for turn in turns)
-    return _drafts.put(key, Draft(written(sharding.load), microbatches, release, written(sharding.save)))
+    return _outlines.put(key, Outline(written(sharding.load), microbatches, release, written(sharding.save)))
 
 
 @lru_cache(maxsize=256)
@@ -86,9 +86,9 @@ def offloads_checkpoints(run: Scenario) -> bool:
     return run.offload_checkpoints and run.checkpointing
 
 
-def updates_of(sharding: Sharding, draft: Draft) -> tuple[Passage, Passage]:
+def updates_of(sharding: Sharding, outline: Outline) -> tuple[Passage, Passage]:
     """The first optimizer step, and a later one."""
-    key = draft, sharding.optimizer
+    key = outline, sharding.optimizer
     return _updates.get(key) or _updates.put(key, (written(sharding.update, True), written(sharding.update, False)))
 
 
@@ -101,14 +101,14 @@ def training_program(
     evaluation: tuple[Passage, ...],
 ) -> Program:
     """`resident` is what else comes once the model is loaded, and stays."""
-    draft = draft_of(sharding)
-    first_update, update = map(sizes.sized, updates_of(sharding, draft))
-    microbatches = [sizes.sized(passage) for passage in draft.microbatches]
-    release = sizes.sized(draft.release)
-    opening = sizes.sized(draft.microbatches[0], workspace_bytes)
+    outline = outline_of(sharding)
+    first_update, update = map(sizes.sized, updates_of(sharding, outline))
+    microbatches = [sizes.sized(passage) for passage in outline.microbatches]
+    release = sizes.sized(outline.release)
+    opening = sizes.sized(outline.microbatches[0], workspace_bytes)
     steady = (*microbatches, update, release)
     sections = [
-        Section(LOADING, (draft.loading, *[written(Writer.allocate, own) for own in resident])),
+        Section(LOADING, (outline.loading, *[written(Writer.allocate, own) for own in resident])),
         Section(FIRST_STEP, (opening, *microbatches[1:][-1:], first_update, release)),
         *[Section(GENERATION, generation)] * bool(generation),
         Section(STEADY_STEP, steady),
@@ -116,7 +116,7 @@ def training_program(
     if evaluation:
         sections.append(Section(EVALUATION, evaluation))
     if sharding.run.saves != "none":
-        sections.append(Section(SAVING, (draft.saving,)))
+        sections.append(Section(SAVING, (outline.saving,)))
     if evaluation:  # it leaves the cache in another shape
         sections.append(Section(NEXT_STEP, steady))
     return tuple(sections)

@@ -148,8 +148,8 @@ class TrainingResult:
 
     @property
     def transfer_seconds(self) -> float:
-        traffic = self._workings.traffic
-        return transfer_seconds(traffic.to_host + traffic.to_gpu, self._workings.gpu)
+        movement = self._workings.movement
+        return transfer_seconds(movement.to_host + movement.to_gpu, self._workings.gpu)
 
     @property
     def _ideal_seconds(self) -> float | None:

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 
-class Slot(NamedTuple):
+class TimedPass(NamedTuple):
     is_forward: bool
     chunk: int  # which of the rank's stages
     microbatch: int
@@ -20,15 +20,15 @@ def stage_layers(depth: int, stages: int) -> tuple[range, ...]:
     return tuple(range(*edges) for edges in pairwise(accumulate(sizes, initial=0)))
 
 
-def slots(rank: int, ranks: int, chunks: int, microbatches: int) -> list[Slot]:
+def slots(rank: int, ranks: int, chunks: int, microbatches: int) -> list[TimedPass]:
     """Some forward passes to fill the pipeline, then one of each in turn, then the backward passes that are left."""
     total, later = chunks * microbatches, ranks - rank - 1
     filling = min(later if chunks == 1 else 2 * later + (chunks - 1) * ranks, total)
 
-    def slot(is_forward: bool, number: int) -> Slot:
+    def slot(is_forward: bool, number: int) -> TimedPass:
         round_, within = divmod(number, ranks * chunks)
         chunk = within // ranks
-        return Slot(is_forward, chunk if is_forward else chunks - 1 - chunk, round_ * ranks + within % ranks)
+        return TimedPass(is_forward, chunk if is_forward else chunks - 1 - chunk, round_ * ranks + within % ranks)
 
     order = [slot(True, number) for number in range(filling)]
     for number in range(total):
@@ -43,11 +43,11 @@ def telling_microbatches(ranks: int, chunks: int, microbatches: int) -> int:
 
 def timed_slots(
     seconds: list[tuple[float, float]], ranks: int, microbatches: int
-) -> list[list[tuple[Slot, float, float]]]:
+) -> list[list[tuple[TimedPass, float, float]]]:
     """For each rank, every slot with its start and end. `seconds` is each stage's forward and backward."""
     chunks = len(seconds) // ranks
     waiting = [slots(rank, ranks, chunks, microbatches)[::-1] for rank in range(ranks)]
-    done: list[list[tuple[Slot, float, float]]] = [[] for _ in range(ranks)]
+    done: list[list[tuple[TimedPass, float, float]]] = [[] for _ in range(ranks)]
     ends: dict[tuple[bool, int, int], float] = {}
     while any(waiting):
         for rank, own in enumerate(waiting):

@@ -33,7 +33,6 @@ _TEXT_BESIDE = 512  # tokens, where images or a completion decide the default le
 _COLOCATED_SHARE = 0.3  # TRL's vllm_gpu_memory_utilization
 QUANTIZED_BITS = {"none": 0, "nf4": 4, "nf4-double": 4, "bnb-int8": 8}
 ZERO = tuple(name for name, sharding in SHARDINGS.items() if sharding.library == "deepspeed")
-FSDP = tuple(name for name, sharding in SHARDINGS.items() if sharding.library == "fsdp")
 SHARDS_WEIGHTS = tuple(name for name, sharding in SHARDINGS.items() if sharding.shards_weights)
 
 COLOCATED = ("vllm_colocated", "vllm_sleeping")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from calc.device.program import Passage, Writer, written
 from calc.profiles.profile import Segment
-from calc.training.passes import Passes, Template, Tensor, Visit, one_by_one
+from calc.training.passes import Passes, Template, TracedTensor, Visit, one_by_one
 from calc.training.schedule import slots, stage_layers, telling_microbatches
 from calc.training.weights import Unit, Weights
 
@@ -29,8 +29,8 @@ class Stage:
     @cached_property
     def passages(self) -> tuple[Passage, Passage]:
         """Forward and backward. What other stages make for it comes first, and what they free goes last."""
-        held: Counter[Tensor] = Counter()
-        lacking: Counter[Tensor] = Counter()
+        held: Counter[TracedTensor] = Counter()
+        lacking: Counter[TracedTensor] = Counter()
         for visit in (*self.forward, *self.backward):
             for tensor, count in visit.playing().again.events:
                 held[tensor] += count

@@ -8,7 +8,7 @@ from calc.device.rates import Efficiency, Links, host_update_seconds, kernel_sec
 from calc.profiles.format import BACKWARD, CONTEXT, EXPERT, FORWARD, RECOMPUTE, REFERENCE, TENSOR
 from calc.profiles.profile import Work
 from calc.training.job import Job
-from calc.training.traffic import Traffic
+from calc.training.movement import Movement
 
 PARTS = ("forward", "recompute", "backward", "optimizer", "collectives", "host transfer", "generation", "bubble")
 _PASSES = (FORWARD, REFERENCE, RECOMPUTE, BACKWARD)
@@ -40,7 +40,7 @@ def step_time(
     job: Job,
     stage_work: list[Work],
     hidden_bytes: float,
-    traffic: Traffic,
+    movement: Movement,
     efficiency: Efficiency,
     generation_seconds: float,
 ) -> StepTime | None:
@@ -67,21 +67,21 @@ def step_time(
         sending = 2 * links["pipeline"].send_seconds(hidden_bytes)
         bubble = (sum(lengths) - sum(lengths[slowest::ranks])) / len(own) + (ranks - 1) * sending
         waited += microbatches * len(own) * sending
-    optimizer = kernel_seconds({"bytes": traffic.optimizer_bytes}, gpu, efficiency)
-    optimizer += host_update_seconds(traffic.cpu_updates, job.mesh.per_node, traffic.cpu_fused)
+    optimizer = kernel_seconds({"bytes": movement.optimizer_bytes}, gpu, efficiency)
+    optimizer += host_update_seconds(movement.cpu_updates, job.mesh.per_node, movement.cpu_fused)
 
     later, total = recompute + backward, waited
     cover = {"forward": forward, "backward": later, "nothing": 0.0}
     cover |= {"first forward": forward / microbatches, "last backward": later / microbatches}
-    for collective in traffic.collectives:
+    for collective in movement.collectives:
         halves = 2 if collective.kind == "all-reduce" else 1
         seconds = halves * links[collective.across].ring_seconds(collective.bytes, collective.calls)
         # One call's worth, the first or the last, has nothing to run beside.
         hidden = min(seconds * (1 - 1 / max(collective.calls, 1)), cover[collective.hidden_behind])
         cover[collective.hidden_behind] -= hidden
         waited, total = waited + seconds - hidden, total + seconds
-    transfer = transfer_seconds(traffic.to_host + traffic.to_gpu, gpu)
-    transfer -= min(transfer_seconds(traffic.overlapped, gpu), later)
+    transfer = transfer_seconds(movement.to_host + movement.to_gpu, gpu)
+    transfer -= min(transfer_seconds(movement.overlapped, gpu), later)
     parts = (forward, recompute, backward, optimizer, waited, max(transfer, 0.0), generation_seconds, bubble)
     return StepTime(dict(zip(PARTS, parts, strict=True)), total, stages)
 

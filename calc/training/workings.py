@@ -20,12 +20,12 @@ from calc.training.evaluation import Evaluation, evaluation_of
 from calc.training.frameworks import sharding_of
 from calc.training.generation import ROLLOUTS
 from calc.training.job import Job
+from calc.training.movement import Collective, Movement
 from calc.training.passes import Sizes, passes_of, sizes_at
-from calc.training.program import GENERATION, PHASES, STEADY_STEP, draft_of, offloads_checkpoints, training_program
+from calc.training.program import GENERATION, PHASES, STEADY_STEP, offloads_checkpoints, outline_of, training_program
 from calc.training.stages import Place, rank_passes, stages_of
 from calc.training.tasks import TEXT
 from calc.training.timing import StepTime, step_time
-from calc.training.traffic import Collective, Traffic
 from calc.units import DTYPE_BYTES, GIB
 
 # How far a profile may be off, as a share of what comes and goes; docs/accuracy.md gives their basis.
@@ -133,7 +133,7 @@ class Workings:
     def demand(self) -> Demand:
         run = self.job.run
         evaluated = self.evaluation_sizes and (self.evaluation_sizes, run.eval_rows_kept, self.job.mesh)
-        whole = draft_of(self.sharding), self.sharding.optimizer, self.sizes, self._workspace_bytes
+        whole = outline_of(self.sharding), self.sharding.optimizer, self.sizes, self._workspace_bytes
         resident = (
             *self._waiting_media,
             *self._pipeline_buffers,
@@ -259,17 +259,17 @@ class Workings:
         return "oom" if self.failure or self.host_verdict == "oom" else worst(self.fit.verdict, self.host_verdict)
 
     @cached_property
-    def traffic(self) -> Traffic:
-        traffic = self.sharding.traffic()
+    def movement(self) -> Movement:
+        movement = self.sharding.movement()
         moved = self.job.run.grad_accum * self.offloaded_checkpoint_bytes
-        traffic.to_host += moved
-        traffic.to_gpu += moved
+        movement.to_host += moved
+        movement.to_gpu += moved
         gathers = self.generation.gathers if self.generation else 0
         gathers += 2 * (self.job.task.sides - 1) * self.job.run.grad_accum * self.sharding.shards_weights
         if gathers:
             size, calls = self.passes.through_depth("bytes"), self.passes.depth + 1
-            traffic.collectives.append(Collective("all-gather", gathers * size, gathers * calls, "nothing"))
-        return traffic
+            movement.collectives.append(Collective("all-gather", gathers * size, gathers * calls, "nothing"))
+        return movement
 
     @cached_property
     def work(self) -> Work:
@@ -286,7 +286,7 @@ class Workings:
 
     def time_at(self, efficiency: Efficiency) -> StepTime | None:
         generating = self.generation.seconds if self.generation and self.gpu.half_tflops else 0
-        return step_time(self.job, self.stage_work, self.hidden_bytes, self.traffic, efficiency, generating)
+        return step_time(self.job, self.stage_work, self.hidden_bytes, self.movement, efficiency, generating)
 
     @cached_property
     def stage_work(self) -> list[Work]:

@@ -150,7 +150,7 @@ def test_a_series_traces_twice_only_until_its_sizes_are_confirmed(monkeypatch):
     model, twice = load_model("gpt2"), []
     graph, trace_twice = ready_graphs(model)[0], series.profile_of
     monkeypatch.setattr(series, "profile_of", lambda *given: twice.append(given[1]) or trace_twice(*given))
-    own = series.Series(model.config)
+    own = series.ProfileSeries(model.config)
     first, again = own.profile(graph, Regime()), own.profile(graph, Regime())
     own.profile(graph, Regime(single_sequence=True))  # its sizes have no batch in them, and so are new
     assert first == again and twice == [Regime(), Regime(single_sequence=True)]

@@ -64,14 +64,14 @@ def test_undo_brings_back_rows_that_were_being_mended_and_the_baseline():
 def test_rows_that_are_being_mended_travel_in_the_link():
     workspace = link.read({"plan": packed(PLAN)}, "plan")
     type_in(workspace.draft, 0, tokens="lots")
-    draft = link.read(link.Writer().write(workspace, "serving")[0], "serving").draft
+    draft = link.read(link.LinkWriter().write(workspace, "serving")[0], "serving").draft
     assert (draft.table("workloads"), draft.faults) == (workspace.draft.table("workloads"), workspace.draft.faults)
 
 
 def test_what_has_no_room_is_named_and_the_rest_is_kept():
     workspace = link.read({"plan": packed(PLAN), "batch": "3"}, "serving")
     workspace.views["size"].set(model={"model_type": "llama"} | {digest(n): digest(-n) for n in range(300)})
-    parameters, no_room = link.Writer().write(workspace, "training")
+    parameters, no_room = link.LinkWriter().write(workspace, "training")
     assert no_room == ["The scenario on Model size is too large for a link, so a reload would lose it."]
     again = link.read(parameters, "training")
     assert len(urlencode(parameters)) <= MAX_LINK_CHARACTERS
@@ -103,7 +103,7 @@ def test_a_released_link_is_written_again_whole(release, name, old):
     if page in ("training", "serving"):
         workspace.views[page].resolve()
     assert not workspace.messages
-    assert lost_from(parameters, link.Writer().write(workspace, page)[0]) == []
+    assert lost_from(parameters, link.LinkWriter().write(workspace, page)[0]) == []
 
 
 def test_a_link_to_the_other_page_leads_there_once_and_is_no_trap_for_back():

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from calc.configs.comparing import differences, in_effect, resolve
-from calc.configs.exports.formats import FORMATS, LAUNCH, Format
+from calc.configs.exports.formats import FORMATS, LAUNCH, ExportFormat
 from calc.configs.exports.jobs import job_notes, other_job
 from calc.configs.exports.keeping import Kept, kept_from
 from calc.configs.exports.splitting import SPLIT_FIELDS, other_split, split_notes
@@ -65,7 +65,7 @@ def launch_line(run: Scenario) -> str:
     return FORMATS[run.engine].write(one, {}, model).replace(" \\\n  ", " ").strip()
 
 
-def _servers(run: Scenario, form: Format) -> int:
+def _servers(run: Scenario, form: ExportFormat) -> int:
     """How often the command must be run, to fill the GPUs."""
     if form is not FORMATS["vllm"]:
         return 1
@@ -100,7 +100,7 @@ def allocator_setting(allocator: str) -> str:
     return f"Launch with {ALLOCATOR_VARIABLE}=expandable_segments:{allocator == 'expandable'} in the environment."
 
 
-def _carried(scenario: Scenario, form: Format) -> dict[str, Any]:
+def _carried(scenario: Scenario, form: ExportFormat) -> dict[str, Any]:
     """What the format has no key for, so that the file alone gives the estimate back."""
     specs = field_specs()
     fields = {name: value for name, value in in_effect(scenario).items() if name in form.elsewhere}
@@ -138,7 +138,7 @@ def _carried(scenario: Scenario, form: Format) -> dict[str, Any]:
     )
 
 
-def _notes(scenario: Scenario, form: Format, text: str, carried: dict[str, Any], kept: Kept) -> Iterator[str]:
+def _notes(scenario: Scenario, form: ExportFormat, text: str, carried: dict[str, Any], kept: Kept) -> Iterator[str]:
     if not form.elsewhere:
         return
     model = {"model": scenario.model} if "model" in carried else {}

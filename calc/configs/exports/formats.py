@@ -60,7 +60,7 @@ _SHARDING = (*fsdp.FSDP_FIELDS, *deepspeed.SIZES, "reduce_dtype")
 
 
 @dataclass(frozen=True)
-class Format:
+class ExportFormat:
     file_name: str
     language: str
     kinds: tuple[str, ...]
@@ -211,50 +211,50 @@ def _scenario(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
 
 _SERVED = ("model", "nodes", "unmodelled", *CIRCUMSTANCES)
 FORMATS = {
-    "trainer": Format(
+    "trainer": ExportFormat(
         "train.py",
         "python",
         ("training",),
         _trainer,
         (*LAUNCH, *_AROUND_THE_STEP, "adapter_dtype", "eval_rows_kept", "images", "image_size"),
     ),
-    "trl": Format(
+    "trl": ExportFormat(
         "trl.yaml",
         "yaml",
         ("training",),
         _trl,
         (*LAUNCH, *_AROUND_THE_STEP, *_OF_THE_ROWS, "loss", "objective", "teacher"),
     ),
-    "deepspeed": Format(
+    "deepspeed": ExportFormat(
         deepspeed.FILE_NAME,
         "json",
         ("training",),
         _deepspeed,
         _TRAINING_FIELDS - {"micro_batch", "grad_accum", *_PRECISION, *_SHARDING} | {"sharded_init"},
     ),
-    "accelerate": Format(
+    "accelerate": ExportFormat(
         "accelerate.yaml",
         "yaml",
         ("training",),
         _accelerate,
         _TRAINING_FIELDS - {"autocast", *splits.LAYOUT_FIELDS, *_SHARDING},
     ),
-    "megatron": Format("megatron.sh", "bash", ("training",), _megatron, (*LAUNCH, "saves", "unmodelled")),
-    "torchtitan": Format(
+    "megatron": ExportFormat("megatron.sh", "bash", ("training",), _megatron, (*LAUNCH, "saves", "unmodelled")),
+    "torchtitan": ExportFormat(
         "torchtitan.toml",
         "toml",
         ("training",),
         _torchtitan,
         (*LAUNCH, "allocator", "saves", "unmodelled", "attention"),
     ),
-    "vllm": Format("serve.sh", "bash", ("inference",), _vllm, _SERVED),
-    "sglang": Format("sglang.sh", "bash", ("inference",), _sglang, (*_SERVED, "batch")),
-    "llama.cpp": Format(
+    "vllm": ExportFormat("serve.sh", "bash", ("inference",), _vllm, _SERVED),
+    "sglang": ExportFormat("sglang.sh", "bash", ("inference",), _sglang, (*_SERVED, "batch")),
+    "llama.cpp": ExportFormat(
         "llama-server.sh",
         "bash",
         ("inference",),
         _llama_cpp,
         (*_SERVED, "gpus", "weight_dtype", "draft_model", "draft_tokens"),
     ),
-    "scenario": Format("scenario.yaml", "yaml", ("training", "inference"), _scenario, ()),
+    "scenario": ExportFormat("scenario.yaml", "yaml", ("training", "inference"), _scenario, ()),
 }

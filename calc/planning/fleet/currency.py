@@ -8,7 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from calc.errors import InputError, quoted
 from calc.fields import structured
-from calc.planning.fleet.entries import Entry, FieldError
+from calc.planning.fleet.entries import FieldError, PlanPart
 from calc.units import format_money, parse_decimal
 
 # Only signs that one currency is known by. The yen and the yuan share theirs, and so do many dollars.
@@ -23,7 +23,7 @@ def parse_code(value: object) -> str:
     return _CODES.get(code, code)
 
 
-class Currency(Entry):
+class Currency(PlanPart):
     code: Annotated[str, BeforeValidator(parse_code)]
     per_usd: Annotated[float, BeforeValidator(parse_decimal)] = Field(ge=1e-6, le=1e7)
 

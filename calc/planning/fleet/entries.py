@@ -54,7 +54,7 @@ def split_names(text: str, known: Collection[str]) -> list[Any]:
     return [name for part in parts for name in ([part] if part in known else re.split(r"[,|]", part)) if name.strip()]
 
 
-class Entry(BaseModel):
+class PlanPart(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
     _always_saved: ClassVar[tuple[str, ...]] = ()
 
@@ -126,4 +126,4 @@ def _saved(value: Any) -> Any:
         return date_text(value)
     if isinstance(value, tuple):
         return [_saved(item) for item in value]
-    return value.to_dict() if isinstance(value, Entry | Scenario) else value
+    return value.to_dict() if isinstance(value, PlanPart | Scenario) else value

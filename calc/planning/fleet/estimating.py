@@ -18,7 +18,7 @@ from calc.store import MemoryCache, digest
 from calc.units import GIB, MIB, format_bytes
 
 
-class Trial(NamedTuple):
+class Outcome(NamedTuple):
     """What the planner needs of an estimate."""
 
     verdict: str  # also "refused", and "near" for tight or oom where nobody has asked which
@@ -37,7 +37,7 @@ class Trial(NamedTuple):
         return estimate(self.source).headline.partition(" It would fit")[0].partition(" Neither a")[0].rstrip(".") + "."
 
 
-_trials: MemoryCache[Trial] = MemoryCache(30_000)
+_trials: MemoryCache[Outcome] = MemoryCache(30_000)
 # The share is of what comes and goes. Of 1,100 played runs of the benchmark, none failed with more than 0.3 to spare.
 _SPARE_SHARE, _SPARE_BYTES = 0.35, 512 * MIB
 
@@ -106,7 +106,7 @@ class ScenarioSizer(Sizer):
         even = (n for n in counts if n <= most and gpus % (n * whole) == 0 and gpus <= n * pool.gpus_per_node)
         return next(even, None)
 
-    def _trial(self, fields: Fields, trusting: bool = True) -> Trial:
+    def _trial(self, fields: Fields, trusting: bool = True) -> Outcome:
         trusting = trusting and self._trusts and not self._workload.is_service
         key = self._key, json.dumps(fields), trusting, self._plan.allow_tight
         if known := self._trials.get(key):
@@ -117,24 +117,24 @@ class ScenarioSizer(Sizer):
         except UnavailableError:
             raise
         except InputError as error:
-            return self._trials.put(key, Trial("refused", str(error)))
+            return self._trials.put(key, Outcome("refused", str(error)))
         run = result.scenario
         if run.kind == "inference":
             rate, traffic = result.batch_tokens_per_second.expected / run.batch, result.traffic
             if traffic:
                 rate = 1 / traffic.token_seconds.expected if traffic.token_seconds.expected else inf
             too_slow = bool(traffic and not traffic.meets_targets)
-            trial = Trial(result.verdict, run, result.host_bytes, rate, 0, result.max_concurrency, too_slow)
+            trial = Outcome(result.verdict, run, result.host_bytes, rate, 0, result.max_concurrency, too_slow)
             return self._trials.put(key, trial)
         _, ram = result._workings.host_need
         verdict = _quick_verdict(result, self._plan.allow_tight) if trusting else result.verdict
-        return self._trials.put(key, Trial(verdict, run, ram, result.tokens_per_second, result.step_seconds))
+        return self._trials.put(key, Outcome(verdict, run, ram, result.tokens_per_second, result.step_seconds))
 
-    def _accepts(self, trial: Trial) -> bool:
+    def _accepts(self, trial: Outcome) -> bool:
         fits = trial.verdict == "fits" or (trial.verdict == "tight" and self._plan.allow_tight)
         return fits and not trial.too_slow
 
-    def _why_not(self, trial: Trial, fields: Fields) -> str:
+    def _why_not(self, trial: Outcome, fields: Fields) -> str:
         if trial.verdict == "refused":
             return trial.sentence
         shown = (name for name in fields if name in ("sharding", "offload") or name in SAVINGS)
@@ -147,7 +147,7 @@ class ScenarioSizer(Sizer):
     def _usual(self, name: str) -> Any:
         return getattr(self._given, name) if name in SAVINGS else "none"
 
-    def _way(self, fields: Fields, trial: Trial, pool: Pool, minutes: int) -> Way | str:
+    def _way(self, fields: Fields, trial: Outcome, pool: Pool, minutes: int) -> Way | str:
         """The way, or why the node's RAM rules it out."""
         capacity = (pool.host_ram_gib or float("inf")) * GIB
         ram = trial.ram_bytes * (1 if self._workload.is_service else self._given.host_safety_factor)

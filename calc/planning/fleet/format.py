@@ -26,7 +26,7 @@ from calc.fields import (
 from calc.hardware import Gpu, find_gpu, parse_gpu
 from calc.planning.fleet.currency import Currency, parse_currency
 from calc.planning.fleet.dates import HOURS_PER_YEAR, closing, date_text, opening, parse_date, parse_hours, parse_years
-from calc.planning.fleet.entries import Entry, FieldError, parse_name, plain_key, split_names
+from calc.planning.fleet.entries import FieldError, PlanPart, parse_name, plain_key, split_names
 from calc.scenario import FORMAT_VERSION, GPUS_PER_NODE, MAX_GPUS, Scenario, as_scenario, is_set
 from calc.units import format_usd, parse_count
 
@@ -69,7 +69,7 @@ Day = Annotated[date, PlainValidator(lambda value: parse_date(value))]
 Card = Annotated[str | dict[str, Any], BeforeValidator(lambda value: parse_gpu(structured(value)))]
 
 
-class Pool(Entry):
+class Pool(PlanPart):
     """Equal nodes. In a cloud pool, `nodes` is the most that can be rented at once."""
 
     _always_saved = ("nodes", "gpus_per_node")
@@ -124,7 +124,7 @@ class Pool(Entry):
             )
 
 
-class Workload(Entry):
+class Workload(PlanPart):
     """A training job, a booking of GPUs for some hours, or a service that runs from `earliest` to `deadline`."""
 
     name: Name
@@ -223,7 +223,7 @@ def _workload(item: object, names: Collection[str]) -> Workload:
     return Workload.of(item)
 
 
-class Plan(Entry):
+class Plan(PlanPart):
     """A fleet and its workloads. docs/planning.md describes each field."""
 
     _always_saved = ("version", "start", "objective", "fleet", "workloads")

@@ -8,7 +8,7 @@ from math import ceil, floor
 from calc.errors import InputError
 from calc.inference.engines import is_measured
 from calc.inference.resolving import measured_load
-from calc.planning.fleet.estimating import ScenarioSizer, Trial
+from calc.planning.fleet.estimating import Outcome, ScenarioSizer
 from calc.planning.fleet.format import Pool
 from calc.planning.fleet.savings import serving_savings
 from calc.planning.fleet.ways import Fields, Way, Ways, powers_of_two
@@ -77,7 +77,7 @@ class ServingSizer(ScenarioSizer):
         if not counts:
             return (1, f"{users:,} users at a batch of {batch:,} need more GPUs than it can have.") if batch else None
 
-        def attempt(replicas: int) -> tuple[Fields, Trial]:
+        def attempt(replicas: int) -> tuple[Fields, Outcome]:
             nodes = self._nodes_for(replicas * size, pool, most_nodes, size)
             fields = split | {"gpus": replicas * size, "nodes": nodes, "batch": batch or ceil(users / replicas)}
             return fields, self._trial(fields)

@@ -12,7 +12,7 @@ from calc.configs.comparing import resolve
 from calc.errors import InputError, UnavailableError
 from calc.estimation import estimate
 from calc.planning.fleet.defaults import SAVINGS
-from calc.planning.fleet.estimating import ScenarioSizer, Trial
+from calc.planning.fleet.estimating import Outcome, ScenarioSizer
 from calc.planning.fleet.format import Pool
 from calc.planning.fleet.problem import FOREVER
 from calc.planning.fleet.savings import TrainingSavings
@@ -23,7 +23,7 @@ from calc.scenario import Scenario
 from calc.training.frameworks import FRAMEWORKS
 from calc.training.mesh import split_gpus
 
-Attempt = Callable[[Fields], tuple[Way | None, Trial]]
+Attempt = Callable[[Fields], tuple[Way | None, Outcome]]
 
 # From the plainest to the most sparing. Layouts in one rung are all tried, and the fastest that fits is kept.
 _ONE_GPU = ((("none", "none"),), (("zero2", "optimizer"),), (("zero3", "all"),))
@@ -117,7 +117,7 @@ class TrainingSizer(ScenarioSizer):
     def _with_savings(self, hardware: Fields, attempt: Attempt, plain: Way | None, may_split: bool) -> list[Way]:
         """A plan that can be made without these is not failed for want of their traces."""
 
-        def guarded(fields: Fields) -> tuple[Way | None, Trial]:
+        def guarded(fields: Fields) -> tuple[Way | None, Outcome]:
             try:
                 with traces_forbidden() if self.trouble else nullcontext():
                     return attempt(fields)
@@ -125,7 +125,7 @@ class TrainingSizer(ScenarioSizer):
                 self.trouble = self.trouble or str(error)
             except NeedsTrace:
                 self.trouble = self.trouble or "They need a trace."
-            return None, Trial("refused", self.trouble)
+            return None, Outcome("refused", self.trouble)
 
         found: list[Way | None] = list(self._split(hardware, guarded, _NEVER_CHANGED) if may_split else ())
         with suppress(InputError):  # the job's own settings are refused, and its obstacle says so
@@ -159,7 +159,7 @@ class TrainingSizer(ScenarioSizer):
                 break
         return ways
 
-    def _attempt(self, fields: Fields, pool: Pool, most_nodes: int) -> tuple[Way | None, Trial]:
+    def _attempt(self, fields: Fields, pool: Pool, most_nodes: int) -> tuple[Way | None, Outcome]:
         trial = self._trial(fields)
         outcome = self._timed_way(fields, trial, pool) if self._accepts(trial) else None
         if isinstance(outcome, Way) and self._given.rollout == "vllm_server":
@@ -193,7 +193,7 @@ class TrainingSizer(ScenarioSizer):
         ladder = _ONE_GPU if gpus == 1 else _FULL if self._given.method == "full" else _ADAPTERS
         return [[layout for layout in rung if offload in (None, layout[1])] for rung in ladder]
 
-    def _timed_way(self, fields: Fields, trial: Trial, pool: Pool) -> Way | str:
+    def _timed_way(self, fields: Fields, trial: Outcome, pool: Pool) -> Way | str:
         if not trial.rate or not trial.step_seconds:
             return f"The speed of the {pool.card.name} is not on record. Set measured_step_seconds."
         steps = -(-(self._given.tokens or 0) // round(trial.rate * trial.step_seconds))
@@ -204,7 +204,7 @@ def _fastest(ways: Iterable[Way | None]) -> Way | None:
     return min(filter(None, ways), key=lambda way: way.minutes, default=None)
 
 
-def _with_server(way: Way, trial: Trial, pool: Pool, most_nodes: int) -> Way | str:
+def _with_server(way: Way, trial: Outcome, pool: Pool, most_nodes: int) -> Way | str:
     """A job whose vLLM has GPUs of its own holds those too: beside it on its one node, or on further nodes."""
     result: Any = estimate(trial.source)  # type: ignore[arg-type]
     gpus = result._workings.server_gpus

@@ -9,9 +9,9 @@ from calc.device.program import NOTHING, Part, Writer
 from calc.notes import Note
 from calc.scenario import Scenario
 from calc.training.mesh import Mesh
+from calc.training.movement import Movement
 from calc.training.optimizers import Groups, Optimizer, StateBytes, optimizer_named
 from calc.training.passes import Pass, Passes
-from calc.training.traffic import Traffic
 from calc.training.weights import Weights
 from calc.units import DTYPE_BYTES
 
@@ -123,7 +123,7 @@ class Sharding(ABC):
         return min(self.weights.trained_bytes, _SAVED_FILE_BYTES)
 
     @abstractmethod
-    def traffic(self) -> Traffic: ...
+    def movement(self) -> Movement: ...
 
     def notes(self) -> Iterator[Note]:
         return iter(())

@@ -10,9 +10,9 @@ from calc.device.program import Buffer, Part, Writer
 from calc.notes import Note, remark, warning
 from calc.scenario import Scenario
 from calc.training.mesh import Mesh
+from calc.training.movement import Across, Collective, HiddenBehind, Movement
 from calc.training.passes import Pass
 from calc.training.shardings.base import Sharding, Turn
-from calc.training.traffic import Across, Collective, HiddenBehind, Traffic
 from calc.training.weights import Unit, Weights
 from calc.units import DTYPE_BYTES
 
@@ -140,7 +140,7 @@ class Fsdp(Sharding):
         states = self.state_bytes.total * self.mesh.shards if self.run.saves == "all" else 0
         return max(self._whole_bytes(self.trained_itemsize), states)
 
-    def traffic(self) -> Traffic:
+    def movement(self) -> Movement:
         run, mesh = self.run, self.mesh
         units = self.passes.depth + 1
         gathered = run.grad_accum * self.passes.through_depth("bytes")
@@ -160,11 +160,11 @@ class Fsdp(Sharding):
             collectives.append(Collective("all-reduce", own_part, reductions * units, hidden, "nodes"))
         if not self.offloads:
             moved = 2 * self.state_bytes.total + 3 * self._all_gradient_shards
-            return Traffic(collectives, optimizer_bytes=self.optimizer.passes * moved)
+            return Movement(collectives, optimizer_bytes=self.optimizer.passes * moved)
         down = reductions * self._all_gradient_shards
         up = run.grad_accum * (1 + run.reshard_after_forward) * self._all_shards
         updates = self.weights.trainable / mesh.shards
-        return Traffic(collectives, down, up, down + up, 0, updates, self.optimizer.passes == 1)
+        return Movement(collectives, down, up, down + up, 0, updates, self.optimizer.passes == 1)
 
     def notes(self) -> Iterator[Note]:
         run = self.run

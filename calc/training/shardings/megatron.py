@@ -9,12 +9,12 @@ from calc.notes import Note, remark
 from calc.profiles.profile import Parameter
 from calc.scenario import Scenario
 from calc.training.mesh import Mesh
+from calc.training.movement import Collective, HiddenBehind, Movement
 from calc.training.optimizers import Groups, vector
 from calc.training.schedule import telling_microbatches
 from calc.training.shardings.base import Sharding, Turn
 from calc.training.shardings.zero import Zero
 from calc.training.stages import RankPasses
-from calc.training.traffic import Collective, HiddenBehind, Traffic
 from calc.training.weights import Unit
 from calc.units import DTYPE_BYTES
 
@@ -108,7 +108,7 @@ class Megatron(Sharding):
         states = self.master_bytes + self.state_bytes.total if self.run.saves == "all" else 0
         return self.mesh.per_node * (self.weights.bytes / self.mesh.shards + states)
 
-    def traffic(self) -> Traffic:
+    def movement(self) -> Movement:
         holders = self.mesh.replicas * self.mesh.shards
         # The ranks that hold the same experts are fewer, and a ring of n sends (n - 1) / n.
         others = max(holders - self.mesh.expert, 0) / max(holders - 1, 1)
@@ -124,7 +124,7 @@ class Megatron(Sharding):
             ]
         # The buffer is zeroed and scaled; the gradients are read for their norm, clipped, and read for the update.
         moved = 3 * self.gradient_itemsize * self.weights.trainable + (24 + 4 + self.itemsize) * self._updated_elements
-        return Traffic(collectives, optimizer_bytes=moved + 2 * self.state_bytes.total)
+        return Movement(collectives, optimizer_bytes=moved + 2 * self.state_bytes.total)
 
     def notes(self) -> Iterator[Note]:
         if self.mesh.replicas > 1:

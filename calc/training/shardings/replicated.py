@@ -8,9 +8,9 @@ from calc.notes import Note, remark, warning
 from calc.scenario import Scenario
 from calc.training.loading import load_whole
 from calc.training.mesh import Mesh
+from calc.training.movement import Collective, Movement
 from calc.training.optimizers import Group, Groups
 from calc.training.shardings.base import Sharding, Turn
-from calc.training.traffic import Collective, Traffic
 from calc.training.weights import Unit, Weights
 from calc.units import MIB
 
@@ -99,19 +99,19 @@ class Unsharded(Sharding):
         each = 4 * self.weights.largest_elements if one_at_a_time else sum(model.bytes for model in self.models)
         return self.mesh.per_node * each
 
-    def traffic(self) -> Traffic:
+    def movement(self) -> Movement:
         run, gradients, masters = self.run, self.weights.trained_bytes, self.master_bytes
         if not self.offloads:
             states = self.state_bytes.total + (masters or gradients)
-            return Traffic(optimizer_bytes=self.optimizer.passes * (2 * states + gradients) + 2 * masters)
+            return Movement(optimizer_bytes=self.optimizer.passes * (2 * states + gradients) + 2 * masters)
         down = run.grad_accum * gradients
-        traffic = Traffic([], down, gradients, down, 0, self.weights.trainable, self.optimizer.passes == 1)
+        movement = Movement([], down, gradients, down, 0, self.weights.trainable, self.optimizer.passes == 1)
         if self._streams_blocks:
             blocks = sum((unit.bytes + unit.scale_bytes) * times for unit, times in self.weights.blocks)
             streamed = run.grad_accum * (self.forward_passes + 1) * blocks
-            traffic.to_gpu = streamed + self.weights.outside.trained_bytes
-            traffic.overlapped += streamed
-        return traffic
+            movement.to_gpu = streamed + self.weights.outside.trained_bytes
+            movement.overlapped += streamed
+        return movement
 
     def notes(self) -> Iterator[Note]:
         run = self.run
@@ -166,11 +166,11 @@ class Ddp(Unsharded):
         if not self._uses_views:
             super()._zero_grad(program)
 
-    def traffic(self) -> Traffic:
-        traffic, gradients = super().traffic(), self.weights.trained_bytes
+    def movement(self) -> Movement:
+        movement, gradients = super().movement(), self.weights.trained_bytes
         buckets = min(gradients / _DDP_BUCKET_BYTES + 1, self.weights.total(lambda unit: len(unit.trained)))
-        traffic.collectives.append(Collective("all-reduce", gradients, buckets, "last backward"))
-        return traffic
+        movement.collectives.append(Collective("all-reduce", gradients, buckets, "last backward"))
+        return movement
 
     def notes(self) -> Iterator[Note]:
         yield from super().notes()

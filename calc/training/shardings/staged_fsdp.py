@@ -3,10 +3,10 @@
 from typing import Any
 
 from calc.device.program import Buffer, Part, Writer
+from calc.training.movement import Collective, Movement
 from calc.training.shardings.base import Turn
 from calc.training.shardings.fsdp2 import Fsdp2
 from calc.training.stages import RankPasses
-from calc.training.traffic import Collective, Traffic
 from calc.training.weights import Unit
 
 
@@ -43,10 +43,10 @@ class StagedFsdp2(Fsdp2):
                 self._reduce_into_shard(program, unit, turn, [])
             program.free(reducing)
 
-    def traffic(self) -> Traffic:
-        traffic, calls = super().traffic(), self.passes.depth + 1
-        traffic.collectives = [
+    def movement(self) -> Movement:
+        movement, calls = super().movement(), self.passes.depth + 1
+        movement.collectives = [
             Collective("all-gather", self.weights.bytes, calls, "first forward"),
             Collective("reduce-scatter", self.reduce_itemsize * self.weights.trainable, calls, "nothing"),
         ]
-        return traffic
+        return movement

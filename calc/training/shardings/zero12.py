@@ -4,11 +4,11 @@ from functools import cached_property, lru_cache
 
 from calc.device.program import Buffer, Part, Writer
 from calc.training.loading import load_whole
+from calc.training.movement import Collective, HiddenBehind, Movement
 from calc.training.optimizers import Groups, vector
 from calc.training.passes import Visit, one_by_one
 from calc.training.shardings.base import Turn
 from calc.training.shardings.zero import Zero
-from calc.training.traffic import Collective, HiddenBehind, Traffic
 from calc.training.weights import Unit, weight_buffer
 
 
@@ -126,7 +126,7 @@ class Zero2(Zero):
     def _reduction_hides_behind(self) -> HiddenBehind:
         return "backward" if self.run.overlap_comm else "nothing"
 
-    def traffic(self) -> Traffic:
+    def movement(self) -> Movement:
         trainable, reductions = self.weights.trainable, self._reductions
         calls = reductions * (trainable / max(self.in_flight, 1) + 1)
         collectives = [
@@ -136,11 +136,11 @@ class Zero2(Zero):
             Collective("all-gather", self.itemsize * trainable, 1, "nothing"),
         ]
         if not self.offloads:
-            return Traffic(collectives, optimizer_bytes=self.optimizer_traffic())
+            return Movement(collectives, optimizer_bytes=self.optimizer_traffic())
         partition = self.itemsize * self.elements
         accumulated = reductions * partition * (reductions > 1)
         down, up = 4 * self.elements + accumulated, max(partition, accumulated)
-        return Traffic(collectives, down, up, down + up - partition, cpu_updates=self.elements)
+        return Movement(collectives, down, up, down + up - partition, cpu_updates=self.elements)
 
 
 class Zero1(Zero2):

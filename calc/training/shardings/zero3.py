@@ -7,11 +7,11 @@ from typing import Any, ClassVar, NamedTuple
 
 from calc.device.program import EMPTY_CACHE, MAIN_STREAM, Buffer, Part, Passage, Routine, Writer, routine, written
 from calc.notes import Note, remark
+from calc.training.movement import Collective, HiddenBehind, Movement
 from calc.training.optimizers import Groups, vector
 from calc.training.passes import Pass, Visit, one_by_one
 from calc.training.shardings.base import Turn
 from calc.training.shardings.zero import Zero
-from calc.training.traffic import Collective, HiddenBehind, Traffic
 from calc.training.weights import Unit, stored_bytes
 
 _PERSISTENT_ELEMENTS = 100_000  # stage3_param_persistence_threshold: smaller tensors stay gathered
@@ -136,7 +136,7 @@ class Zero3(Zero):
         one_at_a_time = self.mesh.per_node * 4 * self.weights.largest_elements
         return one_at_a_time if self.run.sharded_init else super().host_loading_bytes()
 
-    def traffic(self) -> Traffic:
+    def movement(self) -> Movement:
         run, forwards = self.run, self.forward_passes
         units = run.grad_accum * (self.passes.depth + 1)
         gathered = run.grad_accum * self.passes.through_depth("bytes")
@@ -147,13 +147,13 @@ class Zero3(Zero):
             Collective("reduce-scatter", run.grad_accum * self.reduce_itemsize * self.weights.trainable, units, hidden),
         ]
         if not self.offloads:
-            return Traffic(collectives, optimizer_bytes=self.optimizer_traffic())
+            return Movement(collectives, optimizer_bytes=self.optimizer_traffic())
         partition = self.itemsize * self.elements
         down, up = 4 * self.elements + run.grad_accum * partition, run.grad_accum * partition
         if run.offload == "all":
             fetched = up + 2 * run.grad_accum * self._shard_bytes
-            return Traffic(collectives, down, fetched, down + fetched, cpu_updates=self.elements)
-        return Traffic(collectives, down, up + partition, down + up, cpu_updates=self.elements)
+            return Movement(collectives, down, fetched, down + fetched, cpu_updates=self.elements)
+        return Movement(collectives, down, up + partition, down + up, cpu_updates=self.elements)
 
     def notes(self) -> Iterator[Note]:
         yield from super().notes()

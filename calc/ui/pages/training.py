@@ -31,7 +31,7 @@ def _largest(result: TrainingResult) -> dict[str, float]:
 
 
 def _metrics(result: TrainingResult) -> list[Metric]:
-    about, shown, traffic = wording.explanations(result), result.device_bytes, result._workings.traffic
+    about, shown, movement = wording.explanations(result), result.device_bytes, result._workings.movement
     largest, time = _largest(result), result._workings.time
     waited = time.parts["host transfer"] if time and result.transfer_seconds else None
     optimizer, home = wording.optimizer_home(result)
@@ -64,7 +64,7 @@ def _metrics(result: TrainingResult) -> list[Metric]:
             "CPU-GPU transfer",
             format_seconds(result.transfer_seconds),
             "in each step" if waited is None else f"{format_seconds(waited)} not hidden",
-            f"In each step, {format_bytes(traffic.to_host)} down and {format_bytes(traffic.to_gpu)} up. "
+            f"In each step, {format_bytes(movement.to_host)} down and {format_bytes(movement.to_gpu)} up. "
             f"States never cross the link. {speed.transfer_remark(result)}",
         ),
         *_time_and_cost(result),

@@ -6,8 +6,8 @@ import streamlit as st
 
 from calc import palette
 from calc.inference import wording
-from calc.inference.cache import KV_BYTES, Storage, layer_bytes, sequence_bytes
-from calc.inference.layout import LayerCache, Layers
+from calc.inference.cache import KV_BYTES, CacheFormat, layer_bytes, sequence_bytes
+from calc.inference.cache_layout import LayerCache, Layers
 from calc.inference.result import InferenceResult
 from calc.models.screening import MAX_LAYERS
 from calc.scenario import MAX_BATCH, MAX_LENGTH
@@ -36,7 +36,7 @@ def render(choices: dict[str, Any], result: InferenceResult) -> None:
     batch = columns[0].number_input("Sequences", 1, MAX_BATCH, scenario.batch)
     length = columns[1].number_input("Tokens in each", 1, MAX_LENGTH, scenario.context, step=1024)
     dtype = columns[2].selectbox("Cache dtype", dtypes, dtypes.index(own_dtype))
-    storage = Storage(used.engine, KV_BYTES[dtype], used.model_bytes, state_fp32=used.state_fp32)
+    storage = CacheFormat(used.engine, KV_BYTES[dtype], used.model_bytes, state_fp32=used.state_fp32)
     each = sequence_bytes(layers, storage, length)
     with st.container(horizontal=True, gap="medium"):
         remark = "all layers and heads, with no padding"
@@ -64,7 +64,7 @@ def _typed_layers(choices: dict[str, Any]) -> Layers:
     return ((LayerCache(heads, width, width, window), count),)
 
 
-def _growth(layers: Layers, storage: Storage, batch: int, length: int) -> None:
+def _growth(layers: Layers, storage: CacheFormat, batch: int, length: int) -> None:
     octaves = (2**power for power in range(7, 25))
     windows = (layer.window for layer, _ in layers if layer.window)
     lengths = sorted(size for size in {*octaves, *windows, length} if size <= max(4 * length, 1024))

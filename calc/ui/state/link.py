@@ -52,7 +52,7 @@ class _Rest(BaseModel):
     opened: Opened | None = None
 
 
-class Writer:
+class LinkWriter:
     """Remembers the plans that it packed last, since that reads each of their models."""
 
     def __init__(self) -> None:

@@ -33,7 +33,7 @@ def write_address(workspace: Workspace, page: str) -> list[str]:
     workspace.page, workspace.destination = page, None
     if page in PAGE_OF_KIND.values():
         workspace.views[page].resolve()
-    wanted, no_room = st.session_state.setdefault(_WRITER, link.Writer()).write(workspace, page)
+    wanted, no_room = st.session_state.setdefault(_WRITER, link.LinkWriter()).write(workspace, page)
     if wanted != st.query_params.to_dict():
         st.query_params.from_dict(wanted)
     return no_room

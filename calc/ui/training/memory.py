@@ -100,11 +100,11 @@ def _host(result: TrainingResult) -> None:
 
 def _transfer(result: TrainingResult) -> None:
     st.markdown("**CPU-GPU transfer in one step**")
-    traffic, gpu, run = result._workings.traffic, result._workings.gpu, result.scenario
+    movement, gpu, run = result._workings.movement, result._workings.gpu, result.scenario
     checkpoints = run.grad_accum * result._workings.offloaded_checkpoint_bytes
     moved = {
-        "gradients": (traffic.to_host - checkpoints, 0.0),
-        "weights": (0.0, traffic.to_gpu - checkpoints),
+        "gradients": (movement.to_host - checkpoints, 0.0),
+        "weights": (0.0, movement.to_gpu - checkpoints),
         "activations": (checkpoints, checkpoints),
     }
     series = [

@@ -6,7 +6,7 @@ from calc.device.allocator import SMALL_BYTES, Integers
 from calc.device.program import Allocation, Passage, Program, Routine
 
 
-class Script:
+class Tape:
     """A cue is a routine's large events one by one, and its small ones as two sums. Columns follow allocator.c."""
 
     def __init__(self, program: Program) -> None:

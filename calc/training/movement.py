@@ -18,7 +18,7 @@ class Collective(NamedTuple):
 
 
 @dataclass
-class Traffic:
+class Movement:
     """For one GPU, in one optimizer step."""
 
     collectives: list[Collective] = field(default_factory=list)

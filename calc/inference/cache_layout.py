@@ -56,7 +56,7 @@ Layers = tuple[tuple[LayerCache, int], ...]  # each kind, with how many layers a
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class CacheLayout:
     layers: tuple[LayerCache, ...]
     known: bool
     # Candidates for the peak of a prompt's pass in transformers, cache included, for one sequence in bf16:
@@ -65,7 +65,7 @@ class Layout:
     prefill_past_window: tuple[tuple[int, ...], ...]
 
     @classmethod
-    def from_dict(cls, data: dict[str, Any]) -> "Layout":
+    def from_dict(cls, data: dict[str, Any]) -> "CacheLayout":
         kinds = [
             LayerCache(**kind | {"compressed": tuple(map(tuple, kind.get("compressed", ())))}) for kind in data["kinds"]
         ]
@@ -74,14 +74,14 @@ class Layout:
 
 
 @lru_cache(maxsize=128)
-def without_windows(layout: Layout) -> Layout:
+def without_windows(layout: CacheLayout) -> CacheLayout:
     """For an engine that keeps every token in every layer."""
     whole = {layer: replace(layer, window=0, chunked=False) for layer in set(layout.layers)}
     return replace(layout, layers=tuple(whole[layer] for layer in layout.layers))
 
 
 @lru_cache(maxsize=32)
-def with_heads(layout: Layout, heads: tuple[int, ...]) -> Layout:
+def with_heads(layout: CacheLayout, heads: tuple[int, ...]) -> CacheLayout:
     """For a model whose layers differ in their KV heads."""
     pairs = list(zip(layout.layers, heads, strict=True))
     kinds = {(layer, count): replace(layer, heads=count) for layer, count in pairs}
@@ -89,11 +89,11 @@ def with_heads(layout: Layout, heads: tuple[int, ...]) -> Layout:
 
 
 @lru_cache(maxsize=32)
-def encoder_layout(depth: int) -> Layout:
-    return Layout((LayerCache(),) * max(depth, 1), True, (), ())
+def encoder_layout(depth: int) -> CacheLayout:
+    return CacheLayout((LayerCache(),) * max(depth, 1), True, (), ())
 
 
-_layouts: MemoryCache[Layout] = MemoryCache(128)
+_layouts: MemoryCache[CacheLayout] = MemoryCache(128)
 
 
 def traced(model: Model, job: str) -> Any:
@@ -105,5 +105,5 @@ def traced(model: Model, job: str) -> Any:
         raise InputError(f"transformers can't build {model.name}: {error}") from None
 
 
-def load_layout(model: Model) -> Layout:
-    return _layouts.get(model.key) or _layouts.put(model.key, Layout.from_dict(traced(model, "serving.layout")))
+def load_layout(model: Model) -> CacheLayout:
+    return _layouts.get(model.key) or _layouts.put(model.key, CacheLayout.from_dict(traced(model, "serving.layout")))
