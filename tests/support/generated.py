@@ -1,10 +1,12 @@
 """The parts of the docs that come from the code. `python -m tests.support.generated` rewrites them."""
 
+import os
 import re
 import shlex
 import tempfile
 from contextlib import chdir
 from pathlib import Path
+from unittest.mock import patch
 
 from click.testing import CliRunner
 
@@ -71,5 +73,7 @@ def current(text):
 
 
 if __name__ == "__main__":
-    for page in (ROOT / "docs").glob("*.md"):
-        page.write_text(current(page.read_text()))
+    # With an empty cache, as a reader of the guide has.
+    with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, VRAMPLAN_CACHE=cache):
+        for page in (ROOT / "docs").glob("*.md"):
+            page.write_text(current(page.read_text()))

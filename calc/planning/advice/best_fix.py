@@ -1,9 +1,12 @@
 """The one change to name beside a run that does not fit."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import inf
 
+from calc.errors import InputError
+from calc.estimation import estimate
 from calc.hardware import find_gpu
 from calc.planning.advice.result import Advice, Option, describe
 from calc.planning.advice.space import Effect, Rules
@@ -45,6 +48,7 @@ class Fix:
 
 def best_fix(given: Scenario, rules: Rules | None = None) -> Fix | None:
     """The simplest of the advisor's quick options. Only where it has none are adapters tried, and then more GPUs."""
+    _trace_one_sequence(given)
     for caps in (_AT_HAND, _A_FEW_TRACES):
         is_whole = True
         for advice in _widening(given, rules or Rules(), caps):
@@ -54,6 +58,13 @@ def best_fix(given: Scenario, rules: Rules | None = None) -> Fix | None:
         if is_whole:
             break
     return None
+
+
+def _trace_one_sequence(given: Scenario) -> None:
+    """A microbatch of one is the likeliest fix, and has a profile of its own, so that one is always waited for."""
+    if given.kind == "training" and given.micro_batch > 1:
+        with suppress(InputError):
+            estimate(given.model_copy(update={"micro_batch": 1}))
 
 
 def _simplest(advice: Advice) -> Option | None:
