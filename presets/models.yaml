@@ -8,6 +8,7 @@
 # After a change, run `python -m maintenance.rebuild PRESET`.
 bert-base:
   title: BERT base
+  advised: [bf16, fp16]
   published: 110M
   hub: [google-bert/bert-base-uncased, bert-base-uncased]
   fp32: [google-bert/bert-base-uncased, bert-base-uncased]
@@ -15,6 +16,7 @@ bert-base:
     num_attention_heads: 12, num_hidden_layers: 12, type_vocab_size: 2, vocab_size: 30522}
 bert-large:
   title: BERT large
+  advised: [bf16, fp16]
   published: 336M
   hub: [google-bert/bert-large-uncased, bert-large-uncased]
   fp32: [google-bert/bert-large-uncased, bert-large-uncased]
@@ -43,12 +45,14 @@ t5-11b:
     n_positions: 512, decoder_start_token_id: 0}
 gpt2:
   title: GPT-2 small
+  advised: [bf16, fp16]
   published: 124M
   hub: [openai-community/gpt2]
   fp32: [openai-community/gpt2]
   config: {model_type: gpt2, n_layer: 12, n_embd: 768, n_head: 12, n_positions: 1024, vocab_size: 50257}
 gpt2-medium:
   title: GPT-2 medium
+  advised: [bf16, fp16]
   published: 355M
   hub: [openai-community/gpt2-medium]
   fp32: [openai-community/gpt2-medium]
@@ -62,6 +66,7 @@ gpt2-large:
   config: {model_type: gpt2, n_layer: 36, n_embd: 1280, n_head: 20, n_positions: 1024, vocab_size: 50257}
 gpt2-xl:
   title: GPT-2 XL
+  advised: [bf16, fp16]
   published: 1558M
   hub: [openai-community/gpt2-xl]
   fp32: [openai-community/gpt2-xl]
@@ -111,6 +116,7 @@ dalle-12b:
   config: {model_type: gpt2, n_layer: 64, n_embd: 3968, n_head: 62, n_positions: 1280, vocab_size: 24576}
 llama-2-7b:
   title: Llama 2 7B
+  advised: [bf16, fp16]
   published: 6.74B
   hub: [meta-llama/Llama-2-7b-hf, meta-llama/Llama-2-7b-chat-hf, NousResearch/Llama-2-7b-hf]
   config: {model_type: llama, hidden_size: 4096, intermediate_size: 11008, max_position_embeddings: 4096,
@@ -129,6 +135,7 @@ llama-2-70b:
     num_attention_heads: 64, num_hidden_layers: 80, num_key_value_heads: 8, vocab_size: 32000}
 llama-3-8b:
   title: Llama 3 8B
+  advised: [bf16, fp16]
   published: 8.03B
   hub: [meta-llama/Meta-Llama-3-8B, meta-llama/Meta-Llama-3-8B-Instruct, NousResearch/Meta-Llama-3-8B]
   config: {model_type: llama, hidden_size: 4096, intermediate_size: 14336, max_position_embeddings: 8192,
@@ -186,7 +193,6 @@ llama-3.3-70b:
     vocab_size: 128256, unsloth_fixed: true}
 llama-4-scout:
   title: Llama 4 Scout
-  advised: []
   published: 109B
   hub: [meta-llama/Llama-4-Scout-17B-16E-Instruct]
   config: {model_type: llama4, text_config: {head_dim: 128, hidden_size: 5120, intermediate_size: 8192,
@@ -196,7 +202,6 @@ llama-4-scout:
     vision_feature_layer: -1, vision_output_dim: 4096}}
 llama-4-maverick:
   title: Llama 4 Maverick
-  advised: []
   published: 402B
   hub: [meta-llama/Llama-4-Maverick-17B-128E-Instruct]
   config: {model_type: llama4, text_config: {head_dim: 128, hidden_size: 5120, intermediate_size: 8192,
@@ -214,6 +219,7 @@ mistral-7b:
     num_attention_heads: 32, num_hidden_layers: 32, num_key_value_heads: 8, vocab_size: 32000}
 mistral-7b-v0.3:
   title: Mistral 7B v0.3
+  advised: [bf16, fp16]
   published: 7.25B
   hub: [mistralai/Mistral-7B-v0.3, mistralai/Mistral-7B-Instruct-v0.3]
   config: {model_type: mistral, hidden_size: 4096, intermediate_size: 14336, max_position_embeddings: 32768,
@@ -277,6 +283,7 @@ gemma-3-27b:
     vision_use_head: false}}
 qwen2.5-0.5b:
   title: Qwen2.5 0.5B
+  advised: [bf16, fp16]
   published: 0.49B
   hub: [Qwen/Qwen2.5-0.5B-Instruct, Qwen/Qwen2.5-0.5B]
   config: {model_type: qwen2, num_hidden_layers: 24, hidden_size: 896, intermediate_size: 4864,
@@ -284,6 +291,7 @@ qwen2.5-0.5b:
     tie_word_embeddings: true}
 qwen2.5-1.5b:
   title: Qwen2.5 1.5B
+  advised: [bf16, fp16]
   published: 1.54B
   hub: [Qwen/Qwen2.5-1.5B-Instruct, Qwen/Qwen2.5-1.5B]
   config: {model_type: qwen2, num_hidden_layers: 28, hidden_size: 1536, intermediate_size: 8960,
@@ -291,6 +299,7 @@ qwen2.5-1.5b:
     tie_word_embeddings: true}
 qwen2.5-3b:
   title: Qwen2.5 3B
+  advised: [bf16, fp16]
   published: 3.09B
   hub: [Qwen/Qwen2.5-3B-Instruct, Qwen/Qwen2.5-3B]
   config: {model_type: qwen2, num_hidden_layers: 36, hidden_size: 2048, intermediate_size: 11008,
@@ -317,6 +326,7 @@ qwen2.5-72b:
     num_attention_heads: 64, num_key_value_heads: 8, vocab_size: 152064, max_position_embeddings: 32768}
 qwen3-0.6b:
   title: Qwen3 0.6B
+  advised: [bf16, fp16]
   published: 0.6B
   hub: [Qwen/Qwen3-0.6B]
   config: {model_type: qwen3, head_dim: 128, hidden_size: 1024, intermediate_size: 3072,
@@ -324,6 +334,7 @@ qwen3-0.6b:
     vocab_size: 151936, tie_word_embeddings: true}
 qwen3-4b:
   title: Qwen3 4B
+  advised: [bf16, fp16]
   published: 4.0B
   hub: [Qwen/Qwen3-4B]
   config: {model_type: qwen3, head_dim: 128, hidden_size: 2560, intermediate_size: 9728,
@@ -331,6 +342,7 @@ qwen3-4b:
     vocab_size: 151936, tie_word_embeddings: true}
 qwen3-8b:
   title: Qwen3 8B
+  advised: [bf16, fp16]
   published: 8.2B
   hub: [Qwen/Qwen3-8B]
   config: {model_type: qwen3, head_dim: 128, hidden_size: 4096, intermediate_size: 12288,
@@ -430,7 +442,6 @@ gpt-oss-20b:
     model.embed_tokens, lm_head], quant_method: mxfp4}, vocab_size: 201088}
 gpt-oss-120b:
   title: gpt-oss 120B
-  advised: []
   published: 116.8B
   hub: [openai/gpt-oss-120b]
   config: {model_type: gpt_oss, head_dim: 64, hidden_size: 2880, intermediate_size: 2880,
