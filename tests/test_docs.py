@@ -34,7 +34,9 @@ def test_the_reference_names_every_public_name():
     assert [name for name in names if name not in text] == []
 
 
-@pytest.mark.parametrize("line", re.findall(r"^vramplan ((?:estimate|sweep|plan) [^#\n]*)", PAGES[0].read_text(), re.MULTILINE))
+@pytest.mark.parametrize(
+    "line", re.findall(r"^vramplan ((?:estimate|sweep|plan) [^#\n]*)", PAGES[0].read_text(), re.MULTILINE)
+)
 def test_the_readmes_examples_run(line, monkeypatch):
     monkeypatch.chdir(ROOT)
     result = CliRunner().invoke(vramplan, shlex.split(line))
