@@ -12,8 +12,8 @@ RUN = {"model": "llama-3.1-8b", "framework": "megatron", "gpus": 32, "tensor_par
 def test_the_mesh_the_stages_and_the_schedule_unfold(page, dashboard):
     page.goto(f"{dashboard}/?{'&'.join(f'{name}={value}' for name, value in RUN.items())}&grad_accum=8")
     expect(page.get_by_role("heading", name=calc.estimate(RUN | {"grad_accum": 8}).headline)).to_be_visible()
-    expect(page.locator(".js-plotly-plot")).to_have_count(6)
+    expect(page.locator(".js-plotly-plot")).to_have_count(4)
     page.get_by_text("Many GPUs: the mesh and its pipeline").click()
     expect(page.get_by_text("data 4 x pipeline 4 x tensor 2")).to_be_visible()
     expect(page.get_by_text("The gaps are the bubble")).to_be_visible()
-    expect(page.locator(".js-plotly-plot")).to_have_count(9)
+    expect(page.locator(".js-plotly-plot")).to_have_count(7)

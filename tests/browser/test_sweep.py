@@ -4,6 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 import calc
+from calc.planning.advice.best_fix import best_fix
 from tests.support.browser import Runs, choose, enter, link_of, until
 
 pytestmark = pytest.mark.browser
@@ -83,7 +84,7 @@ def test_the_fix_applies_once_however_often_it_is_clicked(page, dashboard):
     expect(verdict(page)).to_contain_text("Does not fit")
     page.get_by_role("button", name="Apply the fix").dblclick()
     expect(verdict(page)).to_contain_text("Fits")
-    until(page, lambda: "grad_accum" in link_of(page), "the link")
-    run = calc.estimate(link_of(page)).scenario
-    assert run.micro_batch * run.grad_accum == 8
+    fix = best_fix(calc.Scenario(**FULL, method="lora", micro_batch=8)).option
+    until(page, lambda: link_of(page).keys() >= fix.changes.keys(), "the link")
+    assert calc.estimate(link_of(page)).scenario == fix.scenario
     expect(page.get_by_role("button", name="Apply the fix")).to_have_count(0)

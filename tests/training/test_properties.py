@@ -87,7 +87,7 @@ def test_what_counts_as_ample_is_enough_for_the_allocator(scenario, variation):
     demand = estimate(
         scenario, micro_batch=1 + scenario["micro_batch"] % 8, seq_len=1 + scenario["seq_len"] % 2048
     )._workings.demand
-    assert play(demand.script, demand.ample_bytes, demand.expandable, variation).failed_in is None
+    assert play(demand.tape, demand.ample_bytes, demand.expandable, variation).failed_in is None
 
 
 @settings(max_examples=20)

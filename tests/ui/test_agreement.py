@@ -5,6 +5,7 @@ import json
 import pytest
 
 import calc
+from calc.results import verdict_word
 from calc.training.shorthands import PRECISION_LEVELS
 from calc.units import format_bytes, format_seconds
 from tests.fleet.plans import AS_STATED, day, job, plan_of
@@ -131,7 +132,7 @@ def test_each_point_of_a_curve_has_its_own_verdict_and_the_edge_is_below_the_fir
     visit = Visit(**UNLUCKY)
     (line,) = visit.chart("curve.seq_len")["data"]
     verdicts = dict(zip(line["x"], line["text"], strict=True))
-    assert verdicts == {length: calc.estimate(UNLUCKY | {"seq_len": length}).verdict for length in verdicts}
+    assert verdicts == {length: verdict_word(calc.estimate(UNLUCKY | {"seq_len": length})) for length in verdicts}
     assert [verdicts[length] for length in (3840, 3900, 4096)] == ["fits", "tight", "fits"]
     assert "The largest that fits the card is 3,840. Past it, fragmentation" in visit.text("markdown")
 
