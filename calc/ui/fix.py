@@ -5,10 +5,12 @@ from typing import Any
 
 import streamlit as st
 
+from calc.access import current_access
 from calc.configs.edits import as_the_tool_runs
 from calc.planning.advice.best_fix import NO_FIX, Fix, best_fix
 from calc.planning.advice.space import Rules
 from calc.store import digest
+from calc.ui.crowd import is_crowded
 from calc.ui.state.imports import imported
 from calc.ui.state.view import View
 from calc.ui.text import escaped
@@ -20,6 +22,13 @@ def reserve_fix(view: View, other_buttons: Callable[[], None]) -> Callable[[], N
     known_key, known = st.session_state.get(f"{view.kind}.fix", (None, None))
     if known_key == key:
         _draw(view, slot, known, other_buttons)
+        return lambda: None
+    asked = f"{view.kind}.fix.asked"
+    if is_crowded() and not current_access().owner and st.session_state.get(asked) != key:
+        with slot.container(border=True, horizontal=True, vertical_alignment="center"):
+            st.markdown("The server is busy, so we look for a fix only when you ask.", width="stretch")
+            st.button("Find the best fix", type="primary", on_click=st.session_state.update, args=({asked: key},))
+            other_buttons()
         return lambda: None
     with slot.container(border=True, horizontal=True, vertical_alignment="center"):
         st.markdown("**Looking for the best fix.**  \nThe figures below are for the run as it is.", width="stretch")

@@ -10,6 +10,7 @@ from typing import Any
 import streamlit as st
 
 from calc.errors import InputError
+from calc.ui.crowd import count_this_run
 from calc.ui.state.session import read_address, write_address
 from calc.ui.text import TRACING, show_error, show_warning
 from calc.ui.visitor import admit
@@ -75,4 +76,5 @@ def run_app() -> None:
     st.html(_STYLE)
     st.container(key="browser_script").html(_SCRIPT, unsafe_allow_javascript=True)
     admit()
+    count_this_run()
     st.navigation([page(name) for name in PAGES], position="top").run()

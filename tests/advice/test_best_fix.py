@@ -1,11 +1,14 @@
 """The fix that is named beside Does not fit."""
 
 import shlex
+import time
+from collections import deque
 
 import pytest
 
 import calc
 from calc.planning.advice.best_fix import NO_FIX, best_fix
+from calc.ui import crowd
 from tests.test_cli import run
 from tests.ui.support import Visit
 
@@ -45,6 +48,13 @@ def test_a_service_keeps_its_engine_and_loses_no_more_than_it_must():
 def test_a_mac_gets_the_largest_format_that_fits():
     fix = best_fix(calc.Scenario(kind="inference", model="llama-3.1-8b", gpu="m4-16gb"))
     assert fix.option.changes == {"quantization": "q8_0"}
+
+
+def test_on_a_crowded_server_the_search_waits_for_a_click(monkeypatch):
+    monkeypatch.setattr(crowd, "_runs", deque((time.monotonic() + 600, other) for other in "abc"))
+    visit = Visit("serving", model="llama-3.3-70b", tab="Workings")
+    assert "Best fix" not in visit.text()
+    assert "Fits" in visit.press("Find the best fix").press("Apply the fix").text("success")
 
 
 def test_where_nothing_fits_the_page_leads_to_other_cards():

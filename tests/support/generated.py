@@ -57,11 +57,8 @@ def with_todays_output(text):
         with tempfile.TemporaryDirectory() as folder, chdir(folder):
             for name, content in re.findall(r"```yaml\n# (\S+)\n(.*?)```", text, re.DOTALL):
                 Path(name).write_text(content)
-            printed = (
-                CliRunner(env={"COLUMNS": "160"})
-                .invoke(vramplan, shlex.split(command)[2:], catch_exceptions=False)
-                .stdout
-            )
+            runner = CliRunner(env={"COLUMNS": "160"})
+            printed = runner.invoke(vramplan, shlex.split(command)[2:], catch_exceptions=False).stdout
         lines = [line.rstrip() for line in printed.splitlines()]
         kept = [*lines[: len(old) - 1], "..."] if old[-1:] == ["..."] else lines
         return "\n".join(["```console", command, *kept, "```"])

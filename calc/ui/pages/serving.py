@@ -35,7 +35,7 @@ def _verdict(view: View, result: InferenceResult) -> None:
 def _remedies(view: View, result: InferenceResult) -> None:
     if longest := result.longest_context:
         st.button(f"Use a context of {longest:,}", on_click=view.set, kwargs={"context": longest})
-    if split := result.fewest_gpus:
+    if (split := result.fewest_gpus) and not result._deployment.gpu.is_alone:
         changes = split.to_dict() | {"gpus": None, "nodes": None}
         st.button(f"Use {split.gpus} GPU{'s' * (split.gpus > 1)}", on_click=view.set, kwargs=changes)
     if layers := result.fewest_cpu_expert_layers:
