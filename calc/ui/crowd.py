@@ -24,4 +24,5 @@ def count_this_run() -> None:
 def is_crowded() -> bool:
     since = time.monotonic() - _RECENT_SECONDS
     others = {session for when, session in _runs.copy() if when > since} - {_session()}
-    return sum(map(get_instance().is_active_session, others)) > _MOST_OTHERS  # a reload leaves a session behind
+    present = list(filter(get_instance().is_active_session, others))  # a reload leaves a session behind
+    return len(present) > _MOST_OTHERS
