@@ -77,7 +77,7 @@ class Accuracy(Record):
     def is_in_sample(self, group: str, figure: str) -> bool:
         """Constants were fitted to these very runs, or read from them."""
         if figure == STEP:
-            return (group, STEP_LEFT_OUT) in self.errors()
+            return any((row.group, row.figure) == (group, STEP_LEFT_OUT) for row in self.comparisons)
         return figure in serving.IN_SAMPLE.get(group, ())
 
     def summary_rows(self) -> list[tuple[str, ...]]:

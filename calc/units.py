@@ -23,6 +23,8 @@ _SCALES |= {"thousand": 10**3, "million": 10**6, "billion": 10**9, "trillion": 1
 LENGTH_SCALES = {"": 1, "k": 2**10, "m": 2**20}
 GIB_SCALES = {"": 1, "g": 1, "gb": 1, "gib": 1, "t": 2**10, "tb": 2**10, "tib": 2**10}
 _SWITCH = dict.fromkeys(("true", "yes", "on", "y", "1"), True) | dict.fromkeys(("false", "no", "off", "n", "0"), False)
+# From how many seconds each is used, its size, and its name.
+TIME_UNITS = ((2 * 86400, 86400, "days"), (7200, 3600, "h"), (120, 60, "min"), (1, 1, "s"))
 
 
 def parse_number(value: object, scales: dict[str, int] = _SCALES) -> float:
@@ -116,7 +118,7 @@ def format_count(count: float) -> str:
 def format_seconds(seconds: float | None) -> str:
     if seconds is None:
         return "unknown"
-    for least, unit, name in ((2 * 86400, 86400, "days"), (7200, 3600, "h"), (120, 60, "min"), (1, 1, "s")):
+    for least, unit, name in TIME_UNITS:
         if seconds >= least:
             return f"{_three_figures(seconds / unit)} {name}"
     return f"{_three_figures(seconds * 1000)} ms" if seconds else "0 s"

@@ -6,7 +6,15 @@ from typing import Any
 import click
 
 from calc.cli.inputs import given_flags, read_inputs, scenario_options
-from calc.cli.output import json_option, print_json, print_line, print_notes, print_table, print_verdict, printable
+from calc.cli.output import (
+    json_option,
+    print_line,
+    print_notes,
+    print_table,
+    print_verdict,
+    printable,
+    show_status,
+)
 from calc.configs.edits import as_the_tool_runs, changes_for, flags_for
 from calc.configs.flags import as_flags
 from calc.configs.reading import Reading
@@ -38,12 +46,9 @@ def command(
     scenario, reading = inputs.scenario, inputs.reading
     rules = rules_from(lock, allow, as_the_tool_runs(reading, scenario) if reading else None)
     advice = search(scenario, rank, rules, _show_progress if sys.stderr.isatty() else None)
-    if sys.stderr.isatty():
-        click.echo("\r\033[K", nl=False, err=True)
+    show_status()
     if as_json:
-        print_json(advice)
-        for warning in inputs.warnings:
-            click.echo(printable(warning), err=True)
+        inputs.print_json(advice)
         return
     is_traffic = isinstance(advice, DeploymentAdvice)
     print_verdict(tone(advice.current) if is_traffic else advice.current.verdict, advice.current.headline)
@@ -69,7 +74,7 @@ def command(
 
 def _show_progress(advice: Advice) -> None:
     best = f"; best so far: {describe(advice.options[0].changes)}" if advice.options else ""
-    click.echo(f"\r\033[K{printable(f'Tracing new settings ({advice._traces + 1}){best}')[:110]}", nl=False, err=True)
+    show_status(printable(f"Tracing new settings ({advice._traces + 1}){best}")[:110])
 
 
 def _print_options(advice: Advice) -> None:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from calc.cli.grouped_help import FieldOption
-from calc.cli.output import print_table
+from calc.cli.output import print_json, print_table, printable
 from calc.fields import FieldSpec
 from calc.notes import Note, warning
 from calc.scenario import Scenario, as_scenario, field_specs
@@ -50,6 +50,12 @@ class Inputs(NamedTuple):
     @property
     def notes(self) -> tuple[Note, ...]:
         return tuple(warning("file", "{text}", text=text) for text in self.warnings)
+
+    def print_json(self, result: Any) -> None:
+        """For a result that doesn't hold the files' warnings. Those go to standard error."""
+        print_json(result)
+        for sentence in self.warnings:
+            click.echo(printable(sentence), err=True)
 
     def print_account(self) -> None:
         """What the files stated and what was assumed. What isn't modelled is among the warnings already."""

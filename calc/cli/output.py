@@ -33,6 +33,12 @@ def print_verdict(verdict: str, sentence: str) -> None:
     click.secho(printable(sentence), fg=_VERDICT_COLOURS[verdict], bold=True)
 
 
+def show_status(text: str = "") -> None:
+    """A line of progress on a terminal, in place of the last one. With no text, it clears that."""
+    if sys.stderr.isatty():
+        click.echo(f"\r\033[K{text}", nl=False, err=True)
+
+
 def print_table(rows: Iterable[Sequence[object]], header: Sequence[str] = (), title: str | None = None) -> None:
     print_line(f"\n{title}" if title else "")
     cells = [[printable(str(cell)) for cell in row] for row in rows]

@@ -1,12 +1,20 @@
 """`vramplan plan`."""
 
-import sys
 from collections.abc import Callable
 from pathlib import Path
 
 import click
 
-from calc.cli.output import json_option, print_json, print_line, print_notes, print_table, print_verdict, printable
+from calc.cli.output import (
+    json_option,
+    print_json,
+    print_line,
+    print_notes,
+    print_table,
+    print_verdict,
+    printable,
+    show_status,
+)
 from calc.configs.documents import MAX_BYTES
 from calc.errors import InputError, quoted
 from calc.planning.fleet import buy_or_rent, sheets, tables
@@ -17,7 +25,7 @@ from calc.planning.fleet.format import Plan
 from calc.planning.fleet.planner import make_schedule
 from calc.planning.fleet.remarks import proof
 from calc.planning.fleet.report import html_report
-from calc.planning.fleet.schedule import Progress, Schedule, no_progress
+from calc.planning.fleet.schedule import Schedule
 from calc.store import write_whole
 
 _WRITERS: dict[str, Callable[[Schedule], bytes]] = {
@@ -27,7 +35,6 @@ _WRITERS: dict[str, Callable[[Schedule], bytes]] = {
     ".xlsx": lambda schedule: sheets.to_xlsx(schedule._plan.workloads),
 }
 _WRITERS[".yml"] = _WRITERS[".yaml"]
-_CLEAR_LINE = "\r\033[K"
 
 
 @click.command("plan")
@@ -85,19 +92,16 @@ def _with_sheet(plan: Plan, path: Path, dates: DateOrder | None) -> Plan:
 
 def _with_progress(plan: Plan) -> Schedule:
     """The mix is searched for here too, so that its wait has a sign of progress."""
-    is_watched = sys.stderr.isatty()
-    progress: Progress = _show_progress if is_watched else no_progress
     try:
-        schedule = make_schedule(plan, progress)
-        schedule._mix(progress)
+        schedule = make_schedule(plan, _show_progress)
+        schedule._mix(_show_progress)
         return schedule
     finally:
-        if is_watched:
-            click.echo(_CLEAR_LINE, nl=False, err=True)
+        show_status()
 
 
 def _show_progress(done: float, what: str) -> None:
-    click.echo(f"{_CLEAR_LINE}{done:4.0%} {what}", nl=False, err=True)
+    show_status(f"{done:4.0%} {what}")
 
 
 def _print(schedule: Schedule) -> None:

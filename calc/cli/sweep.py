@@ -1,14 +1,13 @@
 """`vramplan sweep`."""
 
 import re
-import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
 from calc.cli.inputs import read_inputs, scenario_options
-from calc.cli.output import json_option, print_json, print_line, print_notes, print_table, printable
+from calc.cli.output import json_option, print_line, print_notes, print_table, printable, show_status
 from calc.errors import InputError
 from calc.planning.sweep import STAND_IN_MODEL, swept
 from calc.planning.sweep.table import basis, columns
@@ -35,13 +34,10 @@ def command(files: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     if not fields:
         raise InputError("Name one field to sweep, or two, such as gpu, model or micro_batch=1,2,4.")
     inputs = read_inputs(files, flags)
-    sweep = swept(inputs.scenario, fields, _show_progress if sys.stderr.isatty() else None)
-    if sys.stderr.isatty():
-        click.echo("\r\033[K", nl=False, err=True)
+    sweep = swept(inputs.scenario, fields, lambda done, total: show_status(f"Row {done + 1} of {total}"))
+    show_status()
     if as_json:
-        print_json(sweep)
-        for warning in inputs.warnings:
-            click.echo(printable(warning), err=True)
+        inputs.print_json(sweep)
         return
     click.secho(printable(sweep.headline), bold=True)
     print_notes(inputs.warnings, "Warnings")
@@ -66,7 +62,3 @@ def _parted(words: tuple[str, ...]) -> tuple[dict[str, str], tuple[str, ...]]:
         else:
             files.append(word)
     return fields, tuple(files)
-
-
-def _show_progress(done: int, total: int) -> None:
-    click.echo(f"\r\033[KRow {done + 1} of {total}", nl=False, err=True)

@@ -6,7 +6,7 @@ from calc.planning.advice.space import Effect
 from calc.planning.advice.trials import Trial
 
 MOST_OPTIONS = 5  # for each kind of effect
-_NOTICEABLE = 0.97  # more changes must buy at least 3% in time or cost
+NOTICEABLE = 0.97  # more changes must buy at least 3% in time or cost
 
 
 def _shortfall(trial: Trial) -> int:
@@ -59,7 +59,7 @@ def _makes_pointless(kept: Trial, other: Trial) -> bool:
         return False
     if other.effect is Effect.SHORTER:
         return kept.effect is not Effect.NUMERICS and _shortfall(kept) <= _shortfall(other)
-    return other.seconds >= _NOTICEABLE * kept.seconds and other.usd >= _NOTICEABLE * kept.usd
+    return other.seconds >= NOTICEABLE * kept.seconds and other.usd >= NOTICEABLE * kept.usd
 
 
 def worth_showing(trials: Iterable[Trial]) -> list[Trial]:

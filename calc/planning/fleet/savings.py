@@ -6,14 +6,13 @@ from typing import Any
 from calc.configs.comparing import resolve
 from calc.errors import InputError
 from calc.estimation import estimate
+from calc.planning.advice.ranking import NOTICEABLE
 from calc.planning.advice.serving import ServingSpace
 from calc.planning.advice.space import Effect, Rules, Space
 from calc.planning.advice.training import TrainingSpace
 from calc.planning.fleet.defaults import LEFT_TO_THE_PLANNER
 from calc.planning.fleet.ways import Fields, Way
 from calc.scenario import Scenario, field_specs, is_set
-
-_NOTICEABLE = 0.97  # as in the advisor: a change must buy 3% of the time
 
 
 def _rules(given: Scenario) -> Rules:
@@ -56,11 +55,11 @@ class TrainingSavings:
                     starts.append((way, layout, picks))
         if not starts:
             return None
-        best, layout, picks = min(starts, key=lambda start: start[0].minutes / _NOTICEABLE ** len(start[2]))
+        best, layout, picks = min(starts, key=lambda start: start[0].minutes / NOTICEABLE ** len(start[2]))
         for axis, choices in self._axes.items():
             tried = [(way, choice) for choice in choices if (way := self._way(layout, picks | {axis: choice}))]
             if tried:
-                best, choice = min(tried, key=lambda pair: pair[0].minutes / (_NOTICEABLE if pair[1] else 1))
+                best, choice = min(tried, key=lambda pair: pair[0].minutes / (NOTICEABLE if pair[1] else 1))
                 picks = picks | {axis: choice}
         return best
 

@@ -1,6 +1,7 @@
 """A sweep's chart: cards by cost and time, models by size and memory, or a figure against the swept field."""
 
 from math import log10
+from statistics import median_high
 
 import streamlit as st
 
@@ -13,9 +14,8 @@ from calc.ui import charts
 from calc.ui.binding import choice
 from calc.ui.state.view import View
 from calc.ui.text import chart_text
-from calc.units import GIB
+from calc.units import GIB, TIME_UNITS
 
-_TIME_UNITS = ((2 * 86400, 86400, "days"), (7200, 3600, "h"), (120, 60, "min"), (0, 1, "s"))
 _GROUPS = {True: ("Fits as it is", palette.BLUE, "circle"), False: ("On more GPUs", palette.ORANGE, "diamond")}
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up", "cross", "star")
 _HEIGHT = 400
@@ -23,7 +23,7 @@ _HEIGHT = 400
 
 def in_one_unit(column: Column) -> tuple[str, list[float | None]]:
     """A numeric column's title with its unit, and its values in that unit."""
-    known = sorted(value for value in column.values if value is not None)
+    known = [value for value in column.values if value is not None]
     size, unit = 1, ""
     if column.key.endswith("_bytes"):
         size, unit = GIB, "GiB"
@@ -32,7 +32,7 @@ def in_one_unit(column: Column) -> tuple[str, list[float | None]]:
     elif column.key.endswith("_usd"):
         unit = "$"
     elif column.key in ("step_seconds", "run_seconds") and known:
-        size, unit = next((size, unit) for least, size, unit in _TIME_UNITS if known[len(known) // 2] >= least)
+        size, unit = next(((size, unit) for least, size, unit in TIME_UNITS if median_high(known) >= least), (1, "s"))
     return column.title + f" ({unit})" * bool(unit), [value and value / size for value in column.values]
 
 
