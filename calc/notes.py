@@ -1,6 +1,6 @@
 """What goes with a result, as data: a code, a severity and figures. Prose is made last, and nothing parses it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from string import Formatter
 from typing import Any, Literal
@@ -18,11 +18,31 @@ class _Wording(Formatter):
 
 
 @dataclass(frozen=True)
+class Bound:
+    """How far the real run may lie from the figures, on each GPU. Infinite where no bound can be derived."""
+
+    more_bytes: float = 0
+    less_bytes: float = 0
+    less_host_bytes: float = 0
+
+    def __add__(self, other: "Bound") -> "Bound":
+        return Bound(
+            self.more_bytes + other.more_bytes,
+            self.less_bytes + other.less_bytes,
+            self.less_host_bytes + other.less_host_bytes,
+        )
+
+
+@dataclass(frozen=True)
 class Note:
+    """Refusals and doubts decide the verdict, in `findings.conclude`. Warnings and remarks never do."""
+
     code: str
-    severity: Literal["warning", "remark"]  # a warning stands beside the verdict
+    severity: Literal["refusal", "doubt", "warning", "remark"]
     wording: str = field(repr=False)
     figures: Mapping[str, Any] = field(hash=False)
+    left_out: tuple[str, ...] = field(default=(), repr=False)  # what a doubt is about, as the headline names it
+    bound: Bound = field(default=Bound(), repr=False)
 
     @property
     def text(self) -> str:
@@ -32,8 +52,21 @@ class Note:
         return {"code": self.code, "text": self.text}
 
 
+def refusal(code: str, wording: str, /, **figures: Any) -> Note:
+    """Why the library won't start, and what to change.
+
+    Text that is not ours, such as a model's name, goes in as a figure and never into `wording`.
+    """
+    return Note(code, "refusal", wording, figures)
+
+
+def doubt(code: str, left_out: tuple[str, ...], bound: Bound, wording: str, /, **figures: Any) -> Note:
+    """Something that the real run does and the figures leave out."""
+    return Note(code, "doubt", wording, figures, left_out, bound)
+
+
 def warning(code: str, wording: str, /, **figures: Any) -> Note:
-    """Text that is not ours, such as a model's name, goes in as a figure and never into `wording`."""
+    """A remark that stands beside the verdict, because the figures hold something that users don't expect."""
     return Note(code, "warning", wording, figures)
 
 
@@ -41,10 +74,15 @@ def remark(code: str, wording: str, /, **figures: Any) -> Note:
     return Note(code, "remark", wording, figures)
 
 
-def warnings_among(notes: tuple[Note, ...]) -> tuple[Note, ...]:
-    return tuple(note for note in notes if note.severity == "warning")
+def refusals_among(notes: Iterable[Note]) -> tuple[Note, ...]:
+    return tuple(note for note in notes if note.severity == "refusal")
 
 
-def sentences(notes: tuple[Note, ...]) -> tuple[str, ...]:
-    """The warnings first."""
-    return tuple(note.text for note in sorted(notes, key=lambda note: note.severity != "warning"))
+def warnings_among(notes: Iterable[Note]) -> tuple[Note, ...]:
+    """All that stands beside the verdict: refusals, doubts that could change it, and warnings."""
+    return tuple(note for note in notes if note.severity != "remark")
+
+
+def sentences(notes: Iterable[Note]) -> tuple[str, ...]:
+    """The remarks last."""
+    return tuple(note.text for note in sorted(notes, key=lambda note: note.severity == "remark"))

@@ -42,15 +42,20 @@ VERDICT_WORDS: dict[Verdict, str] = {"fits": "fits", "tight": "tight", "oom": "d
 
 def verdict_word(result: Any) -> str:
     """For a table's cell."""
-    if not result.certain and result.verdict != "oom":
-        return "can't tell"
-    return VERDICT_WORDS[result.verdict]
+    if result.refusals:
+        return "won't run"
+    return VERDICT_WORDS[result.verdict] if result.certain else "can't tell"
+
+
+def further_warnings(result: Any) -> list[str]:
+    """Those that the headline does not give already."""
+    return [note.text for note in result.warnings if note not in result.refusals[:1]]
 
 
 def needs_a_fix(result: Any) -> bool:
     """A service with traffic has a search of its own, and nothing here mends what we can't tell."""
     has_traffic = result.scenario.kind == "inference" and result.scenario.input_tokens
-    return not has_traffic and (result.verdict == "oom" or (result.verdict == "tight" and result.certain))
+    return not has_traffic and result._conclusion.may_be_mended
 
 
 def worst(*verdicts: Verdict) -> Verdict:

@@ -180,6 +180,12 @@ class Fit:
             return "fits"
         return "oom" if self.is_hopeless or self.least_bytes > self.gpu.memory_bytes else "tight"
 
+    def verdict_with(self, extra_bytes: float) -> Verdict:
+        """For a run that takes so much more than its program, or less."""
+        if not extra_bytes:
+            return self.verdict
+        return judge(self.least_bytes + extra_bytes, self.needed_bytes + extra_bytes, self.gpu.memory_bytes)
+
     @cached_property
     def shown(self) -> ByteRange:
         """The whole card, as nvidia-smi gives it."""

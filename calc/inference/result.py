@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 
+from calc.findings import Conclusion
 from calc.hardware import Gpu
 from calc.inference.deployment import Deployment, Placed, Spill
 from calc.notes import Note, sentences, warnings_among
@@ -46,9 +47,9 @@ class Traffic(Record):
 class InferenceResult(Record):
     """Bytes are for the fullest GPU. Concurrency, rates and cost are for one replica."""
 
-    verdict: Verdict
-    certain: bool  # False where something in `unmodelled` may need more memory
-    headline: str
+    verdict: Verdict = field(init=False)
+    certain: bool = field(init=False)  # False where a doubt could change the verdict
+    headline: str = field(init=False)
     device_bytes: ByteRange
     needed_bytes: int  # what the card must have for `fits`
     breakdown: dict[str, int]  # weights, kv_cache (the batch's), working, overhead
@@ -73,6 +74,7 @@ class InferenceResult(Record):
     traffic: Traffic | None  # with `input_tokens`, where the server starts
     parameters: int
     rough: bool
+    refusals: tuple[Note, ...] = field(init=False)
     warnings: tuple[Note, ...] = field(init=False)
     notes: tuple[str, ...] = field(init=False)
     scenario: Scenario
@@ -81,11 +83,19 @@ class InferenceResult(Record):
     _placed: tuple[Placed, ...] = field(repr=False, compare=False)
     _spill: Spill = field(repr=False, compare=False)
     _limit: int | None = field(repr=False)  # max_memory's for the fullest GPU, where it is under the card's
-    _notes: tuple[Note, ...] = field(repr=False)
+    _conclusion: Conclusion = field(repr=False, compare=False)
+    _modelled_headline: str = field(repr=False, compare=False)
+    _notes: tuple[Note, ...] = field(repr=False)  # warnings and remarks; the conclusion has the rest
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "warnings", warnings_among(self._notes))
-        object.__setattr__(self, "notes", sentences(self._notes))
+        conclusion = self._conclusion
+        notes = (*conclusion.notes, *self._notes)
+        object.__setattr__(self, "verdict", conclusion.verdict)
+        object.__setattr__(self, "certain", conclusion.certain)
+        object.__setattr__(self, "headline", conclusion.headline(self._modelled_headline))
+        object.__setattr__(self, "refusals", conclusion.refusals)
+        object.__setattr__(self, "warnings", warnings_among(notes))
+        object.__setattr__(self, "notes", sentences(notes))
 
     def _repr_html_(self) -> str:
         from calc.inference.notebook_view import as_html  # which imports this module

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from math import inf
 
 from calc import unmodelled
+from calc.findings import conclude, decides
 from calc.inference import additions, llama_cpp
 from calc.inference.cache import sequence_bytes
 from calc.inference.checkpoint import loaded_weights
@@ -32,9 +34,9 @@ from calc.inference.wording import TIMING_NOTE
 from calc.models.checkpoints import Checkpoint
 from calc.notes import Note, remark, warning
 from calc.resolving import common_notes
-from calc.results import worst
+from calc.results import Verdict, worst
 from calc.scenario import Scenario, field_specs, is_set
-from calc.units import format_bytes
+from calc.units import GIB, format_bytes
 
 
 def estimate_inference(given: Scenario) -> InferenceResult:
@@ -56,7 +58,7 @@ def estimate_inference(given: Scenario) -> InferenceResult:
     gpu_layers = sum(part.device != "cpu" for part in placed) if scenario.engine == "llama.cpp" else None
     if host_short:  # there is nowhere for the other layers to go
         gpu_layers = None
-    headline = f"Won't run: {failure}." if failure else memory_headline(deployment, memory, spill, gpu_layers)
+    headline = memory_headline(deployment, memory, spill, gpu_layers)
     if host_short:
         lack = f"{format_bytes(host)} of host RAM, and has {format_bytes(host_limit)}."
         if memory.verdict != "oom":
@@ -76,7 +78,7 @@ def estimate_inference(given: Scenario) -> InferenceResult:
         headline = with_traffic(headline, verdict, service)
     headline += " (rough)" * (not deployment.layout.known)
     notes = (
-        *unmodelled.notes_on(scenario.unmodelled),
+        *unmodelled.findings(scenario.unmodelled, _footprint(deployment, memory)),
         *_warnings(deployment, memory),
         *_spill_warnings(deployment, memory, spill, gpu_layers),
         *(remark("model", "{text}", text=text) for text in deployment.model.notes),
@@ -87,12 +89,14 @@ def estimate_inference(given: Scenario) -> InferenceResult:
         *additions.notes(deployment),
         *common_notes(given, scenario, gpu),
     )
-    gaps = () if failure else scenario.unmodelled  # nothing that is left out would make it start
+
+    def verdict_with(extra_bytes: float, extra_host_bytes: float) -> Verdict:
+        if host + extra_host_bytes > host_limit:
+            return "oom"
+        return _verdict_with(deployment, memory, extra_bytes)
+
     whole_file = scenario.engine == "llama.cpp" and deployment.stages == 1 and not spill.experts_in_ram
     return InferenceResult(
-        verdict=unmodelled.doubted(verdict, gaps),
-        certain=not unmodelled.may_need_more(gaps),
-        headline=unmodelled.doubted_headline(verdict, headline, gaps),
         device_bytes=memory.device,
         needed_bytes=memory.needed,
         breakdown={
@@ -132,8 +136,34 @@ def estimate_inference(given: Scenario) -> InferenceResult:
         _placed=placed,
         _spill=spill,
         _limit=memory.limit,
-        _notes=notes,
+        _conclusion=conclude(verdict, notes, verdict_with),
+        _modelled_headline=headline,
+        _notes=tuple(note for note in notes if not decides(note)),
     )
+
+
+def _footprint(deployment: Deployment, memory: Memory) -> unmodelled.Footprint:
+    return unmodelled.Footprint(
+        passing=memory.cache + memory.working,
+        weights=memory.weights,
+        parameters=deployment.model.inventory.parameters,
+        overhead=memory.overhead,
+    )
+
+
+def _verdict_with(deployment: Deployment, memory: Memory, extra_bytes: float) -> Verdict:
+    """What takes more of the card leaves the engine a smaller one. A pool has only its share of either."""
+    if not extra_bytes:
+        return memory.verdict
+    if extra_bytes == -inf:
+        return "fits"
+    scenario, gpu = deployment.scenario, deployment.gpu
+    if engine_of(deployment).pooled:
+        extra_bytes /= scenario.gpu_memory_utilization
+    if extra_bytes >= gpu.memory_bytes:
+        return "oom"
+    card = replace(gpu, memory_gib=gpu.memory_gib - extra_bytes / GIB)
+    return place(replace(deployment, gpu=card))[0].verdict
 
 
 def place(deployment: Deployment) -> tuple[Memory, tuple[Placed, ...], int, Spill]:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from math import ceil
 from typing import Any
 
+import calc.notes
 from calc.errors import InputError, quoted
 from calc.hardware import Gpu
 from calc.inference.additions import with_additions
@@ -280,7 +281,7 @@ def warnings(deployment: Deployment, memory: Memory) -> Iterator[Note]:
         wording = "CUDA graphs come on top of this version's budget, and may not fit. Lower gpu_memory_utilization."
         yield warning("graphs_over_budget", wording)
     if reason := failure(deployment):
-        yield warning("refused_by_vllm", "{reason}.", reason=reason)
+        yield calc.notes.refusal("refused_by_vllm", "{reason}.", reason=reason)
     if scenario.input_tokens:  # the traffic says who waits
         return
     if scenario.max_sequences and scenario.batch > scenario.max_sequences:

@@ -81,7 +81,7 @@ def search(
             pass
         tried = trials.all
         options = [Option.of(trial, given.unmodelled) for trial in in_order(worth_showing(tried), rank)]
-        runnable = [trial for trial in tried if not _wont_run(trial)]
+        runnable = [trial for trial in tried if not trial.result.refusals]
         closest = (
             min(runnable, key=lambda trial: (trial.lack, len(trial.changes))) if runnable and not options else None
         )
@@ -143,10 +143,6 @@ def _settle_winners(trials: Trials, rules: Rules) -> bool:
     return bool(failed)
 
 
-def _wont_run(trial: Trial) -> bool:
-    return trial.result.scenario.kind == "training" and bool(trial.result._workings.failure)
-
-
 def _space(given: Scenario, current: Any, rules: Rules) -> Space:
     if given.kind == "training":
         return TrainingSpace(given, current.scenario, rules)
@@ -169,7 +165,7 @@ def _savings(current: Any, singles: Iterable[Trial]) -> list[Saving]:
             current.scenario.unmodelled,
         )
         for trial in dict.fromkeys(singles)
-        if trial.changes and not _wont_run(trial)
+        if trial.changes and not trial.result.refusals
     ]
     return sorted(savings, key=lambda saving: -saving.saved_bytes)
 
@@ -186,7 +182,7 @@ def _notes(options: list[Option], space: Space, timed: list[str]) -> Iterator[st
     now, rules = space.now, space.rules
     changed = {(name, str(value)) for option in options for name, value in option.changes.items()}
     names = {name for name, _ in changed}
-    yield from (note.text for note in unmodelled.notes_on(now.unmodelled))
+    yield from unmodelled.sentences_on(now.unmodelled)
     if "allocator" in names:
         yield "allocator expandable is PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True in the run's environment."
     if timed:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from calc.device.program import EMPTY_CACHE, Buffer, Part, Passage, Writer, written
 from calc.device.rates import peer_gbs
-from calc.notes import Note, remark, warning
+from calc.notes import Note, refusal, remark, warning
 from calc.scenario import MAX_BATCH, Scenario
 from calc.training.job import Job
 from calc.training.passes import Sizes
@@ -89,10 +89,6 @@ class Rollout:
         return self._served(engine="transformers", weight_dtype=dtype, quantization=self.run.quantization)
 
     @property
-    def failure(self) -> str | None:
-        return None
-
-    @property
     def gathers(self) -> int:
         return self._sharding.gathers_to_generate(self.run.completion_len)
 
@@ -106,6 +102,9 @@ class Rollout:
         reading = served.batch_first_token_seconds.expected if served.batch_first_token_seconds else 0
         reading *= (run.seq_len - run.completion_len) / served.scenario.context
         return sequences / batch * reading + sequences * run.completion_len / served.batch_tokens_per_second.expected
+
+    def refusals(self) -> Iterator[Note]:
+        return iter(())
 
     def notes(self) -> Iterator[Note]:
         if self.gathers > 1:
@@ -148,14 +147,21 @@ class Colocated(Rollout):
     def _completing(self) -> tuple[Passage, ...]:
         return (written(self._sharding.save),)  # the new weights go to vLLM as they would to a file, one at a time
 
+    def refusals(self) -> Iterator[Note]:
+        engine = self._engine
+        yield from engine.refusals
+        if engine.max_concurrency < 1:
+            yield self._no_room
+
     @property
-    def failure(self) -> str | None:
-        if self._engine.max_concurrency >= 1:
-            return None
-        gib = self._engine.weights_bytes / 2**30
-        return (
-            f"vLLM's share of {self.run.gpu_memory_utilization:g} can't hold its {gib:.1f} GiB of weights and one "
-            "sequence. Raise gpu_memory_utilization, or give vLLM its own GPUs"
+    def _no_room(self) -> Note:
+        return refusal(
+            "no_room_for_vllm",
+            "vLLM's share of {share:g} can't hold its {weights:bytes} of weights and one sequence of {context:,} "
+            "tokens. Raise gpu_memory_utilization, lower rollout_context, or give vLLM its own GPUs.",
+            share=self.run.gpu_memory_utilization,
+            weights=self._engine.weights_bytes,
+            context=self._engine.scenario.context,
         )
 
     @property
@@ -167,7 +173,7 @@ class Colocated(Rollout):
             "vLLM's part rests on our serving model and TRL's source, and has never been measured beside training."
         )
         yield remark("unmeasured_rollout", wording)
-        if not self.failure and self.serving.scenario.batch < self._requests:
+        if self._engine.max_concurrency >= 1 and self.serving.scenario.batch < self._requests:
             yield remark(
                 "rollout_waves",
                 "vLLM's cache holds {held:,} of the {wanted:,} completions at once, so the rest wait.",
@@ -217,8 +223,8 @@ class Server(Colocated):
         return ()
 
     @property
-    def failure(self) -> str | None:
-        return None if self._engine.max_concurrency >= 1 else f"vLLM can't serve this model on {self.server_gpus} GPUs"
+    def _no_room(self) -> Note:
+        return refusal("no_room_for_vllm", "vLLM can't serve this model on {gpus} GPUs.", gpus=self.server_gpus)
 
     @property
     def seconds(self) -> float:

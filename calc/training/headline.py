@@ -7,8 +7,6 @@ from calc.units import GIB
 
 
 def headline_of(workings: Workings) -> str:
-    if workings.failure:
-        return f"Won't run: {workings.failure}"
     on_gpu = workings.fit.verdict
     sentence = _on_gpu(workings) if worst(on_gpu, workings.host_verdict) == on_gpu else _on_host(workings)
     return sentence + " (rough)" * bool(workings.profile.rough)

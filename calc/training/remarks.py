@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from calc import unmodelled
 from calc.device.rates import ASSUMED_HOST_GBS, FITTED
 from calc.hardware import find_gpu
 from calc.notes import Note, remark, warning
@@ -76,7 +75,6 @@ def unchecked(workings: Workings) -> list[str]:
 
 def notes_on(workings: Workings) -> Iterator[Note]:
     job, run = workings.job, workings.job.run
-    yield from unmodelled.notes_on(run.unmodelled)
     yield from _on_the_model(workings)
     yield from hazards(workings)
     yield from common_notes(job.given, job.run, job.gpu)

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from calc import unmodelled
 from calc.device.program import Part
 from calc.device.rates import FITTED, transfer_seconds
+from calc.findings import Conclusion, conclude
 from calc.notes import Note, sentences, warnings_among
 from calc.profiles.format import CONVOLUTION
 from calc.results import ByteRange, Range, Record, Verdict, plain
@@ -30,7 +30,7 @@ _KEYS = (
     *("verdict", "certain", "headline", "device_bytes", "needed_bytes", "peak_allocated_bytes", "peak_reserved_bytes"),
     *("breakdown", "phases", "parameters", "trainable_parameters", "host_bytes", "host_loading_bytes"),
     *("transfer_seconds", "step_seconds", "step_seconds_range", "tokens_per_second", "mfu", "run_seconds", "run_usd"),
-    *("gpu_hours", "deepspeed_estimate", "rough", "warnings", "notes", "scenario"),
+    *("gpu_hours", "deepspeed_estimate", "rough", "refusals", "warnings", "notes", "scenario"),
 )
 
 
@@ -82,19 +82,26 @@ class TrainingResult:
     def scenario(self) -> Scenario:
         return self._workings.job.run
 
+    @cached_property
+    def _conclusion(self) -> Conclusion:
+        workings = self._workings
+        return conclude(workings.verdict, (*workings.refusals, *workings.doubts), workings.verdict_with)
+
+    @property
+    def refusals(self) -> tuple[Note, ...]:
+        return self._workings.refusals
+
     @property
     def certain(self) -> bool:
-        return not unmodelled.may_need_more(self.scenario.unmodelled)
+        return self._conclusion.certain
 
     @property
     def verdict(self) -> Verdict:
-        return unmodelled.doubted(self._workings.verdict, self.scenario.unmodelled)
+        return self._conclusion.verdict
 
     @cached_property
     def headline(self) -> str:
-        return unmodelled.doubted_headline(
-            self._workings.verdict, headline_of(self._workings), self.scenario.unmodelled
-        )
+        return self._conclusion.headline(headline_of(self._workings))
 
     @property
     def device_bytes(self) -> ByteRange:
@@ -233,7 +240,7 @@ class TrainingResult:
 
     @cached_property
     def _notes(self) -> tuple[Note, ...]:
-        return (*self._given_notes, *remarks.notes_on(self._workings))
+        return (*self._conclusion.notes, *self._given_notes, *remarks.notes_on(self._workings))
 
     def timeline(self) -> "pandas.DataFrame":
         """The run from loading to saving: a row for each moment, with the bytes of each part and those reserved."""

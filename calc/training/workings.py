@@ -5,11 +5,13 @@ from collections.abc import Callable
 from functools import cached_property
 from math import ceil
 
+from calc import unmodelled
 from calc.device.fit import Demand, Fit, judge
 from calc.device.program import BLOCK_BYTES, Buffer, Part
 from calc.device.rates import Efficiency, efficiency_of
 from calc.device.tally import Moment, Tally
 from calc.models.source import Model
+from calc.notes import Note
 from calc.profiles.format import CHECKPOINT, FUSED_GATE, MEDIA
 from calc.profiles.graph import Graph
 from calc.profiles.profile import Profile, Work
@@ -23,6 +25,7 @@ from calc.training.job import Job
 from calc.training.movement import Collective, Movement
 from calc.training.passes import Sizes, passes_of, sizes_at
 from calc.training.program import GENERATION, PHASES, STEADY_STEP, offloads_checkpoints, outline_of, training_program
+from calc.training.refusals import refusals_of
 from calc.training.stages import Place, rank_passes, stages_of
 from calc.training.tasks import TEXT
 from calc.training.timing import StepTime, step_time
@@ -243,20 +246,46 @@ class Workings:
 
     @cached_property
     def host_verdict(self) -> Verdict:
+        return self._host_verdict_with(0)
+
+    def _host_verdict_with(self, extra_bytes: float) -> Verdict:
         run = self.job.run
         if run.host_ram_gib is None:
             return "fits"
-        _, need = self.host_need
+        need = self.host_need[1] + extra_bytes
         return judge(need, need * run.host_safety_factor, run.host_ram_gib * GIB)
 
     @cached_property
-    def failure(self) -> str | None:
-        return self.sharding.failure(self.job.run) or (self.generation.failure if self.generation else None)
+    def refusals(self) -> tuple[Note, ...]:
+        rollout = self.generation.refusals() if self.generation else ()
+        return *refusals_of(self.job, self.profile), *rollout
+
+    @cached_property
+    def doubts(self) -> tuple[Note, ...]:
+        names = self.job.run.unmodelled
+        left_out = unmodelled.findings(names, self._footprint) if names else ()
+        return *left_out, *self.sharding.doubts()
+
+    @property
+    def _footprint(self) -> unmodelled.Footprint:
+        parts = self.step_peak.parts
+        return unmodelled.Footprint(
+            passing=self.demand.passing_bytes,
+            weights=parts[Part.WEIGHTS],
+            parameters=self.job.model.inventory.parameters,
+            trained=self.weights.trainable,
+            states=parts[Part.OPTIMIZER] + parts[Part.GRADIENTS],
+        )
 
     @cached_property
     def verdict(self) -> Verdict:
-        """On what is modelled."""
-        return "oom" if self.failure or self.host_verdict == "oom" else worst(self.fit.verdict, self.host_verdict)
+        """On what is modelled, with the doubts aside."""
+        if self.refusals or self.host_verdict == "oom":
+            return "oom"
+        return worst(self.fit.verdict, self.host_verdict)
+
+    def verdict_with(self, extra_bytes: float, extra_host_bytes: float) -> Verdict:
+        return worst(self.fit.verdict_with(extra_bytes), self._host_verdict_with(extra_host_bytes))
 
     @cached_property
     def movement(self) -> Movement:

@@ -78,8 +78,8 @@ def refusal(scenario: Scenario) -> str | None:
         return _engine_refusal(scenario)
     if scenario.framework != "transformers":  # they have kernels and optimizers of their own
         return None
-    if failure := SHARDINGS[scenario.sharding].failure(scenario):
-        return f"This run would stop at its first step: {failure}."
+    for note in SHARDINGS[scenario.sharding].refusals(scenario):
+        return f"This run would stop at its first step: {note.text}"
     if trainer.wants_liger(scenario) and not trainer.uses_liger(scenario):
         return (
             f"Liger silently skips {load_model(scenario.model).inventory.architecture}, so no config gives it a fused "

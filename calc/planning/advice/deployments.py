@@ -190,7 +190,7 @@ class _Search(Space):
         )
 
     def notes(self, options: list[DeploymentOption]) -> Iterator[str]:
-        yield from (note.text for note in unmodelled.notes_on(self.now.unmodelled))
+        yield from unmodelled.sentences_on(self.now.unmodelled)
         if options:
             yield (
                 "Each has the fewest replicas that meet the targets at our expected speeds, with no spare for peaks or "

@@ -15,7 +15,6 @@ from calc.results import Record, Verdict
 from calc.scenario import Scenario
 from calc.training.result import PRICED_TOKENS
 from calc.units import format_bytes, format_count, format_seconds, format_usd
-from calc.unmodelled import doubted
 
 LAYOUT_HEADER = ("Layout", "Tensors", "Step", "Cost")
 
@@ -24,6 +23,13 @@ def describe(changes: Changes) -> str:
     # These two only follow from others.
     told = {name: value for name, value in changes.items() if name not in ("usd_per_gpu_hour", "nodes")}
     return ", ".join(f"{name} {shown(value)}" for name, value in told.items()) or "as it is"
+
+
+def _with_unmodelled(result: Any, unmodelled: tuple[str, ...]) -> Any:
+    """A search goes by what is modelled, and what it shows gets the run's doubts back."""
+    if not unmodelled:
+        return result
+    return estimate(result.scenario.model_copy(update={"unmodelled": unmodelled}))
 
 
 @dataclass(frozen=True)
@@ -40,9 +46,7 @@ class Option(Record):
     @classmethod
     def of(cls, trial: Trial, unmodelled: tuple[str, ...]) -> "Option":
         seconds, usd = (value if isfinite(value) else None for value in (trial.seconds, trial.usd))
-        result: Any = trial.result
-        if unmodelled:
-            result = estimate(result.scenario.model_copy(update={"unmodelled": unmodelled}))
+        result = _with_unmodelled(trial.result, unmodelled)
         return cls(result.scenario, trial.changes, result, trial.effect > Effect.NONE, seconds, usd, trial.lack, trial)
 
 
@@ -69,7 +73,7 @@ class Saving(Record):
 
     @property
     def verdict(self) -> Verdict:
-        return doubted(self._result.verdict, self._unmodelled)
+        return _with_unmodelled(self._result, self._unmodelled).verdict
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"verdict": self.verdict}
@@ -98,9 +102,7 @@ class Advice(Record):
             {
                 "#": str(number),
                 "Changes": describe(option.changes),
-                "Needs": " of ".join(
-                    map(format_bytes, (option.result.needed_bytes, find_gpu(option.scenario.gpu).memory_bytes))
-                ),
+                "Needs": _need_of(option.result),
                 "Host RAM": format_bytes(option.result.host_bytes),
                 "Time": format_seconds(option.seconds),
                 "Cost": format_usd(option.usd),
@@ -136,7 +138,7 @@ class Advice(Record):
     @property
     def headline(self) -> str:
         changed = [option for option in self.options if option.changes]
-        if not self.current.certain and self.options:
+        if self.options and not any(option.result.certain for option in self.options):
             left_out = ", ".join(self.current.scenario.unmodelled)
             return f"Can't tell: these fit, but for {left_out}, which we leave out."
         if self.current.verdict == "fits":
@@ -151,12 +153,19 @@ class Advice(Record):
             if same == len(changed):
                 return f"{ways}, with the same result."
             return f"{ways}; {same or 'none'} leave{'s' * (same <= 1)} the result alone."
+        if self.closest is None and self.current.refusals:
+            return f"Nothing tried runs. {self.current.refusals[0].text}"
         if self.closest is None:
             return "Nothing tried fits."
         trial = self.closest._trial
         lacks = {"on each GPU": max(trial.short_bytes, 0), "of host RAM": trial.host_short_bytes}
         short = " and ".join(f"{format_bytes(size)} {place}" for place, size in lacks.items() if size) or "a little"
         return f"Nothing tried fits. The closest ({describe(trial.changes)}) lacks {short}."
+
+
+def _need_of(result: Any) -> str:
+    need = f"{format_bytes(result.needed_bytes)} of {format_bytes(find_gpu(result.scenario.gpu).memory_bytes)}"
+    return need if result.certain else f"{need}, can't tell"
 
 
 def layout_rows(advice: Advice, most: int = 10) -> list[tuple[str, ...]]:

@@ -80,7 +80,7 @@ class Trial:
         short = (workings.fit.hopeful_bytes if workings else result.needed_bytes) - find_gpu(scenario.gpu).memory_bytes
         if workings is None:
             return cls(changes, effect, result, seconds, usd, short, host_short, result.verdict == "fits", True)
-        may_fit = short <= 0 and workings.host_verdict == "fits" and not workings.failure
+        may_fit = short <= 0 and workings.host_verdict == "fits" and not workings.refusals
         return cls(changes, effect, result, seconds, usd, short, host_short, may_fit, not may_fit)
 
 

@@ -101,7 +101,7 @@ def _can_run(row: Row) -> bool:
 
 
 def _notes(given: Scenario, rows: list[Row]) -> Iterator[str]:
-    yield from (note.text for note in unmodelled.notes_on(given.unmodelled))
+    yield from unmodelled.sentences_on(given.unmodelled)
     dropped = {name for row in rows for name, value in row.changes.items() if value is None}
     if "usd_per_gpu_hour" in dropped:
         yield "Your price holds for your own card. The others have their prices on record."

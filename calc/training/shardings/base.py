@@ -52,9 +52,12 @@ class Sharding(ABC):
         return {}
 
     @classmethod
-    def failure(cls, run: Scenario) -> str | None:
+    def refusals(cls, run: Scenario) -> Iterator[Note]:
         """Why the real run would stop, whatever the memory."""
-        return None
+        return iter(())
+
+    def doubts(self) -> Iterator[Note]:
+        return iter(())
 
     @abstractmethod
     def load(self, program: Writer) -> None: ...

@@ -5,7 +5,7 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from calc.device.program import Buffer, Part, Routine, Writer, routine
-from calc.notes import Note, remark, warning
+from calc.notes import Note, refusal, remark, warning
 from calc.profiles.profile import Parameter
 from calc.scenario import Scenario
 from calc.training.optimizers import OPTIMIZERS, Group, Groups
@@ -71,10 +71,10 @@ class Fsdp2(Fsdp):
     fields = (*Fsdp.fields, "shard_embeddings")
 
     @classmethod
-    def failure(cls, run: Scenario) -> str | None:
+    def refusals(cls, run: Scenario) -> Iterator[Note]:
         if OPTIMIZERS[run.optimizer].bitsandbytes:
-            return f"bitsandbytes' {run.optimizer} can't update FSDP2's sharded tensors. Use another optimizer, or ZeRO"
-        return None
+            wording = "bitsandbytes' {name} can't update FSDP2's sharded tensors. Use another optimizer, or ZeRO."
+            yield refusal("sharded_bitsandbytes", wording, name=run.optimizer)
 
     @property
     def raises_trained(self) -> bool:
