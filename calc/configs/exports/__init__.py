@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from calc.configs.comparing import differences, in_effect, resolve
+from calc.configs.exports import servers
 from calc.configs.exports.formats import FORMATS, LAUNCH, ExportFormat
 from calc.configs.exports.jobs import job_notes, other_job
 from calc.configs.exports.keeping import Kept, kept_from
@@ -13,7 +14,7 @@ from calc.configs.exports.weights import checkpoint, checkpoint_of
 from calc.configs.findings import PLACEHOLDER, shown
 from calc.configs.reading import Reading, read_documents
 from calc.configs.sources import open_content
-from calc.configs.tools import common, deepspeed, torchtitan, trainer, vllm
+from calc.configs.tools import common, deepspeed, torchtitan, trainer
 from calc.configs.tools.run import ALLOCATOR_VARIABLE
 from calc.errors import InputError, did_you_mean, quoted
 from calc.hardware import find_gpu
@@ -55,27 +56,10 @@ def export(name: str, scenario: Scenario, reading: Reading | None = None) -> Exp
     return Export(form.file_name, form.language, text, tuple(_notes(scenario, form, text, carried, kept)))
 
 
-def launch_line(run: Scenario) -> str:
-    """The command for one server of a resolved scenario, on one line. It names no checkpoint in another format."""
-    gpus = max(run.tensor_parallel, run.expert_parallel) * run.pipeline_parallel
-    one = run.model_copy(update={"gpus": gpus, "nodes": 1})
-    is_stored = run.quantization == resolve(Scenario(kind="inference", model=run.model, engine=run.engine)).quantization
-    converts = run.engine == "llama.cpp" or (run.quantization == "fp8" and not vllm.is_stored_quantised(run))
-    model = {} if is_stored or converts else {"model": f"{PLACEHOLDER}-{run.quantization}"}
-    return FORMATS[run.engine].write(one, {}, model).replace(" \\\n  ", " ").strip()
-
-
-def _servers(run: Scenario, form: ExportFormat) -> int:
-    """How often the command must be run, to fill the GPUs."""
-    if form is not FORMATS["vllm"]:
-        return 1
-    return run.gpus // (run.tensor_parallel * run.pipeline_parallel * vllm.data_parallel(run))
-
-
 def refusal(scenario: Scenario) -> str | None:
     """Why no launch config gives this resolved run."""
     if scenario.kind != "training":
-        return _engine_refusal(scenario)
+        return servers.refusal(scenario)
     if scenario.framework != "transformers":  # they have kernels and optimizers of their own
         return None
     for note in SHARDINGS[scenario.sharding].refusals(scenario):
@@ -88,16 +72,12 @@ def refusal(scenario: Scenario) -> str | None:
     return None
 
 
-def _engine_refusal(scenario: Scenario) -> str | None:
-    from calc.inference.engines import ENGINES  # only here: the training page starts without them
-    from calc.inference.resolving import resolve as deployment_of
-
-    reason = ENGINES[scenario.engine].failure(deployment_of(scenario)[0])
-    return reason and f"This server would not start: {reason}."
-
-
 def allocator_setting(allocator: str) -> str:
     return f"Launch with {ALLOCATOR_VARIABLE}=expandable_segments:{allocator == 'expandable'} in the environment."
+
+
+def _name_of(form: ExportFormat) -> str:
+    return next(name for name, other in FORMATS.items() if other is form)
 
 
 def _carried(scenario: Scenario, form: ExportFormat) -> dict[str, Any]:
@@ -123,12 +103,10 @@ def _carried(scenario: Scenario, form: ExportFormat) -> dict[str, Any]:
         fields = {name: value for name, value in fields.items() if not said_by_keys.get(name)}
     if scenario.usd_per_gpu_hour == find_gpu(scenario.gpu).usd_per_hour:
         fields.pop("usd_per_gpu_hour", None)
-    is_capped = form in (FORMATS["vllm"], FORMATS["sglang"]) and (scenario.max_sequences or scenario.input_tokens)
-    capped = {"batch": scenario.batch} if is_capped else {}
-    capped |= {"gpus": scenario.gpus} if _servers(scenario, form) > 1 else {}
+    served = servers.carried_by(_name_of(form), scenario) if scenario.kind == "inference" else {}
     has_tower = "images" in fields and any(not stack.text for stack in load_model(scenario.model).inventory.stacks)
     return (
-        capped
+        served
         | ({"images": 0} if has_tower else {})
         | {
             name: value
@@ -174,23 +152,14 @@ def _notes(scenario: Scenario, form: ExportFormat, text: str, carried: dict[str,
         yield "Checkpoints stay sharded. For one file of weights, set saves to weights, which takes host RAM."
     if PLACEHOLDER in text and form is FORMATS["torchtitan"]:
         yield f"torchtitan has no flavor of these dimensions. Add one, and name it in place of {PLACEHOLDER}."
-    elif scenario.draft_model and PLACEHOLDER in text:
-        yield f"Put your own checkpoints in place of {PLACEHOLDER}."
-    elif PLACEHOLDER in text:
-        lack = (
-            "We know no GGUF file of this model"
-            if form is FORMATS["llama.cpp"]
-            else "This model has no checkpoint on the Hub"
-        )
-        yield f"{lack}. Put yours in place of {PLACEHOLDER}."
+    elif PLACEHOLDER in text and scenario.kind == "training":
+        yield f"This model has no checkpoint on the Hub. Put yours in place of {PLACEHOLDER}."
     if form is FORMATS["trainer"] and "from_config" in text:
         yield "This model has no checkpoint on the Hub, so the script starts from random weights."
     if form is FORMATS["accelerate"] and scenario.nodes > 1:
         yield "On each node, launch with --machine_rank, --main_process_ip and --main_process_port."
-    if (servers := _servers(scenario, form)) > 1:
-        yield f"Start {servers} such servers. One with more data-parallel ranks would spread the experts over them all."
-    if form is FORMATS["vllm"]:
-        yield f"The flags are for vLLM {scenario.engine_version}."
+    if scenario.kind == "inference":
+        yield from servers.notes(_name_of(form), scenario, text, kept)
     yield from requirements(scenario)
 
 
@@ -202,14 +171,7 @@ def unsaid(found: dict[str, tuple[Any, Any]], where: str) -> list[str]:
 def requirements(scenario: Scenario, before: Scenario | None = None, fused_loss: str = "liger-kernel") -> list[str]:
     """What the run needs besides its config, less what a run `before` needed already."""
     if scenario.kind == "inference":
-        converts = (
-            scenario.engine not in ("vllm", "sglang")
-            or scenario.quantization in ("none", "fp8", "nf4", "nf4-double")
-            or vllm.is_stored_quantised(scenario)
-        )
-        return [f"Name a checkpoint that is stored as {scenario.quantization}: the server won't convert."] * (
-            not converts
-        )
+        return servers.requirements(scenario)
     needed = _packages(scenario, fused_loss) - (_packages(before, fused_loss) if before else set())
     return [f"To install: {', '.join(sorted(needed))}."] * bool(needed)
 

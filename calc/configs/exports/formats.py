@@ -1,34 +1,31 @@
 """Each format that a scenario is written in, and what it leaves to the launcher."""
 
 import json
-import shlex
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
+from calc.configs.exports import servers
 from calc.configs.exports.script import training_script
-from calc.configs.exports.weights import checkpoint, checkpoint_of, gguf_source
-from calc.configs.findings import AUTO, PLACEHOLDER
+from calc.configs.exports.text import command, comment
+from calc.configs.exports.weights import checkpoint, checkpoint_of
+from calc.configs.findings import PLACEHOLDER
 from calc.configs.reading import CARRIED
 from calc.configs.tools import (
     accelerate,
     deepspeed,
     fsdp,
-    llama_cpp,
     megatron,
     megatron_model,
-    sglang,
     splits,
     torchtitan,
     trainer,
     trl,
-    vllm,
 )
 from calc.configs.tools.run import ALLOCATOR_VARIABLE, EXPANDABLE
 from calc.configs.tools.tool import Keys, Table, nested, written
-from calc.estimation import estimate
 from calc.models.decoder import decoder_of
 from calc.models.source import load_model
 from calc.results import plain
@@ -72,10 +69,6 @@ class ExportFormat:
         return "lora_rank" not in self.elsewhere
 
 
-def _comment(carried: dict[str, Any]) -> str:
-    return f"# {CARRIED}: {json.dumps(plain(carried))}\n" if carried else ""
-
-
 def as_yaml(data: dict[str, Any]) -> str:
     return yaml.safe_dump(plain(data), sort_keys=False, width=1000)
 
@@ -86,7 +79,7 @@ def _deepspeed(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
 
 def _accelerate(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
     machine = {"compute_environment": "LOCAL_MACHINE", "machine_rank": 0, "use_cpu": False}
-    return _comment(carried) + as_yaml(machine | written(accelerate.ROWS, scenario) | kept)
+    return comment(carried) + as_yaml(machine | written(accelerate.ROWS, scenario) | kept)
 
 
 def _with_deepspeed_inline(scenario: Scenario, rows: Table) -> dict[str, Any]:
@@ -111,7 +104,7 @@ def _torchrun(scenario: Scenario) -> str:
 def _trainer(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
     arguments = _with_deepspeed_inline(scenario, trainer.ROWS)
     script = training_script(scenario, arguments | {"use_cache": scenario.use_cache or None}, kept)
-    return f"# Run: {_launcher(scenario)} train.py\n{_comment(carried)}{script}"
+    return f"# Run: {_launcher(scenario)} train.py\n{comment(carried)}{script}"
 
 
 def _trl(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
@@ -128,58 +121,11 @@ def _trl(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
     run = f"{_launcher(scenario)} -m trl.scripts.{script} --config trl.yaml"
     run += " --reward_funcs YOUR_MODULE.FUNCTION" * (scenario.objective == "grpo")
     run += " --dataset_name YOUR_DATASET" * ("dataset_name" not in kept)
-    return f"# Run: {_with_allocator(scenario, run)}\n{_comment(carried)}{as_yaml(settings)}"
+    return f"# Run: {_with_allocator(scenario, run)}\n{comment(carried)}{as_yaml(settings)}"
 
 
-def _path_word(path: str) -> str:
-    return f"~/{shlex.quote(path[2:])}" if path.startswith("~/") else shlex.quote(path)
-
-
-def _command(start: str, flags: Keys) -> str:
-    lines = [start]
-    for key, value in flags.items():
-        words = [
-            item if isinstance(item, str) else json.dumps(item)
-            for item in (value if isinstance(value, list) else [value])
-        ]
-        name = key if key.startswith("-") else f"--{'no-' * (value is False)}{key.replace('_', '-')}"
-        lines.append(shlex.join([name] if isinstance(value, bool) else [name, *words]))
-    return " \\\n  ".join(lines) + "\n"
-
-
-def _vllm(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
-    name, revision = checkpoint(scenario)
-    flags = ({"revision": revision} if revision else {}) | written(vllm.ROWS, scenario)
-    if scenario.batch > 1 and not scenario.input_tokens:
-        flags.setdefault("max_num_seqs", scenario.batch)
-    flags |= {key: value for key, value in kept.items() if key != "model"}
-    return _comment(carried) + _command(f"vllm serve {_path_word(kept.get('model') or name or PLACEHOLDER)}", flags)
-
-
-def _sglang(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
-    name, revision = checkpoint(scenario)
-    flags = ({"revision": revision} if revision else {}) | written(sglang.ROWS, scenario)
-    flags |= {key: value for key, value in kept.items() if key != "model"}
-    start = f"python -m sglang.launch_server --model-path {_path_word(kept.get('model') or name or PLACEHOLDER)}"
-    return _comment(carried) + _command(start, flags)
-
-
-def _llama_cpp(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
-    """How many layers fit depends on the cache, so its context, slots and type are always given beside -ngl."""
-    keys, result = written(llama_cpp.LLAMA_CPP.rows, scenario), estimate(scenario)
-    layers = getattr(result, "gpu_layers", None)
-    short = {row.spellings[0]: f"-{row.spellings[1]}" for row in llama_cpp.LLAMA_CPP.rows.values() if row.spellings}
-    flags = {short.get(key, key): value for key, value in keys.items()} | {
-        "-ngl": AUTO if layers is None else layers,
-        "-fa": "on",
-    }
-    flags |= {key: value for key, value in kept.items() if key != "model"}
-    flag, source = gguf_source(scenario, kept.get("model"))
-    return _comment(carried) + _command(f"llama-server {flag} {_path_word(source)}", flags)
-
-
-def _with_allocator(scenario: Scenario, command: str) -> str:
-    return f"{ALLOCATOR_VARIABLE}={EXPANDABLE} {command}" if scenario.allocator == "expandable" else command
+def _with_allocator(scenario: Scenario, line: str) -> str:
+    return f"{ALLOCATOR_VARIABLE}={EXPANDABLE} {line}" if scenario.allocator == "expandable" else line
 
 
 def _megatron(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
@@ -188,7 +134,7 @@ def _megatron(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
     start = _with_allocator(scenario, f"{_torchrun(scenario)} pretrain_gpt.py")
     # With tensor or context parallelism, Megatron refuses to start without this before Blackwell.
     start = "CUDA_DEVICE_MAX_CONNECTIONS=1 " * (scenario.tensor_parallel * scenario.context_parallel > 1) + start
-    return _comment(carried) + _command(start, flags | trial | {"eval_interval": 1000})
+    return comment(carried) + command(start, flags | trial | {"eval_interval": 1000})
 
 
 def _torchtitan(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
@@ -201,7 +147,7 @@ def _torchtitan(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
     )
     run = f"{_torchrun(scenario)} -m torchtitan.train --job.config_file torchtitan.toml"
     run = _with_allocator(scenario, f"{run} --model.hf_assets_path YOUR_TOKENIZER")
-    return f"# Run: {run}\n{_comment(carried)}{''.join(tables)}"
+    return f"# Run: {run}\n{comment(carried)}{''.join(tables)}"
 
 
 def _scenario(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
@@ -247,13 +193,13 @@ FORMATS = {
         _torchtitan,
         (*LAUNCH, "allocator", "saves", "unmodelled", "attention"),
     ),
-    "vllm": ExportFormat("serve.sh", "bash", ("inference",), _vllm, _SERVED),
-    "sglang": ExportFormat("sglang.sh", "bash", ("inference",), _sglang, (*_SERVED, "batch")),
+    "vllm": ExportFormat("serve.sh", "bash", ("inference",), servers.write_vllm, _SERVED),
+    "sglang": ExportFormat("sglang.sh", "bash", ("inference",), servers.write_sglang, (*_SERVED, "batch")),
     "llama.cpp": ExportFormat(
         "llama-server.sh",
         "bash",
         ("inference",),
-        _llama_cpp,
+        servers.write_llama_cpp,
         (*_SERVED, "gpus", "weight_dtype", "draft_model", "draft_tokens"),
     ),
     "scenario": ExportFormat("scenario.yaml", "yaml", ("training", "inference"), _scenario, ()),

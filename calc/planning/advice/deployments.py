@@ -7,7 +7,7 @@ from math import ceil, floor, inf
 from typing import Any
 
 from calc import unmodelled
-from calc.configs.exports import launch_line
+from calc.configs.exports.servers import launch_line
 from calc.errors import InputError
 from calc.estimation import estimate
 from calc.hardware import Gpu, all_gpus, find_gpu
