@@ -1,0 +1,42 @@
+version: 1
+kind: inference
+model: qwen3-32b
+gpu: a100-sxm-80gb
+gpus: 1
+nodes: 1
+host_ram_gib: null
+usd_per_gpu_hour: 1.79
+weight_dtype: bf16
+quantization: none
+unmodelled: []
+tensor_parallel: 1
+pipeline_parallel: 1
+expert_parallel: 1
+engine: transformers
+engine_version: latest
+batch: 1
+context: 8192
+kv_dtype: auto
+gpu_memory_utilization: 0.9
+max_batched_tokens: 8192
+max_sequences: null
+max_memory:
+  '0': 20GiB
+  cpu: 64GiB
+max_loras: 0
+max_lora_rank: 16
+draft_model: null
+draft_tokens: 3
+cpu_expert_layers: 0
+other_gpus: []
+tensor_split: null
+input_tokens: null
+output_tokens: null
+requests_per_second: null
+max_first_token_seconds: null
+min_tokens_per_second: null
+prefix_hit_rate: 0.0
+measured_token_seconds: null
+measured_first_token_seconds: null
+measured_batch: null
+measured_requests_per_second: null

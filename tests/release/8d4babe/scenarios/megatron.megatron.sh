@@ -1,0 +1,38 @@
+# vramplan: {"model": "llama-3.1-8b", "gpu": "h100-sxm", "gpus": 16, "nodes": 2}
+CUDA_DEVICE_MAX_CONNECTIONS=1 torchrun --nproc-per-node 8 --nnodes 2 --rdzv-backend c10d --rdzv-endpoint HOST:PORT pretrain_gpt.py \
+  --num-layers 32 \
+  --hidden-size 4096 \
+  --num-attention-heads 32 \
+  --ffn-hidden-size 14336 \
+  --kv-channels 128 \
+  --group-query-attention \
+  --num-query-groups 8 \
+  --swiglu \
+  --normalization RMSNorm \
+  --disable-bias-linear \
+  --vocab-size 128256 \
+  --untie-embeddings-and-output-weights \
+  --position-embedding-type rope \
+  --hidden-dropout 0 \
+  --attention-dropout 0 \
+  --seq-length 2048 \
+  --max-position-embeddings 2048 \
+  --micro-batch-size 1 \
+  --global-batch-size 16 \
+  --bf16 \
+  --tensor-model-parallel-size 2 \
+  --sequence-parallel \
+  --pipeline-model-parallel-size 2 \
+  --num-layers-per-virtual-pipeline-stage 8 \
+  --context-parallel-size 2 \
+  --cp-comm-type p2p \
+  --recompute-granularity selective \
+  --attention-backend flash \
+  --cross-entropy-loss-fusion \
+  --cross-entropy-fusion-impl te \
+  --mock-data \
+  --tokenizer-type NullTokenizer \
+  --train-iters 10 \
+  --eval-iters 0 \
+  --lr 0.0001 \
+  --eval-interval 1000
