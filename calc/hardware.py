@@ -54,6 +54,7 @@ class Gpu:
     matmul_share: float | None  # of half_tflops, that its best single large product was measured to reach
     host_link: str
     host_gbs: float | None  # pinned copies, each way
+    host_ram_gib: float | None  # that its machines usually have, for each GPU; None for a unified memory
     peer_link: str
     peer_gbs: float | None  # to the other GPUs of its node, each way
     is_alone: bool  # a machine holds only one: a Mac, a laptop or a DGX Spark
@@ -69,6 +70,9 @@ class Gpu:
     @property
     def traits(self) -> Generation:
         return GENERATIONS[self.generation]
+
+    def usual_host_ram_gib(self, gpus_in_node: int) -> float | None:
+        return self.host_ram_gib and self.host_ram_gib * gpus_in_node
 
     @property
     def is_mac(self) -> bool:
@@ -107,7 +111,7 @@ def all_gpus() -> dict[str, Gpu]:
         row.update(
             {
                 key: float(row[key]) if row[key] else None
-                for key in (*CHANGEABLE, "fp8_tflops", "matmul_share", "usd_per_hour")
+                for key in (*CHANGEABLE, "fp8_tflops", "matmul_share", "host_ram_gib", "usd_per_hour")
             }
         )
     return {row["id"]: Gpu(**row) for row in rows}

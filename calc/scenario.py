@@ -20,6 +20,7 @@ from calc.fields import (
     OptionalCount,
     OptionalDecimal,
     OptionalGib,
+    OptionalLength,
     OptionalNumber,
     ShortNames,
     Switch,
@@ -119,12 +120,17 @@ class Scenario(Declared):
         1,
         "Nodes",
         "Machines that hold the GPUs.",
-        depends="the fewest that share them evenly, at up to 8 each",
+        depends="the fewest that share them evenly, at up to 8 each; one for each Mac or laptop",
         low=1,
         high=MAX_GPUS,
     )
     host_ram_gib: OptionalGib = declare(
-        None, "Host RAM (GiB)", "For one node. When given, it is part of the verdict.", low=0.001, high=1e6
+        None,
+        "Host RAM (GiB)",
+        "For one node. A run that needs more does not fit.",
+        depends="what machines with these GPUs usually have",
+        low=0.001,
+        high=1e6,
     )
     usd_per_gpu_hour: OptionalDecimal = declare(
         None, "Price ($ per GPU-hour)", "Replaces the GPU's dated price.", depends="the GPU's", low=0, high=1e4
@@ -156,7 +162,13 @@ class Scenario(Declared):
         high=MAX_BATCH,
     )
     grad_accum: Count = declare(
-        1, "Gradient accumulation", "Microbatches in one optimizer step.", TRAINING, low=1, high=MAX_BATCH
+        1,
+        "Gradient accumulation",
+        "Microbatches in one optimizer step.",
+        TRAINING,
+        depends="1; in GRPO, the fewest that make whole groups",
+        low=1,
+        high=MAX_BATCH,
     )
     seq_len: Length = declare(
         2048,
@@ -282,6 +294,16 @@ class Scenario(Declared):
         "Rollout",
         "What generates: the model itself, or vLLM on the same GPUs, there but asleep in training, or on its own.",
         TRAINING,
+    )
+    rollout_context: OptionalLength = declare(
+        None,
+        "vLLM's context",
+        "The longest sequence that vLLM must have room for, on the training GPUs. Unless it is told, TRL gives vLLM "
+        "the model's whole context.",
+        TRAINING,
+        depends="seq_len",
+        low=1,
+        high=MAX_LENGTH,
     )
     images: Count = declare(0, "Images", "In each sequence of a vision-language model.", TRAINING, low=0, high=4096)
     image_size: ImageSize = declare(

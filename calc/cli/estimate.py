@@ -9,7 +9,7 @@ import click
 from calc.cli.inputs import Inputs, given_flags, read_inputs, scenario_options
 from calc.cli.output import json_option, print_json, print_line, print_notes, print_table, print_verdict
 from calc.estimation import estimate
-from calc.results import needs_a_fix
+from calc.results import further_warnings, needs_a_fix
 from calc.training import wording
 from calc.training.result import TrainingResult
 from calc.units import format_seconds
@@ -53,6 +53,8 @@ def print_fix(result: Any, inputs: Inputs, given: dict[str, Any]) -> None:
     if reading:
         from calc.configs.edits import as_the_tool_runs, flags_for
     fix = best_fix(scenario, Rules(adapt=as_the_tool_runs(reading, scenario) if reading else None))
+    if fix is None and result.refusals:  # the headline says what to change
+        return
     if fix is None:
         print_line(f"\n{NO_FIX} `vramplan advise` says how close it gets, and `vramplan sweep gpu` tries other cards.")
         return
@@ -66,8 +68,7 @@ def print_training_report(result: TrainingResult, name_a_fix: Callable[[], None]
     print_verdict(result.verdict, result.headline)
     print_line(wording.summary(result))
     name_a_fix()
-    warnings = [note.text for note in result.warnings]
-    print_notes(warnings, "Warnings")
+    print_notes(further_warnings(result), "Warnings")
     print_table([row[:2] for row in wording.memory_rows(result)], title=f"GPU memory in {wording.peak_place(result)}")
     print_table(
         wording.tensor_rows(result)[:5], wording.TENSOR_HEADER, title="Largest tensors then, beside weights and states"
@@ -77,5 +78,5 @@ def print_training_report(result: TrainingResult, name_a_fix: Callable[[], None]
     print_table([*wording.host_rows(result), *transfer], title="Host RAM on each node")
     if rows := wording.time_rows(result):
         print_table(rows, title=wording.time_title(result))
-    notes = [wording.deepspeed_remark(result), *result.notes]
-    print_notes([note for note in notes if note and note not in warnings])
+    notes = [wording.deepspeed_remark(result), *result.notes[len(result.warnings) :]]
+    print_notes([note for note in notes if note])

@@ -7,6 +7,7 @@ from calc.inference import wording
 from calc.inference.device_map import loading_snippet
 from calc.inference.result import InferenceResult
 from calc.inference.traffic_wording import traffic_rows, traffic_title
+from calc.results import further_warnings
 
 
 def print_report(result: InferenceResult, name_a_fix: Callable[[], None]) -> None:
@@ -14,7 +15,7 @@ def print_report(result: InferenceResult, name_a_fix: Callable[[], None]) -> Non
     print_verdict(wording.tone(result), result.headline)
     print_line(wording.summary(result))
     name_a_fix()
-    print_notes([note.text for note in result.warnings], "Warnings")
+    print_notes(further_warnings(result), "Warnings")
     if result.traffic:
         rows = traffic_rows(scenario, result.traffic)
         print_table(rows, wording.SPEED_HEADER, f"Traffic: {traffic_title(result)}")

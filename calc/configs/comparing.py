@@ -5,6 +5,7 @@ from typing import Any
 from calc.hardware import find_gpu
 from calc.models.presets import find_preset
 from calc.models.source import load_model
+from calc.resolving import has_usual_host_ram
 from calc.scenario import Scenario, field_specs
 from calc.training import settings
 from calc.unmodelled import may_need_more
@@ -65,6 +66,10 @@ def differences(wanted: Scenario, actual: Scenario) -> dict[str, tuple[Any, Any]
         del found["draft_model"]
     if wanted.engine == "llama.cpp" and set(found.get("kv_dtype", ())) == {"auto", "fp16"}:  # its default
         del found["kv_dtype"]
+    if has_usual_host_ram(wanted) and has_usual_host_ram(actual):
+        found.pop("host_ram_gib", None)
+    if "rollout_context" in found and max(length or 0 for length in found["rollout_context"]) <= wanted.seq_len:
+        del found["rollout_context"]
     if "saves" in found and _gathered(wanted) == _gathered(actual):
         del found["saves"]
     both_zero = wanted.sharding in settings.ZERO and actual.sharding in settings.ZERO

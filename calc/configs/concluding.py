@@ -97,6 +97,7 @@ def _training(merge: Merge) -> None:
 def _length(merge: Merge) -> None:
     if concluding_tasks.generates(merge):
         concluding_tasks.conclude_generated_length(merge)
+        concluding_tasks.conclude_rollout_context(merge)
     elif not concluding_tasks.has_own_length(merge):
         if not merge.values.get("untruncated"):
             merge.get("seq_len")

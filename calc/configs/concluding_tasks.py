@@ -72,6 +72,18 @@ def _generation(merge: Merge) -> None:
             merge.leave_out_field(field, "larger_generation")
 
 
+def conclude_rollout_context(merge: Merge) -> None:
+    """trl/generation/vllm_generation.py. Older releases and other tools add the prompt's limit to the completion's."""
+    values = merge.values
+    if values.get("rollout") not in COLOCATED or merge.is_exact("rollout_context"):
+        return
+    if whole := values.get("whole_len"):
+        if whole > values.get("seq_len", 0):
+            merge.assume("rollout_context", whole, "the most that the generating engine takes")
+    elif "prompt_len" not in values and merge.model and (limit := merge.model.inventory.max_length):
+        merge.assume("rollout_context", min(limit, MAX_LENGTH), "unless it is told, vLLM takes the model's context")
+
+
 def completion_length(merge: Merge) -> int:
     return merge.values.get("completion_len", field_specs()["completion_len"].default) if generates(merge) else 0
 

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
-from math import ceil, inf
+from math import ceil
 from typing import Any
 
 from calc.hardware import Gpu
@@ -15,8 +15,8 @@ from calc.inference.result import Split
 from calc.inference.steps import LOCAL_CASES, SERVER_CASES, Cases
 from calc.models.source import Model
 from calc.notes import Note
+from calc.resolving import host_ram_bytes
 from calc.scenario import GPUS_PER_NODE, MEASURED_FIELDS, TRAFFIC_FIELDS, Scenario
-from calc.units import GIB
 
 MOST_GPUS_SEARCHED = 64
 POOL_FIELDS = ("engine_version", "gpu_memory_utilization", "max_batched_tokens", "max_sequences")
@@ -145,7 +145,7 @@ def host_room(deployment: Deployment, memory: Memory) -> float:
     """The RAM of one node. A unified memory leaves the host what the GPU doesn't take."""
     if deployment.gpu.host_link == "unified":
         return max(deployment.gpu.memory_bytes - memory.device.low, 0)
-    return (deployment.scenario.host_ram_gib or inf) * GIB
+    return host_ram_bytes(deployment.scenario)
 
 
 def replicas_per_node(scenario: Scenario) -> int:

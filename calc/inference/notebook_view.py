@@ -4,13 +4,14 @@ from calc import notebook
 from calc.inference import wording
 from calc.inference.result import InferenceResult
 from calc.inference.traffic_wording import traffic_rows
+from calc.results import further_warnings
 
 
 def as_html(result: InferenceResult) -> str:
     speeds = traffic_rows(result.scenario, result.traffic) if result.traffic else wording.speed_rows(result)
     return notebook.card(
         result.headline,
-        notebook.remarks([wording.summary(result), *(note.text for note in result.warnings)]),
+        notebook.remarks([wording.summary(result), *further_warnings(result)]),
         notebook.memory_bar(result.breakdown, wording.COMPONENTS, result._card.memory_bytes, result._card.name),
         notebook.table(wording.MEMORY_HEADER, wording.memory_rows(result)),
         notebook.table(wording.SPEED_HEADER, speeds) if result.traffic or wording.runs(result) else "",

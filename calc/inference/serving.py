@@ -33,7 +33,7 @@ from calc.inference.weights import Loading
 from calc.inference.wording import TIMING_NOTE
 from calc.models.checkpoints import Checkpoint
 from calc.notes import Note, remark, warning
-from calc.resolving import common_notes
+from calc.resolving import common_notes, hardware_refusals, host_ram_notes
 from calc.results import Verdict, worst
 from calc.scenario import Scenario, field_specs, is_set
 from calc.units import GIB, format_bytes
@@ -87,6 +87,8 @@ def estimate_inference(given: Scenario) -> InferenceResult:
         *_notes(given, deployment),
         *engine.notes(deployment),
         *additions.notes(deployment),
+        *hardware_refusals(scenario, gpu),
+        *(host_ram_notes(scenario, host) if host else ()),
         *common_notes(given, scenario, gpu),
     )
 

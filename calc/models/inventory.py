@@ -1,5 +1,6 @@
 """A model's tensors, block by block, as plain data."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 # linear: the weight of a Linear or Conv1D other than the head. experts: all of an MoE's experts, stacked.
 Role = Literal["linear", "embedding", "head", "experts", "other", "buffer"]
+_POSITIONS = re.compile(r"position|pos_emb|wpe")
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class Inventory:
     stacks: tuple[Stack, ...]
     windows: tuple[int, ...]  # lengths from which the graph changes: sliding windows, chunks, sparse top-k
     tower: Tower | None = None  # also None for one whose images can't be traced
+    unsupported: tuple[str, ...] = ()  # what transformers raises an error for: checkpointing, sdpa
 
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "Inventory":
@@ -63,7 +66,20 @@ class Inventory:
         )
         fields = {**data, "outside": tensors(data["outside"]), "stacks": stacks, "windows": tuple(data["windows"])}
         fields["tower"] = Tower(**data["tower"]) if "tower" in data else None
+        fields["unsupported"] = tuple(data.get("unsupported", ()))
         return cls(**fields)
+
+    @cached_property
+    def position_limit(self) -> int | None:
+        """The longest input, where positions are rows of a table. Rotary and relative positions have no end."""
+        if not self.max_length:
+            return None
+        for tensor in self.outside:
+            is_table = tensor.role in ("embedding", "buffer") and len(tensor.shape) == 2
+            # OPT and BART keep two more rows, and start at the third.
+            if is_table and _POSITIONS.search(tensor.name) and 0 <= tensor.shape[0] - self.max_length <= 2:
+                return self.max_length
+        return None
 
     @cached_property
     def counted(self) -> tuple[tuple[Tensor, int], ...]:

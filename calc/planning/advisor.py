@@ -16,6 +16,7 @@ from calc.planning.advice.serving import ServingSpace
 from calc.planning.advice.space import Changes, Effect, Rules, Space
 from calc.planning.advice.training import TrainingSpace
 from calc.planning.advice.trials import Caps, OutOfBudget, Trial, Trials
+from calc.resolving import has_usual_host_ram
 from calc.scenario import Scenario, as_scenario, field_specs
 
 ALLOWANCES = {"lora": "LoRA", "qlora": "QLoRA", "gpu": "GPU type", "gpus": "GPU count", "layout": "Parallel layout"}
@@ -187,8 +188,8 @@ def _notes(options: list[Option], space: Space, timed: list[str]) -> Iterator[st
         yield "allocator expandable is PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True in the run's environment."
     if timed:
         yield f"{' and '.join(timed)} holds only for the run that was measured, so every time here is predicted."
-    if now.host_ram_gib is None and any(option.result.host_bytes > 2**34 and option.changes for option in options):
-        yield "Host RAM is taken as unlimited. Set host_ram_gib to rule out offloads that your machine can't hold."
+    if has_usual_host_ram(now) and (not options or any(option.result.host_bytes for option in options)):
+        yield "Host RAM is taken to be what machines with these GPUs usually have. Set host_ram_gib to yours."
     if ("quantization", "awq") in changed:
         yield "awq needs a checkpoint that is already quantised. gptq takes about the same memory."
     if (

@@ -39,7 +39,7 @@ def take_inventory(model: Any) -> dict[str, Any]:
         "config": {key: value for key, value in fields.items() if key not in ("id2label", "label2id")},
         "width": _first_count(fields, ("hidden_size", "d_model")) or 0,
         "vocabulary": _first_count(fields, ("vocab_size",)) or 0,
-        "max_length": _first_count(fields, _LENGTH_KEYS),
+        "max_length": max_length_of(model),
         "tied_head": head is not None and is_tied(head, input_embedding(model)),
         "outside": outside,
         "stacks": listed,
@@ -56,7 +56,17 @@ def _text_fields(model: Any) -> dict[str, Any]:
 
 
 def max_length_of(model: Any) -> int | None:
-    return _first_count(_text_fields(model), _LENGTH_KEYS)
+    length = _first_count(_text_fields(model), _LENGTH_KEYS)
+    for name, module in model.named_modules():
+        is_table = isinstance(module, nn.Embedding) and "position" in name and module.num_embeddings == length
+        if is_table and module.padding_idx is not None:  # RoBERTa numbers its positions from after the padding's
+            return module.num_embeddings - module.padding_idx - 1
+    return length
+
+
+def unsupported_by(model: Any) -> list[str]:
+    supported = {"checkpointing": model.supports_gradient_checkpointing, "sdpa": model._supports_sdpa}
+    return [name for name, is_supported in supported.items() if not is_supported]
 
 
 def own_tensors(module: Any, seen: set[int], skipped: tuple[str, ...] = ()) -> Iterator[tuple[str, Any, Any]]:

@@ -6,7 +6,7 @@ from calc.models.decoder import Decoder
 from calc.profiles.graph import Graph, Regime
 from calc.trace.building import build_model, make_config
 from calc.trace.decoder import decoder_profile
-from calc.trace.inventory import take_inventory
+from calc.trace.inventory import take_inventory, unsupported_by
 from calc.trace.profiling import profile_of
 from calc.trace.towers import describe_tower
 from calc.trace.trainee import prepare
@@ -15,8 +15,8 @@ from calc.trace.trainee import prepare
 def inventory(config: dict[str, Any], remote_code: bool = False) -> dict[str, Any]:
     make_config(config, remote_code=remote_code)
     model = build_model(config)
-    tower = describe_tower(model)
-    return take_inventory(model) | ({"tower": tower} if tower else {})
+    extras = {"tower": describe_tower(model), "unsupported": unsupported_by(model)}
+    return take_inventory(model) | {name: value for name, value in extras.items() if value}
 
 
 def profile(config: dict[str, Any], graph: dict[str, Any], regime: dict[str, Any]) -> dict[str, Any]:

@@ -117,7 +117,6 @@ class MegatronCore(OwnModel):
             "autocast": "none",
             "master_weights": True,
             "attention": "flash" if gpu.traits.ampere_features else "eager",
-            "fused_kernels": True,
             "sequence_parallel": True,
             "context_parallel_kind": "ring",
         }

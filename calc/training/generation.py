@@ -120,7 +120,7 @@ class Colocated(Rollout):
 
     @cached_property
     def _engine(self) -> "InferenceResult":
-        return self._served(**self._settings, context=self.run.seq_len)
+        return self._served(**self._settings, context=max(self.run.rollout_context or 0, self.run.seq_len))
 
     @property
     def _settings(self) -> dict[str, object]:

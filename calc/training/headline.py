@@ -1,5 +1,6 @@
 """A training verdict as one sentence, which names the phase that fails."""
 
+from calc.resolving import has_usual_host_ram, host_ram_bytes
 from calc.results import worst
 from calc.training.program import NEXT_STEP, PHASES
 from calc.training.workings import Workings
@@ -37,8 +38,10 @@ def _on_gpu(workings: Workings) -> str:
 def _on_host(workings: Workings) -> str:
     phase, need = workings.host_need
     opening = "Does not fit in" if workings.host_verdict == "oom" else "Tight in"
-    ram = (workings.job.run.host_ram_gib or 0) * GIB
-    return f"{opening} host RAM: {phase} takes {_gib(need)} of {_gib(ram)} GiB on each node"
+    run = workings.job.run
+    ram = _gib(host_ram_bytes(run))
+    of_node = f"the usual {ram}" if has_usual_host_ram(run) else ram
+    return f"{opening} host RAM: {phase} takes {_gib(need)} of {of_node} GiB on each node"
 
 
 def _gib(size: float) -> str:

@@ -1,12 +1,13 @@
 """What a step trains on: how many sequences an example is, which other models it needs, and whether it generates."""
 
 from collections.abc import Iterator
+from math import gcd
 from typing import Any, ClassVar
 
-from calc.notes import Note, remark, warning
+from calc.notes import Note, refusal, remark
 from calc.scenario import Scenario
 
-_ROLLOUT_FIELDS = ("completion_len", "rollout", "gpu_memory_utilization")
+_ROLLOUT_FIELDS = ("completion_len", "rollout", "gpu_memory_utilization", "rollout_context")
 
 
 class Objective:
@@ -30,6 +31,12 @@ class Objective:
 
     def generates(self, run: Scenario) -> bool:
         return False
+
+    def batch_defaults(self, given: Scenario, gpus: int) -> dict[str, Any]:
+        return {}
+
+    def refusals(self, run: Scenario) -> Iterator[Note]:
+        return iter(())
 
     def notes(self, run: Scenario) -> Iterator[Note]:
         return iter(())
@@ -82,9 +89,32 @@ class Grpo(Objective):
             "Rewards are taken to be functions: a reward model would need memory and time of its own.",
             count=run.micro_batch * run.grad_accum,
         )
-        if (batch := run.micro_batch * run.grad_accum * run.gpus) % run.generations:
-            wording = "TRL refuses this: a step's {batch:,} completions don't divide into groups of {generations}."
-            yield warning("uneven_generations", wording, batch=batch, generations=run.generations)
+
+    def batch_defaults(self, given: Scenario, gpus: int) -> dict[str, Any]:
+        return {"grad_accum": given.generations // gcd(given.generations, given.micro_batch * gpus)}
+
+    def refusals(self, run: Scenario) -> Iterator[Note]:
+        """trl/trainer/grpo_config.py."""
+        groups = run.generations
+        if groups < 2:
+            yield refusal("one_generation", "GRPO compares the completions of a prompt. Set generations to 2 or more.")
+        if (batch := run.micro_batch * run.grad_accum * run.gpus) % groups:
+            yield refusal(
+                "uneven_generations",
+                "TRL refuses a step of {batch:,} completions, which don't divide into groups of {groups}. Set "
+                "grad_accum to a multiple of {least}, or change generations.",
+                batch=batch,
+                groups=groups,
+                least=self.batch_defaults(run, run.gpus)["grad_accum"],
+            )
+        if (batch := (run.eval_batch or 0) * run.gpus) % groups:
+            yield refusal(
+                "uneven_evaluation",
+                "TRL refuses to evaluate {batch:,} completions at once, which don't divide into groups of {groups}. "
+                "Change eval_batch or generations.",
+                batch=batch,
+                groups=groups,
+            )
 
 
 class Distill(Objective):

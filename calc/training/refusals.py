@@ -2,11 +2,55 @@
 
 from collections.abc import Iterator
 
-from calc.notes import Note
-from calc.profiles.profile import Profile
+from calc.notes import Note, refusal
+from calc.resolving import hardware_refusals
 from calc.training.frameworks import sharding_of
 from calc.training.job import Job
+from calc.training.settings import applies
+from calc.training.tasks import fixed_length
 
 
-def refusals_of(job: Job, profile: Profile) -> Iterator[Note]:
+def refusals_of(job: Job) -> Iterator[Note]:
+    yield from hardware_refusals(job.run, job.gpu)
+    yield from _of_the_model(job)
     yield from sharding_of(job.run).refusals(job.run)
+    yield from job.objective.refusals(job.run)
+    yield from _of_the_teacher(job)
+    if applies(job.run, "rollout_context") and job.run.quantization == "bnb-int8":
+        yield refusal("int8_rollout", "TRL can't hand int8 weights to vLLM. Use nf4, or rollout transformers.")
+
+
+def position_limit(job: Job) -> int | None:
+    """A framework that builds its own model sizes the table to the run."""
+    return None if job.framework.has_own_model else job.model.inventory.position_limit
+
+
+def _of_the_model(job: Job) -> Iterator[Note]:
+    run, inventory = job.run, job.model.inventory
+    if job.framework.has_own_model:
+        return
+    limit = position_limit(job)
+    if limit and run.seq_len > limit and not fixed_length(run.task, run, job.model):
+        wording = "This model has a table of {limit:,} positions, and fails on {length:,} tokens. Lower seq_len."
+        yield refusal("past_length_limit", wording, limit=limit, length=run.seq_len)
+    if run.attention != job.graph.attention:
+        yield refusal("flash_in_fp32", "FlashAttention refuses fp32. Turn autocast on, or set attention to sdpa.")
+    if run.checkpointing and "checkpointing" in inventory.unsupported:
+        wording = "transformers can't checkpoint {architecture}. Turn checkpointing off."
+        yield refusal("no_checkpointing", wording, architecture=inventory.architecture)
+
+
+def _of_the_teacher(job: Job) -> Iterator[Note]:
+    if job.teacher is None:
+        return
+    teacher, student = job.teacher.inventory, job.model.inventory
+    if teacher.vocabulary != student.vocabulary:
+        yield refusal(
+            "other_vocabulary",
+            "The teacher has {theirs:,} words and the student {ours:,}. TRL's trainers need them to be equal.",
+            theirs=teacher.vocabulary,
+            ours=student.vocabulary,
+        )
+    if teacher.position_limit and job.run.seq_len > teacher.position_limit:
+        wording = "The teacher has a table of {limit:,} positions, and fails on {length:,} tokens. Lower seq_len."
+        yield refusal("past_teacher_length", wording, limit=teacher.position_limit, length=job.run.seq_len)

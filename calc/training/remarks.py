@@ -8,10 +8,12 @@ from calc.device.rates import ASSUMED_HOST_GBS, FITTED
 from calc.hardware import find_gpu
 from calc.notes import Note, remark, warning
 from calc.profiles.format import MATH_ATTENTION
-from calc.resolving import common_notes
+from calc.resolving import common_notes, host_ram_notes
 from calc.scenario import field_specs
 from calc.training.hazards import hazards
+from calc.training.job import Job
 from calc.training.measured import measured_settings
+from calc.training.refusals import position_limit
 from calc.training.schedule import stage_layers
 from calc.training.settings import has_vocabulary_head, idle_fields
 from calc.training.task_notes import task_notes
@@ -78,6 +80,7 @@ def notes_on(workings: Workings) -> Iterator[Note]:
     yield from _on_the_model(workings)
     yield from hazards(workings)
     yield from common_notes(job.given, job.run, job.gpu)
+    yield from host_ram_notes(run, workings.host_need[1])
     yield from job.framework.notes(run)
     yield from _on_the_mesh(workings)
     yield from workings.sharding.notes()
@@ -94,8 +97,8 @@ def notes_on(workings: Workings) -> Iterator[Note]:
 
 def _on_the_model(workings: Workings) -> Iterator[Note]:
     run, graph, model, profile = workings.job.run, workings.job.graph, workings.job.model, workings.profile
-    inventory = model.inventory
-    yield from (warning(code, "{text}", text=text) for code, text in profile.notes)
+    inventory, refused = model.inventory, {note.code for note in workings.refusals}
+    yield from (warning(code, "{text}", text=text) for code, text in profile.notes if code not in refused)
     yield from (remark("model", "{text}", text=text) for text in model.notes)
     if profile.rough:
         yield warning(
@@ -109,13 +112,12 @@ def _on_the_model(workings: Workings) -> Iterator[Note]:
         yield remark(
             "inexact", "Some of this model's sizes do not follow batch and length simply, so the range is wider."
         )
-    if inventory.max_length and run.seq_len > inventory.max_length and not fixed_length(run.task, run, model):
+    if _is_past_its_training(workings.job):
         wording = (
-            "{length:,} tokens is past this model's limit of {limit:,}: a real run needs its positions extended first."
+            "{length:,} tokens is past the {limit:,} that this model was made for. It runs, but learns poorly there "
+            "until its positions are extended."
         )
         yield warning("past_length_limit", wording, length=run.seq_len, limit=inventory.max_length)
-    if run.attention != graph.attention and not workings.job.framework.has_own_model:
-        yield warning("flash_in_fp32", "FlashAttention refuses fp32, so these figures are for sdpa.")
     is_skipped = (run.loss != graph.loss and has_vocabulary_head(run)) or run.fused_kernels != graph.fused_kernels
     if is_skipped and not workings.job.framework.has_own_model:
         wording = "Liger silently skips {architecture}, so these figures are without its fused loss and kernels."
@@ -135,6 +137,14 @@ def _on_the_model(workings: Workings) -> Iterator[Note]:
     if run.shared_groups is not None and run.shared_groups >= inventory.depth:
         wording = "With {groups} groups, no block of this model shares its weights with another."
         yield remark("nothing_shared", wording, groups=run.shared_groups)
+
+
+def _is_past_its_training(job: Job) -> bool:
+    """Positions that are worked out, as rotary ones are, have no end. Running past a table of them is a refusal."""
+    run, inventory = job.run, job.model.inventory
+    if not inventory.max_length or fixed_length(run.task, run, job.model):
+        return False
+    return run.seq_len > inventory.max_length and not position_limit(job)
 
 
 def _on_the_mesh(workings: Workings) -> Iterator[Note]:

@@ -55,7 +55,9 @@ _CONDITIONS: dict[str, Callable[[Scenario], bool]] = {
     "loss": lambda run: has_vocabulary_head(run),
     **dict.fromkeys(("padding", "use_cache"), lambda run: run.task not in ("image_classification", *_OF_SOUND)),
     **dict.fromkeys(("completion_len", "rollout"), lambda run: OBJECTIVES[run.objective].generates(run)),
-    "gpu_memory_utilization": lambda run: applies(run, "rollout") and run.rollout in COLOCATED,
+    **dict.fromkeys(
+        ("gpu_memory_utilization", "rollout_context"), lambda run: applies(run, "rollout") and run.rollout in COLOCATED
+    ),
     "images": lambda run: run.task == "causal_lm",
     "image_size": lambda run: run.images > 0 or run.task == "image_classification",
     "train_tower": lambda run: run.images > 0,
@@ -87,6 +89,7 @@ def dependent_defaults(scenario: Scenario, max_length: int | None, gpu: Gpu) -> 
         "gpu_memory_utilization": _COLOCATED_SHARE,
         **SHARDINGS[sharding].defaults,
         **OBJECTIVES[scenario.objective].defaults,
+        **OBJECTIVES[scenario.objective].batch_defaults(scenario, gpus),
         **of_framework,
     }
 
@@ -98,7 +101,10 @@ def _expert_gpus(scenario: Scenario) -> int:
 
 
 def resolve(scenario: Scenario, model: Model, gpu: Gpu) -> Scenario:
-    run = completed(scenario, **dependent_defaults(scenario, model.inventory.max_length, gpu))
+    defaults = dependent_defaults(scenario, model.inventory.max_length, gpu)
+    if "checkpointing" in model.inventory.unsupported:
+        defaults["checkpointing"] = False
+    run = completed(scenario, **defaults)
     run = run.model_copy(update={"task": _task(run, model)})
     run = run.model_copy(update=_lengths(scenario, run, model) | {"unmodelled": _with_own_doubts(run, model)})
     if refusal := refusal_of(run, gpu) or _task_refusal(run, model) or next(mesh_refusals(run, model, gpu), None):

@@ -12,7 +12,7 @@ from calc.training.tasks import fixed_length
 
 
 def task_notes(job: Job, profile: Profile) -> Iterator[Note]:
-    run, teacher = job.run, job.teacher
+    run = job.run
     if job.graph.task not in ("language", "module"):
         yield remark("head", f"The head is that of task {{task}}. {job.task.note}".strip(), task=run.task)
     if fixed_length(run.task, run, job.model) and is_set(job.given, "seq_len") and job.given.seq_len != run.seq_len:
@@ -20,13 +20,6 @@ def task_notes(job: Job, profile: Profile) -> Iterator[Note]:
     if CONVOLUTION in profile.kernels:
         wording = "A convolution's workspace is taken to be a copy of its input and output. cuDNN may choose another."
         yield remark("cudnn", wording)
-    if teacher and teacher.inventory.vocabulary != job.model.inventory.vocabulary:
-        yield warning(
-            "other_vocabulary",
-            "The teacher has {theirs:,} words and the student {ours:,}. TRL's trainers need them to be equal.",
-            theirs=teacher.inventory.vocabulary,
-            ours=job.model.inventory.vocabulary,
-        )
     yield from _on_images(job)
 
 

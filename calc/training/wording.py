@@ -5,6 +5,7 @@ from collections.abc import Callable
 from calc.device.program import Part
 from calc.device.rates import efficiency_of
 from calc.device.tally import Moment
+from calc.results import further_warnings
 from calc.training.holdings import largest_tensors, place_of
 from calc.training.program import EVALUATION, GENERATION, PHASES, STEADY_STEP
 from calc.training.result import PRICED_TOKENS, TrainingResult
@@ -231,7 +232,7 @@ def as_html(result: TrainingResult) -> str:
     gpu, timed = result._workings.gpu, time_rows(result)
     return notebook.card(
         result.headline,
-        notebook.remarks([summary(result), *(note.text for note in result.warnings)]),
+        notebook.remarks([summary(result), *further_warnings(result)]),
         notebook.memory_bar(card_parts(result), TITLES, gpu.memory_bytes, gpu.name),
         notebook.table(MEMORY_HEADER, memory_rows(result)),
         notebook.table((time_title(result), "", ""), timed) if timed else "",

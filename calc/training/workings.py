@@ -16,6 +16,7 @@ from calc.profiles.format import CHECKPOINT, FUSED_GATE, MEDIA
 from calc.profiles.graph import Graph
 from calc.profiles.profile import Profile, Work
 from calc.profiles.supply import profile_for
+from calc.resolving import host_ram_bytes
 from calc.results import Verdict, worst
 from calc.store import MemoryCache
 from calc.training.evaluation import Evaluation, evaluation_of
@@ -248,17 +249,21 @@ class Workings:
     def host_verdict(self) -> Verdict:
         return self._host_verdict_with(0)
 
+    @cached_property
+    def host_needed_bytes(self) -> float:
+        """What a node must have for `fits`."""
+        _, need = self.host_need
+        pinning = self.sharding.pinning_slack_bytes() * self.job.mesh.per_node
+        return max(need * self.job.run.host_safety_factor, self.host_bytes["training"] + pinning)
+
     def _host_verdict_with(self, extra_bytes: float) -> Verdict:
-        run = self.job.run
-        if run.host_ram_gib is None:
-            return "fits"
-        need = self.host_need[1] + extra_bytes
-        return judge(need, need * run.host_safety_factor, run.host_ram_gib * GIB)
+        _, need = self.host_need
+        return judge(need + extra_bytes, self.host_needed_bytes + extra_bytes, host_ram_bytes(self.job.run))
 
     @cached_property
     def refusals(self) -> tuple[Note, ...]:
         rollout = self.generation.refusals() if self.generation else ()
-        return *refusals_of(self.job, self.profile), *rollout
+        return *refusals_of(self.job), *rollout
 
     @cached_property
     def doubts(self) -> tuple[Note, ...]:

@@ -11,7 +11,7 @@ import streamlit as st
 
 from calc.errors import InputError
 from calc.estimation import estimate
-from calc.results import Verdict, needs_a_fix
+from calc.results import Verdict, further_warnings, needs_a_fix
 from calc.ui.actions import action_bar, open_panel
 from calc.ui.binding import open_tab
 from calc.ui.state.view import View
@@ -93,7 +93,7 @@ def show_headline(view: View, result: Any, unchecked: Iterable[str] = (), tone: 
     with st.container():  # one slot, however many warnings, so that what follows keeps its place
         show_verdict(tone or result.verdict, result.headline)
         _show_notice(view)
-        for warning in (*view.warnings, *(note.text for note in result.warnings)):
+        for warning in (*view.warnings, *further_warnings(result)):
             show_warning(warning)
         if named := ", ".join(unchecked):
             st.caption(escaped(f"Never checked on a GPU: {named}."))

@@ -17,12 +17,15 @@ from calc.configs.sources import open_content
 from calc.configs.tools import common, deepspeed, torchtitan, trainer
 from calc.configs.tools.run import ALLOCATOR_VARIABLE
 from calc.errors import InputError, did_you_mean, quoted
+from calc.estimation import estimate
 from calc.hardware import find_gpu
 from calc.models.source import load_model
+from calc.resolving import has_usual_host_ram
 from calc.results import Record
 from calc.scenario import Scenario, as_scenario, field_specs
+from calc.training.job import job_of
+from calc.training.refusals import refusals_of
 from calc.training.settings import ZERO, applies
-from calc.training.shardings import SHARDINGS
 
 _ALWAYS_CARRIED = ("gpu", "micro_batch", "checkpointing", "optimizer")  # tools differ in their defaults for these
 
@@ -50,6 +53,9 @@ def export(name: str, scenario: Scenario, reading: Reading | None = None) -> Exp
         raise InputError(reason)
     if form.elsewhere and (reason := refusal(scenario) or other_job(name.strip().lower(), scenario)):
         raise InputError(reason)
+    if form.elsewhere and (scenario.kind != "training" or applies(scenario, "rollout")):
+        for note in estimate(scenario).refusals:  # an engine's also depend on the room that it has
+            raise InputError(f"This run won't start. {note.text}")
     carried = _carried(scenario, form)
     kept = kept_from(reading, name.strip().lower(), scenario)
     text = form.write(scenario, carried, kept.keys)
@@ -60,10 +66,10 @@ def refusal(scenario: Scenario) -> str | None:
     """Why no launch config gives this resolved run."""
     if scenario.kind != "training":
         return servers.refusal(scenario)
-    if scenario.framework != "transformers":  # they have kernels and optimizers of their own
+    for note in refusals_of(job_of(scenario)):
+        return f"This run won't start. {note.text}"
+    if scenario.framework != "transformers":  # they have kernels of their own
         return None
-    for note in SHARDINGS[scenario.sharding].refusals(scenario):
-        return f"This run would stop at its first step: {note.text}"
     if trainer.wants_liger(scenario) and not trainer.uses_liger(scenario):
         return (
             f"Liger silently skips {load_model(scenario.model).inventory.architecture}, so no config gives it a fused "
@@ -103,6 +109,8 @@ def _carried(scenario: Scenario, form: ExportFormat) -> dict[str, Any]:
         fields = {name: value for name, value in fields.items() if not said_by_keys.get(name)}
     if scenario.usd_per_gpu_hour == find_gpu(scenario.gpu).usd_per_hour:
         fields.pop("usd_per_gpu_hour", None)
+    if has_usual_host_ram(scenario):
+        fields.pop("host_ram_gib", None)
     served = servers.carried_by(_name_of(form), scenario) if scenario.kind == "inference" else {}
     has_tower = "images" in fields and any(not stack.text for stack in load_model(scenario.model).inventory.stacks)
     return (

@@ -28,6 +28,7 @@ from calc.configs.tools.run import ALLOCATOR_VARIABLE, EXPANDABLE
 from calc.configs.tools.tool import Keys, Table, nested, written
 from calc.models.decoder import decoder_of
 from calc.models.source import load_model
+from calc.resolving import has_usual_host_ram
 from calc.results import plain
 from calc.scenario import FORMAT_VERSION, MEASURED_FIELDS, TRAFFIC_FIELDS, Scenario, field_specs
 
@@ -152,6 +153,8 @@ def _torchtitan(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
 
 def _scenario(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
     fields = {name: value for name, value in scenario.to_dict().items() if scenario.kind in field_specs()[name].kinds}
+    if has_usual_host_ram(scenario):  # it then follows the GPUs, where a flag changes those
+        fields["host_ram_gib"] = None
     return as_yaml({"version": FORMAT_VERSION} | fields)
 
 

@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 from calc.configs.exports.heads import HEADS
+from calc.models.source import load_model
 from calc.scenario import Scenario
 from calc.training.objectives import OBJECTIVES
 from calc.training.settings import applies
 
 _AROUND_IT = "accelerate or deepspeed for the launch, or scenario"
+_TWO_WAY_IMAGES = ("gemma3", "paligemma", "molmo2")  # the model types that trl/trainer/sft_trainer.py checks for
 
 
 def other_job(format_name: str, run: Scenario) -> str | None:
@@ -36,8 +38,30 @@ def _not_for_trl(run: Scenario) -> str | None:
             "With the standard loss, distillation is TRL's GKDTrainer, which has no script. "
             f"Set loss to chunked for its DistillationTrainer, or export {_AROUND_IT}."
         )
-    if applies(run, "rollout") and run.loss == "fused":
-        return f"TRL's {OBJECTIVES[run.objective].title} has a head of its own, and no fused one. Set loss to chunked."
+    if run.loss == "fused" and applies(run, "loss"):
+        return "TRL's trainers have a head of their own, and refuse Liger's fused one. Set loss to chunked."
+    return _adapters_not_for_trl(run) or _images_not_for_trl(run)
+
+
+def _adapters_not_for_trl(run: Scenario) -> str | None:
+    if run.method == "full" or run.objective == "reward":
+        return None
+    if run.lora_targets != "all-linear" and "lm_head" in run.lora_targets:
+        return "TRL refuses an adapter on lm_head. Take it out of lora_targets."
+    copies = {"lm_head", "embed_tokens"} & set(run.lora_modules_to_save)
+    uses_vllm = applies(run, "rollout") and run.rollout != "transformers"
+    if copies and uses_vllm and load_model(run.model).inventory.tied_head:
+        return f"vLLM ties this model's embedding and head, so TRL refuses to train {min(copies)} as a copy of its own."
+    return None
+
+
+def _images_not_for_trl(run: Scenario) -> str | None:
+    if not run.images or not applies(run, "images"):
+        return None
+    if run.objective == "dpo" and not run.reference_model:
+        return "TRL can't work out the reference's scores beforehand for images. Turn reference_model on."
+    if run.attention == "flash" and load_model(run.model).config.get("model_type") in _TWO_WAY_IMAGES:
+        return "This model's image tokens attend both ways, which FlashAttention can't do. Set attention to sdpa."
     return None
 
 

@@ -7,7 +7,7 @@ from calc.configs.comparing import compute_dtype
 from calc.configs.exports.heads import head_of, row_lines
 from calc.configs.exports.keeping import ADAPTER_ARGUMENTS, TRAINING_ARGUMENTS
 from calc.configs.exports.weights import checkpoint
-from calc.configs.tools import common
+from calc.configs.tools import common, trainer
 from calc.configs.tools.run import ALLOCATOR_VARIABLE, EXPANDABLE
 from calc.models.source import Model, load_model
 from calc.scenario import Scenario
@@ -57,7 +57,7 @@ def training_script(scenario: Scenario, arguments: dict[str, Any], kept: dict[st
     name, revision = checkpoint(scenario)
     name = kept.get("model") or name
     quantised = scenario.quantization != "none" and name is not None
-    loading = {"dtype": _torch(scenario.weight_dtype), "attn_implementation": common.ATTENTIONS[scenario.attention]}
+    loading = {"dtype": _torch(scenario.weight_dtype), "attn_implementation": trainer.attention_of(scenario)}
     saving = "no" if scenario.saves == "none" else "steps"  # the Trainer then saves after the last step too
     fixed = {key: value for key, value in kept.items() if key in TRAINING_ARGUMENTS}
     # A trial on random tokens must not write into the real run's folder, or log to its tracker.

@@ -28,6 +28,8 @@ _FLAVORS = {
     },
     ("deepseek_v3", "671B"): "deepseek-ai/DeepSeek-V3",
 }
+# In RELEASE, qwen3 has no pipelining_fn, and deepseek_v3's flavors use FlexAttention, which its context split refuses.
+MISSING_SPLITS: dict[str | None, str] = {"qwen3": "pipeline_parallel", "deepseek_v3": "context_parallel"}
 _OPTIMIZERS = {"fused": "adamw_torch_fused", "foreach": "adamw_torch"}
 _RESHARDING = {"always": True, "never": False}
 _PIPELINE = "parallelism.pipeline_parallel_"

@@ -35,6 +35,13 @@ def uses_liger(scenario: Scenario) -> bool:
     return wants_liger(scenario) and liger_patches(load_model(scenario.model))
 
 
+def attention_of(scenario: Scenario) -> str | None:
+    """For a model without SDPA, transformers takes eager by itself, and raises an error if SDPA is named."""
+    if scenario.attention == "sdpa" and "sdpa" in load_model(scenario.model).inventory.unsupported:
+        return None
+    return common.ATTENTIONS[scenario.attention]
+
+
 def read_liger(sheet: Sheet) -> None:
     common.read_loss(sheet)
     common.read_kernels(sheet)
@@ -113,4 +120,4 @@ ROWS = table(
     read_only("nodes", "nnodes", "num_machines", read=launcher.machines),
 )
 # For the tools that load the model with transformers' own keywords.
-ATTENTION = ROWS["attention"]._replace(write=lambda run: {"attn_implementation": common.ATTENTIONS[run.attention]})
+ATTENTION = ROWS["attention"]._replace(write=lambda run: {"attn_implementation": attention_of(run)})

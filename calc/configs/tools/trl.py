@@ -87,15 +87,23 @@ def _write_quantization(scenario: Scenario) -> Keys:
 
 def _write_loss_type(scenario: Scenario) -> Keys:
     """From 1.7 on, chunked_nll is the chunked loss. In 1.20, nll is too."""
-    name = "chunked_nll" if scenario.loss == "chunked" else "nll"
+    name = "nll" if scenario.loss == "standard" else "chunked_nll"
     return {"loss_type": name if scenario.objective == "sft" else None} if scenario.objective != "grpo" else {}
+
+
+def _write_liger_layers(scenario: Scenario) -> Keys:
+    """TRL 1.20's trainers have a head of their own, and raise an error for Liger's."""
+    loss = "chunked" if scenario.loss == "fused" else scenario.loss
+    return trainer.ROWS["loss"].write(scenario.model_copy(update={"loss": loss}))
 
 
 def _write_length(scenario: Scenario) -> Keys:
     """The trainers that generate cut no prompt. vLLM sizes itself for the model's whole context unless told."""
     if not applies(scenario, "rollout"):
         return {"max_length": scenario.seq_len}
-    return {"vllm_max_model_length": scenario.seq_len} if scenario.rollout in COLOCATED else {}
+    if scenario.rollout not in COLOCATED:
+        return {}
+    return {"vllm_max_model_length": max(scenario.rollout_context or 0, scenario.seq_len)}
 
 
 def _write_objective(scenario: Scenario) -> Keys:
@@ -159,7 +167,9 @@ def _rival(sheet: Sheet) -> Tool | None:
 _ROWS = trainer.ROWS | table(
     common.dtype_row("dtype", "torch_dtype"),
     trainer.ATTENTION,
-    key("seq_len", *trainer.LENGTH_KEYS)._replace(read=_read_length, write=_write_length),
+    key("seq_len", *trainer.LENGTH_KEYS)._replace(
+        fields=("seq_len", "rollout_context", "rollout"), read=_read_length, write=_write_length
+    ),
     Row(
         common.LORA_FIELDS,
         _read_adapters,
@@ -170,6 +180,7 @@ _ROWS = trainer.ROWS | table(
     Row(("objective",), read_objective, _write_objective),
     *objectives.rows(),
 )
+_LIGER_WITHOUT_ITS_LOSS = trainer.ROWS["loss"]._replace(write=_write_liger_layers)
 OLD_TRL = Tool(
     "trl",
     "an older TRL",
@@ -182,7 +193,7 @@ TRL = Tool(
     "trl",
     "TRL",
     _recognises,
-    _ROWS | table(Row(("loss_type", "loss", "objective"), write=_write_loss_type)),
+    _ROWS | table(Row(("loss_type", "loss", "objective"), write=_write_loss_type), _LIGER_WITHOUT_ITS_LOSS),
     DEFAULTS,
     conclude,
     _rival,

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from calc.inference.engines import ENGINES, has_plain_split
 from calc.inference.result import InferenceResult
 from calc.planning.advice.space import Changes, Choice, Effect, Rules, Space
+from calc.resolving import host_ram_bytes
 from calc.scenario import GPUS_PER_NODE, MAX_BATCH, Scenario
 from calc.units import GIB
 
@@ -91,7 +92,7 @@ class ServingSpace(Space):
         now = self.now
         if self._fits or now.engine == "llama.cpp" or now.tensor_parallel > 1:
             return
-        host = f"{int(now.host_ram_gib or 2**16)}GiB"
+        host = f"{int(min(host_ram_bytes(now) / GIB, 2**16))}GiB"
         ladder = []
         for share in _WEIGHT_SHARES:
             limit = f"{int(share * self.gpu.memory_bytes / GIB * 1024)}MiB"

@@ -7,7 +7,7 @@ from calc.hardware import find_gpu
 from calc.models.source import load_model
 from calc.planning.advice.space import Changes, Choice, Effect, Rules, Space
 from calc.planning.layouts import LONG_SEQUENCE, global_batch_of, ladders
-from calc.scenario import MAX_BATCH, Scenario
+from calc.scenario import MAX_BATCH, Scenario, is_set
 from calc.training.frameworks import FRAMEWORKS
 from calc.training.liger import liger_patches
 from calc.training.mesh import split_gpus
@@ -44,6 +44,8 @@ class TrainingSpace(Space):
     def __init__(self, given: Scenario, resolved: Scenario, rules: Rules) -> None:
         super().__init__(given, resolved, rules)
         self._global_batch = global_batch_of(resolved)
+        if not is_set(given, "grad_accum"):  # its default may follow the microbatch, and the global batch must stay
+            self.base = self.base.model_copy(update={"grad_accum": resolved.grad_accum})
         self._has_own_model = FRAMEWORKS[resolved.framework].has_own_model
         self.add_hardware()
         self.add_axis(self.LAYOUT, self._layouts())
@@ -56,6 +58,7 @@ class TrainingSpace(Space):
         self.add_axis("precision", self._precisions())
         self.add_axis("method", self._methods())
         self.add_axis("rollout", self._rollouts())
+        self.add_axis("rollout_context", self._rollout_contexts())
         self.add_axis("lengths", self._shorter_completions())
         if self._has_own_model:  # its mesh is what matters, and most other settings are refused
             self.axes = {name: axis if name in _FOR_OWN_MODELS else axis[:1] for name, axis in self.axes.items()}
@@ -88,6 +91,10 @@ class TrainingSpace(Space):
             for share in _VLLM_SHARES if "gpu_memory_utilization" not in self.rules.locked else ():
                 yield Choice({"rollout": rollout, "gpu_memory_utilization": share})
         yield from (Choice({"rollout": rollout}) for rollout in (*COLOCATED, "transformers"))
+
+    def _rollout_contexts(self) -> Iterator[Choice]:
+        if (self.now.rollout_context or 0) > self.now.seq_len:
+            yield Choice({"rollout_context": self.now.seq_len})
 
     def _shorter_completions(self) -> Iterator[Choice]:
         now = self.now
@@ -161,6 +168,10 @@ class TrainingSpace(Space):
         now, half = self.now, self.gpu.half_dtype
         if now.weight_dtype == "fp32" and now.autocast == "none":
             yield Choice({"autocast": half}, Effect.NUMERICS)
+        if now.method != "full" and now.autocast == "fp16":
+            yield Choice({"adapter_dtype": "fp32"}, Effect.NUMERICS)
+        if now.method == "full" and now.autocast == "fp16":
+            yield Choice({"weight_dtype": "fp32"}, Effect.NUMERICS)
         if now.kbit_upcast:
             yield Choice({"kbit_upcast": False}, Effect.NUMERICS)
         if now.method != "full" and now.weight_dtype == "fp32":

@@ -11,9 +11,9 @@ from calc.estimation import estimate
 from calc.hardware import find_gpu
 from calc.planning.advice.space import Changes, Effect
 from calc.profiles import NeedsTrace, traces_forbidden
+from calc.resolving import host_ram_bytes
 from calc.scenario import Scenario
 from calc.training.result import PRICED_TOKENS
-from calc.units import GIB
 
 SERVED_TOKENS = 10**6  # what a deployment's time and cost are for
 
@@ -63,20 +63,16 @@ class Trial:
     def of(cls, changes: Changes, effect: Effect, result: Any) -> "Trial":
         scenario = result.scenario
         if scenario.kind == "training":
-            tokens, rate, margin = (
-                scenario.tokens or PRICED_TOKENS,
-                result.tokens_per_second,
-                scenario.host_safety_factor,
-            )
+            tokens, rate = scenario.tokens or PRICED_TOKENS, result.tokens_per_second
         else:
-            tokens, rate, margin = SERVED_TOKENS, result.batch_tokens_per_second.expected * result.replicas, 1
+            tokens, rate = SERVED_TOKENS, result.batch_tokens_per_second.expected * result.replicas
         seconds = tokens / rate if rate else inf
         price = scenario.usd_per_gpu_hour
         gpus = result._billed_gpus if scenario.kind == "training" else scenario.gpus
         usd = inf if price is None or not rate else seconds / 3600 * price * gpus
         workings = result._workings if scenario.kind == "training" else None
-        host_bytes = max(workings.host_bytes.values()) if workings else result.host_bytes
-        host_short = max(0, int(host_bytes * margin - scenario.host_ram_gib * GIB)) if scenario.host_ram_gib else 0
+        host_bytes = workings.host_needed_bytes if workings else result.host_bytes
+        host_short = int(max(0, host_bytes - host_ram_bytes(scenario)))
         short = (workings.fit.hopeful_bytes if workings else result.needed_bytes) - find_gpu(scenario.gpu).memory_bytes
         if workings is None:
             return cls(changes, effect, result, seconds, usd, short, host_short, result.verdict == "fits", True)

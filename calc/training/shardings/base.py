@@ -121,6 +121,14 @@ class Sharding(ABC):
     def host_loading_bytes(self) -> float:
         """For one node."""
 
+    def pinning_slack_bytes(self) -> float:
+        """The most that pinning adds to `host_parts`, for one process.
+
+        torch's CachingHostAllocator rounds each pinned buffer up to a power of two, and keeps those that are freed.
+        """
+        parts = self.host_parts()
+        return parts.get(Part.WEIGHTS, 0) + parts.get(Part.GRADIENTS, 0)
+
     def host_saving_bytes(self) -> float:
         """What a save adds on the first node."""
         return min(self.weights.trained_bytes, _SAVED_FILE_BYTES)

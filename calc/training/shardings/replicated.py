@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
 from calc.device.program import Buffer, Part, Writer
-from calc.notes import Note, remark, warning
+from calc.notes import Bound, Note, doubt, refusal, remark, warning
 from calc.scenario import Scenario
 from calc.training.loading import load_whole
 from calc.training.mesh import Mesh
@@ -123,15 +123,28 @@ class Unsharded(Sharding):
         if self._streams_blocks:
             wording = "Offloaded blocks are streamed two at a time; the embeddings and the head stay on the GPU."
             yield remark("streamed_blocks", wording)
-        if run.offload == "all" and run.quantization != "none":
-            yield warning(
+
+    def doubts(self) -> Iterator[Note]:
+        if self.run.offload == "all" and self.run.quantization != "none":
+            yield doubt(
                 "streamed_quantized",
+                ("whether your tool streams quantised weights",),
+                Bound(more_bytes=self.weights.bytes),
                 "bitsandbytes does not stream quantised weights from the host; these figures assume a tool that does.",
             )
-        trained_dtype = run.weight_dtype if run.method == "full" else run.adapter_dtype
-        if trained_dtype == run.autocast == "fp16" and not run.master_weights:
-            wording = "The Trainer refuses to train fp16 weights under fp16 autocast: its scaler needs fp32 gradients."
-            yield warning("fp16_scaler", wording)
+
+    @classmethod
+    def refusals(cls, run: Scenario) -> Iterator[Note]:
+        """torch's GradScaler unscales neither fp16 nor bf16 gradients."""
+        field = "weight_dtype" if run.method == "full" else "adapter_dtype"
+        if run.autocast == "fp16" and getattr(run, field) != "fp32" and not run.master_weights:
+            yield refusal(
+                "fp16_scaler",
+                "The Trainer refuses to train {dtype} weights under fp16 autocast: its scaler needs fp32 gradients. "
+                "Set {field} to fp32.",
+                dtype=getattr(run, field),
+                field=field,
+            )
 
 
 class Ddp(Unsharded):

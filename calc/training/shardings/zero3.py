@@ -132,6 +132,10 @@ class Zero3(Zero):
             Part.OPTIMIZER: self.master_bytes + self.state_bytes.total,
         }
 
+    def pinning_slack_bytes(self) -> float:
+        """Each weight is pinned as it is loaded, and again once they are flattened. The first copies stay cached."""
+        return super().pinning_slack_bytes() + 2 * self.host_parts().get(Part.WEIGHTS, 0)
+
     def host_loading_bytes(self) -> float:
         one_at_a_time = self.mesh.per_node * 4 * self.weights.largest_elements
         return one_at_a_time if self.run.sharded_init else super().host_loading_bytes()

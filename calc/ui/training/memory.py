@@ -1,11 +1,12 @@
 """The Memory tab: the card, the host, the link between them, and memory against batch and length."""
 
-from math import lcm
+from math import isfinite, lcm
 
 import streamlit as st
 
 from calc import palette
 from calc.device.rates import transfer_seconds
+from calc.resolving import has_usual_host_ram, host_ram_bytes
 from calc.results import VERDICT_WORDS
 from calc.scenario import MAX_BATCH
 from calc.training import wording
@@ -70,15 +71,19 @@ def _card(result: TrainingResult) -> None:
 def _beyond_the_card(result: TrainingResult) -> None:
     """Only the charts that have something to show. Reading a checkpoint alone is in Workings."""
     later = [phase.host_bytes for name, phase in result.phases.items() if name != "loading"]
-    drawn = [_host] * bool(any(later) or result.scenario.host_ram_gib) + [_transfer] * bool(result.transfer_seconds)
+    drawn = [_host] * bool(any(later) or _host_matters(result)) + [_transfer] * bool(result.transfer_seconds)
     for column, draw in zip(st.columns(len(drawn) or 1), drawn, strict=False):
         with column:
             draw(result)
 
 
+def _host_matters(result: TrainingResult) -> bool:
+    return not has_usual_host_ram(result.scenario) or result._workings.host_verdict != "fits"
+
+
 def _host(result: TrainingResult) -> None:
     st.markdown("**Host RAM on each node**")
-    ram = result.scenario.host_ram_gib
+    ram = host_ram_bytes(result.scenario) / GIB
     phases = sorted(result.phases, key=lambda phase: phase != "training")
 
     def bars(sizes: dict[str, int]) -> list[float]:
@@ -93,7 +98,7 @@ def _host(result: TrainingResult) -> None:
         if phase in phases:
             size = result.phases[phase].host_bytes - result.host_bytes * (phase in staying)
             series.append(Series(title, bars({phase: size}), colour))
-    limit = (ram, f"{ram:g} GiB") if ram else None
+    limit = (ram, f"{ram:g} GiB") if isfinite(ram) else None
     labels = [phase.capitalize() for phase in phases]
     charts.stacked_bars(labels, series, "GiB", key="host", alt="Host RAM by part", limit=limit)
 
@@ -115,7 +120,7 @@ def _transfer(result: TrainingResult) -> None:
 
 
 def _curve(result: TrainingResult, name: str, noun: str, first: int, last: int, step: int = 1) -> None:
-    found = curve(result.scenario.model_copy(update={"host_ram_gib": None}), name, first, last, step)
+    found = curve(result.scenario, name, first, last, step)
     largest, own = found.largest_fitting, getattr(result.scenario, name)
     values = list(found.results)
     fits = [other._workings.fit for other in found.results.values()]
@@ -127,7 +132,11 @@ def _curve(result: TrainingResult, name: str, noun: str, first: int, last: int, 
         edge = f"Not even {first:,} fits the card."
     if largest and "fits" in verdicts[values.index(largest) + 1 :]:
         edge += " Past it, fragmentation lets some through and not others."
-    if not result.certain:
+    if result.refusals:
+        edge += " That is memory alone: as it stands, this run won't start."
+    elif result._workings.host_verdict != "fits":
+        edge += " That is the card alone: host RAM is short."
+    elif result._workings.doubts:
         edge += " That is without what we don't model."
     st.markdown(f"**Memory against {noun}.** {edge}")
     data = [
