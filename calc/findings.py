@@ -85,6 +85,7 @@ def _may_save(note: Note) -> bool:
 
 
 def _listed(names: list[str]) -> str:
+    names = list(dict.fromkeys(names))
     listed = ", ".join(names[:_MOST_NAMED])
     if len(names) > _MOST_NAMED:
         return f"{listed} and {len(names) - _MOST_NAMED} more"

@@ -1,7 +1,7 @@
 """What goes with a result, as data: a code, a severity and figures. Prose is made last, and nothing parses it."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from string import Formatter
 from typing import Any, Literal
 
@@ -43,6 +43,10 @@ class Note:
     figures: Mapping[str, Any] = field(hash=False)
     left_out: tuple[str, ...] = field(default=(), repr=False)  # what a doubt is about, as the headline names it
     bound: Bound = field(default=Bound(), repr=False)
+    remedy: Mapping[str, Any] = field(default_factory=dict, repr=False, hash=False)  # the fields that lift a refusal
+
+    def mended_by(self, **fields: Any) -> "Note":
+        return replace(self, remedy=fields)
 
     @property
     def text(self) -> str:

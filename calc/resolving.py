@@ -62,7 +62,7 @@ def host_ram_notes(run: Scenario, needed_bytes: float) -> Iterator[Note]:
 def hardware_refusals(run: Scenario, gpu: Gpu) -> Iterator[Note]:
     if gpu.is_alone and run.gpus > run.nodes:
         wording = "A machine holds one {gpu.name}, so {gpus} of them are {gpus} nodes. Set nodes to {gpus}."
-        yield refusal("one_to_a_machine", wording, gpu=gpu, gpus=run.gpus)
+        yield refusal("one_to_a_machine", wording, gpu=gpu, gpus=run.gpus).mended_by(nodes=run.gpus)
 
 
 def common_notes(scenario: Scenario, run: Scenario, gpu: Gpu) -> Iterator[Note]:

@@ -150,7 +150,8 @@ class Scenario(Declared):
     unmodelled: ShortNames = declare(
         (),
         "Not modelled",
-        "Short names of what the run also does, and we leave out or don't know. Unless they only save, we can't tell.",
+        "Short names of what the run also does, and we leave out or don't know. "
+        "Where they could change the verdict, we can't tell.",
     )
 
     micro_batch: Count = declare(

@@ -67,8 +67,10 @@ def _generation(merge: Merge) -> None:
         merge.get("gpu_memory_utilization")
     step = values.get("micro_batch", 1) * values.get("grad_accum", 1) * values.get("gpus", 1)
     larger = {"generation_batch": step, "generation_steps": values.get("grad_accum", 1)}
+    # vLLM's share is the same for any number, but the number decides whether the groups are whole.
+    is_uneven = step % values.get("generations", field_specs()["generations"].default) != 0
     for field, usual in larger.items():
-        if values.get(field, 0) > usual and values.get("rollout", "transformers") == "transformers":
+        if values.get(field, 0) > usual and (is_uneven or values.get("rollout", "transformers") == "transformers"):
             merge.leave_out_field(field, "larger_generation")
 
 

@@ -1,7 +1,7 @@
 """What a step trains on: how many sequences an example is, which other models it needs, and whether it generates."""
 
 from collections.abc import Iterator
-from math import gcd
+from math import ceil, gcd
 from typing import Any, ClassVar
 
 from calc.notes import Note, refusal, remark
@@ -99,14 +99,15 @@ class Grpo(Objective):
         if groups < 2:
             yield refusal("one_generation", "GRPO compares the completions of a prompt. Set generations to 2 or more.")
         if (batch := run.micro_batch * run.grad_accum * run.gpus) % groups:
+            least = self.batch_defaults(run, run.gpus)["grad_accum"]
             yield refusal(
                 "uneven_generations",
                 "TRL refuses a step of {batch:,} completions, which don't divide into groups of {groups}. Set "
                 "grad_accum to a multiple of {least}, or change generations.",
                 batch=batch,
                 groups=groups,
-                least=self.batch_defaults(run, run.gpus)["grad_accum"],
-            )
+                least=least,
+            ).mended_by(grad_accum=ceil(run.grad_accum / least) * least)
         if (batch := (run.eval_batch or 0) * run.gpus) % groups:
             yield refusal(
                 "uneven_evaluation",
@@ -114,7 +115,7 @@ class Grpo(Objective):
                 "Change eval_batch or generations.",
                 batch=batch,
                 groups=groups,
-            )
+            ).mended_by(eval_batch=groups // gcd(groups, run.gpus))
 
 
 class Distill(Objective):

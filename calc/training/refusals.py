@@ -1,16 +1,39 @@
 """Why the libraries won't start a training run, whatever the memory."""
 
 from collections.abc import Iterator
+from math import inf
 
-from calc.notes import Note, refusal
+from calc.notes import Bound, Note, doubt, refusal
 from calc.resolving import hardware_refusals
 from calc.training.frameworks import sharding_of
 from calc.training.job import Job
 from calc.training.settings import applies
 from calc.training.tasks import fixed_length
 
+# A refusal is sure only if the settings that it rests on are. These names in `unmodelled` leave them open.
+_ANY_SETTING = ("computed_arguments", "unread_file", "other_framework", "own_trainer", "verl")
+_OF_THE_BATCH = ("computed_micro_batch", "computed_grad_accum", "computed_gpus", "unknown_batch")
+_LEFT_OPEN_BY = {
+    "uneven_generations": (*_ANY_SETTING, *_OF_THE_BATCH, "larger_generation", "unsloth"),
+    "uneven_evaluation": (*_ANY_SETTING, "computed_eval_batch", "computed_gpus"),
+    "fp16_scaler": (*_ANY_SETTING, "computed_weight_dtype", "computed_method", "computed_sharding", "other_launcher"),
+    "flash_in_fp32": (*_ANY_SETTING, "computed_weight_dtype"),
+    "past_length_limit": (*_ANY_SETTING, "computed_seq_len", "config_overrides"),
+}
 
-def refusals_of(job: Job) -> Iterator[Note]:
+
+def findings_of(job: Job) -> Iterator[Note]:
+    """Refusals, and as doubts those that rest on a setting which we don't know."""
+    for note in _refusals(job):
+        open_names = tuple(name for name in job.run.unmodelled if name in _LEFT_OPEN_BY.get(note.code, ()))
+        if open_names:
+            wording = "If the settings are as we took them, it won't start. {reason}"
+            yield doubt(note.code, open_names, Bound(more_bytes=inf), wording, reason=note.text)
+        else:
+            yield note
+
+
+def _refusals(job: Job) -> Iterator[Note]:
     yield from hardware_refusals(job.run, job.gpu)
     yield from _of_the_model(job)
     yield from sharding_of(job.run).refusals(job.run)
@@ -32,12 +55,13 @@ def _of_the_model(job: Job) -> Iterator[Note]:
     limit = position_limit(job)
     if limit and run.seq_len > limit and not fixed_length(run.task, run, job.model):
         wording = "This model has a table of {limit:,} positions, and fails on {length:,} tokens. Lower seq_len."
-        yield refusal("past_length_limit", wording, limit=limit, length=run.seq_len)
+        yield refusal("past_length_limit", wording, limit=limit, length=run.seq_len).mended_by(seq_len=limit)
     if run.attention != job.graph.attention:
-        yield refusal("flash_in_fp32", "FlashAttention refuses fp32. Turn autocast on, or set attention to sdpa.")
+        wording = "FlashAttention refuses fp32. Set attention to sdpa, or turn autocast on."
+        yield refusal("flash_in_fp32", wording).mended_by(attention="sdpa")
     if run.checkpointing and "checkpointing" in inventory.unsupported:
         wording = "transformers can't checkpoint {architecture}. Turn checkpointing off."
-        yield refusal("no_checkpointing", wording, architecture=inventory.architecture)
+        yield refusal("no_checkpointing", wording, architecture=inventory.architecture).mended_by(checkpointing=False)
 
 
 def _of_the_teacher(job: Job) -> Iterator[Note]:

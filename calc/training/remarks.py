@@ -97,7 +97,7 @@ def notes_on(workings: Workings) -> Iterator[Note]:
 
 def _on_the_model(workings: Workings) -> Iterator[Note]:
     run, graph, model, profile = workings.job.run, workings.job.graph, workings.job.model, workings.profile
-    inventory, refused = model.inventory, {note.code for note in workings.refusals}
+    inventory, refused = model.inventory, {note.code for note in workings.findings}
     yield from (warning(code, "{text}", text=text) for code, text in profile.notes if code not in refused)
     yield from (remark("model", "{text}", text=text) for text in model.notes)
     if profile.rough:

@@ -85,7 +85,7 @@ class TrainingResult:
     @cached_property
     def _conclusion(self) -> Conclusion:
         workings = self._workings
-        return conclude(workings.verdict, (*workings.refusals, *workings.doubts), workings.verdict_with)
+        return conclude(workings.verdict, workings.findings, workings.verdict_with)
 
     @property
     def refusals(self) -> tuple[Note, ...]:

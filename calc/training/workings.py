@@ -11,7 +11,7 @@ from calc.device.program import BLOCK_BYTES, Buffer, Part
 from calc.device.rates import Efficiency, efficiency_of
 from calc.device.tally import Moment, Tally
 from calc.models.source import Model
-from calc.notes import Note
+from calc.notes import Note, refusals_among
 from calc.profiles.format import CHECKPOINT, FUSED_GATE, MEDIA
 from calc.profiles.graph import Graph
 from calc.profiles.profile import Profile, Work
@@ -26,7 +26,7 @@ from calc.training.job import Job
 from calc.training.movement import Collective, Movement
 from calc.training.passes import Sizes, passes_of, sizes_at
 from calc.training.program import GENERATION, PHASES, STEADY_STEP, offloads_checkpoints, outline_of, training_program
-from calc.training.refusals import refusals_of
+from calc.training.refusals import findings_of
 from calc.training.stages import Place, rank_passes, stages_of
 from calc.training.tasks import TEXT
 from calc.training.timing import StepTime, step_time
@@ -261,15 +261,16 @@ class Workings:
         return judge(need + extra_bytes, self.host_needed_bytes + extra_bytes, host_ram_bytes(self.job.run))
 
     @cached_property
-    def refusals(self) -> tuple[Note, ...]:
-        rollout = self.generation.refusals() if self.generation else ()
-        return *refusals_of(self.job), *rollout
-
-    @cached_property
-    def doubts(self) -> tuple[Note, ...]:
+    def findings(self) -> tuple[Note, ...]:
+        """The refusals and the doubts."""
         names = self.job.run.unmodelled
         left_out = unmodelled.findings(names, self._footprint) if names else ()
-        return *left_out, *self.sharding.doubts()
+        rollout = self.generation.refusals() if self.generation else ()
+        return *left_out, *findings_of(self.job), *rollout, *self.sharding.doubts()
+
+    @property
+    def refusals(self) -> tuple[Note, ...]:
+        return refusals_among(self.findings)
 
     @property
     def _footprint(self) -> unmodelled.Footprint:

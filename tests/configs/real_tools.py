@@ -11,6 +11,8 @@ from importlib import import_module
 from pathlib import Path
 from unittest.mock import patch
 
+from built_trainers import save_tokenizer, script, trainer
+
 os.environ |= {"DS_ACCELERATOR": "cpu", "HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
 OF_OBJECTIVES = (
     *("num_generations", "max_completion_length", "beta", "use_vllm", "vllm_mode", "vllm_enable_sleep_mode"),
@@ -22,6 +24,7 @@ def save_tiny_model(folder):
     from transformers import AutoConfig, AutoModelForCausalLM
 
     AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(folder)).save_pretrained(folder)
+    save_tokenizer(folder)
 
 
 def accelerate(path):
@@ -67,9 +70,9 @@ def trl(path):
     """With the parser of the script that the export's first line names."""
     from trl import get_peft_config, get_quantization_config
 
-    script = import_module(re.search(r"-m (trl\.scripts\.\w+)", path.read_text())[1])
-    with without_launching():
-        _, arguments, model, _ = script.make_parser().parse_args_and_config(["--config", str(path), "--use_cpu"])
+    module = import_module(re.search(r"-m (trl\.scripts\.\w+)", path.read_text())[1])
+    with without_launching(path):
+        _, arguments, model, _ = module.make_parser().parse_args_and_config(["--config", str(path), "--use_cpu"])
     adapters = get_peft_config(model)
     quantised = get_quantization_config(model) is not None
     return (
@@ -84,12 +87,13 @@ def trl(path):
     )
 
 
-def without_launching():
+def without_launching(path):
     """With DeepSpeed, TrainingArguments would start a process group to find its device."""
     import torch
     from transformers import TrainingArguments
 
-    return patch.multiple(TrainingArguments, device=torch.device("cpu"), world_size=4)
+    launched = re.search(r"--nproc-per-node (\d+)", path.read_text())
+    return patch.multiple(TrainingArguments, device=torch.device("cpu"), world_size=int(launched[1]) if launched else 1)
 
 
 def described(arguments):
@@ -108,7 +112,7 @@ def arguments(path):
         : next(index for index, node in enumerate(tree.body) if ast.unparse(node).startswith("model ="))
     ]
     names = {}
-    with without_launching():
+    with without_launching(path):
         exec(compile(tree, path.name, "exec"), names)
     return described(names["args"])
 
@@ -127,9 +131,10 @@ def train(path):
 
 def main(folder):
     os.chdir(folder)
-    save_tiny_model(folder / "tiny")
+    for model in folder.glob("tiny*"):
+        save_tiny_model(model)
     outcomes = {}
-    for tool in (train, trl, arguments, accelerate, deepspeed):
+    for tool in (train, script, trainer, trl, arguments, accelerate, deepspeed):
         for path in sorted(folder.glob(f"{tool.__name__}-*")):
             environment = dict(os.environ)
             try:

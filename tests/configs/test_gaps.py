@@ -9,7 +9,7 @@ import calc
 from calc.cli import vramplan
 from calc.configs.exports import export
 from calc.configs.gaps import GAPS
-from calc.unmodelled import ONLY_SAVES
+from calc.unmodelled import Footprint, bound_of, may_need_more
 from tests.configs.helpers import read_text, sample
 
 TRL = "model_name_or_path: gpt2\nper_device_train_batch_size: 1\n"
@@ -21,8 +21,11 @@ def gaps(*texts, **flags):
     return read_text(*texts, **flags).scenario.get("unmodelled", [])
 
 
-def test_the_table_and_the_verdict_agree_on_what_only_saves():
-    assert {name for name, gap in GAPS.items() if gap.needs == "less"} == ONLY_SAVES
+def test_the_table_and_the_verdict_agree_on_which_way_each_gap_goes():
+    for name, gap in GAPS.items():
+        bound = bound_of([name], Footprint(1, 1, 1, 1, 1, 1))
+        may_save = bound.less_bytes + bound.less_host_bytes > 0
+        assert (bound.more_bytes > 0, may_save) == (gap.needs != "less", gap.needs != "more"), name
     assert {gap.settled_by for gap in GAPS.values()} <= {"", *calc.Scenario.model_fields}
     assert all(calc.Scenario(model="gpt2", unmodelled=name).unmodelled == (name,) for name in GAPS)
 
@@ -67,7 +70,7 @@ def test_what_is_left_out_is_named(text, names):
     ],
 )
 def test_an_ordinary_file_leaves_no_doubt(text):
-    assert set(gaps(text)) <= ONLY_SAVES
+    assert may_need_more(gaps(text)) == []
 
 
 def test_a_flag_settles_the_doubt_that_it_answers():
@@ -94,7 +97,7 @@ def test_a_doubt_survives_an_export(form):
 @pytest.mark.parametrize(
     ("text", "code"),
     [
-        (TRL + "num_generations: 4\nreward_model: gpt2", 1),
+        (TRL + "gradient_accumulation_steps: 4\nnum_generations: 4\nreward_model: gpt2", 1),
         (TRL + "tiled_mlp: true", 0),
         ("model: gpt2\nmax_model_len: 512\nspeculative_model: tiny", 1),
         ("model: gpt2\nmax_model_len: 512\nenforce_eager: true", 0),
@@ -106,4 +109,5 @@ def test_check_fails_where_the_run_may_need_more(tmp_path, text, code):
     outcome = CliRunner().invoke(vramplan, ["estimate", str(tmp_path / "run.yaml"), *flags])
     result = json.loads(outcome.stdout)
     assert (outcome.exit_code, result["certain"], result["headline"].startswith("Can't tell")) == (code, not code, code)
-    assert result["warnings"][0]["code"] == "file" and "run.yaml" in result["notes"][0]
+    of_the_file = next(warning["text"] for warning in result["warnings"] if warning["code"] == "file")
+    assert "run.yaml" in of_the_file and of_the_file in result["notes"]

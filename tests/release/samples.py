@@ -111,7 +111,15 @@ SCENARIOS = {
         "cpu_expert_layers": 12,
     },
 }
-TRACED = ("typed", "whole-run", "grpo", "distill", "images", "megatron", "torchtitan")  # these need the worker, so the tests read them and don't estimate them
+TRACED = (
+    "typed",
+    "whole-run",
+    "grpo",
+    "distill",
+    "images",
+    "megatron",
+    "torchtitan",
+)  # these need the worker, so the tests read them and don't estimate them
 EXPORTS = {
     "trainer": ("qlora", "py"),
     "trl": ("fsdp1", "yaml"),

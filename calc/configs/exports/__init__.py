@@ -20,11 +20,12 @@ from calc.errors import InputError, did_you_mean, quoted
 from calc.estimation import estimate
 from calc.hardware import find_gpu
 from calc.models.source import load_model
+from calc.notes import refusals_among
 from calc.resolving import has_usual_host_ram
 from calc.results import Record
 from calc.scenario import Scenario, as_scenario, field_specs
 from calc.training.job import job_of
-from calc.training.refusals import refusals_of
+from calc.training.refusals import findings_of
 from calc.training.settings import ZERO, applies
 
 _ALWAYS_CARRIED = ("gpu", "micro_batch", "checkpointing", "optimizer")  # tools differ in their defaults for these
@@ -66,7 +67,7 @@ def refusal(scenario: Scenario) -> str | None:
     """Why no launch config gives this resolved run."""
     if scenario.kind != "training":
         return servers.refusal(scenario)
-    for note in refusals_of(job_of(scenario)):
+    for note in refusals_among(findings_of(job_of(scenario))):
         return f"This run won't start. {note.text}"
     if scenario.framework != "transformers":  # they have kernels of their own
         return None

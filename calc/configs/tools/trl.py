@@ -140,8 +140,8 @@ def read_objective(sheet: Sheet) -> None:
 
 
 def conclude(merge: "Merge") -> None:
-    if merge.values.get("quantization", "none") != "none":
-        merge.assume("adapter_dtype", "bf16", "TRL lowers adapters on a quantised base")
+    if merge.values.get("quantization", "none") != "none" and merge.values.get("autocast", merge.precision) == "bf16":
+        merge.assume("adapter_dtype", "bf16", "under bf16, TRL lowers adapters on a quantised base")
     if merge.values.get("objective") == "grpo" and "loss" in merge.values:
         merge.overrule("loss", "chunked", "TRL's GRPO takes Liger's layers, and keeps its own head")
 

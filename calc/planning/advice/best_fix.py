@@ -19,6 +19,10 @@ NO_FIX = "No setting, adapter or count of this GPU that we tried makes it fit."
 # Nobody asked for this search, so it waits for no trace while it can do without, and then for a few.
 _AT_HAND, _A_FEW_TRACES = Caps(traces=0, seconds=2), Caps(traces=4, seconds=10)
 _WORTH_MORE_CHANGES = 1.25  # times as long as the fastest option. Our choice: about twice the error of our step times.
+_EFFECTS = {
+    **dict.fromkeys(("seq_len", "context"), Effect.SHORTER),
+    **dict.fromkeys(("weight_dtype", "adapter_dtype", "kv_dtype", "grad_accum"), Effect.NUMERICS),
+}
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,8 @@ class Fix:
 
 def best_fix(given: Scenario, rules: Rules | None = None) -> Fix | None:
     """The simplest of the advisor's quick options. Only where it has none are adapters tried, and then more GPUs."""
+    if option := _lifting_refusals(given):
+        return Fix(option, True)
     _trace_one_sequence(given)
     for caps in (_AT_HAND, _A_FEW_TRACES):
         is_whole = True
@@ -58,6 +64,19 @@ def best_fix(given: Scenario, rules: Rules | None = None) -> Fix | None:
         if is_whole:
             break
     return None
+
+
+def _lifting_refusals(given: Scenario) -> Option | None:
+    """The change that each refusal names, if the run then fits."""
+    modelled = given.model_copy(update={"unmodelled": ()})
+    changes = {name: value for note in estimate(given).refusals for name, value in note.remedy.items()}
+    if not changes:
+        return None
+    result = estimate(modelled.model_copy(update=changes))
+    if result.verdict != "fits":
+        return None
+    effect = max(_EFFECTS.get(name, Effect.NONE) for name in changes)
+    return Option.of(Trial.of(changes, effect, result), given.unmodelled)
 
 
 def _trace_one_sequence(given: Scenario) -> None:

@@ -53,7 +53,7 @@ def _quick_verdict(result: Any, allow_tight: bool) -> str:
 def _has_room_to_spare(result: Any) -> bool:
     workings, fit = result._workings, result._workings.fit
     has_room = fit.gpu.memory_bytes - fit.hopeful_bytes >= _SPARE_SHARE * fit.demand.passing_bytes + _SPARE_BYTES
-    return has_room and not workings.doubts and not workings.refusals and workings.host_verdict == "fits"
+    return has_room and not workings.findings and workings.host_verdict == "fits"
 
 
 class ScenarioSizer(Sizer):

@@ -144,7 +144,7 @@ class Unsharded(Sharding):
                 "Set {field} to fp32.",
                 dtype=getattr(run, field),
                 field=field,
-            )
+            ).mended_by(**{field: "fp32"})
 
 
 class Ddp(Unsharded):

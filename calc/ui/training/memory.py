@@ -136,7 +136,7 @@ def _curve(result: TrainingResult, name: str, noun: str, first: int, last: int, 
         edge += " That is memory alone: as it stands, this run won't start."
     elif result._workings.host_verdict != "fits":
         edge += " That is the card alone: host RAM is short."
-    elif result._workings.doubts:
+    elif result._workings.findings:
         edge += " That is without what we don't model."
     st.markdown(f"**Memory against {noun}.** {edge}")
     data = [
