@@ -18,6 +18,7 @@ class Footprint(NamedTuple):
     trained: float = 0
     states: float = 0  # the optimizer's, with the gradients
     overhead: float = 0  # a server's context and graphs
+    logits: float = 0  # how many the loss holds at once
 
 
 Size = Callable[[Footprint], float]
@@ -33,6 +34,11 @@ def _unbounded(run: Footprint) -> float:
 
 def _passing(run: Footprint) -> float:
     return run.passing
+
+
+def _in_blocks(run: Footprint) -> float:
+    """A whole loss holds three fp32 tensors of the logits' shape, whatever the blocks do."""
+    return max(run.passing - 3 * 4 * run.logits, 0)
 
 
 def _weights(run: Footprint) -> float:
@@ -85,11 +91,10 @@ def _each(effect: Effect, *names: str) -> dict[str, Effect]:
 
 EFFECTS = {
     # These only save, and only on what comes and goes.
-    **_each(
-        Effect(_nothing, _passing),
-        *("unsloth", "lora_kernels", "liger_kernels", "hub_kernels", "tiled_mlp", "chunked_upcast"),
-        *("further_recomputation", "cached_embeddings", "optimizer_in_backward"),
-    ),
+    **_each(Effect(_nothing, _passing), "unsloth", "liger_kernels", "cached_embeddings", "optimizer_in_backward"),
+    **_each(Effect(_nothing, _in_blocks), "lora_kernels", "hub_kernels", "tiled_mlp", "further_recomputation"),
+    # The whole loss holds two fp32 copies of the logits that a chunked one does not.
+    **_each(Effect(_nothing, lambda run: 2 * 4 * run.logits), "chunked_upcast"),
     **_each(Effect(_nothing, _states), "smaller_optimizer", "low_rank_optimizer", "16_bit_zero_states"),
     **_each(Effect(_nothing, _all_but_weights), "frozen_layers", "partial_adapters", "target_pattern"),
     **_each(Effect(_nothing, _weights), "gptq_base", "quantized_checkpoint", "quantized_teacher", "parameter_offload"),

@@ -68,10 +68,10 @@ def test_only_macs_laptops_and_the_spark_are_one_to_a_machine():
         assert gpu.rates_source and gpu.memory_basis and gpu.bandwidth_gbs
 
 
-@pytest.mark.parametrize(("nodes", "is_warned"), [(None, True), (2, False)])
-def test_two_laptops_are_two_nodes(nodes, is_warned):
+@pytest.mark.parametrize(("nodes", "is_refused"), [(None, False), (2, False), (1, True)])
+def test_two_laptops_are_two_nodes(nodes, is_refused):
     result = calc.estimate({"model": "gpt2", "gpu": "rtx-4090-laptop", "gpus": 2, "nodes": nodes})
-    assert ("one_to_a_machine" in [note.code for note in result.warnings]) == is_warned
+    assert ("one_to_a_machine" in [note.code for note in result.refusals]) == is_refused
 
 
 @pytest.mark.parametrize(
@@ -105,4 +105,4 @@ def test_the_driver_s_card_is_matched_to_one_of_its_own_kind(name, gib, preset, 
 def test_a_mac_takes_llama_cpp_unless_something_else_is_asked_for(fields, engine, is_warned):
     result = calc.estimate(SERVED | fields)
     assert result.scenario.engine == engine
-    assert ("engine_not_on_mac" in [note.code for note in result.warnings]) == is_warned
+    assert ("engine_not_on_mac" in [note.code for note in result.refusals]) == is_refused

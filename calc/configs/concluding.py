@@ -101,7 +101,15 @@ def _length(merge: Merge) -> None:
     elif not concluding_tasks.has_own_length(merge):
         if not merge.values.get("untruncated"):
             merge.get("seq_len")
+            _keep_default_within_positions(merge)
         merge.ask("seq_len", "How long are the sequences? Memory grows with their length.")
+
+
+def _keep_default_within_positions(merge: Merge) -> None:
+    """A tool's default only cuts long rows. It does not say that any row is too long for the model."""
+    limit = merge.model and merge.model.inventory.position_limit
+    if limit and "seq_len" in merge.assumed and merge.values.get("seq_len", 0) > limit:
+        merge.overrule("seq_len", limit, "the model's limit, which is under the tool's default")
 
 
 def _bitsandbytes_format(merge: Merge, bits: int) -> str:

@@ -31,7 +31,8 @@ def curve(run: Scenario, name: str, first: int, last: int, step: int = 1) -> Cur
         return results[value]
 
     def fits(value: int) -> bool:
-        return at(value)._workings.fit.fits
+        is_refused = any(name in note.remedy for note in at(value).refusals)
+        return at(value)._workings.fit.fits and not is_refused
 
     drawn = [min(first, last)]
     while drawn[-1] < last and (len(drawn) < 2 or not at(drawn[-2])._workings.fit.is_hopeless):

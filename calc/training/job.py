@@ -68,6 +68,15 @@ class Job(NamedTuple):
         microbatches = self.run.grad_accum * self.mesh.data_parallel
         return self.task.sides * self.sequences * self.run.seq_len * microbatches
 
+    @property
+    def whole_logits(self) -> int:
+        """How many transformers' own loss holds at once on one GPU. Other losses take a few at a time."""
+        run = self.run
+        if self.graph.loss != "standard" or not has_vocabulary_head(run) or self.framework.has_own_model:
+            return 0
+        length = run.completion_len if self.generates else run.seq_len // run.context_parallel
+        return self.sequences * length * self.model.inventory.vocabulary
+
     def forward_graph(self, **changes: Any) -> Graph:
         """For a pass with no gradients."""
         of_backward = ("checkpointing", "keep_outputs", "reference_pass", "lora_dropout", "saves_linear_inputs")

@@ -281,6 +281,7 @@ class Workings:
             parameters=self.job.model.inventory.parameters,
             trained=self.weights.trainable,
             states=parts[Part.OPTIMIZER] + parts[Part.GRADIENTS],
+            logits=self.job.whole_logits,
         )
 
     @cached_property

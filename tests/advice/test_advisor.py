@@ -258,7 +258,9 @@ def test_the_command_goes_from_a_file_to_flags_and_lines_that_fit():
 
 def test_the_search_finds_an_option_that_takes_several_changes_at_once():
     """Here the fastest does without checkpointing, which takes offload and a fused loss."""
-    scenario = calc.Scenario(model="llama-3.2-3b", gpu="l4", micro_batch=2, grad_accum=6, seq_len=1536)
+    scenario = calc.Scenario(
+        model="llama-3.2-3b", gpu="l4", micro_batch=2, grad_accum=6, seq_len=1536, host_ram_gib=256
+    )
     searched, whole = (
         search(scenario, "speed", rules_from("weight_dtype,optimizer", ()), whole_space=size) for size in (0, 10**6)
     )

@@ -52,7 +52,9 @@ CASES = [
         (form, MODEL | fields)
         for form in ("trainer", "trl", "deepspeed", "accelerate", "scenario")
         for fields in TRAINING
+        if (form, fields.get("loss")) != ("trl", "fused")  # which TRL refuses
     ),
+    ("trl", MODEL | TRAINING[2] | {"loss": "chunked"}),
     *((form, MODEL | fields) for form in ("trainer", "trl", "accelerate", "scenario") for fields in FSDP),
     *((form, MODEL | {"method": "qlora"}) for form in ("trainer", "accelerate", "scenario")),
     ("trl", MODEL | {"method": "qlora", "kbit_upcast": False, "adapter_dtype": "bf16", "loss": "chunked"}),

@@ -21,6 +21,7 @@ AXOLOTL_GRPO = f"""\
 base_model: {QWEN}
 rl: grpo
 sequence_len: 200
+gradient_accumulation_steps: 4
 trl: {{beta: 0.01, num_generations: 4, max_completion_length: 100, use_vllm: true, vllm_mode: colocate}}
 vllm: {{gpu_memory_utilization: 0.4}}
 """
@@ -205,7 +206,8 @@ EXPORTED = {
         GRPO | {"rollout": "vllm_sleeping", "gpu_memory_utilization": 0.45, "method": "lora"},
         GRPO | {"rollout": "vllm_server", "fused_kernels": True},
         DISTILL | {"loss": "chunked"},
-        DISTILL | {"loss": "chunked", "teacher": {"model_type": "llama", "num_hidden_layers": 2}},
+        DISTILL
+        | {"loss": "chunked", "teacher": {"model_type": "llama", "num_hidden_layers": 2, "vocab_size": 151_936}},
         {"objective": "reward"},
         {"objective": "dpo", "reference_model": False},
         IMAGES | {"train_tower": True},
@@ -259,7 +261,8 @@ def test_trl_says_that_it_cannot_freeze_a_tower():
         (
             CASES["TRL's GRPO"][0],
             {"rollout": "vllm_colocated", "gpu_memory_utilization": 0.2},
-            {"use_vllm": True, "vllm_mode": "colocate", "vllm_gpu_memory_utilization": 0.2},
+            {"use_vllm": True, "vllm_mode": "colocate", "vllm_gpu_memory_utilization": 0.2}
+            | {"vllm_max_model_length": 576},
         ),
         (
             AXOLOTL_GRPO,

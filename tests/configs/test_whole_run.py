@@ -80,6 +80,8 @@ def test_what_a_file_states_or_implies(text, expected):
     ],
 )
 def test_an_export_reads_back_with_the_whole_run(form, fields):
+    if (form, fields.get("loss")) == ("trl", "fused"):  # TRL has no fused loss, and test_refusals.py checks that
+        fields = fields | {"loss": "chunked"}
     exported = export(form, calc.Scenario(model="llama-3.2-1b", **fields))
     back = calc.Scenario(**read_text(exported.text).scenario)
     assert {name: getattr(back, name) for name in fields} == fields

@@ -188,7 +188,7 @@ def test_a_step_takes_its_generation_too():
 
 def test_a_share_too_small_for_the_weights_will_not_run():
     result = calc.estimate(GRPO | {"rollout": "vllm_colocated", "gpu_memory_utilization": 0.1})
-    assert result.verdict == "oom" and "can't hold its 2.9 GiB of weights" in result.headline
+    assert result.verdict == "oom" and "can't hold its 2.88 GiB of weights" in result.headline
 
 
 def test_a_teacher_is_resident_and_an_unnamed_one_leaves_the_verdict_open():

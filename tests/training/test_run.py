@@ -152,7 +152,7 @@ def test_the_largest_tensors_have_their_module_and_shape():
     [
         ("teacher_model", "h100", "tight", False),
         ("anything else, unsloth", "h100", "tight", False),
-        ("teacher_model", {"base": "l4", "memory_gib": 1}, "oom", False),
+        ("teacher_model", {"base": "l4", "memory_gib": 1}, "oom", True),
         ("unsloth", "h100", "fits", True),
     ],
 )

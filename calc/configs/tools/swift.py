@@ -144,6 +144,7 @@ SWIFT = Tool(
         Row(("objective",), _read_objective),
         *objectives.rows(),
         objectives.row_for("rollout", _write_rollout),
+        objectives.row_for("rollout_context", lambda run: {"vllm_max_model_len": run.rollout_context}),
         heads.tower_row("freeze_vit"),
     ),
     _DEFAULTS,

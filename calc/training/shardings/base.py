@@ -32,6 +32,7 @@ class Sharding(ABC):
     defaults: ClassVar[dict[str, Any]] = {}
     library: ClassVar[str] = "torch"
     shards_weights: ClassVar[bool] = False
+    pins_host_memory: ClassVar[bool] = False  # for the weights and gradients that it offloads
     is_staged: ClassVar[bool] = False  # it plays a pipeline's schedule, if only one of a single stage
     replaces_linear: ClassVar[bool] = False  # with one that saves its input even for a frozen weight
 
@@ -126,7 +127,7 @@ class Sharding(ABC):
 
         torch's CachingHostAllocator rounds each pinned buffer up to a power of two, and keeps those that are freed.
         """
-        parts = self.host_parts()
+        parts = self.host_parts() if self.pins_host_memory else {}
         return parts.get(Part.WEIGHTS, 0) + parts.get(Part.GRADIENTS, 0)
 
     def host_saving_bytes(self) -> float:

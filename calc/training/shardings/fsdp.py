@@ -22,6 +22,7 @@ GATHERING, REDUCING = "all-gather", "reduce-scatter"  # streams
 class Fsdp(Sharding):
     fields: ClassVar[tuple[str, ...]] = ("reshard_after_forward", "hybrid_shard", "sync_each_batch", "reduce_dtype")
     library = "fsdp"
+    pins_host_memory = True
     shards_weights = True
 
     @classmethod

@@ -17,6 +17,7 @@ _ADAMW = ("adamw_torch", "adamw_torch_fused")
 class Zero(Sharding):
     fields: ClassVar[tuple[str, ...]] = ("reduce_dtype", "reduce_bucket_size", "overlap_comm")
     library = "deepspeed"
+    pins_host_memory = True
 
     @classmethod
     def precision(cls, run: Scenario) -> dict[str, Any]:
