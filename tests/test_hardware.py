@@ -105,4 +105,4 @@ def test_the_driver_s_card_is_matched_to_one_of_its_own_kind(name, gib, preset, 
 def test_a_mac_takes_llama_cpp_unless_something_else_is_asked_for(fields, engine, is_warned):
     result = calc.estimate(SERVED | fields)
     assert result.scenario.engine == engine
-    assert ("engine_not_on_mac" in [note.code for note in result.refusals]) == is_refused
+    assert ("engine_not_on_mac" in [note.code for note in result.warnings]) == is_warned
