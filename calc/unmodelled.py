@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from math import inf
 from typing import NamedTuple
 
+from calc.device.fit import NCCL_BYTES
 from calc.errors import NO_PPO
-from calc.notes import Bound, Note, doubt, warning
+from calc.notes import Bound, Note, doubt
 
 
 class Footprint(NamedTuple):
@@ -75,6 +76,11 @@ def _unsharded(run: Footprint) -> float:
     return _fp32_copy(run) + 5 * _fp32_gradients(run)
 
 
+def _exchange(run: Footprint) -> float:
+    """What a second GPU adds to the first: a bucket for each gradient, and NCCL's buffers."""
+    return _fp32_gradients(run) + NCCL_BYTES.high
+
+
 def _whole_run(run: Footprint) -> float:
     return run.weights + run.states + run.passing
 
@@ -118,6 +124,8 @@ EFFECTS = {
     **_each(Effect(_fp32_copy, _nothing), "ema", "persistent_parameters", "forward_prefetch", "zero_second_copy"),
     **_each(Effect(_fp32_gradients, _nothing), "fp32_accumulation"),
     **_each(Effect(_fp32_gradients, _fp32_gradients), "computed_grad_accum"),
+    **_each(Effect(_exchange, _nothing), "unknown_replicas"),
+    **_each(Effect(_exchange, _whole_run), "unknown_shards"),
     **_each(Effect(_rebuilt_weights, _nothing), "dora"),
     **_each(Effect(_unsharded, _nothing), "partial_offload", "partial_sharding", "unwrapped_fsdp"),
     **_each(Effect(_unsharded, _passing), "other_wrap_policy", "zero_quantized_communication"),
@@ -173,7 +181,7 @@ def findings(names: tuple[str, ...], run: Footprint) -> Iterator[Note]:
         wording += "more memory." if bound.more_bytes == inf else "up to {more:bytes} more."
         yield doubt("unmodelled", tuple(adding), bound, wording, names=adding, more=bound.more_bytes)
     if "ppo" in names:
-        yield warning("ppo", NO_PPO)
+        yield doubt("ppo", ("ppo",), Bound(more_bytes=inf), NO_PPO)
     if saving := [name for name in names if name not in adding]:
         wording = "These figures leave out what {names:list} would save."
         yield doubt("unmodelled_saving", tuple(saving), bound_of(saving, run), wording, names=saving)

@@ -14,7 +14,7 @@ from calc.results import ByteRange, Verdict
 from calc.units import GIB, MIB
 
 # Outside torch's counters: 342 and 392 MiB on H100s (ai-dynamo/aiconfigurator), 1.45 GiB (stas00/ml-engineering).
-_NCCL = ByteRange(342 * MIB, 392 * MIB, int(1.45 * GIB))
+NCCL_BYTES = ByteRange(342 * MIB, 392 * MIB, int(1.45 * GIB))
 # Kernels load lazily, so a context grows with what runs: from 0.47 to 0.69 GiB on Ampere, and 0.55 to 0.74 on Hopper.
 _CONTEXT_GROWTH = 256 * MIB
 # One run has reserved 11,880 and 13,272 MiB on two days (fitcheck), which is this share either side of their mean.
@@ -94,7 +94,7 @@ class Fit:
 
     @property
     def nccl_bytes(self) -> int:
-        return _NCCL.expected * self.connections
+        return NCCL_BYTES.expected * self.connections
 
     @property
     def _unavoidable(self) -> int:
@@ -106,7 +106,7 @@ class Fit:
 
     @property
     def margin_bytes(self) -> int:
-        return _CONTEXT_GROWTH + (_NCCL.high - _NCCL.expected) * bool(self.connections) + self.doubt_bytes
+        return _CONTEXT_GROWTH + (NCCL_BYTES.high - NCCL_BYTES.expected) * bool(self.connections) + self.doubt_bytes
 
     @property
     def room_bytes(self) -> int:
@@ -194,7 +194,7 @@ class Fit:
         low = (
             max(reserved - spread, self.demand.peak)
             - self.doubt_bytes
-            - (self.nccl_bytes - _NCCL.low * self.connections)
+            - (self.nccl_bytes - NCCL_BYTES.low * self.connections)
         )
         high = reserved + max(spread - _CONTEXT_GROWTH, 0) + self.margin_bytes
         return ByteRange(*(size + self.outside_bytes for size in (low, reserved, high)))

@@ -130,6 +130,7 @@ def _left_out(report: Report, task: FoundTask, fields: dict[str, Any]) -> Iterat
     quantization = model["loading"]["quantization"] if model["loading"] else {}
     evaluated = report["evaluation"]["sets"] if report["evaluation"] else []
     is_bitsandbytes = fields.get("quantization", "none") != "none"
+    is_sharded = fields.get("sharding", "none") not in ("none", "ddp")
     is_liger = fields.get("fused_kernels", False)
     conditions = {
         "own_training_step": set(report["own_code"]) - {"compute_loss", "compute_loss_func"},
@@ -148,6 +149,7 @@ def _left_out(report: Report, task: FoundTask, fields: dict[str, Any]) -> Iterat
         "fp8_training": report["variables"].get("ACCELERATE_MIXED_PRECISION") == "fp8",
         "quantized_checkpoint": quantization and not is_bitsandbytes and not quantization.get("dequantize"),
         "mixed_4_bit": is_bitsandbytes and set(quantization.get("llm_int8_skip_modules") or ()) - {"lm_head"},
+        "unknown_shards" if is_sharded else "unknown_replicas": report["gpus_guessed"],
         "several_gpus_in_one_process": report["gpus_in_one_process"] > 1,
     }
     return (name for name, holds in conditions.items() if holds)
