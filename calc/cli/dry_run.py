@@ -19,7 +19,7 @@ from calc.hardware import find_gpu
 from calc.scenario import FORMAT_VERSION, Scenario, as_scenario, fewest_nodes, is_set
 from calc.training.estimate import estimate_training
 
-_DASHBOARD = "http://localhost:8501/"  # where `vramplan app` opens
+_DASHBOARD = "http://127.0.0.1:8501/"  # where `vramplan app` opens, and so where its cookie counts
 
 
 class _Command(click.Command):
@@ -34,21 +34,32 @@ class _Command(click.Command):
 @click.option(
     "--timeout", type=click.IntRange(1, 86_400), default=600, metavar="SECONDS", help="When to give up. [600]"
 )
+@click.option("--allow-writes", is_flag=True, help="Let the command's changes to files be real.")
 @scenario_options
 def command(
-    files: tuple[str, ...], as_json: bool, check: bool, save: Path | None, timeout: float, **flags: Any
+    files: tuple[str, ...],
+    as_json: bool,
+    check: bool,
+    save: Path | None,
+    timeout: float,
+    allow_writes: bool,
+    **flags: Any,
 ) -> None:
     """Run your own training command up to where training would begin, and estimate what it would train.
 
-    This runs your code, with no GPU and no weights. Flags, such as --gpu, override what it finds.
+    This runs your code, with no GPU and no weights, and drops its changes to files. Flags, such as --gpu, override
+    what it finds.
     """
     given = given_flags(flags)
     planned = as_scenario({"model": "unnamed"} | given)
     _check_request(files, planned, save)
-    click.echo("This runs your code, up to where training would begin, with no GPU and no weights.", err=True)
+    changes = "Its changes to files are real." if allow_writes else "Your files stay as they are."
+    click.echo(
+        f"This runs your code, up to where training would begin, with no GPU and no weights. {changes}", err=True
+    )
     nodes = planned.nodes if is_set(planned, "nodes") else fewest_nodes(planned.gpus)
     per_node = max(planned.gpus // nodes, 1) if is_set(planned, "gpus") else None
-    report = report_of(files, find_gpu(planned.gpu), per_node, timeout, _pass_on)
+    report = report_of(files, find_gpu(planned.gpu), per_node, timeout, _pass_on, allow_writes)
     found = scenario_of(report, {name: getattr(planned, name) for name in given if is_set(planned, name)})
     if save:  # first, so that a refusal by the estimate loses nothing
         _save(found.scenario, save)

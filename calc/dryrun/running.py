@@ -4,9 +4,6 @@ import json
 import os
 import re
 import shlex
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -16,7 +13,9 @@ from typing import Any
 
 import psutil
 
-from calc.errors import InputError, quoted
+from calc.dryrun.sandbox.command import Sandboxed
+from calc.dryrun.sandbox.inside import mirror
+from calc.errors import InputError
 from calc.hardware import Gpu
 
 Report = dict[str, Any]  # as hook/vramplan_hook/run_facts.py writes it
@@ -35,29 +34,35 @@ _QUIET = {
 }
 _CAPABILITIES = {"volta": (7, 0), "turing": (7, 5), "ada": (8, 9), "hopper": (9, 0), "blackwell": (10, 0)}
 _PACKAGE_MANAGERS = ("conda", "mamba", "pip", "pip3", "poetry")  # they start Python in isolation, and train nothing
+# Python imports a warning's class as it starts. So the hook gets in where another sitecustomize is ahead of ours.
+_SECOND_WAY_IN = "ignore::vramplan_hook.Started"
+_LAST_BYTES = 2000
 _POLL_SECONDS = 0.05
 _STACK_SECONDS = 0.5  # after the deadline, for each process to write where it is
 
 
 def report_of(
-    command: Sequence[str], gpu: Gpu, gpus_per_node: int | None, seconds: float, echo: Callable[[bytes], None]
+    command: Sequence[str],
+    gpu: Gpu,
+    gpus_per_node: int | None,
+    seconds: float,
+    echo: Callable[[bytes], None],
+    allow_writes: bool = False,
 ) -> Report:
     """`echo` gets what the command prints."""
     variables, command = _assignments(command)
     if Path(command[0]).name in _ELSEWHERE:
         raise InputError(_out_of_reach(Path(command[0]).name))
-    with tempfile.TemporaryDirectory(prefix="vramplan-dry-run-", ignore_cleanup_errors=True) as name:
-        folder = Path(name)
+    with Sandboxed() as run:
         card = {"name": gpu.name, "bytes": gpu.memory_bytes, "capability": _CAPABILITIES.get(gpu.generation, (8, 0))}
         settings = {"gpu": card, "gpus_per_node": gpus_per_node, "deadline": time.time() + seconds}
-        (folder / "settings.json").write_text(json.dumps(settings), encoding="utf-8")
-        with (folder / "printed").open("wb") as sink, (folder / "printed").open("rb") as printed:
-            family = _Family(_start(command, os.environ | variables, folder, sink))
-            try:
-                return _awaited(family, folder, seconds, lambda: echo(printed.read()))
-            finally:
-                family.kill()
-                echo(printed.read())
+        settings["allow_writes"] = allow_writes
+        (run.folder / "settings.json").write_text(json.dumps(settings), encoding="utf-8")
+        run.start(command, _with_hook(os.environ | variables, run.folder), allow_writes=allow_writes)
+        try:
+            return _awaited(run, seconds, echo)
+        finally:
+            echo(run.printed())
 
 
 def _assignments(command: Sequence[str]) -> tuple[dict[str, str], Sequence[str]]:
@@ -69,7 +74,7 @@ def _assignments(command: Sequence[str]) -> tuple[dict[str, str], Sequence[str]]
     return variables, words
 
 
-def _start(command: Sequence[str], own: dict[str, str], folder: Path, sink: Any) -> subprocess.Popen[bytes]:
+def _with_hook(own: dict[str, str], folder: Path) -> dict[str, str]:
     stand_ins = folder / "bin"
     stand_ins.mkdir()
     for name in _ELSEWHERE:  # each waits to be killed, as the hook does
@@ -91,86 +96,42 @@ def _start(command: Sequence[str], own: dict[str, str], folder: Path, sink: Any)
     environment = own | _QUIET
     environment |= {"PYTHONPATH": ahead_in("PYTHONPATH", HOOK), "PATH": ahead_in("PATH", stand_ins)}
     environment |= {"BASH_ENV": str(HOOK / "shell.bash"), "VRAMPLAN_OWN_BASH_ENV": own.get("BASH_ENV", "")}
-    environment |= {"VRAMPLAN_DRY_RUN": str(folder), "VRAMPLAN_HOOK": str(HOOK)}
-    try:
-        return subprocess.Popen(
-            command, env=environment, stdin=subprocess.DEVNULL, stdout=sink, stderr=sink, start_new_session=True
-        )
-    except (OSError, ValueError) as error:
-        reason = getattr(error, "strerror", None) or error
-        hint = "Give the command as you would type it, as in: vramplan dry-run -- python train.py"
-        raise InputError(f"{quoted(command[0])} can't be run: {reason}. {hint}") from None
+    environment["PYTHONWARNINGS"] = ",".join(filter(None, (own.get("PYTHONWARNINGS"), _SECOND_WAY_IN)))
+    return environment | {"VRAMPLAN_DRY_RUN": str(folder), "VRAMPLAN_HOOK": str(HOOK)}
 
 
-class _Family:
-    """The command's process and all that it has started, also those that it left in the background."""
-
-    def __init__(self, first: subprocess.Popen[bytes]) -> None:
-        self.first = first
-        self._members = {psutil.Process(first.pid): None}  # the oldest first
-        self._seen: set[int] = set()
-
-    def living(self) -> list[psutil.Process]:
-        """Asked until two looks agree that none is left, since one may start another as it ends."""
-        return self._look() or self._look()
-
-    def _look(self) -> list[psutil.Process]:
-        self.first.poll()
-        pids = set(psutil.pids())
-        for pid in sorted(pids - self._seen):
-            with suppress(psutil.Error, OSError):
-                process = psutil.Process(pid)
-                in_session = sys.platform != "win32" and os.getsid(pid) == self.first.pid
-                if in_session or process.ppid() in {member.pid for member in self._members}:
-                    self._members[process] = None
-        self._seen = pids
-        self._members = {member: None for member in self._members if _is_alive(member)}
-        return list(self._members)
-
-    def kill(self) -> None:
-        """A shell goes before its children, so that it can't start the next command."""
-        killed: set[psutil.Process] = set()
-        while members := [member for member in self.living() if member not in killed]:
-            for member in members:
-                with suppress(psutil.Error):
-                    member.kill()
-            killed.update(members)
-        self.first.wait()
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.Error:
-        return False
-
-
-def _awaited(family: _Family, folder: Path, seconds: float, show_output: Callable[[], None]) -> Report:
+def _awaited(run: Sandboxed, seconds: float, echo: Callable[[bytes], None]) -> Report:
     deadline = time.monotonic() + seconds + _STACK_SECONDS
+    suspects: set[psutil.Process] = set()
+    last_printed = b""
     while True:
-        living = family.living()
-        show_output()
-        if outcome := _read(folder / "outcome.json"):
+        living = run.living()
+        echo(printed := run.printed())
+        last_printed = (last_printed + printed)[-_LAST_BYTES:]
+        if outcome := _read(run, "outcome.json"):
             if "refusal" in outcome:
                 raise InputError(outcome["refusal"] + _at(outcome.get("place"), " It stopped at {}."))
             return outcome["report"]
         if not living:
-            raise InputError(_why_it_ended(family.first.wait(), _read(folder / "error.json")))
-        if any(map(_lacks_hook, living)):
+            raise InputError(_why_it_ended(run.status, _read(run, "error.json")) + _write_hint(run, last_printed))
+        # A process is asked twice, since one that is starting or ending shows only a part of itself.
+        earlier, suspects = suspects, {process for process in living if _lacks_hook(process)}
+        if earlier & suspects:
             raise InputError(
                 "The command starts Python without our PYTHONPATH, or with -I, -E or -S, so it would really train, "
-                "and was stopped. Add to the variable, as in PYTHONPATH=src:$PYTHONPATH, and drop those options."
+                "and was stopped. Add to the variable, as in PYTHONPATH=$PYTHONPATH:src, and drop those options."
             )
         if time.monotonic() > deadline:
             raise InputError(
                 f"The command did not reach a Trainer's train() in {seconds:g} s, and was stopped"
-                f"{_at(_hanging_place(folder), ' at {}')}. If it only needs longer, raise --timeout."
+                f"{_at(_hanging_place(run.folder), ' at {}')}. If it only needs longer, raise --timeout."
             )
         time.sleep(_POLL_SECONDS)
 
 
-def _read(file: Path) -> Any:
-    return json.loads(file.read_text(encoding="utf-8")) if file.exists() else None
+def _read(run: Sandboxed, name: str) -> Any:
+    file = run.folder / name
+    return json.loads(run.with_real_paths(file.read_text(encoding="utf-8"))) if file.exists() else None
 
 
 def _at(place: str | None, wording: str) -> str:
@@ -178,6 +139,17 @@ def _at(place: str | None, wording: str) -> str:
 
 
 def _lacks_hook(process: psutil.Process) -> bool:
+    """On Linux a process shows whether it has the hook, so none that has loaded torch gets by, however it started."""
+    with suppress(OSError):
+        mapped = Path(f"/proc/{process.pid}/maps").read_bytes()
+        if b"/settings.json" in mapped:  # see show_presence, in the hook's channel.py
+            return False
+        if b"/libtorch_python" in mapped:
+            return True
+    return _starts_without_hook(process)
+
+
+def _starts_without_hook(process: psutil.Process) -> bool:
     try:
         words, variables = process.cmdline(), process.environ()
     except (psutil.Error, OSError):
@@ -188,15 +160,29 @@ def _lacks_hook(process: psutil.Process) -> bool:
         return False
     options = " ".join(takewhile(lambda word: word.startswith("-"), words[1:]))
     if re.search(r"(^| )-[bBdOqsuvP]*[IES]", options):
-        return not options.endswith("c")  # uv and its like ask Python about itself so
-    return str(HOOK) not in variables.get("PYTHONPATH", "")
+        # uv and its like ask Python about itself with -c, and the sandbox's stand-ins for mkdir and rm are Python too.
+        return not options.endswith("c") and mirror.__file__ not in words[:3]
+    folders = variables.get("PYTHONPATH", "").split(os.pathsep)
+    if str(HOOK) not in folders:
+        return True
+    is_shadowed = any(any(Path(folder).glob("sitecustomize*")) for folder in folders[: folders.index(str(HOOK))])
+    return is_shadowed and _SECOND_WAY_IN not in variables.get("PYTHONWARNINGS", "")
 
 
 def _out_of_reach(program: str) -> str:
     return f"A dry run can't follow {program}, which would really train. Run it on the command that {program} starts."
 
 
-def _why_it_ended(code: int, error: dict[str, str] | None) -> str:
+def _write_hint(run: Sandboxed, last_printed: bytes) -> str:
+    if run.protection and re.search(rb"Permission denied|Read-only file system|Value too large", last_printed):
+        return (
+            f"\nThis system's protection ({run.protection}) can't keep every write private, and forbids the rest. If "
+            "that stopped the command, have it write by a relative path, or give --allow-writes for real changes."
+        )
+    return ""
+
+
+def _why_it_ended(code: int | None, error: dict[str, str] | None) -> str:
     if error:
         where = _at(error["place"], " at {}")
         return f"The command failed{where}, before training would begin: {error['text'][:600]}"

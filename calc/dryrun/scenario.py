@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from calc.configs.comparing import resolve
@@ -95,7 +96,7 @@ def _evaluation(report: Report) -> dict[str, int]:
 def _model(model: dict[str, Any]) -> str | dict[str, Any]:
     """Its name, where that gives the same model; else its config."""
     loading = model["loading"]
-    if loading and loading["name"] and _is_unchanged(loading["published"], model["config"]):
+    if loading and loading["name"] and _is_on_disk(loading) and _is_unchanged(loading["published"], model["config"]):
         name, revision = loading["name"], loading["revision"]
         if revision not in (None, "main") and parse_repo(name):
             name = f"https://huggingface.co/{name}/tree/{revision}"
@@ -107,6 +108,15 @@ def _model(model: dict[str, Any]) -> str | dict[str, Any]:
                 return name
     config = {name: value for name, value in model["config"].items() if name != "quantization_config"}
     return config | {"architectures": [model["class"]]}
+
+
+def _is_on_disk(loading: dict[str, Any]) -> bool:
+    """A folder that the script saved to was only its private copy, and the real one may hold another model."""
+    try:
+        seen = loading["config_text"]
+        return seen is None or seen == Path(loading["name"], "config.json").read_text(encoding="utf-8")
+    except (OSError, ValueError):
+        return False
 
 
 def _labels(config: dict[str, Any]) -> int:

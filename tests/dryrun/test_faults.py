@@ -1,5 +1,8 @@
 """Commands that never get to training. None imports torch, so each takes a moment."""
 
+import os
+import signal
+import subprocess
 import sys
 
 import psutil
@@ -7,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from calc.cli import vramplan
+from tests.support import ROOT
 
 PYTHON = sys.executable
 WOULD_TRAIN = "import pathlib, time\ntime.sleep(20)\npathlib.Path('trained').touch()"
@@ -42,15 +46,37 @@ def test_a_script_that_stops_short_is_told_why(script, said, folder, monkeypatch
     assert said in refusal("--", PYTHON, "train.py")
 
 
+def running_in(folder):
+    """The processes whose command names the folder."""
+    processes = psutil.process_iter(["cmdline", "status"])
+    return [own for own in processes if str(folder) in " ".join(own.info["cmdline"] or ())]
+
+
 def test_a_hanging_script_is_found_and_ended_even_in_the_background(folder):
-    script = "import os, pathlib, time\npathlib.Path('pid').write_text(str(os.getpid()))\ntime.sleep(600)"
-    (folder / "train.py").write_text(script)
-    said = refusal("--timeout", "3", "--", "bash", "-c", f"nohup {PYTHON} train.py >log 2>&1 &")
-    assert "in 3 s, and was stopped at train.py, line 3" in said
-    for process in psutil.process_iter(["status"]):
-        if process.pid == int((folder / "pid").read_text()):
-            psutil.wait_procs([process], timeout=1)
-            assert not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    (folder / "train.py").write_text("import time\n\ntime.sleep(600)")
+    said = refusal("--timeout", "3", "--", "bash", "-c", f"nohup {PYTHON} {folder}/train.py >log 2>&1 &")
+    assert "in 3 s, and was stopped at train.py, line 3" in said and not running_in(folder)
+
+
+@pytest.mark.parametrize("flags", [[], ["--allow-writes"]], ids=["protected", "real"])
+@pytest.mark.parametrize(
+    "ending", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGKILL], ids=lambda own: own.name
+)
+def test_nothing_outlives_vramplan(ending, flags, folder):
+    """Not even a child that ignores signals, and has left its parent and its session."""
+    (folder / "temporary").mkdir()
+    (folder / "wait.sh").write_text("trap '' TERM HUP INT\necho waiting\nwhile true; do sleep 0.1; done")
+    line = f"(setsid sh {folder}/wait.sh &); exec sh {folder}/wait.sh"
+    start = "import signal, calc.cli; signal.signal(1, signal.SIG_DFL); signal.signal(2, signal.default_int_handler)"
+    words = [PYTHON, "-c", f"{start}; calc.cli.main()", "dry-run", *flags, "--", "sh", "-c", line]
+    variables = os.environ | {"PYTHONPATH": str(ROOT), "TMPDIR": str(folder / "temporary")}
+    with subprocess.Popen(words, env=variables, stderr=subprocess.PIPE, text=True) as process:
+        assert [process.stderr.readline() for _ in range(3)][1:] == ["waiting\n"] * 2
+        process.send_signal(ending)
+        process.wait()
+        if ending == signal.SIGKILL:
+            process.stderr.read()  # to its end, which comes when the keeper has cleaned up
+        assert not running_in(folder) and not list((folder / "temporary").iterdir())
 
 
 @pytest.mark.parametrize(
@@ -58,14 +84,40 @@ def test_a_hanging_script_is_found_and_ended_even_in_the_background(folder):
     [
         (f"{PYTHON} -I train.py", "would really train"),
         (f"PYTHONPATH=. {PYTHON} train.py", "without our PYTHONPATH"),
+        (f"{PYTHON} -E train.py", "would really train"),
+        (f"{PYTHON} -S train.py", "would really train"),
+        (f"env -i A=1 {PYTHON} train.py", "would really train"),
+        (f"PYTHONWARNINGS= PYTHONPATH=src:$PYTHONPATH {PYTHON} train.py", "would really train"),
+        (f"{PYTHON} -X utf8 -I -c 'import torch, time; time.sleep(20)'", "would really train"),
         ("srun python train.py", "can't follow srun"),
         ("docker run image python train.py", "can't follow docker"),
     ],
 )
 def test_what_the_hook_cannot_reach_is_stopped_with_its_shell(line, said, folder):
     (folder / "train.py").write_text(WOULD_TRAIN)
-    assert said in refusal("--", "sh", "-c", f"{line}; touch next")
-    assert [path.name for path in folder.iterdir()] == ["train.py"]
+    (folder / "src").mkdir()
+    (folder / "src/sitecustomize.py").touch()
+    assert said in refusal("--allow-writes", "--", "sh", "-c", f"{line}; touch next")
+    assert {path.name for path in folder.iterdir()} == {"train.py", "src"}
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ("bash", "-c", f"export PYTHONWARNINGS=ignore PYTHONPATH=src:$PYTHONPATH; {PYTHON} train.py"),
+        ("bash", "-c", f"PYTHONPATH=src:$PYTHONPATH {PYTHON} train.py"),
+        ("sh", "-c", f"PYTHONPATH=src:$PYTHONPATH {PYTHON} train.py"),
+        (PYTHON, "-c", f"import subprocess; subprocess.run(['{PYTHON}', 'train.py'], env=dict(PYTHONPATH='src'))"),
+    ],
+    ids=["exported", "for one command", "in sh", "from Python"],
+)
+def test_a_projects_sitecustomize_runs_and_does_not_hide_the_hook(words, folder):
+    (folder / "src").mkdir()
+    (folder / "src/sitecustomize.py").write_text("import builtins\nbuiltins.runs = getattr(builtins, 'runs', 0) + 1")
+    (folder / "train.py").write_text(
+        "import sitecustomize\nassert runs == 1 and sitecustomize.builtins\nimport unsloth"
+    )
+    assert "Unsloth loads only on a GPU" in refusal("--", *words)
 
 
 def test_the_users_own_sitecustomize_and_variables_still_apply(folder):

@@ -13,6 +13,7 @@ import calc
 from calc.cli import vramplan
 from calc.dryrun.running import report_of
 from tests.dryrun import workshop
+from tests.dryrun.trees import fingerprint
 from tests.support import ROOT, unavailable
 
 OLD_LIBRARIES = ROOT / ".venv-transformers4"
@@ -28,7 +29,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(params=[5, 4], ids="transformers {}".format)
 def version(request, folder, tmp_path, monkeypatch):
-    """The user's environment. Afterwards their folder holds nothing new but what the shell itself wrote."""
+    """The user's environment. Afterwards their folder is as it was."""
     if request.param == 4 and not OLD_LIBRARIES.exists():
         unavailable("transformers 4.57 is not installed: run .ci/transformers4")
     libraries = str(OLD_LIBRARIES) if request.param == 4 else ""
@@ -37,9 +38,9 @@ def version(request, folder, tmp_path, monkeypatch):
     monkeypatch.setattr("calc.cli.dry_run.report_of", with_variables(variables))
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.chdir(folder)
-    before = set(folder.rglob("*"))
+    before = fingerprint(folder)
     yield request.param
-    assert {path.name for path in set(folder.rglob("*")) - before} <= {"train.log"}
+    assert fingerprint(folder) == before
 
 
 def with_variables(variables):

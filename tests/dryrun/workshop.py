@@ -28,7 +28,7 @@ MODEL_FILES = {
     "model.safetensors": "not weights",
 }
 _ADAPTER = {"peft_type": "LORA", "task_type": "CAUSAL_LM", "r": 2, "target_modules": ["q_proj"]}
-_TRACKER = "from pathlib import Path\n\nPath('tracked').touch()\n"
+_TRACKER = "raise SystemExit('the real tracker was loaded')\n"
 
 
 def fill(folder):

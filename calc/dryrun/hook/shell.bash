@@ -1,12 +1,13 @@
-# bash reads this before a dry run's script (BASH_ENV). Scripts often set PYTHONPATH, which would drop the hook.
+# bash reads this before a dry run's script (BASH_ENV). Scripts often set PYTHONPATH, which would drop the hook,
+# or put another sitecustomize ahead of it.
 
 if [ -n "${VRAMPLAN_OWN_BASH_ENV:-}" ]; then
     . "$VRAMPLAN_OWN_BASH_ENV"
 fi
 
 _vramplan_keep_hook() {
-    case ":${PYTHONPATH:-}:" in
-    *":$VRAMPLAN_HOOK:"*) export PYTHONPATH ;;
+    case "${PYTHONPATH:-}:" in
+    "$VRAMPLAN_HOOK:"*) export PYTHONPATH ;;
     *) export PYTHONPATH="$VRAMPLAN_HOOK${PYTHONPATH:+:$PYTHONPATH}" ;;
     esac
 }

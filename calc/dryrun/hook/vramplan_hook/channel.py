@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import faulthandler
 import json
+import mmap
 import os
 import signal
 import sys
@@ -17,6 +18,7 @@ FOLDER = Path(os.environ["VRAMPLAN_DRY_RUN"])
 SETTINGS = json.loads((FOLDER / "settings.json").read_text(encoding="utf-8"))
 LIBRARIES = ("torch", "transformers", "accelerate", "peft", "trl", "datasets", "bitsandbytes", "deepspeed")
 _ABANDONED_SECONDS = 10
+_KEPT: list[mmap.mmap] = []
 _TOOLS = ("llamafactory", "axolotl", "swift")  # installed, but they stand where a script would
 
 
@@ -46,6 +48,12 @@ def record_faults() -> None:
     sys.excepthook = record
     stack = os.open(FOLDER / f"{time.time():.6f}.stack", os.O_WRONLY | os.O_CREAT)
     faulthandler.dump_traceback_later(max(SETTINGS["deadline"] - time.time(), 0.01), file=stack)
+
+
+def show_presence() -> None:
+    """The dry run looks for this mapping. A fork keeps it and an exec drops it, just as they do the hook."""
+    with (FOLDER / "settings.json").open("rb") as settings:
+        _KEPT.append(mmap.mmap(settings.fileno(), 0, access=mmap.ACCESS_READ))
 
 
 def mark(name: str) -> None:

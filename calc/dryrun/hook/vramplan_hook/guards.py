@@ -1,11 +1,11 @@
-"""No weights come down, and nothing is saved, pushed or logged."""
+"""No weights come down, and nothing is pushed or logged."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
-from .channel import refuse
+from .channel import SETTINGS, refuse
 from .patching import Patch, inert, nothing, wrap
 
 TRACKERS = (
@@ -16,13 +16,14 @@ REFUSED = {
     "unsloth": "Unsloth loads only on a GPU. `vramplan estimate` reads the script without running it.",
     "diffusers": "Diffusion models are not modelled yet.",
 }
-_WEIGHTS = (
+WEIGHTS = (
     *(".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx", ".onnx_data", ".ot"),
     *(".tflite", ".nemo", ".npz", ".distcp", ".mlmodel", ".keras"),
 )
+_HUB_UPLOADS = ("create_commit", "upload_file", "upload_folder", "upload_large_folder")
 _HUB_WRITES = (
-    *("create_repo", "create_commit", "create_branch", "create_tag", "preupload_lfs_files", "upload_file"),
-    *("upload_folder", "upload_large_folder", "delete_repo", "delete_file", "delete_folder", "update_repo_settings"),
+    *("create_repo", "create_branch", "create_tag", "preupload_lfs_files"),
+    *("delete_repo", "delete_file", "delete_folder", "update_repo_settings"),
 )
 
 
@@ -33,7 +34,7 @@ def _refuse_weights(name: object) -> None:
 def _single_files(downloads: Any) -> None:
     @wrap(downloads, "hf_hub_download")
     def download(usual: Any, repo_id: str, filename: str, **keywords: Any) -> Any:
-        if keywords.get("repo_type") != "dataset" and filename.endswith(_WEIGHTS):
+        if keywords.get("repo_type") != "dataset" and filename.endswith(WEIGHTS):
             _refuse_weights(filename)
         return usual(repo_id, filename, **keywords)
 
@@ -44,27 +45,26 @@ def _snapshots(downloads: Any) -> None:
         if keywords.get("repo_type") != "dataset":
             given = keywords.get("ignore_patterns") or []
             ignored = [given] if isinstance(given, str) else list(given)
-            keywords["ignore_patterns"] = ignored + [f"*{ending}" for ending in _WEIGHTS]
+            keywords["ignore_patterns"] = ignored + [f"*{ending}" for ending in WEIGHTS]
         return usual(repo_id, **keywords)
 
 
+def _skip_upload(*_: Any, **__: Any) -> Any:
+    if SETTINGS["allow_writes"]:
+        refuse(
+            "The script is about to upload to the Hub, which a dry run skips. With --allow-writes it could then delete "
+            "the only copy, so the run was stopped. Drop --allow-writes, or have the script skip that upload."
+        )
+    return inert()
+
+
 def _hub_writes(api: Any) -> None:
-    for name in _HUB_WRITES:
-        setattr(api.HfApi, name, inert)
-        setattr(api, name, inert)
+    for name in (*_HUB_WRITES, *_HUB_UPLOADS):
+        for owner in (api.HfApi, api):
+            setattr(owner, name, _skip_upload if name in _HUB_UPLOADS else inert)
 
 
-def _torch_files(torch: Any) -> None:
-    def holds_weights(value: Any) -> bool:
-        if isinstance(value, Mapping):
-            return any(map(holds_weights, value.values()))
-        return isinstance(value, torch.nn.Module) or getattr(value, "is_meta", False) is True
-
-    @wrap(torch, "save")
-    def save(usual: Any, obj: Any, *arguments: Any, **keywords: Any) -> None:
-        if not holds_weights(obj):  # scripts also keep tokenised rows this way
-            usual(obj, *arguments, **keywords)
-
+def _checkpoints(torch: Any) -> None:
     torch.hub.download_url_to_file = lambda url, *_, **__: _refuse_weights("a checkpoint")
 
 
@@ -72,7 +72,7 @@ def _disable(*paths: str) -> Callable[[Any], None]:
     def change(module: Any) -> None:
         for path in paths:
             owner, _, name = path.rpartition(".")
-            setattr(getattr(module, owner) if owner else module, name, nothing)
+            setattr(getattr(module, owner), name, _skip_upload if name == "push_to_hub" else nothing)
 
     return change
 
@@ -81,15 +81,10 @@ PATCHES: list[Patch] = [
     ("huggingface_hub.file_download", _single_files),
     ("huggingface_hub._snapshot_download", _snapshots),
     ("huggingface_hub.hf_api", _hub_writes),
-    ("torch", _torch_files),
-    ("safetensors.torch", _disable("save_file", "save_model")),
+    ("torch", _checkpoints),
     ("transformers.utils.hub", _disable("PushToHubMixin.push_to_hub")),
-    ("transformers.modeling_utils", _disable("PreTrainedModel.save_pretrained", "PreTrainedModel.push_to_hub")),
-    ("transformers.tokenization_utils_base", _disable("PreTrainedTokenizerBase.save_pretrained")),
-    ("transformers.processing_utils", _disable("ProcessorMixin.save_pretrained")),
-    ("transformers.trainer", _disable("Trainer.init_hf_repo", "Trainer.push_to_hub", "Trainer.save_model")),
-    ("transformers.trainer", _disable("Trainer.save_state", "Trainer.save_metrics", "Trainer.log")),
-    ("peft.peft_model", _disable("PeftModel.save_pretrained")),
+    ("transformers.modeling_utils", _disable("PreTrainedModel.push_to_hub")),
+    ("transformers.trainer", _disable("Trainer.init_hf_repo", "Trainer.push_to_hub", "Trainer.log")),
     ("datasets.arrow_dataset", _disable("Dataset.push_to_hub")),
     ("datasets.dataset_dict", _disable("DatasetDict.push_to_hub")),
 ]

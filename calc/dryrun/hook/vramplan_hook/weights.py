@@ -9,6 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from . import saves
 from .channel import is_marked, mark, refuse
 from .patching import Patch, replaced, wrap
 
@@ -27,6 +28,7 @@ class Loading:
 
     name: str
     revision: str | None
+    config_text: str | None  # of a folder's config.json as the script saw it, which may be its own unreal save
     published: dict[str, Any]  # its config, before the script changed anything
     dtype: Any
     quantization: dict[str, Any]
@@ -40,6 +42,7 @@ def _hollow_parameters(torch: Any) -> None:
     def hollow(module: Any, name: str, parameter: Any) -> Any:
         if parameter.is_meta or type(parameter) is not torch.nn.Parameter:
             return None
+        saves.note_hollow_weights()
         return torch.nn.Parameter(parameter.to("meta"), parameter.requires_grad)
 
     def stop_at_weights(module: Any, _: Any) -> None:
@@ -77,6 +80,7 @@ def _from_pretrained(cls: Any, pretrained_model_name_or_path: Any, *arguments: A
     import torch
     import transformers
 
+    saves.note_hollow_weights()
     name = str(pretrained_model_name_or_path)
     hub = {option: keywords.pop(option) for option in _HUB_OPTIONS if option in keywords}
     given = keywords.pop("config", None)
@@ -112,6 +116,7 @@ def _from_pretrained(cls: Any, pretrained_model_name_or_path: Any, *arguments: A
     model.vramplan_loading = Loading(
         str(folder.resolve()) if folder.exists() else "" if hub.get("subfolder") else name,
         hub.get("revision"),
+        (folder / "config.json").read_text(encoding="utf-8") if (folder / "config.json").is_file() else None,
         published,
         dtype,
         quantization,
