@@ -118,7 +118,7 @@ def _awaited(run: Sandboxed, seconds: float, echo: Callable[[bytes], None]) -> R
         earlier, suspects = suspects, {process for process in living if _lacks_hook(process)}
         if earlier & suspects:
             raise InputError(
-                "The command starts Python without our PYTHONPATH, or with -I, -E or -S, so it would really train, "
+                "The command starts Python without our PYTHONPATH, or with -I or -E, so it would really train, "
                 "and was stopped. Add to the variable, as in PYTHONPATH=$PYTHONPATH:src, and drop those options."
             )
         if time.monotonic() > deadline:
@@ -159,14 +159,15 @@ def _starts_without_hook(process: psutil.Process) -> bool:
     if any(Path(word).name in _PACKAGE_MANAGERS for word in words[1:4]):
         return False
     options = " ".join(takewhile(lambda word: word.startswith("-"), words[1:]))
-    if re.search(r"(^| )-[bBdOqsuvP]*[IES]", options):
+    if re.search(r"(^| )-[bBdOqsSuvP]*[IE]", options):
         # uv and its like ask Python about itself with -c, and the sandbox's stand-ins for mkdir and rm are Python too.
         return not options.endswith("c") and mirror.__file__ not in words[:3]
     folders = variables.get("PYTHONPATH", "").split(os.pathsep)
     if str(HOOK) not in folders:
         return True
     is_shadowed = any(any(Path(folder).glob("sitecustomize*")) for folder in folders[: folders.index(str(HOOK))])
-    return is_shadowed and _SECOND_WAY_IN not in variables.get("PYTHONWARNINGS", "")
+    skips_site = re.search(r"(^| )-[bBdOqsuvP]*S", options) is not None
+    return (is_shadowed or skips_site) and _SECOND_WAY_IN not in variables.get("PYTHONWARNINGS", "")
 
 
 def _out_of_reach(program: str) -> str:

@@ -85,7 +85,7 @@ def test_nothing_outlives_vramplan(ending, flags, folder):
         (f"{PYTHON} -I train.py", "would really train"),
         (f"PYTHONPATH=. {PYTHON} train.py", "without our PYTHONPATH"),
         (f"{PYTHON} -E train.py", "would really train"),
-        (f"{PYTHON} -S train.py", "would really train"),
+        (f"PYTHONWARNINGS= {PYTHON} -S train.py", "would really train"),
         (f"env -i A=1 {PYTHON} train.py", "would really train"),
         (f"PYTHONWARNINGS= PYTHONPATH=src:$PYTHONPATH {PYTHON} train.py", "would really train"),
         (f"{PYTHON} -X utf8 -I -c 'import torch, time; time.sleep(20)'", "would really train"),
@@ -118,6 +118,10 @@ def test_a_projects_sitecustomize_runs_and_does_not_hide_the_hook(words, folder)
         "import sitecustomize\nassert runs == 1 and sitecustomize.builtins\nimport unsloth"
     )
     assert "Unsloth loads only on a GPU" in refusal("--", *words)
+
+
+def test_python_without_its_site_module_has_the_hook_too():
+    assert "Unsloth loads only on a GPU" in refusal("--", PYTHON, "-S", "-c", "import unsloth")
 
 
 def test_the_users_own_sitecustomize_and_variables_still_apply(folder):

@@ -17,4 +17,9 @@ for _vramplan_name in python python3 torchrun accelerate deepspeed nohup timeout
     eval "$_vramplan_name() { _vramplan_keep_hook; command $_vramplan_name \"\$@\"; }"
 done
 set -o functrace
-trap _vramplan_keep_hook DEBUG
+if [ -n "${VRAMPLAN_MIRROR:-}" ]; then
+    . "$VRAMPLAN_HOOK/../sandbox/inside/shell.bash"
+    trap '_vramplan_keep_hook; _vramplan_turn_redirections "$BASH_COMMAND"' DEBUG
+else
+    trap _vramplan_keep_hook DEBUG
+fi

@@ -22,10 +22,11 @@ class Family:
     def _look(self) -> list[psutil.Process]:
         self.first.poll()
         self._members |= dict.fromkeys(psutil.Process().children(recursive=True))
-        if sys.platform not in ("linux", "win32"):
+        if sys.platform != "linux":
             for process in psutil.process_iter():
-                with suppress(OSError):
-                    if os.getsid(process.pid) == self.first.pid:
+                with suppress(psutil.Error, OSError):
+                    in_session = sys.platform != "win32" and os.getsid(process.pid) == self.first.pid
+                    if in_session or process.ppid() in {member.pid for member in self._members}:
                         self._members[process] = None
         self._members = {member: None for member in self._members if self._is_alive(member)}
         return list(self._members)

@@ -45,6 +45,7 @@ def variables_in(mirror: Mirror, scratch: Path, environment: Mapping[str, str]) 
         variables["TMPDIR"] = tempfile.mkdtemp(prefix="", dir=scratch)
     variables["PATH"] = f"{_file_tools(scratch)}{os.pathsep}{environment.get('PATH', os.defpath)}"
     variables["HF_HUB_DISABLE_XET"] = "1"  # it writes from Rust, past the mirror
+    variables["UV_NO_CACHE"] = "1"  # and so does uv, which won't start without its cache's lock
     return variables | mirror.variables()
 
 

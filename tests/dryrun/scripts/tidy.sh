@@ -7,6 +7,9 @@ for folder in "$@"; do
     truncate -s 0 "$folder/large.bin"
     touch "$folder/mode.txt"
     echo line | tee -a "$folder/grown.txt" "$folder/out/logs/train.log"
+    (cd "$folder/out" && echo first >logs/shell.log)
+    echo second >>"$folder/out/logs/shell.log"
+    [ "$(cat "$folder/out/logs/shell.log")" = $'first\nsecond' ]
 done
 echo more >>grown.txt
 : >emptied.txt

@@ -131,7 +131,7 @@ def _trainer(module: Any) -> None:
     def save_model(self: Any, output_dir: Any = None, *_: Any, **__: Any) -> None:
         _stop_if_real()
         for part in (self.model, getattr(self, "processing_class", None)):
-            if hasattr(part, "save_pretrained"):
+            if part is not None and hasattr(part, "save_pretrained"):
                 part.save_pretrained(output_dir or self.args.output_dir)
 
     module.Trainer.save_model = save_model

@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 VARIABLE = "VRAMPLAN_MIRROR"
-TOOLS = ("mkdir", "rmdir", "rm", "mv", "cp", "ln", "touch", "tee", "truncate")
+TOOLS = ("mkdir", "rmdir", "rm", "mv", "cp", "ln", "touch", "tee", "truncate", "vramplan-mirrored")
 _MOST_LINKS = 40  # as in Linux
 
 
@@ -158,6 +158,9 @@ class Mirror:
 def _run_tool(mirror: Mirror, stand_in: str, words: list[str]) -> None:
     """Runs one of `TOOLS`, with its paths turned to the mirror."""
     own_folder, name = os.path.split(stand_in)
+    if name == "vramplan-mirrored":  # for shell.bash
+        print(mirror.for_writing(words[0]))
+        return
     paths = [place for place, word in enumerate(words) if word and not word.startswith("-")]
     for place in paths:
         word, is_target = words[place], name in ("cp", "mv", "ln") and place == paths[-1]

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import builtins
 import errno
+import glob
 import io
 import os
 import pathlib
 import shutil
 import threading
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from functools import update_wrapper
 from typing import Any
 
@@ -44,6 +46,9 @@ def _replace(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
     accessor = getattr(pathlib, "_NormalAccessor", None)  # before Python 3.11, pathlib keeps the functions there
     if getattr(accessor, name, None) is usual:
         setattr(accessor, name, new)
+    globber = getattr(glob, "_StringGlobber", None)  # and from 3.13 there
+    if getattr(globber, name, None) is usual:
+        setattr(globber, name, new)
 
 
 def turned(path: Any, purpose: str, **options: Any) -> Any:
@@ -106,6 +111,58 @@ def _open_descriptor(usual: Any, path: Any, flags: int, *arguments: Any, **keywo
     return usual(path, flags, *arguments, **keywords)
 
 
+class _Entry:
+    """An os.DirEntry of the mirror's, under the path that the script asked by, and with no stand-in showing."""
+
+    def __init__(self, folder: Any, name: Any) -> None:
+        self.name, self.path = name, os.path.join(folder, name)
+
+    def __fspath__(self) -> Any:
+        return self.path
+
+    def stat(self, *, follow_symlinks: bool = True) -> os.stat_result:
+        return os.stat(self.path, follow_symlinks=follow_symlinks)
+
+    def inode(self) -> int:
+        return self.stat(follow_symlinks=False).st_ino
+
+    def is_symlink(self) -> bool:
+        return os.path.islink(self.path)
+
+    def is_junction(self) -> bool:
+        return False
+
+    def is_dir(self, *, follow_symlinks: bool = True) -> bool:
+        return os.path.isdir(self.path) and (follow_symlinks or not self.is_symlink())
+
+    def is_file(self, *, follow_symlinks: bool = True) -> bool:
+        return os.path.isfile(self.path) and (follow_symlinks or not self.is_symlink())
+
+
+class _Entries(AbstractContextManager):
+    def __init__(self, folder: Any, names: list[Any]) -> None:
+        self._entries = (_Entry(folder, name) for name in names)
+        self.close = self._entries.close
+
+    def __iter__(self) -> _Entries:
+        return self
+
+    def __next__(self) -> _Entry:
+        return next(self._entries)
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _scan(usual: Any, path: Any = ".") -> Any:
+    if MIRROR is None or path is None or isinstance(path, int):
+        return usual(path)
+    found = turned(path, "listing")
+    if not os.path.abspath(os.fsdecode(found)).startswith(MIRROR.root):
+        return usual(found)
+    return _Entries(os.fspath(path), os.listdir(found))
+
+
 def _set_times(usual: Any, path: Any, *_: Any, **keywords: Any) -> None:
     """The call itself does nothing here, but Path.touch goes by whether it fails."""
     os.stat(path, dir_fd=keywords.get("dir_fd"), follow_symlinks=keywords.get("follow_symlinks", True))
@@ -155,7 +212,6 @@ def install() -> None:
     by_purpose = {
         "reading": ("stat", "access", "listdir", "statvfs", "listxattr", "getxattr"),
         "link": ("lstat", "readlink"),
-        "listing": ("scandir",),
         "entry": ("unlink", "remove", "mkfifo"),
         "folder": ("mkdir", "rmdir", "chdir"),
     }
@@ -167,6 +223,7 @@ def install() -> None:
     redirect(os, "link", src="writing", dst="entry")
     redirect(os, "symlink", src="target", dst="entry")
     _replace(os, "open", _open_descriptor)
+    _replace(os, "scandir", _scan)
     _replace(os, "utime", _set_times)
     _replace(os, "truncate", _truncate)
     _replace(shutil, "rmtree", _remove_tree)
