@@ -32,4 +32,5 @@ def mock_hub(monkeypatch):
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr(hub, "RETRY_SECONDS", (0, 0))
         hub._recent.clear()
+        hub._limited_until.clear()
         yield server

@@ -5,11 +5,12 @@ there when the Hub is out of reach.
 """
 
 import json
+import math
 import re
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urljoin, urlsplit
 
@@ -22,11 +23,17 @@ RETRY_SECONDS = (0.5, 1.5)
 FRESH_SECONDS = 600
 MAX_FILE_BYTES = 2**20
 _MAX_REDIRECTS = 4
+_LONGEST_WAIT_SECONDS = 3  # a person is waiting, so a longer limit is reported and not sat out
+_LONGEST_LIMIT_SECONDS = 3600
+_MOST_IDLE_CLIENTS = 8
 _VIEWS = ("tree", "blob", "resolve", "raw", "blame", "commit", "commits")
 _PART = r"\w(?:[\w.-]{0,94}\w)?"
 _REPO = re.compile(rf"{_PART}(?:/{_PART})?", re.ASCII)
 _HUB_URL = re.compile(r"(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co/(.*)", re.IGNORECASE | re.DOTALL)
 _TOO_SLOW = "The Hub is answering too slowly. Try again, or use a config.json."
+
+_idle_clients: list[Any] = []  # they keep their connections open for the next request
+_limited_until: MemoryCache[float] = MemoryCache(1024, _LONGEST_LIMIT_SECONDS)
 
 
 class NotOnHubError(InputError):
@@ -119,11 +126,15 @@ def _with_retries(repo: Repo, url: str, token: str | None, first_bytes: int | No
     from huggingface_hub.errors import OfflineModeIsEnabled
     from huggingface_hub.utils import httpx
 
+    # The Hub counts requests for each token, and those for files apart from those to its API.
+    quota = digest(urlsplit(url).netloc, "/resolve/" in url, token)
+    if (wait := (_limited_until.get(quota) or 0) - time.monotonic()) > 0:
+        raise _rate_limited(wait)
     deadline = request_deadline()
     for pause in (*RETRY_SECONDS, None):
         try:
-            with cut_off_at(deadline):
-                status, code, content = _get(url, token, first_bytes, deadline)
+            with client_until(deadline) as client:
+                status, headers, content = _get(client, url, token, first_bytes, deadline)
         except (httpx.HTTPError, OfflineModeIsEnabled):
             if time.monotonic() >= deadline:
                 raise UnavailableError(_TOO_SLOW) from None
@@ -138,10 +149,30 @@ def _with_retries(repo: Repo, url: str, token: str | None, first_bytes: int | No
             ) from None
         if status < 300:
             return content
+        wait = _seconds_to_reset(headers) if status == 429 else 0
+        if wait > _LONGEST_WAIT_SECONDS or (wait and pause is None):
+            _limited_until.put(quota, time.monotonic() + wait)
+            raise _rate_limited(wait)
         if (status != 429 and status < 500) or pause is None:
             break
-        time.sleep(pause)
-    raise _refusal(repo, url, status, code, with_token=token is not None)
+        time.sleep(max(pause, wait))
+    raise _refusal(repo, url, status, headers.get("x-error-code", ""), with_token=token is not None)
+
+
+def _seconds_to_reset(headers: Mapping[str, str]) -> int:
+    """From `RateLimit: "api";r=0;t=55`, or from a mirror's `Retry-After`. Zero if neither says."""
+    from huggingface_hub.utils import parse_ratelimit_headers
+
+    with suppress(ValueError):
+        limit = parse_ratelimit_headers(headers)
+        seconds = limit.reset_in_seconds if limit else int(headers.get("retry-after", 0))
+        return min(max(seconds, 0), _LONGEST_LIMIT_SECONDS)
+    return 0
+
+
+def _rate_limited(seconds: float) -> RateLimitedError:
+    wait = f"Try again in {math.ceil(seconds)} s" if seconds else "Wait a minute"
+    return RateLimitedError(f"The Hub is limiting requests. {wait}, or use a preset or a config.json.")
 
 
 def request_deadline() -> float:
@@ -149,37 +180,50 @@ def request_deadline() -> float:
 
 
 @contextmanager
-def cut_off_at(deadline: float) -> Iterator[None]:
-    """httpx limits each read and not their sum, so only closing its connections ends a reply whose headers drip."""
-    from huggingface_hub import close_session
+def client_until(deadline: float) -> Iterator[Any]:
+    """An HTTP client that nobody else has meanwhile, since it is closed at the deadline.
 
-    timer = threading.Timer(deadline - time.monotonic(), close_session)
+    httpx limits each read and not their sum, so only closing its connections ends a reply whose headers drip.
+    """
+    from huggingface_hub.utils import _http
+
+    try:
+        client = _idle_clients.pop()
+    except IndexError:
+        # What makes the client that `get_session` shares: it has the offline switch, or is the caller's own choice.
+        client = _http._GLOBAL_CLIENT_FACTORY()
+    timer = threading.Timer(deadline - time.monotonic(), client.close)
     timer.daemon = True
     timer.start()
     try:
-        yield
+        yield client
     finally:
         timer.cancel()
+        timer.join()
+        if client.is_closed or len(_idle_clients) >= _MOST_IDLE_CLIENTS:
+            client.close()
+        else:
+            _idle_clients.append(client)
 
 
 def headers_with(token: str | None) -> dict[str, str]:
     """Not `build_hf_headers`, which makes a request of its own for telemetry."""
-    # The session is shared, and so is its cookie jar.
+    # A client serves one visitor after another, and would pass its cookies on.
     headers = {"User-Agent": "vramplan", "Accept-Encoding": "identity", "Cookie": ""}
     return headers | ({"Authorization": f"Bearer {token}"} if token else {})
 
 
-def _get(url: str, token: str | None, first_bytes: int | None, deadline: float) -> tuple[int, str, bytes]:
-    from huggingface_hub import get_session
-
+def _get(
+    client: Any, url: str, token: str | None, first_bytes: int | None, deadline: float
+) -> tuple[int, Mapping[str, str], bytes]:
     hub = urlsplit(url)[:2]
     for _ in range(_MAX_REDIRECTS):
         headers = headers_with(token if urlsplit(url)[:2] == hub else None)
         if first_bytes:
             headers["Range"] = f"bytes=0-{first_bytes - 1}"
-        with get_session().stream(
-            "GET", url, headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=False
-        ) as reply:
+        if client.is_closed:
+            raise UnavailableError(_TOO_SLOW)
+        with client.stream("GET", url, headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=False) as reply:
             if reply.has_redirect_location:
                 url = urljoin(url, reply.headers["location"])
                 if not _belongs_to_hub(url, hub):
@@ -194,7 +238,7 @@ def _get(url: str, token: str | None, first_bytes: int | None, deadline: float) 
                     raise UnavailableError("The file on the Hub is larger than 1 MB, which no config is.")
                 if time.monotonic() > deadline:
                     raise UnavailableError(_TOO_SLOW)
-            return reply.status_code, reply.headers.get("x-error-code", ""), bytes(content[:first_bytes])
+            return reply.status_code, reply.headers, bytes(content[:first_bytes])
     raise UnavailableError("The Hub redirected too many times. Try again, or use a config.json.")
 
 
@@ -218,7 +262,7 @@ def _refusal(repo: Repo, url: str, status: int, code: str, *, with_token: bool) 
             f"{repo.name} has no {url.rpartition('/')[2]}. For an adapter or a GGUF file, name the base model."
         )
     if status == 429:
-        return RateLimitedError("The Hub is limiting requests. Wait a minute, or use a preset or a config.json.")
+        return _rate_limited(0)
     if status in (401, 403, 404):
         step = "that your token can read it" if with_token else "give a token if it is private"
         return NotOnHubError(f"{repo.id} was not found on the Hub. Check the spelling, and {step}.")

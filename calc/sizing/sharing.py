@@ -6,7 +6,7 @@ import re
 from calc.access import current_access
 from calc.errors import InputError, UnavailableError
 from calc.markdown import markdown_table
-from calc.models.hub import TIMEOUT_SECONDS, Repo, asker_token, cut_off_at, fetch_url, headers_with, request_deadline
+from calc.models.hub import TIMEOUT_SECONDS, Repo, asker_token, client_until, fetch_url, headers_with, request_deadline
 from calc.sizing.result import SIZE_HEADER, STAGE_HEADER, SizeResult, size_rows, stage_rows
 
 TITLE = "Model memory requirements"  # matched in any case, so it also finds the posts of accelerate's calculator
@@ -61,7 +61,6 @@ def has_own_token() -> bool:
 
 def publish(repo: Repo, text: str) -> str:
     """Opens the discussion as the asker, and gives its address. Never retried: a lost reply may have been a post."""
-    from huggingface_hub import get_session
     from huggingface_hub.errors import OfflineModeIsEnabled
     from huggingface_hub.utils import httpx
 
@@ -73,10 +72,8 @@ def publish(repo: Repo, text: str) -> str:
     body = {"title": TITLE, "description": text, "pullRequest": False}
     try:
         # HfApi.create_discussion sets no time limit, and follows redirects with the token.
-        with cut_off_at(request_deadline()):
-            reply = get_session().post(
-                _api(repo), json=body, headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=False
-            )
+        with client_until(request_deadline()) as client:
+            reply = client.post(_api(repo), json=body, headers=headers, timeout=TIMEOUT_SECONDS, follow_redirects=False)
     except (httpx.HTTPError, httpx.InvalidURL, ValueError, OfflineModeIsEnabled):
         raise UnavailableError(
             "The Hub did not answer. Look at the model's discussions before you try again."

@@ -2,6 +2,8 @@
 
 import json
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
@@ -57,6 +59,55 @@ def test_dripping_headers_end_at_the_deadline(mock_hub, monkeypatch):
     assert len(dripped) < 500
     mock_hub.add("lab/small", LLAMA)
     assert fetch_config(Repo("lab/small"))[0] == LLAMA
+
+
+def test_one_visitors_timeout_leaves_anothers_request_alone(mock_hub, monkeypatch):
+    asked, cut_off = threading.Event(), threading.Event()
+
+    def patient(_):
+        asked.set()
+        cut_off.wait(30)
+        return 200, {}, json.dumps(LLAMA).encode()
+
+    def drip(request):
+        request.wfile.write(b"HTTP/1.1 200 OK\r\nX-Slow: ")
+        while not cut_off.wait(0.02):
+            request.wfile.write(b"a")
+        raise ConnectionError
+
+    mock_hub.route("lab/small", "config.json", patient)
+    mock_hub.route("lab/slow", "config.json", drip)
+    with ThreadPoolExecutor() as pool:
+        other = pool.submit(fetch_config, Repo("lab/small"))
+        asked.wait(30)
+        monkeypatch.setattr(hub, "TIMEOUT_SECONDS", 0.1)
+        with pytest.raises(calc.InputError):
+            fetch_config(Repo("lab/slow"))
+        cut_off.set()
+        assert other.result() == (LLAMA, False)
+
+
+@pytest.mark.parametrize("header", [{"RateLimit": '"resolvers";r=0;t=240'}, {"Retry-After": "240"}])
+def test_a_long_limit_is_named_and_the_hub_is_left_alone_until_it_ends(mock_hub, monkeypatch, header):
+    mock_hub.route("lab/small", "config.json", lambda _: (429, header, b""))
+    for repo in ("lab/small", "lab/other"):
+        with pytest.raises(calc.InputError, match=r"Try again in 2\d\d s"):
+            fetch_config(Repo(repo))
+    assert len(mock_hub.requests) == 1
+    mock_hub.add("lab/small", LLAMA)
+    with acting_as(Access(False, False, "hf_mine")):  # a token has a limit of its own
+        assert fetch_config(Repo("lab/small"))[0] == LLAMA
+    later = hub.time.monotonic() + 241
+    monkeypatch.setattr(hub, "time", SimpleNamespace(monotonic=lambda: later))
+    assert fetch_config(Repo("lab/small")) == (LLAMA, False)
+
+
+@pytest.mark.parametrize(("header", "slept"), [('"api";r=0;t=2', 2), ("nonsense", 0)])
+def test_a_short_limit_is_sat_out(mock_hub, monkeypatch, header, slept):
+    replies, pauses = [(200, {}, json.dumps(LLAMA).encode()), (429, {"RateLimit": header}, b"")], []
+    mock_hub.route("lab/small", "config.json", lambda _: replies.pop())
+    monkeypatch.setattr(hub, "time", SimpleNamespace(monotonic=hub.time.monotonic, sleep=pauses.append))
+    assert fetch_config(Repo("lab/small")) == (LLAMA, False) and pauses == [slept]
 
 
 def test_an_anonymous_429_is_asked_again_with_the_token(mock_hub):
