@@ -36,18 +36,23 @@ def _flags(table: dict[str, Any], prefix: str = "") -> Iterator[str]:
     "address",
     default="127.0.0.1",
     envvar="STREAMLIT_SERVER_ADDRESS",
-    help="Where to listen. On any but loopback, visitors are strangers. [127.0.0.1]",
+    help="Where to listen. On any but loopback, every visitor is a stranger. [127.0.0.1]",
 )
 @click.option("--headless", is_flag=True, help="Don't open a browser.")
 @click.argument("streamlit_options", nargs=-1, type=click.UNPROCESSED)
 def command(port: int | None, address: str, headless: bool, streamlit_options: tuple[str, ...]) -> None:
-    """Open the dashboard. Other options go to `streamlit run`."""
+    """Open the dashboard. Other options go to `streamlit run`.
+
+    Only a browser that has opened the printed link may use this machine's files and Hub login.
+    """
     settings = tomllib.loads((LAUNCH / "config.toml").read_text(encoding="utf-8"))
     settings["server"] |= {"address": address, "showEmailPrompt": False}
     settings["server"] |= ({"port": port} if port else {}) | ({"headless": True} if headless else {})
-    if is_loopback(address):
-        os.environ.setdefault("VRAMPLAN_TRUST_VISITORS", "1")
+    script = "dashboard.py"
+    if is_loopback(address) and not os.environ.get("VRAMPLAN_TRUST_VISITORS"):
+        script = "private_server.py"
+        settings["logger"] = {"hideWelcomeMessage": True}  # Streamlit's own link lacks the secret
     from runpy import run_module
 
-    sys.argv = ["streamlit", "run", str(LAUNCH / "dashboard.py"), *_flags(settings), *streamlit_options]
+    sys.argv = ["streamlit", "run", str(LAUNCH / script), *_flags(settings), *streamlit_options]
     run_module("streamlit", run_name="__main__")

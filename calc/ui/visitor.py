@@ -1,4 +1,4 @@
-"""Who is looking at the page: a stranger, unless whoever started the app says otherwise."""
+"""Who is looking at the page: a stranger, unless their browser has the launch's secret or the host trusts everyone."""
 
 import os
 
@@ -6,9 +6,10 @@ import streamlit as st
 from streamlit.runtime.scriptrunner import get_script_run_ctx
 
 from calc.access import Access, Visitor, add_fallback, set_access
+from calc.ui.launch import secret
 
 TOKEN_KEY = "hub_token"  # kept apart from the workspace, which links are written from
-_VISITOR_KEY = "visitor"
+_VISITOR_KEY, _TOLD_KEY = "visitor", "told of the link"
 _STRANGER = Access(owner=False, machine_token=False)
 
 
@@ -16,8 +17,14 @@ def _is_on(variable: str) -> bool:
     return os.environ.get(variable, "").strip().lower() in ("1", "true", "yes")
 
 
+def _is_owner() -> bool:
+    if secret.current:
+        return secret.current.is_shown_by(st.context.cookies, st.context.headers)
+    return _is_on("VRAMPLAN_TRUST_VISITORS")
+
+
 def _access() -> Access:
-    owner = _is_on("VRAMPLAN_TRUST_VISITORS")
+    owner = _is_owner()
     token, visitor = st.session_state.get(TOKEN_KEY) or None, st.session_state.setdefault(_VISITOR_KEY, Visitor())
     return Access(owner, owner or _is_on("VRAMPLAN_LEND_TOKEN"), token, visitor)
 
@@ -36,7 +43,13 @@ def admit() -> None:
 
     Traces that the visitor's earlier runs still wait for are dropped.
     """
-    set_access(_access().for_new_request(st.session_state[_VISITOR_KEY]))
+    access = _access()
+    set_access(access.for_new_request(st.session_state[_VISITOR_KEY]))
+    if secret.current and not access.owner and not st.session_state.get(_TOLD_KEY):
+        st.session_state[_TOLD_KEY] = True
+        st.toast(
+            "To use this machine's files and Hub login, open the link that `vramplan app` printed.", duration="long"
+        )
 
 
 add_fallback(_outside_a_run)

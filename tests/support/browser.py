@@ -28,7 +28,7 @@ def free_port():
 @contextmanager
 def serving(command, port, **options):
     """Run `command` until the block ends. Gives its address and process once it answers."""
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, **options)
+    process = subprocess.Popen(command, **{"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL} | options)
     url = f"http://127.0.0.1:{port}"
     try:
         for _ in range(4000):
@@ -42,6 +42,11 @@ def serving(command, port, **options):
     finally:
         process.kill()
         process.wait()
+
+
+def printed_link(process):
+    """The link with the secret, of a `vramplan app` whose output is a pipe."""
+    return next(line.decode().strip() for line in process.stdout if b"token=" in line)
 
 
 def streamlit_server(script="streamlit_app.py", **environment):
