@@ -9,7 +9,7 @@ from calc.access import Access, Visitor, add_fallback, set_access
 from calc.ui.launch import secret
 
 TOKEN_KEY = "hub_token"  # kept apart from the workspace, which links are written from
-_VISITOR_KEY, _TOLD_KEY = "visitor", "told of the link"
+_VISITOR_KEY = "visitor"
 _STRANGER = Access(owner=False, machine_token=False)
 
 
@@ -45,11 +45,8 @@ def admit() -> None:
     """
     access = _access()
     set_access(access.for_new_request(st.session_state[_VISITOR_KEY]))
-    if secret.current and not access.owner and not st.session_state.get(_TOLD_KEY):
-        st.session_state[_TOLD_KEY] = True
-        st.toast(
-            "To use this machine's files and Hub login, open the link that `vramplan app` printed.", duration="long"
-        )
+    if secret.current and not access.owner:
+        st.sidebar.caption("To use this machine's files and Hub login, open the link that `vramplan app` printed.")
 
 
 add_fallback(_outside_a_run)
