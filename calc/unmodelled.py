@@ -1,7 +1,7 @@
 """The scenario's `unmodelled`: what a run also does, and how far each such thing can move its memory."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from math import inf
 from typing import NamedTuple
 
@@ -20,6 +20,7 @@ class Footprint(NamedTuple):
     states: float = 0  # the optimizer's, with the gradients
     overhead: float = 0  # a server's context and graphs
     logits: float = 0  # how many the loss holds at once
+    derived: Mapping[str, float] = {}  # the most that a name adds, where the engine can work that out
 
 
 Size = Callable[[Footprint], float]
@@ -139,6 +140,7 @@ EFFECTS = {
         *("vllm_rollouts", "larger_generation", "second_model", "generation_in_evaluation", "validation_batch"),
         *("gathered_logits", "uneven_stages", "gathered_expert_tokens", "whole_logits", "draft_model", "projector"),
         *("served_adapters", "full_window_cache", "whole_prompts", "no_flash_attention", "larger_micro_batch"),
+        "micro_batch_to_2048",
         *("unknown_images", "unknown_negatives", "unknown_vocabulary"),
     ),
 }
@@ -164,8 +166,9 @@ def may_need_more(names: tuple[str, ...]) -> list[str]:
 
 def bound_of(names: list[str], run: Footprint) -> Bound:
     bound = Bound()
-    for effect in map(effect_of, names):
-        bound += Bound(effect.more(run), effect.less(run), inf if effect.frees_host else 0)
+    for name in names:
+        effect = effect_of(name)
+        bound += Bound(run.derived.get(name, effect.more(run)), effect.less(run), inf if effect.frees_host else 0)
     return bound
 
 

@@ -212,7 +212,8 @@ _SERVING = {
     "cpu_cache": Gap("less", "Keeping the cache in RAM"),
     "projector": Gap("more", "The vision or audio projector"),
     "no_flash_attention": Gap("more", "llama.cpp without flash attention"),
-    "larger_micro_batch": Gap("more", "A micro-batch of over 512 tokens"),
+    "micro_batch_to_2048": Gap("more", "A micro-batch of over 512 tokens"),
+    "larger_micro_batch": Gap("more", "A micro-batch of over 2,048 tokens"),
     "uneven_split": Gap("either", "This split among GPUs", remark="The estimate gives each as many layers."),
 }
 _READING = {

@@ -23,7 +23,7 @@ def gaps(*texts, **flags):
 
 def test_the_table_and_the_verdict_agree_on_which_way_each_gap_goes():
     for name, gap in GAPS.items():
-        bound = bound_of([name], Footprint(*[1] * len(Footprint._fields))._replace(passing=100))
+        bound = bound_of([name], Footprint(*[1] * len(Footprint._fields))._replace(passing=100, derived={}))
         may_save = bound.less_bytes + bound.less_host_bytes > 0
         assert (bound.more_bytes > 0, may_save) == (gap.needs != "less", gap.needs != "more"), name
     assert {gap.settled_by for gap in GAPS.values()} <= {"", *calc.Scenario.model_fields}
@@ -99,7 +99,8 @@ def test_a_doubt_survives_an_export(form):
     [
         (TRL + "gradient_accumulation_steps: 4\nnum_generations: 4\nreward_model: gpt2", 1),
         (TRL + "tiled_mlp: true", 0),
-        ("model: gpt2\nmax_model_len: 512\nspeculative_model: tiny", 1),
+        ("model: gpt2\nmax_model_len: 512\nspeculative_model: tiny", 0),
+        ("model: Qwen/Qwen3-32B\nmax_model_len: 512\nspeculative_model: tiny", 1),
         ("model: gpt2\nmax_model_len: 512\nenforce_eager: true", 0),
     ],
 )
