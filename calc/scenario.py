@@ -497,9 +497,12 @@ class Scenario(Declared):
         "Context length",
         "Tokens in each sequence, prompt and output together.",
         INFERENCE,
-        depends="input_tokens + output_tokens, else the model's limit, at most 8192",
+        depends="the model's limit, at most 8192; with traffic, one that real requests fit in",
         low=1,
         high=MAX_LENGTH,
+    )
+    allow_long_context: Switch = declare(
+        False, "Allow a longer context", "vLLM or SGLang is told to pass the model's limit, as with YaRN.", INFERENCE
     )
     kv_dtype: Annotated[choices.KvDtype, one_of(choices.KvDtype)] = declare(
         "auto", "KV cache dtype", "q8_0 and q4_0 are llama.cpp's.", INFERENCE
@@ -548,6 +551,9 @@ class Scenario(Declared):
         INFERENCE,
         low=0,
         high=4096,
+    )
+    projector: Switch = declare(
+        False, "Load the projector", "llama.cpp's --mmproj: the vision or audio tower is on the GPU too.", INFERENCE
     )
     other_gpus: Annotated[tuple[str, ...], FieldReader(_cards)] = declare(
         (), "Other GPUs", "Cards after the first in llama.cpp's split, where they differ: rtx-3060-12gb,t4.", INFERENCE

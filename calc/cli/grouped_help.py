@@ -13,7 +13,8 @@ GROUPS = {
     "Sharding and offload": "sharding offload sharded_init reduce_dtype gradient_as_bucket_view",
     "Time and cost of training": "tokens goodput measured_step_seconds mfu",
     "Serving": "engine engine_version kv_dtype gpu_memory_utilization max_batched_tokens max_sequences max_memory "
-    "max_loras max_lora_rank draft_model draft_tokens cpu_expert_layers other_gpus tensor_split",
+    "max_loras max_lora_rank draft_model draft_tokens cpu_expert_layers other_gpus tensor_split "
+    "allow_long_context projector",
     "Traffic": "input_tokens output_tokens requests_per_second max_first_token_seconds min_tokens_per_second "
     "prefix_hit_rate measured_token_seconds measured_first_token_seconds measured_batch measured_requests_per_second",
     "Objective and task": "objective task reference_model teacher generations completion_len rollout rollout_context "

@@ -167,6 +167,8 @@ def _additions(view: View) -> None:
 
 def _rest(view: View) -> None:
     field(view, "context")
+    _where_taken(view, "allow_long_context")
+    _where_taken(view, "projector")
     field(view, "weight_dtype")
     gpu_memory_field(view)
     field(view, "host_ram_gib")
