@@ -14,6 +14,7 @@ import chardet
 from ruamel.yaml.error import YAMLError
 
 from calc.access import current_access
+from calc.configs.surroundings import Surroundings
 from calc.errors import InputError, quoted
 from calc.yaml_text import MAX_DEPTH, MAX_VALUES, mapping_of, plain_scalar, read_json, read_yaml
 
@@ -44,6 +45,7 @@ class Document:
     form: str = "data"  # or one of `sources.kinds`, until it is read; then "script", "command", "call" or "launcher"
     piece: bool = False  # cut from a pasted text, where it may be mere output or prose
     overridden: bool = False  # the next document is a command whose flags go over this one's keys
+    surroundings: Surroundings | None = None  # of a command
 
 
 def load_file(path: str | PathLike[str]) -> Document:

@@ -13,6 +13,7 @@ from calc.configs.sources.script import read_script
 from calc.configs.sources.shelf import Shelf
 from calc.configs.sources.shell import Shell, has_open_quote
 from calc.configs.sources.shell_words import is_known
+from calc.configs.surroundings import surroundings_of
 from calc.configs.tools import accelerate, tool_named
 from calc.errors import InputError
 
@@ -45,7 +46,8 @@ def read_commands(document: Document, text: str, shelf: Shelf) -> list[Document]
     if shell.unparsed_line:
         launch.keys["unparsed_shell"] = shell.unparsed_line
     around = _launcher(launch, replace(document, form="launcher", text=""), text, shelf)
-    return [*_program(launch, replace(document, form="command"), shelf), *around]
+    surroundings = surroundings_of(text, launch.variables, launch.container_flags, is_known)
+    return [*_program(launch, replace(document, form="command", surroundings=surroundings), shelf), *around]
 
 
 def _taken(keys: dict[str, Any], *names: str) -> dict[str, Any]:

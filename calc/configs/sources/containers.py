@@ -5,6 +5,8 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from calc.configs.surroundings import docker_flags
+
 _GPU_COUNTS = ("nvidia.com/gpu", "amd.com/gpu", "count", "gpus")
 
 
@@ -47,6 +49,7 @@ def _command(container: dict[Any, Any], compose: bool) -> str:
         counts = [str(item.get(key)) for key in _GPU_COUNTS]
         counts.append(str(len(item["device_ids"])) if isinstance(item.get("device_ids"), list) else "")
         words[:0] = [f"--gpus {count}" for count in counts if count.isdecimal()]
+    words[:0] = [f"{flag} {_word(value, compose)}" for flag, value in docker_flags(container, compose)]
     exports = [f"export {name}={_word(value, compose)}" for name, value in _environment(container)]
     return "\n".join([*exports, f"docker run {' '.join(words)}"])
 

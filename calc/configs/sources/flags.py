@@ -59,6 +59,8 @@ def as_keys(pairs: Sequence[tuple[str, Sequence[str] | str]]) -> dict[str, Any]:
     found: dict[str, tuple[str, Any]] = {}
     for name, given in pairs:
         words = [given] if isinstance(given, str) else given
+        if name == "middleware":  # vLLM adds each one, and any of them may be the server's guard
+            words = [word for other, own in pairs if other == name for word in own]
         values = [_value(word, name) for word in words]
         value = True if not values else values[0] if len(values) == 1 else values
         if not words and re.match(r"no[-_]\w", name):

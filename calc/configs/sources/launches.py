@@ -75,7 +75,10 @@ _OTHER_FRAMEWORKS = re.compile(
 )
 _DIFFUSION_SCRIPTS = re.compile(r"dreambooth|text_to_image|textual_inversion|controlnet|sdxl|diffusion|train_network")
 _NOT_THE_RUN = re.compile(r"eval|infer|merge|convert|prepro|prepare|generat|test|export|download|bench|predict|tokeniz")
-_KEPT_VARIABLES = re.compile(r"PYTORCH_(CUDA_)?ALLOC_CONF|OLLAMA_(CONTEXT_LENGTH|NUM_PARALLEL|KV_CACHE_TYPE)")
+_KEPT_VARIABLES = re.compile(
+    r"PYTORCH_(CUDA_)?ALLOC_CONF|OLLAMA_(CONTEXT_LENGTH|NUM_PARALLEL|KV_CACHE_TYPE)"
+    r"|VLLM_ALLOW_LONG_MAX_MODEL_LEN|SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"
+)
 
 
 @dataclass
@@ -89,6 +92,7 @@ class Launch:
     launcher_flags: dict[str, Any] = field(default_factory=dict)
     slurm_flags: list[str] | None = None  # srun's, where it starts the program
     visible_gpus: int | None = None
+    container_flags: list[tuple[str, str]] | None = None  # docker's, where it starts the program
 
     @property
     def name(self) -> str:
@@ -175,6 +179,7 @@ def _unwrapped(launch: Launch, words: list[str]) -> list[str]:
 
 def _inside_container(launch: Launch, words: list[str]) -> list[str]:
     pairs, (image, *rest) = (found := leading_flags(words, _DOCKER_SWITCHES))[0], found[1] or [""]
+    launch.container_flags = pairs
     for name, value in pairs:
         if name in ("e", "env") and "=" in value:
             launch.variables[value.partition("=")[0]] = value.partition("=")[2]
