@@ -24,7 +24,7 @@ def print_report(result: InferenceResult, name_a_fix: Callable[[], None]) -> Non
         wording.MEMORY_HEADER,
         "The fullest GPU" + ", with every layer on it" * wording.is_split_with_ram(result),
     )
-    cache = wording.cache_rows(wording.all_layers(result), deployment.storage, scenario.context)
+    cache = wording.cache_rows(wording.all_layers(result), deployment.storage, deployment.length)
     print_table(cache, wording.CACHE_HEADER, wording.cache_title(result))
     if result._placed:
         title = "Placement" if result.gpu_layers is None else f"Placement (-ngl {result.gpu_layers})"

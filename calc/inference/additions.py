@@ -57,6 +57,7 @@ def with_additions(deployment: Deployment, stage: Stage) -> Stage:
     """A draft runs on the last stage."""
     slots = lora_bytes(deployment) * stage.depth // len(deployment.weights.blocks)
     weights, layers = draft_share(deployment) if stage.last else (0, ())
+    weights += deployment.extra_bytes
     if not slots and not weights:
         return stage
     together = Counter(dict(stage.layers)) + Counter(dict(layers))

@@ -35,6 +35,14 @@ class Deployment:
     context: int
     stages: int  # pipeline parallel
     draft: "Deployment | None" = None  # a draft that is a model of its own
+    mean: int | None = None  # a request's tokens, where a pool gives each only what it needs
+    least_context: int = 0  # what real requests need, where we had to choose a shorter context for it to start
+    extra_bytes: int = 0  # taken from a pool, or given to it, to weigh a doubt
+
+    @property
+    def length(self) -> int:
+        """The tokens in each sequence of the batch."""
+        return min(self.context, self.mean or self.context)
 
     @property
     def ranks(self) -> int:
@@ -58,6 +66,9 @@ class Deployment:
     @property
     def weights(self) -> LoadedWeights:
         return loaded_weights(self.model.inventory, self.loading, self.checkpoint)
+
+    def at(self, context: int) -> "Deployment":
+        return replace(self, context=context, draft=self.draft and self.draft.at(context))
 
     def split(self, ranks: int, stages: int) -> "Deployment":
         loading, storage = replace(self.loading, ranks=ranks), replace(self.storage, ranks=ranks)
@@ -150,3 +161,6 @@ class Memory:
     needed: int  # what the card must have for `fits`
     limit: int | None = None  # max_memory's, where it is under what the card could give; it leaves out `overhead`
     card: Gpu | None = None  # where the cards differ
+    full_request: int = 0  # in a pool: the cache of one request that fills the context
+    full_concurrency: float = 0  # and how many of those it holds
+    state_blocks: int = 0  # vLLM's blocks, for a model with recurrent layers

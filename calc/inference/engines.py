@@ -7,28 +7,30 @@ from math import ceil
 from typing import Any
 
 from calc.hardware import Gpu
-from calc.inference import generate, llama_cpp, sglang, vllm
+from calc.inference import generate, llama_cpp, sglang, vllm, vllm_checks
 from calc.inference.deployment import Deployment, Memory, Scheduling
 from calc.inference.formats import SCHEMES
 from calc.inference.gguf_types import GGUF_TYPES
 from calc.inference.result import Split
 from calc.inference.steps import LOCAL_CASES, SERVER_CASES, Cases
+from calc.models.inventory import Inventory
 from calc.models.source import Model
-from calc.notes import Note
+from calc.notes import Note, refusal
 from calc.resolving import host_ram_bytes
 from calc.scenario import GPUS_PER_NODE, MEASURED_FIELDS, TRAFFIC_FIELDS, Scenario
 
 MOST_GPUS_SEARCHED = 64
 POOL_FIELDS = ("engine_version", "gpu_memory_utilization", "max_batched_tokens", "max_sequences")
 _SCHEDULED = (*TRAFFIC_FIELDS, *MEASURED_FIELDS, "draft_model", "draft_tokens")
-_SERVER_FIELDS = (*POOL_FIELDS, *_SCHEDULED, "expert_parallel", "max_loras", "max_lora_rank")
+_SERVER_FIELDS = (*POOL_FIELDS, *_SCHEDULED, "expert_parallel", "max_loras", "max_lora_rank", "allow_long_context")
 
 
 @dataclass(frozen=True)
 class Engine:
     title: str
     stores_as: str  # the engine whose layouts of weights and caches it has
-    refusal: Callable[[Deployment], str | None]
+    split_error: Callable[[Deployment], str | None]  # why the model can't be divided so, which leaves nothing to size
+    refusals: Callable[[Deployment, Memory], Iterable[Note]]  # why it won't start
     memory: Callable[[Deployment], Memory]
     notes: Callable[[Deployment], Iterable[Note]]
     fields: tuple[str, ...]  # those that it takes, of the ones that some engine doesn't
@@ -41,10 +43,11 @@ class Engine:
     pooled: bool = False  # it fills a share of the card with one pool, for all requests
     fp32_states: bool = False
     runs_on_mac: bool = False
-    failure: Callable[[Deployment], str | None] = lambda deployment: None  # why it won't start, whatever the room
+    doubts: Callable[[Deployment], Iterable[Note]] = lambda deployment: ()
     warnings: Callable[[Deployment, Memory], Iterable[Note]] = lambda deployment, memory: ()
     defaults: Callable[[Scenario, Model, Gpu], dict[str, Any]] = lambda given, model, gpu: {}
     scheduling: Callable[[Deployment], Scheduling | None] = lambda deployment: None
+    length_limit: Callable[[Inventory, str], int | None] = lambda inventory, version: inventory.max_length
     keeps_windows: Callable[[Model], bool] = lambda model: True
     host_bytes: Callable[[Deployment], int] = lambda deployment: 0
     pace_card: Callable[[Deployment], Gpu] = lambda deployment: deployment.gpu
@@ -54,14 +57,16 @@ ENGINES = {
     "vllm": Engine(
         "vLLM",
         "vllm",
-        vllm.refusal,
+        vllm_checks.split_error,
+        vllm_checks.refusals,
         vllm.memory,
         vllm.notes,
         _SERVER_FIELDS,
         "the peak of its profiling run, and the runner's buffers",
         SERVER_CASES,
         pooled=True,
-        failure=vllm.failure,
+        doubts=vllm.doubts,
+        length_limit=vllm_checks.length_limit,
         warnings=vllm.warnings,
         defaults=vllm.defaults,
         scheduling=vllm.scheduling,
@@ -69,7 +74,8 @@ ENGINES = {
     "sglang": Engine(
         "SGLang",
         "vllm",
-        vllm.refusal,
+        vllm_checks.split_error,
+        sglang.refusals,
         sglang.memory,
         sglang.notes,
         _SERVER_FIELDS,
@@ -78,6 +84,7 @@ ENGINES = {
         pooled=True,
         fp32_states=True,
         warnings=sglang.warnings,
+        length_limit=sglang.length_limit,
         defaults=sglang.defaults,
         scheduling=sglang.scheduling,
         keeps_windows=lambda model: False,
@@ -85,7 +92,8 @@ ENGINES = {
     "transformers": Engine(
         "transformers",
         "transformers",
-        generate.refusal,
+        generate.split_error,
+        generate.refusals,
         generate.memory,
         generate.notes,
         ("max_memory",),
@@ -99,10 +107,11 @@ ENGINES = {
     "llama.cpp": Engine(
         "llama.cpp",
         "llama.cpp",
-        llama_cpp.refusal,
+        llama_cpp.split_error,
+        llama_cpp.refusals,
         llama_cpp.memory,
         llama_cpp.notes,
-        (*_SCHEDULED, "cpu_expert_layers", "other_gpus", "tensor_split"),
+        (*_SCHEDULED, "cpu_expert_layers", "other_gpus", "tensor_split", "projector"),
         "the compute buffer for one micro-batch",
         LOCAL_CASES,
         formats=("none", *GGUF_TYPES, "mxfp4"),
@@ -110,6 +119,7 @@ ENGINES = {
         smaller_formats=("q8_0", "q6_k", "q5_k_m", "q4_k_m", "q3_k_m"),
         smaller_caches=("q8_0", "q4_0"),
         runs_on_mac=True,
+        warnings=llama_cpp.warnings,
         scheduling=llama_cpp.scheduling,
         keeps_windows=llama_cpp.keeps_windows,
         host_bytes=llama_cpp.host_bytes,
@@ -131,14 +141,30 @@ def memory_of(deployment: Deployment) -> Memory:
     return engine_of(deployment).memory(deployment)
 
 
-def split_refusal(deployment: Deployment) -> str | None:
+def split_error(deployment: Deployment) -> str | None:
     if deployment.stages > (depth := max(deployment.model.inventory.depth, 1)):
         return f"{depth} layers can't fill {deployment.stages} pipeline stages"
-    return engine_of(deployment).refusal(deployment)
+    return engine_of(deployment).split_error(deployment)
 
 
-def concurrency_at(deployment: Deployment, context: int) -> float:
-    return memory_of(replace(deployment, context=context)).concurrency
+def refusals_of(deployment: Deployment, memory: Memory) -> tuple[Note, ...]:
+    """Why the server won't start. Results and searches all ask here."""
+    engine = engine_of(deployment)
+    if deployment.gpu.is_mac and not engine.runs_on_mac:
+        wording = "{engine}'s GPU server is for CUDA and ROCm, and doesn't run on a Mac's. Set engine to llama.cpp."
+        return (refusal("engine_not_on_mac", wording, engine=engine.title).mended_by(engine="llama.cpp"),)
+    return tuple(engine.refusals(deployment, memory))
+
+
+def length_limit(deployment: Deployment) -> int | None:
+    return engine_of(deployment).length_limit(deployment.model.inventory, deployment.scenario.engine_version)
+
+
+def concurrency_at(deployment: Deployment, length: int) -> float:
+    """With so many tokens in each sequence. A service's server keeps its own context."""
+    if deployment.mean:
+        return memory_of(replace(deployment, mean=length, context=max(deployment.context, length))).concurrency
+    return memory_of(replace(deployment, context=length)).concurrency
 
 
 def host_room(deployment: Deployment, memory: Memory) -> float:
@@ -156,18 +182,19 @@ def _fits(deployment: Deployment, replicas: int) -> bool:
     """On the GPUs, and with `replicas` sharing a node's RAM."""
     memory = memory_of(deployment)
     host = engine_of(deployment).host_bytes(deployment)
-    return memory.verdict == "fits" and replicas * host <= host_room(deployment, memory)
+    has_room = memory.verdict == "fits" and replicas * host <= host_room(deployment, memory)
+    return has_room and not refusals_of(deployment, memory)
 
 
 def longest_context(deployment: Deployment) -> int | None:
     """The longest context, under the one asked for, at which the batch fits."""
     replicas = replicas_per_node(deployment.scenario)
-    if not _fits(replace(deployment, context=1), replicas):
+    if not _fits(deployment.at(1), replicas):
         return None
     fitting, failing = 1, deployment.context
     while failing - fitting > 1:
         middle = (fitting + failing) // 2
-        if _fits(replace(deployment, context=middle), replicas):
+        if _fits(deployment.at(middle), replicas):
             fitting = middle
         else:
             failing = middle
@@ -200,6 +227,6 @@ def fewest_gpus(deployment: Deployment) -> Split | None:
         in_node, uneven = divmod(gpus, -(-gpus // GPUS_PER_NODE))
         for ranks in (ranks for ranks in range(in_node, 0, -1) if in_node % ranks == 0 and not uneven):
             candidate = deployment.split(ranks, gpus // ranks)
-            if not split_refusal(candidate) and _fits(candidate, replicas=1):
+            if not split_error(candidate) and _fits(candidate, replicas=1):
                 return Split(ranks, gpus // ranks)
     return None

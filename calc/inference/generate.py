@@ -9,7 +9,7 @@ from calc.inference.cache_layout import Layers
 from calc.inference.deployment import COLLECTIVE_BYTES, Deployment, Memory, distinct_stages, pipeline
 from calc.inference.formats import BITSANDBYTES
 from calc.inference.weights import token_work_of
-from calc.notes import Note, remark, warning
+from calc.notes import Note, refusal, remark, warning
 from calc.results import ByteRange
 from calc.units import MIB
 
@@ -23,7 +23,7 @@ MOST_SLACK = _SLACK[1]
 _LEAST_SLACK = 64 * MIB
 
 
-def refusal(deployment: Deployment) -> str | None:
+def split_error(deployment: Deployment) -> str | None:
     uneven = [
         layer.heads
         for layer in set(deployment.layout.layers)
@@ -129,7 +129,18 @@ def memory(deployment: Deployment) -> Memory:
     )
 
 
+def refusals(deployment: Deployment, memory: Memory) -> Iterator[Note]:
+    limit = deployment.model.inventory.position_limit
+    if limit and deployment.context > limit:
+        wording = "This model has a table of {limit:,} positions, and generate fails past its end. Lower the context."
+        yield refusal("past_length_limit", wording, limit=limit).mended_by(context=limit)
+
+
 def warnings(deployment: Deployment, memory: Memory) -> Iterator[Note]:
+    inventory = deployment.model.inventory
+    if inventory.max_length and deployment.context > inventory.max_length and not inventory.position_limit:
+        wording = "The context is past the model's limit of {limit:,} tokens. It runs, but its answers get worse there."
+        yield warning("past_length_limit", wording, limit=inventory.max_length)
     scores = deployment.scenario.batch * working_bytes(deployment).scores
     if scores and (memory.verdict != "fits" or deployment.scenario.max_memory):
         yield warning(

@@ -19,23 +19,22 @@ def counted_sequences(count: int) -> str:
 
 
 def _pool_headline(deployment: Deployment, memory: Memory) -> str:
-    engine, card, batch = engine_of(deployment).title, format_bytes(deployment.gpu.memory_bytes), deployment.sequences
-    length, opening = f"of {deployment.context:,} tokens", _OPENINGS[memory.verdict]
+    """For a server that starts."""
+    card, batch = format_bytes(deployment.gpu.memory_bytes), deployment.sequences
+    length, opening = f"of {deployment.length:,} tokens", _OPENINGS[memory.verdict]
     held = f"the cache holds {counted_sequences(floor(memory.concurrency))} {length}"
-    if memory.weights > deployment.gpu.memory_bytes:
-        return f"{opening}: the weights alone take {format_bytes(memory.weights)} of {card}, so {engine} won't start."
     if deployment.is_encoder:
         return f"{opening}: it takes {format_bytes(memory.device.expected)} of {card}, and keeps no cache."
     if memory.verdict == "fits":
         return f"Fits: {held}{f', for a batch of {batch:,}' * (not deployment.scenario.requests_per_second)}."
-    if memory.concurrency >= batch:
-        return f"{opening}: {held}, but that leaves too little of {card} for activations and graphs."
-    if memory.concurrency >= 1:
+    if memory.concurrency < batch:
         return f"{opening}: {held}, not {batch:,}."
-    return (
-        f"{opening}: one request {length} needs {format_bytes(memory.cache / batch)} of cache and "
-        f"{format_bytes(memory.pool)} is left, so {engine} won't start."
-    )
+    if deployment.context < deployment.least_context:
+        return (
+            f"{opening}: the cache has room for a context of only {deployment.context:,} tokens, and real requests "
+            f"with a mean of {deployment.length:,} are often longer."
+        )
+    return f"{opening}: {held}, but that leaves too little of {card} for activations and graphs."
 
 
 def memory_headline(deployment: Deployment, memory: Memory, spill: Spill, gpu_layers: int | None) -> str:
@@ -61,6 +60,7 @@ def memory_headline(deployment: Deployment, memory: Memory, spill: Spill, gpu_la
 
 
 def remedies(deployment: Deployment, longest: int | None, fewest: Split | None, expert_layers: int | None) -> str:
+    """Empty where none was found."""
     ways = [f"with a context of {longest:,} tokens"] if longest else []
     if fewest:
         sizes = (("tensor", fewest.tensor_parallel), ("pipeline", fewest.pipeline_parallel))
@@ -69,8 +69,12 @@ def remedies(deployment: Deployment, longest: int | None, fewest: Split | None, 
         ways.append(f"on {fewest.gpus} {cards} ({split})" if split else "on one GPU")
     if expert_layers:
         ways.append(f"with the experts of {expert_layers} layers in RAM (--n-cpu-moe {expert_layers})")
-    if not ways and not has_plain_split(deployment.scenario):
-        return ""
     if not ways:
-        return f" Neither a shorter context nor up to {MOST_GPUS_SEARCHED} of these GPUs would fit it."
+        return ""
     return f" It would fit {', or '.join(ways)}."
+
+
+def no_remedy(deployment: Deployment) -> str:
+    if not has_plain_split(deployment.scenario):
+        return ""
+    return f" Neither a shorter context nor up to {MOST_GPUS_SEARCHED} of these GPUs would fit it."

@@ -14,20 +14,45 @@ from calc.inference.cache_layout import Layers
 from calc.inference.deployment import Deployment, Memory, Placed, Scheduling, Spill, layers_between, pipeline
 from calc.inference.weights import token_work_of
 from calc.models.source import Model
-from calc.notes import Note, remark
+from calc.notes import Note, refusal, remark, warning
 from calc.results import ByteRange
+from calc.scenario import Scenario
 from calc.units import GIB
 
 EXPERTS = " experts"  # after a block's name
 _CELLS = 256  # caches are padded to a multiple of this
 _MARGIN_BYTES = GIB // 2  # assumed, for the scratch pool of its CUDA kernels
-_BATCH_TOKENS = 2048  # n_batch
+BATCH_TOKENS = 2048  # n_batch
+MOST_SLOTS = 256  # LLAMA_MAX_SEQ
+_PROJECTOR_WORKING_BYTES = GIB  # what Ollama leaves for a projector's buffers (llm/llama_server.go)
 # The families whose loader in src/models sets a swa_type. Mistral's window is never read, and Phi-3's is switched off.
 _WINDOWED = ("gemma2", "gemma3", "gemma4", "gpt_oss", "llama4", "cohere2", "exaone4", "olmo3")
 
 
-def refusal(deployment: Deployment) -> str | None:
+def split_error(deployment: Deployment) -> str | None:
     return "it splits layers, so set pipeline_parallel instead" if deployment.ranks > 1 else None
+
+
+def refusals(deployment: Deployment, memory: Memory) -> Iterator[Note]:
+    if (batch := deployment.scenario.batch) > MOST_SLOTS:
+        wording = "llama.cpp has at most {most} slots, not {batch:,}. Lower batch, and add replicas for the rest."
+        yield refusal("too_many_slots", wording, most=MOST_SLOTS, batch=batch)
+
+
+def warnings(deployment: Deployment, memory: Memory) -> Iterator[Note]:
+    limit = deployment.model.inventory.max_length
+    if limit and deployment.context > limit:
+        wording = "llama-server allocates this context, but stops each sequence at the model's {limit:,} tokens."
+        yield warning("past_length_limit", wording, limit=limit)
+
+
+def shares_cache(run: Scenario) -> bool:
+    """Under traffic the slots have one cache (--kv-unified), so that a long request can use what short ones leave."""
+    return bool(run.input_tokens) and run.batch > 1
+
+
+def longest_request(deployment: Deployment) -> int:
+    return deployment.context * (deployment.scenario.batch if shares_cache(deployment.scenario) else 1)
 
 
 def keeps_windows(model: Model) -> bool:
@@ -36,7 +61,7 @@ def keeps_windows(model: Model) -> bool:
 
 def scheduling(deployment: Deployment) -> Scheduling:
     """Its slots are reserved, so they are the batch."""
-    return Scheduling(_BATCH_TOKENS, deployment.scenario.batch, True, inf, overlaps_stages=False)
+    return Scheduling(BATCH_TOKENS, deployment.scenario.batch, True, inf, overlaps_stages=False)
 
 
 def cards(deployment: Deployment) -> list[Gpu]:
@@ -60,7 +85,8 @@ def _devices(deployment: Deployment) -> list[int]:
 
 def _cache_bytes(deployment: Deployment, layers: Layers) -> int:
     """For one sequence. A window also holds the micro-batch being read."""
-    cells = ceil(deployment.context / _CELLS) * _CELLS
+    sharing = deployment.scenario.batch if shares_cache(deployment.scenario) else 1  # one cache is padded once
+    cells = ceil(ceil(sharing * deployment.context / _CELLS) * _CELLS / sharing)
     total = 0
     for layer, count in layers:
         window = layer.window and ceil((layer.window + LLAMA_CPP_MICRO_BATCH) / _CELLS) * _CELLS
@@ -82,7 +108,7 @@ def _compute_bytes(deployment: Deployment) -> int:
     borrowed = max(_experts_in_ram(deployment), default=0) * 2 // 3
     logits = LLAMA_CPP_MICRO_BATCH * 4 * (inventory.vocabulary + inventory.width)
     widest = LLAMA_CPP_MICRO_BATCH * 4 * (layer + 4 * inventory.width) + borrowed
-    return max(logits, widest) + LLAMA_CPP_MICRO_BATCH * 6 * deployment.context
+    return max(logits, widest) + LLAMA_CPP_MICRO_BATCH * 6 * longest_request(deployment)
 
 
 def _layer_bytes(deployment: Deployment) -> list[int]:
@@ -103,6 +129,15 @@ def _draft_bytes(deployment: Deployment) -> tuple[int, int, int]:
     return weights, _cache_bytes(deployment, layers), working
 
 
+def _projector_bytes(deployment: Deployment) -> tuple[int, int]:
+    """The towers' weights in 16 bits, and their buffers. Both are on the first GPU."""
+    towers = [stack for stack in deployment.model.inventory.stacks if not stack.text]
+    if not deployment.scenario.projector or not towers:
+        return 0, 0
+    elements = sum(tensor.elements for stack in towers for kind in stack.order for tensor in stack.kinds[kind])
+    return 2 * elements, _PROJECTOR_WORKING_BYTES
+
+
 def memory(deployment: Deployment) -> Memory:
     batch, depth = deployment.scenario.batch, len(deployment.weights.blocks)
     devices, sizes, compute = _devices(deployment), _layer_bytes(deployment), _compute_bytes(deployment)
@@ -113,6 +148,9 @@ def memory(deployment: Deployment) -> Memory:
         loaded += sum(sizes[start:end])
         cache += _cache_bytes(deployment, layers_between(deployment.layout, depth, start, end))
         working += compute
+        if index == 0:
+            projector, buffers = _projector_bytes(deployment)
+            loaded, working = loaded + projector, working + buffers
         start, overhead = end, _overhead_bytes(card)
         held = loaded + batch * cache + working + overhead
         pool = max(card.memory_bytes - loaded - working - overhead - _MARGIN_BYTES, 0)
@@ -121,7 +159,7 @@ def memory(deployment: Deployment) -> Memory:
         figures = (loaded, batch * cache, working, overhead, pool, pool / max(cache, 1), device, device.high)
         found.append((device.high - card.memory_bytes, Memory(verdict, *figures, card=card)))
     fullest = max(found, key=lambda pair: pair[0])[1]
-    return replace(fullest, concurrency=min(memory.concurrency for _, memory in found if memory.cache))
+    return replace(fullest, concurrency=min(MOST_SLOTS, *(memory.concurrency for _, memory in found if memory.cache)))
 
 
 def host_bytes(deployment: Deployment) -> int:
@@ -138,6 +176,7 @@ def placement(deployment: Deployment, whole: Memory) -> tuple[tuple[Placed, ...]
         rooms = [card.memory_bytes - _overhead_bytes(card) - fixed for card in cards(deployment)]
         draft_weights, draft_cache, draft_working = _draft_bytes(deployment)
         rooms[-1] -= draft_weights + batch * draft_cache + draft_working
+        rooms[0] -= sum(_projector_bytes(deployment))
         caches = {layer: _cache_bytes(deployment, ((layer, 1),)) for layer in set(layout.layers)}
         for index in reversed(range(depth + 1)):
             cache = sum(caches[layer] * count for layer, count in layers_between(layout, depth, index, index + 1))
@@ -172,7 +211,10 @@ def notes(deployment: Deployment) -> Iterator[Note]:
     batch, context, inventory = deployment.scenario.batch, deployment.scenario.context, deployment.model.inventory
     wording = "llama.cpp is taken to run with flash attention, its default. It keeps the token embedding in RAM."
     yield remark("llama_cpp_defaults", wording)
-    if batch > 1:
+    if shares_cache(deployment.scenario):
+        wording = "The context is each slot's part of one cache: pass -np {batch} -c {tokens} --kv-unified."
+        yield remark("shared_context", wording, batch=batch, tokens=batch * context)
+    elif batch > 1:
         wording = "Sequences share its context: pass -np {batch} -c {tokens}."
         yield remark("shared_context", wording, batch=batch, tokens=batch * context)
     if inventory.windows and min(inventory.windows) < context and not keeps_windows(deployment.model):
@@ -182,5 +224,9 @@ def notes(deployment: Deployment) -> Iterator[Note]:
             "Experts in RAM are taken to be read at 50 GB/s, as from two channels of DDR5: the range is 25 to 150."
         )
         yield remark("experts_in_ram", wording)
-    if not all(stack.text for stack in inventory.stacks):
-        yield remark("tower", "The vision or audio tower is a separate mmproj file, which is not counted.")
+    weights, buffers = _projector_bytes(deployment)
+    if weights:
+        wording = "The projector takes {weights:bytes} in 16 bits, and {buffers:bytes} is allowed for its buffers."
+        yield remark("tower", wording, weights=weights, buffers=buffers)
+    elif not all(stack.text for stack in inventory.stacks):
+        yield remark("tower", "The vision or audio tower is a separate mmproj file. Turn projector on to count it.")

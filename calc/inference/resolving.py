@@ -11,9 +11,10 @@ from calc.inference.cache import KV_BYTES, CacheFormat, layer_bytes
 from calc.inference.cache_layout import CacheLayout, encoder_layout, load_layout, with_heads, without_windows
 from calc.inference.checkpoint import find_checkpoint
 from calc.inference.checks import check_fields, check_traffic, suits
+from calc.inference.context import DEFAULT_CONTEXT, ample_context, with_admitting_context
 from calc.inference.deployment import Deployment, generates
 from calc.inference.device_map import gpu_limits
-from calc.inference.engines import ENGINES, is_measured, split_refusal
+from calc.inference.engines import ENGINES, is_measured, length_limit, split_error
 from calc.inference.formats import Format, named_format, stated_format
 from calc.inference.gguf_types import GGUF_TYPES
 from calc.inference.weights import Loading, token_work_of
@@ -22,11 +23,10 @@ from calc.models.gguf import names_draft
 from calc.models.source import Model
 from calc.notes import Note, remark
 from calc.resolving import completed
-from calc.scenario import Scenario, is_set
+from calc.scenario import GPUS_PER_NODE, Scenario, is_set
 from calc.store import MemoryCache
 from calc.units import DTYPE_BYTES
 
-DEFAULT_CONTEXT = 8192
 _GGUF_FORMATS = ENGINES["llama.cpp"].formats
 _stated_formats: MemoryCache[Format] = MemoryCache(128)
 
@@ -37,7 +37,7 @@ def resolve(given: Scenario) -> tuple[Deployment, Checkpoint | None, list[Note]]
     engine, gpu = ENGINES[given.engine], find_gpu(given.gpu)
     check_fields(given, model)
     format, as_published = _format(given, model, checkpoint, gpu, notes)
-    scenario = completed(given, **_defaults(given, model, gpu, format))
+    scenario = completed(_with_whole_replicas(given, gpu), **_defaults(given, model, gpu, format))
     check_traffic(scenario, model)
     state_dtypes = (model.inventory.config.get(key) for key in ("mamba_ssm_cache_dtype", "mamba_ssm_dtype"))
     storage = CacheFormat(
@@ -68,11 +68,19 @@ def resolve(given: Scenario) -> tuple[Deployment, Checkpoint | None, list[Note]]
         scenario.context,
         scenario.pipeline_parallel,
         _draft(scenario),
+        _mean_request(scenario) if engine.pooled else None,
     )
-    if reason := split_refusal(deployment):
-        valid = [str(ranks) for ranks in range(1, 17) if not split_refusal(deployment.split(ranks, 1))]
+    if reason := split_error(deployment):
+        valid = [str(ranks) for ranks in range(1, 17) if not split_error(deployment.split(ranks, 1))]
         raise InputError(f"{engine.title} refuses this split: {reason}. tensor_parallel can be {', '.join(valid)}.")
+    if given.input_tokens and not is_set(given, "context") and generates(model):
+        deployment = with_admitting_context(deployment, length_limit(deployment))
+        deployment = replace(deployment, scenario=scenario.model_copy(update={"context": deployment.context}))
     return deployment, checkpoint if as_published else None, notes
+
+
+def _mean_request(run: Scenario) -> int | None:
+    return run.input_tokens and run.input_tokens + (run.output_tokens or 0)
 
 
 def _with_its_engine(given: Scenario) -> tuple[Scenario, tuple[Model, Checkpoint | None, list[Note]]]:
@@ -170,6 +178,15 @@ def _stages(given: Scenario) -> int:
     return next(iter(listed.values()), given.pipeline_parallel)
 
 
+def _with_whole_replicas(given: Scenario, gpu: Gpu) -> Scenario:
+    """The nodes, where they are left out: a server has a part of one node, or several whole."""
+    if is_set(given, "nodes") or not is_set(given, "gpus") or gpu.is_alone:
+        return given
+    unit = max(given.tensor_parallel, given.expert_parallel) * _stages(given)
+    sizes = (size for size in range(1, GPUS_PER_NODE + 1) if size % unit == 0 or unit % size == 0)
+    return given.model_copy(update={"nodes": given.gpus // max(size for size in sizes if given.gpus % size == 0)})
+
+
 def measured_load(given: Scenario) -> dict[str, Any]:
     """The field that a measured point needs to keep its load, when the scenario's own load or replicas change."""
     if not is_measured(given) or given.measured_batch or given.measured_requests_per_second:
@@ -185,19 +202,23 @@ def _defaults(given: Scenario, model: Model, gpu: Gpu, format: Format) -> dict[s
     if is_set(given, "gpus") and given.gpus % unit:
         what = "One set of experts" if given.expert_parallel > given.tensor_parallel else "One replica"
         raise InputError(f"{what} takes {unit} GPUs, so gpus must be a multiple of {unit}, not {given.gpus}.")
-    context = min(model.inventory.max_length or DEFAULT_CONTEXT, DEFAULT_CONTEXT)
+    limit, mean = ENGINES[given.engine].length_limit(model.inventory, given.engine_version), _mean_request(given)
     defaults = {
         "gpus": unit,
         "pipeline_parallel": stages,
         "weight_dtype": gpu.half_dtype,
         "quantization": format.name,
-        "context": given.input_tokens + (given.output_tokens or 0) if given.input_tokens else context,
+        "context": mean or min(limit or DEFAULT_CONTEXT, DEFAULT_CONTEXT),  # `resolve` lengthens a mean
         **ENGINES[given.engine].defaults(given, model, gpu),
     }
     if not generates(model):  # an encoder reads a request whole, in one step
-        context = given.context if is_set(given, "context") else defaults["context"]
+        context = ample_context(mean, limit) if mean else defaults["context"]
+        if is_set(given, "context"):
+            context = given.context
+        elif is_set(given, "max_batched_tokens"):
+            context = max(min(context, given.max_batched_tokens), mean or 1)
         budget = max(defaults["max_batched_tokens"], context)
-        defaults |= {"input_tokens": context, "output_tokens": 0, "max_batched_tokens": budget}
+        defaults |= {"context": context, "input_tokens": context, "output_tokens": 0, "max_batched_tokens": budget}
     defaults |= measured_load(given)
     if given.other_gpus:
         prices = [gpu.usd_per_hour, *(find_gpu(name).usd_per_hour for name in given.other_gpus)]
@@ -216,7 +237,7 @@ def _kv_dtype(scenario: Scenario, format: Format, notes: list[Note]) -> str:
         return "fp16" if engine == "llama.cpp" else scenario.weight_dtype
     if asked not in (known := ENGINES[engine].kv_dtypes):
         raise InputError(f"{ENGINES[engine].title} has no {asked} cache. Its kv_dtype is one of {', '.join(known)}.")
-    if engine != "llama.cpp" and asked != "fp8" and KV_BYTES[asked] != DTYPE_BYTES[scenario.weight_dtype]:
+    if engine == "transformers" and asked != "fp8" and KV_BYTES[asked] != DTYPE_BYTES[scenario.weight_dtype]:
         wording = "The cache is sized in {dtype} as asked, but {engine} keeps it in the model's dtype."
         notes.append(remark("cache_dtype", wording, dtype=asked, engine=ENGINES[engine].title))
     return asked

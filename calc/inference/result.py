@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from calc.findings import Conclusion
 from calc.hardware import Gpu
-from calc.inference.deployment import Deployment, Placed, Spill
+from calc.inference.deployment import Deployment, Memory, Placed, Spill
 from calc.notes import Note, sentences, warnings_among
 from calc.results import ByteRange, Record, Verdict
 from calc.scenario import Scenario
@@ -82,8 +82,11 @@ class InferenceResult(Record):
     _card: Gpu = field(repr=False, compare=False)  # the fullest
     _placed: tuple[Placed, ...] = field(repr=False, compare=False)
     _spill: Spill = field(repr=False, compare=False)
+    _memory: Memory = field(repr=False, compare=False)
+    _starts: bool = field(repr=False, compare=False)  # on the figures alone
     _limit: int | None = field(repr=False)  # max_memory's for the fullest GPU, where it is under the card's
     _conclusion: Conclusion = field(repr=False, compare=False)
+    _ways: str = field(repr=False, compare=False)  # the headline's sentence on what would fit
     _modelled_headline: str = field(repr=False, compare=False)
     _notes: tuple[Note, ...] = field(repr=False)  # warnings and remarks; the conclusion has the rest
 

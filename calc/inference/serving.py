@@ -4,13 +4,13 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import inf
 
-from calc import unmodelled
 from calc.findings import conclude, decides
 from calc.inference import additions, llama_cpp
 from calc.inference.cache import sequence_bytes
 from calc.inference.checkpoint import loaded_weights
 from calc.inference.deployment import Deployment, Memory, Placed, Spill, pipeline
 from calc.inference.device_map import map_devices
+from calc.inference.doubts import doubts_of
 from calc.inference.engines import (
     POOL_FIELDS,
     engine_of,
@@ -18,13 +18,16 @@ from calc.inference.engines import (
     fewest_gpus,
     has_plain_split,
     host_room,
+    length_limit,
     longest_context,
     memory_of,
+    refusals_of,
     replicas_per_node,
 )
-from calc.inference.headline import counted_sequences, memory_headline, remedies
+from calc.inference.headline import counted_sequences, memory_headline, no_remedy, remedies
+from calc.inference.pools import NO_ROOM, stretch_warnings
 from calc.inference.resolving import resolve
-from calc.inference.result import Estimate, InferenceResult
+from calc.inference.result import Estimate, InferenceResult, Split
 from calc.inference.speed import FullContext
 from calc.inference.steps import transfer_seconds
 from calc.inference.traffic import Service
@@ -38,6 +41,9 @@ from calc.results import Verdict, worst
 from calc.scenario import Scenario, field_specs, is_set
 from calc.units import GIB, format_bytes
 
+_NO_RATE = Estimate(0.0, 0.0, 0.0)
+_ENDLESS_BYTES = 2**50
+
 
 def estimate_inference(given: Scenario) -> InferenceResult:
     deployment, checkpoint, assumed = resolve(given)
@@ -47,38 +53,47 @@ def estimate_inference(given: Scenario) -> InferenceResult:
     host *= replicas_per_node(scenario)
     host_limit = host_room(deployment, memory)
     host_short = host > host_limit
-    failure = engine.failure(deployment)
+    doubts = tuple(doubts_of(deployment, memory))
+    refused = _refusals(deployment, memory)
+    verdict = "oom" if host_short or refused else memory.verdict
+    gpu_layers = None
+    if scenario.engine == "llama.cpp" and not host_short and not refused:  # or the other layers have nowhere to go
+        gpu_layers = sum(part.device != "cpu" for part in placed)
+
     short = memory.verdict == "oom" or (memory.verdict == "tight" and not host_short)
-    searched = short and not scenario.max_memory and not failure
-    longest = longest_context(deployment) if searched else None
-    if longest and longest < (scenario.input_tokens or 0) + (scenario.output_tokens or 0):
-        longest = None
-    fewest = fewest_gpus(deployment) if searched and has_plain_split(scenario) else None
-    expert_layers = fewest_cpu_expert_layers(deployment) if searched else None
-    gpu_layers = sum(part.device != "cpu" for part in placed) if scenario.engine == "llama.cpp" else None
-    if host_short:  # there is nowhere for the other layers to go
-        gpu_layers = None
-    headline = memory_headline(deployment, memory, spill, gpu_layers)
-    if host_short:
-        lack = f"{format_bytes(host)} of host RAM, and has {format_bytes(host_limit)}."
-        if memory.verdict != "oom":
-            headline = f"Does not fit: it needs {lack}"
-        else:
-            headline += f" With the rest in RAM, it needs {lack}"
-    if searched:
-        headline += remedies(deployment, longest, fewest, expert_layers)
-    speed = FullContext(deployment, spill)
-    together = speed.decode_rate(deployment.sequences)
-    stages = pipeline(deployment.weights, deployment.layout, deployment.stages)
-    verdict = "oom" if host_short else memory.verdict
+    searched = (short or bool(refused)) and not scenario.max_memory
+    longest, fewest, expert_layers = _search(deployment) if searched else (None, None, None)
+    ways = remedies(deployment, longest, fewest, expert_layers)
+    if any(note.code != NO_ROOM for note in refused):  # it says what to change
+        ways = ""
+    elif searched and not ways:
+        ways = no_remedy(deployment)
+    if refused:
+        first, *others = refused
+        refused = (
+            replace(first, wording=first.wording + "{ways}", figures={**first.figures, "ways": ways}),
+            *others,
+        )
+        headline = f"Does not fit: {refused[0].text}"
+    else:
+        headline = memory_headline(deployment, memory, spill, gpu_layers)
+        if host_short:
+            lack = f"{format_bytes(host)} of host RAM, and has {format_bytes(host_limit)}."
+            if memory.verdict != "oom":
+                headline = f"Does not fit: it needs {lack}"
+            else:
+                headline += f" With the rest in RAM, it needs {lack}"
+        headline += ways
+
     # A server whose cache is short of the batch queues, and llama.cpp runs with layers in RAM.
-    starts = verdict != "oom" or gpu_layers is not None or (engine.pooled and 1 <= memory.concurrency < scenario.batch)
-    service = Service(deployment, spill) if starts and not failure and scenario.input_tokens else None
+    runs = not refused and (verdict != "oom" or gpu_layers is not None or engine.pooled)
+    service = Service(deployment, spill) if runs and scenario.input_tokens else None
     if service:
         headline = with_traffic(headline, verdict, service)
     headline += " (rough)" * (not deployment.layout.known)
     notes = (
-        *unmodelled.findings(scenario.unmodelled, _footprint(deployment, memory)),
+        *_beyond_doubt(deployment, refused, doubts),
+        *doubts,
         *_warnings(deployment, memory),
         *_spill_warnings(deployment, memory, spill, gpu_layers),
         *(remark("model", "{text}", text=text) for text in deployment.model.notes),
@@ -87,7 +102,6 @@ def estimate_inference(given: Scenario) -> InferenceResult:
         *_notes(given, deployment),
         *engine.notes(deployment),
         *additions.notes(deployment),
-        *hardware_refusals(scenario, gpu),
         *(host_ram_notes(scenario, host) if host else ()),
         *common_notes(given, scenario, gpu),
     )
@@ -95,8 +109,12 @@ def estimate_inference(given: Scenario) -> InferenceResult:
     def verdict_with(extra_bytes: float, extra_host_bytes: float) -> Verdict:
         if host + extra_host_bytes > host_limit:
             return "oom"
-        return _verdict_with(deployment, memory, extra_bytes)
+        return _verdict_with(deployment, extra_bytes)
 
+    # Where only room is lacking, the rates are those that it would have if it fitted. No view shows them.
+    speed = FullContext(deployment, spill) if all(note.code == NO_ROOM for note in refused) else None
+    together = speed.decode_rate(deployment.sequences) if speed else _NO_RATE
+    stages = pipeline(deployment.weights, deployment.layout, deployment.stages)
     whole_file = scenario.engine == "llama.cpp" and deployment.stages == 1 and not spill.experts_in_ram
     return InferenceResult(
         device_bytes=memory.device,
@@ -109,7 +127,7 @@ def estimate_inference(given: Scenario) -> InferenceResult:
         },
         weights_bytes=deployment.weights.total if whole_file else memory.weights,
         kv_bytes_per_sequence=max(
-            sequence_bytes(stage.layers, deployment.storage, scenario.context) for stage in stages
+            sequence_bytes(stage.layers, deployment.storage, deployment.length) for stage in stages
         ),
         kv_pool_bytes=memory.pool,
         max_concurrency=memory.concurrency,
@@ -124,10 +142,10 @@ def estimate_inference(given: Scenario) -> InferenceResult:
         if scenario.max_memory
         else None,
         transfer_seconds=transfer_seconds(gpu, spill, engine.cases[1]) if scenario.max_memory else 0.0,
-        decode_tokens_per_second=speed.decode_rate(1),
+        decode_tokens_per_second=speed.decode_rate(1) if speed else _NO_RATE,
         batch_tokens_per_second=together,
-        first_token_seconds=speed.first_token_seconds(1),
-        batch_first_token_seconds=speed.first_token_seconds(deployment.sequences),
+        first_token_seconds=speed.first_token_seconds(1) if speed else None,
+        batch_first_token_seconds=speed.first_token_seconds(deployment.sequences) if speed else None,
         usd_per_million_tokens=_cost(deployment, together),
         traffic=service.traffic if service else None,
         parameters=deployment.model.inventory.parameters,
@@ -137,35 +155,59 @@ def estimate_inference(given: Scenario) -> InferenceResult:
         _card=memory.card or gpu,
         _placed=placed,
         _spill=spill,
+        _memory=memory,
+        _starts=not refused,
         _limit=memory.limit,
         _conclusion=conclude(verdict, notes, verdict_with),
+        _ways=ways,
         _modelled_headline=headline,
         _notes=tuple(note for note in notes if not decides(note)),
     )
 
 
-def _footprint(deployment: Deployment, memory: Memory) -> unmodelled.Footprint:
-    return unmodelled.Footprint(
-        passing=memory.cache + memory.working,
-        weights=memory.weights,
-        parameters=deployment.model.inventory.parameters,
-        overhead=memory.overhead,
-    )
+def _refusals(deployment: Deployment, memory: Memory) -> tuple[Note, ...]:
+    own = refusals_of(deployment, memory)
+    if "other_engine" in deployment.scenario.unmodelled:  # it is sized as vLLM, whose rules it doesn't have
+        own = tuple(note for note in own if note.code == NO_ROOM)
+    return *hardware_refusals(deployment.scenario, deployment.gpu), *own
 
 
-def _verdict_with(deployment: Deployment, memory: Memory, extra_bytes: float) -> Verdict:
-    """What takes more of the card leaves the engine a smaller one. A pool has only its share of either."""
-    if not extra_bytes:
-        return memory.verdict
+def _beyond_doubt(deployment: Deployment, refused: tuple[Note, ...], doubts: tuple[Note, ...]) -> tuple[Note, ...]:
+    """A lack of room is no refusal where something that we leave out may free enough."""
+    freed = sum(note.bound.less_bytes for note in doubts if decides(note))
+    if not refused or not freed:
+        return refused
+    roomier = _with_extra(deployment, -freed)
+    codes = {note.code for note in _refusals(roomier, memory_of(roomier))}
+    return tuple(note for note in refused if note.code in codes)
+
+
+def _search(deployment: Deployment) -> tuple[int | None, Split | None, int | None]:
+    """The longest context, the fewest GPUs and the fewest layers of experts in RAM with which it would fit."""
+    scenario = deployment.scenario
+    wanted = deployment.at(max(deployment.context, deployment.least_context))
+    longest = longest_context(wanted)
+    if longest and longest < (scenario.input_tokens or 0) + (scenario.output_tokens or 0):
+        longest = None
+    return longest, fewest_gpus(wanted) if has_plain_split(scenario) else None, fewest_cpu_expert_layers(wanted)
+
+
+def _with_extra(deployment: Deployment, extra_bytes: float) -> Deployment:
+    """What takes more of the card leaves a smaller pool, or to any other engine a smaller card."""
+    extra = int(max(min(extra_bytes, deployment.gpu.memory_bytes), -_ENDLESS_BYTES))
+    if engine_of(deployment).pooled:
+        return replace(deployment, extra_bytes=extra)
+    return replace(deployment, gpu=replace(deployment.gpu, memory_gib=deployment.gpu.memory_gib - extra / GIB))
+
+
+def _verdict_with(deployment: Deployment, extra_bytes: float) -> Verdict:
     if extra_bytes == -inf:
         return "fits"
-    scenario, gpu = deployment.scenario, deployment.gpu
-    if engine_of(deployment).pooled:
-        extra_bytes /= scenario.gpu_memory_utilization
-    if extra_bytes >= gpu.memory_bytes:
+    if extra_bytes >= deployment.gpu.memory_bytes:
         return "oom"
-    card = replace(gpu, memory_gib=gpu.memory_gib - extra_bytes / GIB)
-    return place(replace(deployment, gpu=card))[0].verdict
+    changed = _with_extra(deployment, extra_bytes)
+    memory = place(changed)[0]
+    return "oom" if _refusals(changed, memory) else memory.verdict
 
 
 def place(deployment: Deployment) -> tuple[Memory, tuple[Placed, ...], int, Spill]:
@@ -177,6 +219,8 @@ def place(deployment: Deployment) -> tuple[Memory, tuple[Placed, ...], int, Spil
             memory = replace(memory, verdict=worst(memory.verdict, "tight"))
         return memory, placed, spill.in_ram, spill
     memory = memory_of(deployment)
+    if deployment.context < deployment.least_context:  # it starts, but turns many requests away
+        memory = replace(memory, verdict=worst(memory.verdict, "tight"))
     if deployment.scenario.engine != "llama.cpp":
         return memory, (), 0, Spill()
     return memory, *llama_cpp.placement(deployment, memory)
@@ -198,19 +242,13 @@ def _cost(deployment: Deployment, rate: Estimate) -> Estimate | None:
 
 
 def _warnings(deployment: Deployment, memory: Memory) -> Iterator[Note]:
-    scenario, inventory, gpu = deployment.scenario, deployment.model.inventory, deployment.gpu
-    if not deployment.layout.known:
-        wording = "Rough: this model's cache layout is not one that we know, so check the cache against a real run."
-        yield warning("rough", wording)
-    if inventory.max_length and scenario.context > inventory.max_length:
-        wording = "The context is past the model's limit of {limit:,} tokens; vLLM refuses that by default."
-        yield warning("past_length_limit", wording, limit=inventory.max_length)
-    if scenario.weight_dtype == "bf16" and not gpu.traits.ampere_features:
-        yield warning("no_bf16", "The {gpu.name} has no bf16 arithmetic. Load the model in fp16.", gpu=gpu)
-    if gpu.is_mac and not engine_of(deployment).runs_on_mac:
-        wording = "{engine} doesn't run on a Mac's GPU, so this is for a CUDA card of that size. Use llama.cpp there."
-        yield warning("engine_not_on_mac", wording, engine=engine_of(deployment).title)
-    yield from engine_of(deployment).warnings(deployment, memory)
+    scenario, gpu, engine = deployment.scenario, deployment.gpu, engine_of(deployment)
+    if scenario.weight_dtype == "bf16" and not gpu.traits.ampere_features and scenario.engine != "vllm":
+        wording = "The {gpu.name} has no bf16 arithmetic, so {engine} converts or emulates it. Load the model in fp16."
+        yield warning("no_bf16", wording, gpu=gpu, engine=engine.title)
+    if engine.pooled:
+        yield from stretch_warnings(deployment, length_limit(deployment))
+    yield from engine.warnings(deployment, memory)
 
 
 def _spill_warnings(deployment: Deployment, memory: Memory, spill: Spill, gpu_layers: int | None) -> Iterator[Note]:

@@ -8,7 +8,7 @@ from calc.inference.steps import Steps, peak_flops
 
 class FullContext:
     def __init__(self, deployment: Deployment, spill: Spill) -> None:
-        engine, context = engine_of(deployment), deployment.context
+        engine, context = engine_of(deployment), deployment.length
         gpu, scheduling = engine.pace_card(deployment), engine.scheduling(deployment)
         self._deployment, self._has_flops = deployment, bool(peak_flops(deployment, gpu))
         self._lanes = deployment.stages if scheduling and scheduling.overlaps_stages else 1
@@ -26,5 +26,5 @@ class FullContext:
 
     def first_token_seconds(self, sequences: int) -> Estimate | None:
         """Until the last of `sequences` prompts that arrive together, each filling the context, has been read."""
-        tokens = sequences * self._deployment.context * (self._deployment.joined if sequences > 1 else 1)
+        tokens = sequences * self._deployment.length * (self._deployment.joined if sequences > 1 else 1)
         return Estimate(*(steps.seconds(0, tokens) for steps in self._steps)) if self._has_flops else None

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Iterator
 
-from calc.inference.engines import is_measured
+from calc.inference import llama_cpp
+from calc.inference.context import least_context
+from calc.inference.deployment import Deployment
+from calc.inference.engines import is_measured, length_limit
 from calc.inference.result import Estimate, InferenceResult, Traffic
 from calc.inference.scheduler import OVERLOAD_SECONDS, ROUNDS, Point
 from calc.inference.traffic import Service
 from calc.inference.wording import format_range, format_rate
 from calc.notes import Note, remark, warning
 from calc.results import Verdict
-from calc.scenario import Scenario
+from calc.scenario import MAX_LENGTH, Scenario
 from calc.units import format_seconds, format_usd
 
 _FRONT_END_RATE = 200  # assumed: from about here, one Python process is busy with requests alone
@@ -87,9 +90,24 @@ def traffic_notes(service: Service) -> Iterator[Note]:
         "A month is 730 hours of every GPU, busy or not.",
         arrivals="they reach each replica at random" if scenario.requests_per_second else clients,
     )
-    if scenario.context == (scenario.input_tokens or 0) + service.answer and not service.deployment.is_encoder:
-        wording = "The context is that of a mean request, and the server refuses longer ones. Set it to your longest."
-        yield remark("mean_context", wording)
+    yield from context_notes(service.deployment)
+
+
+def context_notes(deployment: Deployment) -> Iterator[Note]:
+    scenario, limit = deployment.scenario, length_limit(deployment)
+    mean, longest = (scenario.input_tokens or 0) + (scenario.output_tokens or 0), deployment.context
+    if scenario.engine == "llama.cpp":
+        longest = min(llama_cpp.longest_request(deployment), limit or MAX_LENGTH)
+    wording = "The server turns away requests of over {longest:,} tokens, which is {times:.3g} times the mean."
+    if deployment.is_encoder and mean == longest:  # no mean was given, or every request is cut to one length
+        return
+    if longest >= least_context(mean, None):
+        yield remark(
+            "longest_request", f"{wording} Set context to your longest.", longest=longest, times=longest / mean
+        )
+    else:
+        wording += " In public traces the longest is 4 to 13 times the mean."
+        yield warning("short_context", wording, longest=longest, times=longest / mean)
 
 
 def _measured_notes(service: Service) -> Iterator[Note]:

@@ -1,26 +1,34 @@
-"""vLLM's cache pool and concurrency, as each version works them out. Read from its sources, 0.19 to 0.35."""
+"""vLLM's cache pool and concurrency, as each version works them out. Read from its sources, 0.11 to 0.36."""
 
 import re
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import ceil
 from typing import Any
 
-import calc.notes
 from calc.errors import InputError, quoted
 from calc.hardware import Gpu
 from calc.inference.additions import with_additions
 from calc.inference.cache import compressed_token_bytes, cross_bytes, state_bytes, token_bytes
-from calc.inference.cache_layout import LayerCache
-from calc.inference.deployment import COLLECTIVE_BYTES, Deployment, Memory, Scheduling, Stage, distinct_stages
-from calc.inference.formats import BITSANDBYTES
+from calc.inference.cache_layout import LayerCache, load_layout
+from calc.inference.deployment import (
+    COLLECTIVE_BYTES,
+    Deployment,
+    Memory,
+    Scheduling,
+    Stage,
+    distinct_stages,
+    generates,
+    pipeline,
+)
+from calc.inference.pools import rope_tables
 from calc.inference.weights import config_count, token_work_of
 from calc.models.inventory import Inventory
 from calc.models.source import Model
-from calc.notes import Note, remark, warning
-from calc.results import ByteRange
+from calc.notes import Bound, Note, doubt, remark, warning
+from calc.results import ByteRange, Verdict
 from calc.scenario import Scenario
 from calc.units import GIB, MIB
 
@@ -42,20 +50,23 @@ VERSIONS = (
     Version((0, 20), 0.92, 16, graphs_in_budget=True, measured=False, counts_in_flight=False, state_pages=1),
     Version((0, 0), 0.9, 16, graphs_in_budget=False, measured=False, counts_in_flight=False, state_pages=1),
 )
-NEWEST = "0.35.0"
+NEWEST = "0.36.0"
 _CHECKED = ((0, 12), (0, 19))
 _REFUSED_IN_FP16 = ("gemma2", "gemma3", "gemma3_text", "glm4", "shieldgemma2")  # config/model.py
-_WITHOUT_BITSANDBYTES = (0, 28)  # the first release that does not have it built in
-# The generations that are too old for a format's kernels (get_min_capability in each quantisation's module).
-_TOO_OLD = {"mxfp4": ("volta", "turing"), **dict.fromkeys(("fp8", "nvfp4"), ("volta",))}
+_LOWER_ROCM_MARGIN = (0, 36)  # 2 GiB from here on, and 3 before (v1/worker/extensible_kv_cache.py)
+_SAFE_SHARE_OF_BLOCKS = 0.9  # our pool may be over the real one, and one block too few stops it
 _NON_TORCH_BYTES = GIB // 4  # kernels that load during profiling; from the logs of single H100s
 _SAMPLER_FP32_COPIES = 3  # the logits in fp32, and two more for top-k and top-p
+# Before 0.17, top-p sorts the logits. The sort's 64-bit indices and its scratch bring a 16-bit logit from 14 bytes to
+# the 37 that logs of 0.10 and 0.11 show (vllm#23278, #27508). Those of 0.12 that we have ran too few sequences to tell.
+_SORT_BYTES_PER_LOGIT = 23
+_SORT_MEASURED_BEFORE, _SORTS_BEFORE = (0, 12), (0, 17)
 _GRAPH_TOKENS = 512  # the largest step that it captures (config/vllm.py)
 _GRAPH_BYTES_PER_LAYER = 20 * MIB  # assumed: no log that we score against has it
 
 
 @lru_cache(maxsize=64)
-def _number(version: str) -> tuple[int, int]:
+def number_of(version: str) -> tuple[int, int]:
     found = re.match(r"(\d+)\.(\d+)", NEWEST if version == "latest" else version)
     if not found:
         raise InputError(f"engine_version: {quoted(version)} is not a vLLM version such as 0.19.0.")
@@ -63,10 +74,10 @@ def _number(version: str) -> tuple[int, int]:
 
 
 def version_of(version: str) -> Version:
-    return next(known for known in VERSIONS if _number(version) >= known.since)
+    return next(known for known in VERSIONS if number_of(version) >= known.since)
 
 
-def _batch_limits(gpu: Gpu) -> tuple[int, int]:
+def batch_limits(gpu: Gpu) -> tuple[int, int]:
     """The server's max_num_batched_tokens and max_num_seqs (engine/arg_utils.py, get_batch_defaults)."""
     if gpu.memory_gib >= 160:
         return 16384, 1024
@@ -74,85 +85,73 @@ def _batch_limits(gpu: Gpu) -> tuple[int, int]:
 
 
 def _sequence_cap(deployment: Deployment) -> int:
-    return deployment.scenario.max_sequences or max(_batch_limits(deployment.gpu)[1], deployment.scenario.batch)
+    """The most that the profiling run may get. Without traffic, the whole batch runs at once."""
+    scenario = deployment.scenario
+    usual = batch_limits(deployment.gpu)[1]
+    return scenario.max_sequences or (usual if scenario.input_tokens else max(usual, scenario.batch))
 
 
-def _refuses_fp16(model: Model) -> bool:
+def is_recurrent(model: Model) -> bool:
+    return generates(model) and any(layer.recurrent for layer in load_layout(model).layers)
+
+
+def within_blocks(blocks: int) -> int:
+    return max(int(_SAFE_SHARE_OF_BLOCKS * blocks), 1)
+
+
+def chosen_cap(deployment: Deployment, memory: Memory) -> int | None:
+    """The max_num_seqs to start it with, or None where vLLM's own default serves."""
+    scenario = deployment.scenario
+    if scenario.max_sequences:
+        return scenario.max_sequences
+    usual = min(batch_limits(deployment.gpu)[1], scenario.max_batched_tokens)
+    is_batch = scenario.batch > 1 and not scenario.input_tokens
+    cap = min(scenario.batch, scenario.max_batched_tokens) if is_batch else usual
+    if memory.state_blocks:
+        cap = min(cap, max(within_blocks(memory.state_blocks), min(scenario.batch, int(memory.concurrency))))
+    return cap if is_batch or cap < usual else None
+
+
+def refuses_fp16(model: Model) -> bool:
     return model.config["model_type"] in _REFUSED_IN_FP16
-
-
-def failure(deployment: Deployment) -> str | None:
-    """Why vLLM would not start, however much room it had."""
-    scenario, gpu, format = deployment.scenario, deployment.gpu, deployment.loading.format.name
-    if format in BITSANDBYTES and _number(scenario.engine_version) >= _WITHOUT_BITSANDBYTES:
-        return f"vLLM {scenario.engine_version} has no built-in bitsandbytes. Use awq, gptq or fp8, or an older release"
-    if gpu.generation in _TOO_OLD.get(format, ()):
-        return f"vLLM has no {format} kernels for the {gpu.name}. Use a newer GPU, or llama.cpp"
-    if scenario.weight_dtype == "fp16" and _refuses_fp16(deployment.model):
-        return "vLLM refuses this model in fp16, where it overflows. Use bf16, or fp32 at twice the size"
-    return None
 
 
 def scheduling(deployment: Deployment) -> Scheduling:
     scenario = deployment.scenario
-    sequences = scenario.max_sequences or _batch_limits(deployment.gpu)[1]
+    sequences = scenario.max_sequences or batch_limits(deployment.gpu)[1]
     return Scheduling(scenario.max_batched_tokens, sequences, True, _GRAPH_TOKENS, overlaps_stages=True)
 
 
+def default_dtype(model: Model, gpu: Gpu) -> str:
+    """What its dtype of auto falls back to."""
+    return "fp32" if gpu.half_dtype == "fp16" and refuses_fp16(model) else gpu.half_dtype
+
+
 def defaults(given: Scenario, model: Model, gpu: Gpu) -> dict[str, Any]:
-    utilization = version_of(given.engine_version).utilization
+    sequences = given.max_sequences or (1 if given.input_tokens else given.batch)
     return {
         "engine_version": NEWEST,
-        "gpu_memory_utilization": utilization,
-        "max_batched_tokens": _batch_limits(gpu)[0],
-        # What its dtype of auto falls back to.
-        "weight_dtype": "fp32" if gpu.half_dtype == "fp16" and _refuses_fp16(model) else gpu.half_dtype,
+        "gpu_memory_utilization": version_of(given.engine_version).utilization,
+        "max_batched_tokens": max(batch_limits(gpu)[0], sequences),  # it refuses fewer tokens than sequences
+        "weight_dtype": default_dtype(model, gpu),
     }
-
-
-def refusal(deployment: Deployment) -> str | None:
-    """Why vLLM would not start with this split."""
-    ranks, inventory = deployment.ranks, deployment.model.inventory
-    if ranks == 1:
-        return None
-    token_work = token_work_of(inventory)
-    if token_work.heads % ranks:
-        return f"{token_work.heads} attention heads don't divide among {ranks} GPUs"
-    for layer in set(deployment.layout.layers):
-        if layer.heads % ranks and ranks % layer.heads and not layer.latent_width:
-            return f"{layer.heads} KV heads neither divide among {ranks} GPUs nor replicate evenly over them"
-    inner = token_work.expert_width or config_count(inventory.config, "intermediate_size")
-    if token_work.experts:
-        ranks = deployment.loading.expert_slices
-    if inner % ranks:
-        return f"the feed-forward width of {inner:,} doesn't divide among {ranks} GPUs"
-    format = deployment.loading.format
-    if format.name in BITSANDBYTES and "quantization_config" in deployment.model.config:
-        return "a checkpoint that bitsandbytes has quantised can't be split"
-    scheme = format.experts if token_work.experts else format.linear
-    if scheme and scheme.group and inner // ranks % scheme.group:
-        return f"each GPU's {inner // ranks:,} feed-forward columns would cut a quantisation group of {scheme.group}"
-    return None
 
 
 @lru_cache(maxsize=128)
 def rotary_elements(inventory: Inventory) -> int:
     """vLLM keeps a table of sines and cosines for every position, and counts it among the weights."""
     config = inventory.config
-    stated = config.get("rope_parameters")
-    if not isinstance(stated, dict):
-        return 0
     heads = max(token_work_of(inventory).heads, 1)
     width = config_count(config, "qk_rope_head_dim", "head_dim") or inventory.width // heads
     elements = 0.0
-    for table in [value for value in stated.values() if isinstance(value, dict)] or [stated]:
+    for table in rope_tables(inventory):
         stretched = table.get("rope_type") in ("linear", "dynamic")
         positions = (inventory.max_length or 0) * (max(table.get("factor") or 1, 1) if stretched else 1)
         elements += positions * width * (table.get("partial_rotary_factor") or 1)
     return int(elements) if 0 <= elements < 2**40 else 0
 
 
-def transient_bytes(deployment: Deployment, stage: Stage, sequences: int) -> int:
+def transient_bytes(deployment: Deployment, stage: Stage, sequences: int, *, sorts: bool = False) -> int:
     """The peak of the profiling run: the widest layer, or the sampler on as many sequences as it may get."""
     inventory, size = deployment.model.inventory, deployment.storage.model_bytes
     token_work, tokens = token_work_of(inventory), deployment.scenario.max_batched_tokens
@@ -160,7 +159,8 @@ def transient_bytes(deployment: Deployment, stage: Stage, sequences: int) -> int
     forward = tokens * token_work.widest_dense * size // deployment.ranks + 3 * hidden
     if deployment.scenario.draft_model:  # every drafted token is scored
         sequences *= 1 + deployment.scenario.draft_tokens
-    sampler = min(tokens, sequences) * inventory.vocabulary * (size + 4 * _SAMPLER_FP32_COPIES) + hidden
+    logit_bytes = size + 4 * _SAMPLER_FP32_COPIES + (_SORT_BYTES_PER_LOGIT if sorts else 0)
+    sampler = min(tokens, sequences) * inventory.vocabulary * logit_bytes + hidden
     return max(forward, sampler if stage.last and not deployment.is_encoder else 0)
 
 
@@ -181,22 +181,25 @@ def _pool(deployment: Deployment, stage: Stage, weights: int) -> tuple[int, int,
     """The pool, which is negative where the rest exceeds the budget; the working memory; and the overhead."""
     gpu, scenario = deployment.gpu, deployment.scenario
     version = version_of(scenario.engine_version)
-    transient, buffers = transient_bytes(deployment, stage, _sequence_cap(deployment)), buffer_bytes(deployment)
+    number = number_of(scenario.engine_version)
+    transient = transient_bytes(deployment, stage, _sequence_cap(deployment), sorts=number < _SORT_MEASURED_BEFORE)
+    buffers = buffer_bytes(deployment)
     graphs = stage.depth * _GRAPH_BYTES_PER_LAYER
     collectives = (deployment.loading.expert_ranks > 1) * COLLECTIVE_BYTES
     libraries = _NON_TORCH_BYTES + gpu.traits.blas_workspace_bytes + collectives
     resident = weights + buffers + libraries + version.graphs_in_budget * graphs
     budget = int(scenario.gpu_memory_utilization * gpu.memory_bytes)
-    margin = max((1 if gpu.traits.cuda else 3) * GIB, int(0.75 * transient)) if version.measured else 0
+    rocm_gib = 2 if number >= _LOWER_ROCM_MARGIN else 3
+    margin = max((1 if gpu.traits.cuda else rocm_gib) * GIB, int(0.75 * transient)) if version.measured else 0
     budget = min(budget, gpu.memory_bytes - gpu.traits.context_bytes - margin)
     return budget - resident - transient, transient + buffers, libraries + graphs + gpu.traits.context_bytes
 
 
-def _request_bytes(deployment: Deployment, stage: Stage) -> tuple[int, int]:
+def _request_bytes(deployment: Deployment, stage: Stage, tokens: int) -> tuple[int, int]:
     """The pages that one request takes, and one block of the pool. Layers are grouped by kind, and groups padded."""
     scenario, storage = deployment.scenario, deployment.storage
     ahead = scenario.draft_tokens if scenario.draft_model else 0  # each has a slot, and a recurrent state
-    context = deployment.context + ahead
+    context = tokens + ahead
     version = version_of(scenario.engine_version)
     widest = max((token_bytes(layer, storage) for layer, _ in stage.layers), default=0)
     state = max((state_bytes(layer, storage) for layer, _ in stage.layers if layer.recurrent), default=0)
@@ -231,7 +234,7 @@ def _blocks(layer: LayerCache, context: int, in_flight: int, block: int) -> int:
     return ceil(min(layer.window - 1 + in_flight, context) / block) + 1
 
 
-def _starts(deployment: Deployment) -> bool:
+def has_its_budget(deployment: Deployment) -> bool:
     """Before it measured, vLLM refused a budget above the memory that is free beside its own context."""
     gpu, scenario = deployment.gpu, deployment.scenario
     free = gpu.memory_bytes - gpu.traits.context_bytes
@@ -242,51 +245,73 @@ def memory(deployment: Deployment) -> Memory:
     own = distinct_stages(deployment.weights, deployment.layout, deployment.stages)
     stages = (with_additions(deployment, stage) for stage in own)
     rotary = rotary_elements(deployment.model.inventory) * deployment.storage.model_bytes
-    found = (_stage_memory(deployment, stage, stage.weights + rotary) for stage in stages)
-    return min(found, key=lambda memory: (memory.concurrency, -memory.needed))
+    found = [_stage_memory(deployment, stage, stage.weights + rotary) for stage in stages]
+    fullest = min(found, key=lambda memory: (memory.full_concurrency >= 1, memory.concurrency, -memory.needed))
+    blocks = min((memory.state_blocks for memory in found if memory.state_blocks), default=0)
+    return fullest if blocks == fullest.state_blocks else replace(fullest, state_blocks=blocks)
 
 
 def _stage_memory(deployment: Deployment, stage: Stage, weights: int) -> Memory:
     scenario, card = deployment.scenario, deployment.gpu.memory_bytes
     room, working, overhead = _pool(deployment, stage, weights)
-    request, block = _request_bytes(deployment, stage)
-    pool = max(room, 0) if _starts(deployment) else 0
+    request, block = _request_bytes(deployment, stage, deployment.length)
+    full = _request_bytes(deployment, stage, deployment.context)[0] if deployment.mean else request
+    pool = max(room, 0) if has_its_budget(deployment) else 0
     usable = max(pool // block - 1, 0) * block if block else pool  # one block is reserved
-    concurrency = usable / request if request else float(pool > 0) * _sequence_cap(deployment)
-    pool *= bool(request)  # an encoder keeps no cache
-    cache = deployment.sequences * request
-    fits = concurrency >= deployment.sequences and not failure(deployment)
+    if request:
+        concurrency, full_concurrency = usable / request, usable / full
+    else:  # an encoder keeps no cache
+        concurrency = full_concurrency = max(_sequence_cap(deployment), deployment.sequences) if pool else 0
+        pool = 0
+    cache = max(deployment.sequences * request, full)
+    fits = concurrency >= deployment.sequences and full_concurrency >= 1
     held = weights + working + overhead + (pool if fits else max(cache, pool))
     graphs = stage.depth * _GRAPH_BYTES_PER_LAYER
     device = ByteRange(
         held - working - graphs // 2, held, min(held + graphs, card) if fits and held <= card else held + graphs
     )
+    verdict: Verdict = "fits" if fits else "oom"
+    if fits and device.low > card:  # before 0.20, the graphs come on top of a budget that may have left no room
+        verdict = "tight"
     needed = card + ceil((cache + 2 * block - room) / (scenario.gpu_memory_utilization if room < cache else 1))
-    return Memory("fits" if fits else "oom", weights, cache, working, overhead, pool, concurrency, device, needed)
+    blocks = pool // block if block and any(layer.recurrent for layer, _ in stage.layers) else 0
+    figures = (weights, cache, working, overhead, pool, float(concurrency), device, needed)
+    return Memory(verdict, *figures, full_request=full, full_concurrency=full_concurrency, state_blocks=blocks)
+
+
+def doubts(deployment: Deployment) -> Iterator[Note]:
+    version = deployment.scenario.engine_version
+    if not _SORT_MEASURED_BEFORE <= number_of(version) < _SORTS_BEFORE:
+        return
+    last, cap = pipeline(deployment.weights, deployment.layout, deployment.stages)[-1], _sequence_cap(deployment)
+    if more := transient_bytes(deployment, last, cap, sorts=True) - transient_bytes(deployment, last, cap):
+        wording = (
+            "vLLM {version} sorts the logits of {cap:,} sequences as it sizes the cache, which may take {more:bytes} "
+            "from it. A lower max_sequences takes less."
+        )
+        yield doubt("sampler_sort", ("the sampler's sort",), Bound(more), wording, version=version, cap=cap, more=more)
 
 
 def warnings(deployment: Deployment, memory: Memory) -> Iterator[Note]:
-    """What may stop vLLM from starting, beside a lack of room."""
     scenario, gpu = deployment.scenario, deployment.gpu
-    if not _starts(deployment):
-        yield warning(
-            "utilization_too_high",
-            "vLLM {version} won't start at a utilisation of {utilization:g}: its own context takes {context:bytes} of "
-            "the card. Lower it.",
-            version=scenario.engine_version,
-            utilization=scenario.gpu_memory_utilization,
-            context=gpu.traits.context_bytes,
-        )
-    elif memory.verdict == "fits" and memory.device.expected > gpu.memory_bytes:
+    if memory.verdict != "oom" and memory.device.expected > gpu.memory_bytes:
         wording = "CUDA graphs come on top of this version's budget, and may not fit. Lower gpu_memory_utilization."
         yield warning("graphs_over_budget", wording)
-    if reason := failure(deployment):
-        yield calc.notes.refusal("refused_by_vllm", "{reason}.", reason=reason)
+    cap, usual = chosen_cap(deployment, memory), batch_limits(gpu)[1]
+    if not scenario.max_sequences and cap and memory.state_blocks and within_blocks(memory.state_blocks) < usual:
+        wording = (
+            "Start it with --max-num-seqs {cap}, as our export does. Each running sequence takes one of the cache's "
+            "{blocks:,} blocks, and vLLM refuses more, such as its default of {usual:,}."
+        )
+        yield warning("own_sequence_cap", wording, cap=cap, blocks=memory.state_blocks, usual=usual)
     if scenario.input_tokens:  # the traffic says who waits
         return
     if scenario.max_sequences and scenario.batch > scenario.max_sequences:
         wording = "vLLM runs only {cap:,} of these sequences at once, and queues the rest. Raise max_sequences."
         yield warning("over_sequence_cap", wording, cap=scenario.max_sequences)
+    elif not scenario.max_sequences and scenario.batch > scenario.max_batched_tokens:
+        wording = "vLLM runs only {cap:,} of these sequences at once, and queues the rest. Raise max_batched_tokens."
+        yield warning("over_sequence_cap", wording, cap=scenario.max_batched_tokens)
     elif scenario.max_sequences and memory.verdict == "fits" and memory.concurrency < scenario.max_sequences:
         wording = (
             "max_sequences is a cap of {cap:,}, and reserves nothing. The cache holds {held:,} at the full context; "
@@ -297,8 +322,8 @@ def warnings(deployment: Deployment, memory: Memory) -> Iterator[Note]:
 
 def notes(deployment: Deployment) -> Iterator[Note]:
     scenario, gpu, layers = deployment.scenario, deployment.gpu, set(deployment.layout.layers)
-    version, number = scenario.engine_version, _number(scenario.engine_version)
-    if number > _number(NEWEST):
+    version, number = scenario.engine_version, number_of(scenario.engine_version)
+    if number > number_of(NEWEST):
         wording = "vLLM {version} is newer than we know, so it is sized as {newest}."
         yield remark("newer_version", wording, version=version, newest=NEWEST)
     elif not _CHECKED[0] <= number <= _CHECKED[1]:
@@ -309,8 +334,9 @@ def notes(deployment: Deployment) -> Iterator[Note]:
             version=version,
             mib=_GRAPH_BYTES_PER_LAYER // MIB,
         )
-    if not scenario.max_sequences and scenario.batch > (limit := _batch_limits(gpu)[1]):
-        wording = "vLLM runs {limit:,} sequences at once by default on this card. Set --max-num-seqs {batch}."
+    if not scenario.max_sequences and scenario.batch > (limit := batch_limits(gpu)[1]):
+        wording = "vLLM runs {limit:,} sequences at once by default on this card. Set --max-num-seqs {batch}"
+        wording += ", and --max-num-batched-tokens no lower." if scenario.batch > batch_limits(gpu)[0] else "."
         yield remark("sequence_limit", wording, limit=limit, batch=scenario.batch)
     if any(0 < layer.heads < deployment.ranks for layer in layers):
         wording = "There are more GPUs than KV heads, so heads are replicated and more GPUs no longer shrink the cache."

@@ -58,6 +58,8 @@ def users_that_fit(result: InferenceResult) -> tuple[str, str]:
     if is_split_with_ram(result):
         layers = len(result._deployment.weights.blocks) + 1
         return f"{result.scenario.batch:,}", f"with {result.gpu_layers} of {layers} layers on the GPU"
+    if result.refusals:
+        return "0", "it won't start"
     return format_concurrency(result.max_concurrency), f"in {format_bytes(result.kv_pool_bytes)} of cache"
 
 
@@ -105,7 +107,9 @@ def cache_remark(result: InferenceResult) -> str:
     """How the fullest GPU's cache follows from the size of one sequence's."""
     scenario, deployment, batch = result.scenario, result._deployment, result._deployment.sequences
     gpus, entries = deployment.ranks * deployment.stages, format_bytes(batch * result.kv_bytes_per_sequence)
-    remark = f"{batch:,} x {scenario.context:,} tokens" + f", on one of {gpus} GPUs" * (gpus > 1)
+    remark = f"{batch:,} x {deployment.length:,} tokens" + f", on one of {gpus} GPUs" * (gpus > 1)
+    if deployment.length < deployment.context and result.breakdown["kv_cache"] == result._memory.full_request:
+        return f"one request of {deployment.context:,} tokens, which is more than {remark}"
     if entries == format_bytes(result.breakdown["kv_cache"]) or (result.device_map and gpus > 1):
         return remark
     if scenario.engine == "transformers":
@@ -117,7 +121,7 @@ def cache_title(result: InferenceResult) -> str:
     """For `cache_rows` of all the layers, in the deployment's own storage."""
     ranks = result._deployment.ranks
     share = f", each GPU's share at tensor parallel {ranks}" * (ranks > 1)
-    return f"One sequence's cache at {result.scenario.context:,} tokens, in all layers{share}"
+    return f"One sequence's cache at {result._deployment.length:,} tokens, in all layers{share}"
 
 
 def cache_rows(layers: Layers, storage: CacheFormat, context: int) -> list[tuple[str, ...]]:
@@ -170,4 +174,4 @@ def tone(result: InferenceResult) -> Verdict:
 
 def runs(result: InferenceResult) -> bool:
     """Whether its speed means anything: llama.cpp also runs with layers in RAM."""
-    return result.verdict != "oom" or result.gpu_layers is not None
+    return result._starts and (result.verdict != "oom" or result.gpu_layers is not None)

@@ -98,10 +98,13 @@ class Rollout:
         return self._seconds_for(self.sequences, self.serving)
 
     def _seconds_for(self, sequences: int, served: "InferenceResult") -> float:
-        run, batch = self.run, served.scenario.batch
-        reading = served.batch_first_token_seconds.expected if served.batch_first_token_seconds else 0
-        reading *= (run.seq_len - run.completion_len) / served.scenario.context
-        return sequences / batch * reading + sequences * run.completion_len / served.batch_tokens_per_second.expected
+        """Also where the engine would refuse, since a run that doesn't fit still has a time."""
+        from calc.inference.speed import FullContext  # as in `_served`
+
+        run, batch, speed = self.run, served.scenario.batch, FullContext(served._deployment, served._spill)
+        first = speed.first_token_seconds(batch)
+        reading = (first.expected if first else 0) * (run.seq_len - run.completion_len) / served.scenario.context
+        return sequences / batch * reading + sequences * run.completion_len / speed.decode_rate(batch).expected
 
     def refusals(self) -> Iterator[Note]:
         return iter(())
@@ -148,10 +151,8 @@ class Colocated(Rollout):
         return (written(self._sharding.save),)  # the new weights go to vLLM as they would to a file, one at a time
 
     def refusals(self) -> Iterator[Note]:
-        engine = self._engine
-        yield from engine.refusals
-        if engine.max_concurrency < 1:
-            yield self._no_room
+        for note in self._engine.refusals:
+            yield self._no_room if note.code == "no_room" else note
 
     @property
     def _no_room(self) -> Note:

@@ -21,7 +21,7 @@ LARGE_BATCH = "--model llama-3.1-8b --gpu rtx-4090 --method lora --micro-batch 8
 )
 def test_the_flags_that_the_command_names_make_it_fit(flags):
     report = run("estimate", *flags.split()).stdout
-    assert report.startswith("Does not fit")
+    assert report.startswith("Won't run" if "inference" in flags else "Does not fit")
     (fix,) = [line.split("fix: ")[1] for line in report.splitlines() if line.startswith(("Best fix: ", "A fix: "))]
     assert run("estimate", "--check", *flags.split(), *shlex.split(fix)).exit_code == 0
 

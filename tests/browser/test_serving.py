@@ -29,7 +29,7 @@ def test_controls_change_the_answer_and_the_link_keeps_it(page, dashboard):
 @pytest.mark.parametrize("button", ["Use a context of", "Use 2 GPUs"])
 def test_a_remedy_is_one_click(page, dashboard, button):
     page.goto(f"{dashboard}/serving?model=llama-3.1-8b&gpu=rtx-4090&context=128k")
-    expect(verdict(page)).to_contain_text("one request of 131,072 tokens")
+    expect(verdict(page)).to_contain_text("One request of 131,072 tokens")
     page.get_by_role("button", name=button).click()
     expect(verdict(page)).to_contain_text("Fits:")
 

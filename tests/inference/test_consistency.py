@@ -25,7 +25,7 @@ def test_a_llama_cpp_split_that_runs_says_how_many_users_it_holds():
 
 
 def test_llama_cpp_with_no_layer_on_the_gpu_says_why_it_has_a_speed():
-    result = serve("llama-3-70b", gpu={"base": "t4", "memory_gib": 1}, **Q4)
+    result = serve("llama-3-70b", gpu={"base": "t4", "memory_gib": 1}, host_ram_gib=64, **Q4)
     assert result.gpu_layers == 0 and "It runs with every layer in RAM" in result.headline
 
 
@@ -55,7 +55,7 @@ def test_weights_on_disk_are_not_a_fit():
         {"model": "llama-3-70b", "gpu": "rtx-4090", "host_ram_gib": 0.25},
         {"model": "llama-3-70b", "gpu": "rtx-4090", "host_ram_gib": 8},
         {"model": "llama-3-8b", "gpu": "t4", "context": 131_072, "gpus": 4, "host_ram_gib": 1},
-        {"model": "gemma-2-27b", "gpu": "m2-max-32gb", "context": 32_768},
+        {"model": "gemma-2-27b", "gpu": {"base": "m2-max-32gb", "memory_gib": 20.5}, "context": 32_768},
         {"model": "gemma-2-27b", "gpu": {"base": "m2-max-32gb", "memory_gib": 9.5}, "context": 512},
     ],
 )

@@ -22,7 +22,7 @@ def start_up_log(scenario):
     if not program:
         unavailable("llama-server is not on PATH (VRAMPLAN_LLAMA_SERVER can name it)")
     words = shlex.split(export("llama.cpp", scenario).text.replace("\\\n", ""), comments=True)
-    own = ["--host", "127.0.0.1", "--port", str(free_port()), "--no-warmup", "--fit", "off", "--threads", "1", "-v"]
+    own = ["--port", str(free_port()), "--no-warmup", "--fit", "off", "--threads", "1", "-v"]
     log = ""
     with subprocess.Popen([program, *words[1:], *own], stderr=subprocess.PIPE, text=True, errors="replace") as server:
         watchdog = threading.Timer(60, server.kill)
@@ -48,6 +48,7 @@ def mib(log, pattern):
         ("phi3", {"sliding_window": 1024}, {"kv_dtype": "q8_0"}),
         ("gemma2", {"sliding_window": 1024}, {"kv_dtype": "q4_0"}),
         ("gemma3", {"sliding_window": 1024}, {"batch": 3}),
+        ("llama", {}, {"batch": 3, "input_tokens": 900, "output_tokens": 100}),
         ("deci", {"kv_heads": [8, 2, 2, 4, 1, 1]}, {}),
         ("qwen3moe", {"experts": 8}, {"cpu_expert_layers": 4}),
     ],

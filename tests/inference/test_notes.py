@@ -9,15 +9,15 @@ def codes(result):
 
 def test_warnings_have_codes_and_lead_the_notes():
     result = serve("gpt2", gpu="t4", weight_dtype="bf16", context=2000)
-    assert codes(result) == ["past_length_limit", "no_bf16"]
-    assert result.warnings[0].figures == {"limit": 1024}
+    assert codes(result) == ["no_bf16", "past_length_limit"]
+    assert result.warnings[1].figures["limit"] == 1024
     plain = result.to_dict()
-    assert plain["warnings"][1] == {"code": "no_bf16", "text": plain["notes"][1]}
+    assert plain["warnings"][1] == {"code": "past_length_limit", "text": plain["notes"][1]}
     assert len(plain["notes"]) > 2 and plain["certain"]
 
 
-def test_what_may_need_more_is_never_a_fit():
-    doubted, saving = serve("gpt2", unmodelled="draft_model"), serve("gpt2", unmodelled="enforce_eager")
+def test_what_may_need_any_amount_more_is_never_a_fit():
+    doubted, saving = serve("gpt2", unmodelled="projector"), serve("gpt2", unmodelled="enforce_eager")
     assert (doubted.verdict, doubted.certain, codes(doubted)) == ("tight", False, ["unmodelled"])
     assert doubted.headline.startswith("Can't tell")
     assert (saving.verdict, saving.certain, codes(saving)) == ("fits", True, [])

@@ -8,14 +8,21 @@ from tests.inference.tiny import serve
 
 
 @pytest.mark.parametrize(
-    ("gpu", "chunk", "reserve_mib"),
+    ("gpu", "fields", "chunk", "reserve_mib"),
     [
-        ("rtx-4090", 4096, 512 + 1.5 * 4096 + 128 + 2 * 48 + 8 * 50),
-        ("h100", 8192, 512 + 1.5 * 8192 + 128 + 2 * 256 + 8 * 58),
+        ("rtx-4090", {}, 4096, 512 + 1.5 * 4096 + 128 + 2 * 128 + 8 * 50),
+        ("rtx-4090", {"max_sequences": 512}, 4096, 512 + 1.5 * 4096 + 128 + 2 * 512 + 8 * 50),
+        (
+            "rtx-4090",
+            {"max_sequences": 512, "engine_version": "0.5.23"},
+            4096,
+            512 + 1.5 * 4096 + 128 + 2 * 48 + 8 * 50,
+        ),
+        ("h100", {}, 8192, 512 + 1.5 * 8192 + 128 + 2 * 256 + 8 * 58),
     ],
 )
-def test_sglangs_default_fraction_leaves_its_reserve(gpu, chunk, reserve_mib):
-    result = serve("llama-3.2-3b", engine="sglang", gpu=gpu)
+def test_sglangs_default_fraction_leaves_its_reserve(gpu, fields, chunk, reserve_mib):
+    result = serve("llama-3.2-3b", engine="sglang", gpu=gpu, **fields)
     card = result._deployment.gpu.memory_bytes
     assert (result.verdict, result.scenario.max_batched_tokens) == ("fits", chunk)
     assert result.scenario.gpu_memory_utilization == round(1 - reserve_mib * MIB / card, 3)
@@ -25,7 +32,7 @@ def test_sglangs_fraction_covers_weights_and_cache_and_nothing_else():
     def at(fraction):
         return serve("qwen3-8b", engine="sglang", gpu="rtx-5090", gpu_memory_utilization=fraction)
 
-    assert at(0.45).verdict == "oom" and "SGLang won't start" in at(0.45).headline
+    assert at(0.45).verdict == "oom" and at(0.45).refusals[0].code == "no_room"
     assert (at(0.8).kv_pool_bytes + at(0.8).weights_bytes) / GIB == pytest.approx(0.8 * (31.36 - 0.55), abs=0.01)
     assert at(0.99).verdict == "oom" and at(0.99).warnings[0].code == "fraction_too_high"
 

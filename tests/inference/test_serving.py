@@ -7,7 +7,7 @@ from typing import get_args
 
 import pytest
 from click.testing import CliRunner
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from calc import InputError
@@ -36,6 +36,11 @@ OPTIONS = {
 }
 
 
+def is_misconfigured(result):
+    """No card lifts such a refusal."""
+    return any(note.code != "no_room" for note in result.refusals)
+
+
 @given(st.fixed_dictionaries(PLAIN, optional=SIZES | OPTIONS))
 def test_any_scenario_gives_a_consistent_result_or_a_message(fields):
     try:
@@ -51,7 +56,7 @@ def test_any_scenario_gives_a_consistent_result_or_a_message(fields):
         assert result.max_concurrency >= scenario.batch and result.headline.startswith("Fits")
         assert result.needed_bytes <= all_gpus()[scenario.gpu].memory_bytes
     for rate in (result.decode_tokens_per_second, result.batch_tokens_per_second):
-        assert 0 < rate.low < rate.expected < rate.high
+        assert rate.high == 0 if is_misconfigured(result) else 0 < rate.low < rate.expected < rate.high
     assert serve(**scenario.to_dict()).to_dict() | {"notes": 0} == result.to_dict() | {"notes": 0}
 
 
@@ -66,6 +71,7 @@ def test_more_context_never_holds_more_users(fields):
 def test_a_card_of_needed_bytes_fits_and_one_under_the_weights_does_not(model, engine, sizes):
     fields = {"model": model, "engine": engine, "max_batched_tokens": 2048, "gpu_memory_utilization": 0.9} | sizes
     result = serve(gpu={"base": "a100", "memory_gib": 40}, **fields)
+    assume(not is_misconfigured(result))
     cards = ((result.needed_bytes / GIB + 0.01, "fits"), (result.breakdown["weights"] / GIB, "oom"))
     for size, verdict in cards:
         if size < 160:  # from there vLLM runs more sequences by default

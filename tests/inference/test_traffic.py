@@ -62,7 +62,7 @@ def test_attention_looks_no_further_than_its_window():
 
 def test_prompts_take_capacity_and_are_paid_for():
     result = serve("llama-3.3-70b", **CHAT, tensor_parallel=4, requests_per_second=20)
-    assert (result.verdict, result.scenario.context) == ("fits", 2300)
+    assert (result.verdict, result._deployment.length) == ("fits", 2300)
     assert result.traffic.saturated and not result.traffic.meets_targets and "saturated" in codes(result)
     assert result.headline.startswith("Fits in memory, but is too slow: it saturates at")
     hourly = 4 * result.scenario.usd_per_gpu_hour

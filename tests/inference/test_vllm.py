@@ -30,7 +30,7 @@ def test_published_measurements(group, figure, median, worst):
 @pytest.mark.parametrize(
     ("version", "gpu", "expected"),
     [
-        ("latest", "h100-sxm", ("0.35.0", 1.0, 8192)),
+        ("latest", "h100-sxm", ("0.36.0", 1.0, 8192)),
         ("0.19.0", "a100", ("0.19.0", 0.9, 2048)),
         ("v0.24", "b200", ("0.24", 0.92, 16384)),
     ],
@@ -70,7 +70,7 @@ def test_a_page_is_raised_to_hold_one_recurrent_state():
 def test_a_request_that_cannot_fit_gets_its_remedies():
     fields = {"gpu": "rtx-4090", "context": 131072}
     result = serve("llama-3.1-8b", **fields)
-    assert "one request of 131,072 tokens" in result.headline and "2 GPUs" in result.headline
+    assert "One request of 131,072 tokens" in result.headline and "2 GPUs" in result.headline
     longest = result.longest_context
     assert [serve("llama-3.1-8b", gpu="rtx-4090", context=n).verdict for n in (longest, longest + 1)] == ["fits", "oom"]
     assert serve("llama-3.1-8b", **fields, **result.fewest_gpus.to_dict()).verdict == "fits"

@@ -124,7 +124,7 @@ def test_a_training_file_has_no_say_in_a_serving_command():
     for context in ("4096", "2048"):  # the first is pasted on Training, and leads to Serving
         visit.set(PASTE, f"vllm serve llama-3.1-70b --max-model-len {context}")
         assert (visit.link["context"], visit.fields["quantization"]) == (context, "none")
-        assert "Does not fit" in visit.text("error")
+        assert "Won't run" in visit.text("error")
     assert visit.go("training").link["method"] == "qlora"
 
 

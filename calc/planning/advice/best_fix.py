@@ -21,7 +21,7 @@ _AT_HAND, _A_FEW_TRACES = Caps(traces=0, seconds=2), Caps(traces=4, seconds=10)
 _WORTH_MORE_CHANGES = 1.25  # times as long as the fastest option. Our choice: about twice the error of our step times.
 _EFFECTS = {
     **dict.fromkeys(("seq_len", "context"), Effect.SHORTER),
-    **dict.fromkeys(("weight_dtype", "adapter_dtype", "kv_dtype", "grad_accum"), Effect.NUMERICS),
+    **dict.fromkeys(("weight_dtype", "adapter_dtype", "kv_dtype", "quantization", "grad_accum"), Effect.NUMERICS),
 }
 
 
@@ -72,7 +72,10 @@ def _lifting_refusals(given: Scenario) -> Option | None:
     changes = {name: value for note in estimate(given).refusals for name, value in note.remedy.items()}
     if not changes:
         return None
-    result = estimate(modelled.model_copy(update=changes))
+    try:
+        result = estimate(modelled.model_copy(update=changes))
+    except InputError:  # the change doesn't go with the other fields
+        return None
     if result.verdict != "fits":
         return None
     effect = max(_EFFECTS.get(name, Effect.NONE) for name in changes)

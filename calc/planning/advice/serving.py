@@ -11,6 +11,9 @@ from calc.units import GIB
 
 _EIGHT_BITS = ("fp8", "w8a8", "bnb-int8")
 _HIGHEST_UTILISATION = 0.95  # above it, CUDA graphs and NCCL have no room
+_HAVE_AXES = ("context", "max_sequences", "gpu_memory_utilization")
+_LOWER_CAPS = (256, 64)
+_NUMERICS = {"weight_dtype", "quantization"}
 _SMALL_PREFILL = 2048  # vLLM's own default on small cards
 _SHORTEST_CONTEXT = 512
 _WEIGHT_SHARES = (0.85, 0.7, 0.5, 0.3, 0.15)  # of the card, to try as a device map's limit
@@ -40,9 +43,15 @@ class ServingSpace(Space):
             self.add_axis("gpu", ())
             self.add_axis("gpus", ())
         self.add_axis(self.LAYOUT, self._splits())
+        remedy = {name: value for note in current.refusals for name, value in note.remedy.items()}
+        own_axis = {name: value for name, value in remedy.items() if name not in _HAVE_AXES}
+        effect = Effect.NONE if _NUMERICS.isdisjoint(own_axis) else Effect.NUMERICS
+        self.add_axis("remedy", [Choice(own_axis, effect)])
+        self.add_axis("sequences", self._caps(remedy.get("max_sequences")))
         self.add_axis("experts", (Choice({"cpu_expert_layers": count}) for count in expert_layers))
         if engine.pooled:
             utilisation = max(resolved.gpu_memory_utilization, _HIGHEST_UTILISATION)
+            utilisation = remedy.get("gpu_memory_utilization", utilisation)
             self.add_axis("utilisation", [Choice({"gpu_memory_utilization": utilisation})])
             self.add_axis("prefill", [Choice({"max_batched_tokens": min(resolved.max_batched_tokens, _SMALL_PREFILL)})])
         self.add_axis("quantization", self._formats())
@@ -50,6 +59,7 @@ class ServingSpace(Space):
         smaller = smaller[smaller.index(resolved.kv_dtype) + 1 :] if resolved.kv_dtype in smaller else smaller
         self.add_axis("kv_dtype", (Choice({"kv_dtype": dtype}, Effect.NUMERICS) for dtype in smaller))
         halves = {resolved.context >> halvings for halvings in range(1, 5)} | {(longest or 0) // 256 * 256}
+        halves.add(remedy.get("context", 0))
         lengths = [] if fits else sorted((length for length in halves if length >= _SHORTEST_CONTEXT), reverse=True)
         self.add_axis("context", (Choice({"context": length}, Effect.SHORTER) for length in lengths))
         self.adapt_to_the_tool()
@@ -65,6 +75,14 @@ class ServingSpace(Space):
             )
             if fills_gpus and not now.max_memory and has_plain_split(now):
                 yield Choice({"tensor_parallel": ranks, "pipeline_parallel": stages})
+
+    def _caps(self, named: int | None) -> Iterator[Choice]:
+        """A lower cap shrinks the sampler and SGLang's graphs, and needs fewer of a recurrent model's blocks."""
+        if self._fits or not ENGINES[self.now.engine].pooled:
+            return
+        for cap in sorted({named or 0, *_LOWER_CAPS}, reverse=True):
+            if self.now.batch <= cap < (self.now.max_sequences or 0):
+                yield Choice({"max_sequences": cap})
 
     def _formats(self) -> Iterator[Choice]:
         if self.now.weight_dtype == "fp32":

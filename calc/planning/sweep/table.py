@@ -105,6 +105,8 @@ def memory_bytes(result: Any) -> int:
 
 
 def _user_rate(result: Any) -> float | None:
+    if not result._starts:
+        return None
     if result.traffic:
         seconds = result.traffic.token_seconds.expected
         return 1 / seconds if seconds and result.scenario.output_tokens else None
@@ -113,7 +115,7 @@ def _user_rate(result: Any) -> float | None:
 
 def _token_usd(result: Any) -> float | None:
     cost = (result.traffic or result).usd_per_million_tokens
-    return cost.expected if cost else None
+    return cost.expected if cost and result._starts else None
 
 
 def _figures(sweep: Sweep) -> Iterator[tuple[str, str, Callable[[Any], Any], Callable[[Any], str]]]:

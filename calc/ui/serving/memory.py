@@ -116,7 +116,7 @@ def _line(deployment: Deployment, lengths: list[int], name: str, **style: str) -
 
 
 def _users(result: InferenceResult) -> None:
-    deployment, scenario = result._deployment, result.scenario
+    deployment = result._deployment
     st.markdown("**Concurrent users against context length**")
     lengths = _context_steps(result)
     data = [_line(deployment, lengths, "Users that fit", color=palette.BLUE)]
@@ -128,7 +128,7 @@ def _users(result: InferenceResult) -> None:
         quantised = replace(deployment, storage=replace(deployment.storage, kv_bytes=KV_BYTES[smaller]))
         data.append(_line(quantised, lengths, f"With the cache in {smaller}", color=palette.GREEN, dash="dot"))
     marker = {"size": 12, "symbol": "diamond", "color": palette.VERDICT_COLOURS[result.verdict]}
-    asked = {"name": "Your batch", "x": [scenario.context], "y": [deployment.sequences], "marker": marker}
+    asked = {"name": "Your batch", "x": [deployment.length], "y": [deployment.sequences], "marker": marker}
     data.append({"type": "scatter", "mode": "markers", "hoverinfo": "name", **asked})
     layout = {"xaxis": length_axis(lengths), "yaxis": charts.axis("Users on one replica", type="log", dtick=1)}
     charts.show_chart(data, layout, key="users", alt="Concurrent users against context length", height=340)
