@@ -1,6 +1,7 @@
 """`vramplan advise`."""
 
 import sys
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -45,6 +46,7 @@ def command(
     inputs = read_inputs(files, flags)
     scenario, reading = inputs.scenario, inputs.reading
     rules = rules_from(lock, allow, as_the_tool_runs(reading, scenario) if reading else None)
+    rules = replace(rules, reading=reading)
     advice = search(scenario, rank, rules, _show_progress if sys.stderr.isatty() else None)
     show_status()
     if as_json:

@@ -169,11 +169,11 @@ def test_an_export_keeps_what_the_users_file_said():
     assert json.loads(exported_from(schedule, "deepspeed", model="gpt2").text)["gradient_clipping"] == 0.5
 
 
-def test_a_servers_own_flags_are_kept_but_for_its_secrets():
+def test_a_servers_own_flags_are_kept_with_its_secrets_as_variables():
     flags = "--port 81 --enforce-eager --no-enable-prefix-caching --max-num-seqs 7"
     exported = exported_from(f"vllm serve gpt2 {flags} --api-key s3cret --x https://me:s3cret@host", "vllm", batch=2)
     assert set(flags.split()) <= set(exported.text.split())
-    assert "s3cret" not in repr(exported) and "api_key" in " ".join(exported.notes)
+    assert "s3cret" not in repr(exported) and '--api-key "${VLLM_API_KEY:?}"' in exported.text
     assert picked(read_text(exported.text), ["batch", "max_sequences"]) == {"batch": 2, "max_sequences": 7}
 
 

@@ -94,3 +94,62 @@ def test_an_export_reads_back_as_the_same_run(engine, fields):
 def test_replicas_of_an_moe_that_share_nothing_are_separate_servers():
     exported = export("vllm", Scenario(kind="inference", model=MOE, gpu="h200", gpus=4))
     assert "--data-parallel-size" not in exported.text and any("Start 4 such" in note for note in exported.notes)
+
+
+def exported_flags(engine="vllm", **fields):
+    found = export(engine, Scenario(kind="inference", engine=engine, **{"model": DENSE, "gpu": "h100"} | fields))
+    assert not any("can't express" in note for note in found.notes)
+    return dict(line.strip(" \\").partition(" ")[::2] for line in found.text.splitlines()[2:])
+
+
+def test_vllms_scheduler_takes_the_exported_limits():
+    crowd = exported_flags(gpu="a100", batch=3000, context=128)
+    assert int(crowd["--max-num-batched-tokens"]) >= int(crowd["--max-num-seqs"]) == 3000
+    assert exported_flags(batch=3000, context=128, max_batched_tokens=2048)["--max-num-seqs"] == "2048"
+    for load in ({}, {"batch": 500, "context": 512}, {"input_tokens": 500, "output_tokens": 50}):
+        assert int(exported_flags(model="qwen3.5-27b", **load)["--max-num-seqs"]) < 394  # its pool's blocks
+
+
+def test_a_file_is_judged_with_vllms_own_defaults(tmp_path):
+    (tmp_path / "serve.sh").write_text(f"vllm serve {DENSE} --max-num-seqs 3000")
+    scenario = calc.read_configs(tmp_path / "serve.sh", gpu="a100").scenario
+    assert [note.code for note in calc.estimate(scenario).refusals] == ["sequences_over_tokens"]
+
+
+def test_another_engines_scenario_is_judged_as_vllms_when_exported_for_it():
+    with pytest.raises(calc.InputError, match="bitsandbytes"):
+        export("vllm", Scenario(kind="inference", model=DENSE, engine="transformers", quantization="nf4"))
+
+
+def test_fp8_has_the_name_that_each_version_takes():
+    assert exported_flags(quantization="fp8")["--quantization"] == "fp8_per_tensor"
+    assert exported_flags(quantization="fp8", engine_version="0.19.0")["--quantization"] == "fp8"
+    assert exported_flags("sglang", quantization="fp8")["--quantization"] == "fp8"
+
+
+@pytest.mark.parametrize(
+    ("command", "fields"),
+    [
+        (f"VLLM_ALLOW_LONG_MAX_MODEL_LEN=1 vllm serve {DENSE} --max-model-len 99999", {"allow_long_context": True}),
+        (
+            f"""vllm serve {DENSE} --hf-overrides '{{"rope_parameters": {{"factor": 4}}}}'""",
+            {"allow_long_context": True},
+        ),
+        (f"vllm serve {DENSE} -tp 8 --nnodes 2", {"gpus": 8, "nodes": 2}),
+        (f"{GGUF} --spec-type draft-mtp --spec-draft-n-max 2", {"draft_model": "mtp", "draft_tokens": 2}),
+        (f"{GGUF} --spec-type ngram-mod", {"draft_model": None}),
+        (f"{GGUF} --mmproj a.gguf", {"unmodelled": ("projector",)}),
+        ("llama-server -hf ggml-org/gemma-3-4b-it-GGUF", {"projector": True}),
+        ("llama-server -hf ggml-org/gemma-3-4b-it-GGUF --no-mmproj", {"projector": False}),
+        ("OLLAMA_NUM_PARALLEL=4 ollama run qwen3.5:27b", {"batch": 1, "projector": True}),
+        ("OLLAMA_NUM_PARALLEL=4 ollama run qwen3:8b", {"batch": 4, "projector": False}),
+    ],
+)
+def test_limits_drafts_and_projectors_are_read(tmp_path, command, fields):
+    scenario = read(tmp_path, command)
+    assert {name: getattr(scenario, name) for name in fields} == fields
+
+
+def test_an_mtp_head_is_asked_for_by_its_type():
+    flags = exported_flags("llama.cpp", draft_model="mtp")
+    assert flags["--spec-type"] == "draft-mtp" and "--model-draft" not in flags

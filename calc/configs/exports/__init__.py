@@ -54,7 +54,7 @@ def export(name: str, scenario: Scenario, reading: Reading | None = None) -> Exp
         raise InputError(reason)
     if form.elsewhere and (reason := refusal(scenario) or other_job(name.strip().lower(), scenario)):
         raise InputError(reason)
-    if form.elsewhere and (scenario.kind != "training" or applies(scenario, "rollout")):
+    if form.elsewhere and scenario.kind == "training" and applies(scenario, "rollout"):
         for note in estimate(scenario).refusals:  # an engine's also depend on the room that it has
             raise InputError(f"This run won't start. {note.text}")
     carried = _carried(scenario, form)
@@ -130,7 +130,12 @@ def _notes(scenario: Scenario, form: ExportFormat, text: str, carried: dict[str,
         return
     model = {"model": scenario.model} if "model" in carried else {}
     read_back = as_scenario(read_documents([open_content(text, form.file_name)], model).scenario)
+    is_other_engine = scenario.kind == "inference" and read_back.engine != scenario.engine
+    if is_other_engine and (reason := servers.refusal(read_back)):
+        raise InputError(reason)
     found = differences(scenario, read_back)
+    if not scenario.max_sequences:  # it was left to us, and a recurrent model's server needs one
+        found.pop("max_sequences", None)
     if scenario.kind == "training" and (lost := [name for name in SPLIT_FIELDS if name in found]):
         listed = ", ".join(f"{name} {shown(found[name][0])}" for name in lost)
         raise InputError(f"{form.file_name} can't express {listed}. Change that, or export scenario.")

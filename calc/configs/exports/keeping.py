@@ -1,6 +1,6 @@
 """The user's own settings that no scenario holds, such as the learning rate, in an export's keys.
 
-A trainer refuses keys that it doesn't know, so only listed ones cross. A server's own flags all do, but for secrets.
+A trainer refuses keys that it doesn't know, so only listed ones cross. A server's flags all do, a secret as a variable.
 """
 
 import re
@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from calc.configs.exports.protection import protection_of, protects, variable_for
 from calc.configs.findings import PROGRAM, SUBCOMMAND, UNREAD, UNREAD_FILE
 from calc.configs.model_names import is_path
 from calc.configs.reading import CARRIED, File, Reading
@@ -55,8 +56,11 @@ _NO_FLAGS = (
 _REWRITTEN = re.compile(
     r"model|m|mu|model_url|hf\w*|revision|fa|flash_attn|ngl|(n_)?gpu_layers|ct[kv]|cache_type_[kv]|cpu_moe|cmoe"
     r"|model_path|(tp|dp|ep|attn_dp)(_size)?|(tensor|data|expert|attention_data)_parallel_size|enable_dp_attention"
-    r"|enable_lora|max_loras(_per_batch)?|max_lora_rank"
+    r"|enable_lora|max_loras(_per_batch)?|max_lora_rank|kv_unified|kvu|mmproj_(auto|offload)"
+    r"|nnodes|node_rank|master_addr|headless|(dist|nccl)_init_addr|data_parallel_(size_local|address|start_rank)"
 )
+_SERVERS = ("vllm", "sglang", "llama.cpp")
+_NOT_REWRITTEN = ("hf_overrides", "hf_token")
 _MAX_NAMED = 12
 
 
@@ -65,10 +69,14 @@ class Kept:
     keys: Keys = field(default_factory=dict)  # `model` is the path that the user's file names it by
     gaps: set[str] = field(default_factory=set)  # what those keys ask for, of the scenario's `unmodelled`
     dropped: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
 
 
 def kept_from(reading: Reading | None, format_name: str, scenario: Scenario) -> Kept:
     kept = Kept()
+    if format_name in _SERVERS:
+        protection = protection_of(reading, format_name)
+        kept.keys, kept.notes = protection.keys, protection.notes
     if reading is None or format_name == "scenario":
         return kept
     for file in reading.files:
@@ -87,7 +95,7 @@ def kept_from(reading: Reading | None, format_name: str, scenario: Scenario) -> 
     same = paths and is_path(paths[-1]) and reading.scenario.get("model") == scenario.model
     # Only a shell fills in ~, and we don't know what a variable held.
     unusable = {"trainer": "[$~]", "trl": "[$~]", "vllm": "[$]", "sglang": "[$]", "llama.cpp": "[$]"}.get(format_name)
-    if same and unusable and not re.search(unusable, paths[-1]):
+    if same and unusable and not re.search(unusable, paths[-1]) and not holds_a_secret("model", paths[-1]):
         kept.keys["model"] = paths[-1]
     kept.dropped = list(dict.fromkeys(kept.dropped))[:_MAX_NAMED]
     return kept
@@ -115,14 +123,24 @@ def _scalars(sheet: Sheet, *names: str) -> Iterator[Entry]:
 def _keep_flags(kept: Kept, file: File, reading: Reading) -> None:
     written = {name for row in file._tool.rows.values() for name in row.spellings}
     data: dict[Any, Any] = file._document.data
-    kept.dropped += map(str, data.get(UNREAD, ()))
-    for key, value in data.items():
+    is_server = file.format in _SERVERS
+    unread = {str(key): "" for key in data.get(UNREAD, ())}
+    for key, value in (data | unread).items():
         name = plain_key(key)
-        if name in (*written, *_NO_FLAGS) or (_REWRITTEN.fullmatch(name) and name != "hf_overrides") or value is None:
+        is_secret, is_plain = holds_a_secret(name, value), re.fullmatch(r"[a-z][\w-]*", str(key), re.ASCII)
+        if is_server and is_plain and protects(name):
             continue
-        if holds_a_secret(name, value) or not re.fullmatch(r"[a-z][\w-]*", str(key), re.ASCII):
+        if key in unread and not is_secret:
+            kept.dropped.append(key)
+            continue
+        is_rewritten = name in (*written, *_NO_FLAGS) or (_REWRITTEN.fullmatch(name) and name not in _NOT_REWRITTEN)
+        if is_rewritten or value is None:
+            continue
+        if not is_plain or (is_secret and not is_server):
             kept.dropped.append(name[:40])
             continue
+        if is_secret and not isinstance(value, bool):
+            value = variable_for(name, file.format)
         short = re.search(rf"\s-{key}\s", file._document.text + "\n") and file._document.form == "command"
         kept.keys[f"-{key}" if short else name] = value
         kept.gaps |= {item._name for item in reading.ignored if item.key == key}

@@ -1,102 +1,201 @@
 """The commands that start vLLM, SGLang and llama-server."""
 
-import shlex
+import json
+import re
 from collections.abc import Iterator
+from textwrap import indent
 from typing import Any
 
 from calc.configs.comparing import resolve
 from calc.configs.exports.keeping import Kept
-from calc.configs.exports.text import command, comment
+from calc.configs.exports.protection import ENVIRONMENT, protection_of
+from calc.configs.exports.text import Variable, command, comment, shell_word
 from calc.configs.exports.weights import checkpoint, gguf_source
 from calc.configs.findings import AUTO, PLACEHOLDER
-from calc.configs.tools import llama_cpp, sglang, vllm
+from calc.configs.reading import Reading
+from calc.configs.tools import llama_cpp, serving, sglang, vllm
 from calc.configs.tools.tool import Keys, written
+from calc.errors import InputError
 from calc.estimation import estimate
-from calc.scenario import Scenario
+from calc.models.source import load_model
+from calc.scenario import Scenario, fewest_nodes
+
+_RENDEZVOUS_PORT = 20000  # any free one will do
+_NODE_RANK, _MASTER = Variable("NODE_RANK"), Variable("MASTER_ADDR")
+_OF_NODES = (_NODE_RANK.name, _MASTER.name)
+_VLLM_HAS_NNODES = (0, 12)
+_VLLM_JSON_LISTS = ("allowed_origins", "allowed_methods", "allowed_headers")
+_STRETCHING = ("hf_overrides", "rope_scaling", "json_model_override_args")
 
 
-def _path_word(path: str) -> str:
-    return f"~/{shlex.quote(path[2:])}" if path.startswith("~/") else shlex.quote(path)
+def one_server(run: Scenario) -> Scenario:
+    """What one command starts: the replicas that share a node, or one that has several nodes to itself."""
+    unit, per_node = max(run.tensor_parallel, run.expert_parallel) * run.pipeline_parallel, run.gpus // run.nodes
+    if unit % per_node and per_node % unit:
+        raise InputError(
+            f"A server of {unit} GPUs can't be started on nodes of {per_node}: it has a part of one node, or several "
+            "whole. Change nodes, or leave it out."
+        )
+    if unit > per_node and run.engine == "llama.cpp":
+        raise InputError("llama-server uses the GPUs of one machine. Set nodes to 1, or use vllm or sglang.")
+    # vLLM would spread a model's experts over all the replicas of one server.
+    runs_apart = run.engine == "llama.cpp" or (run.engine == "vllm" and load_model(run.model).inventory.has_experts)
+    gpus = unit if runs_apart else max(unit, per_node)
+    return run.model_copy(update={"gpus": gpus, "nodes": max(gpus // per_node, 1)})
 
 
-def write_vllm(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
-    name, revision = checkpoint(scenario)
-    flags = ({"revision": revision} if revision else {}) | written(vllm.ROWS, scenario)
-    if scenario.batch > 1 and not scenario.input_tokens:
-        flags.setdefault("max_num_seqs", scenario.batch)
-    flags |= {key: value for key, value in kept.items() if key != "model"}
-    return comment(carried) + command(f"vllm serve {_path_word(kept.get('model') or name or PLACEHOLDER)}", flags)
+def _flags(kept: Keys) -> Keys:
+    return {key: value for key, value in kept.items() if key not in ("model", ENVIRONMENT)}
 
 
-def write_sglang(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
-    name, revision = checkpoint(scenario)
-    flags = ({"revision": revision} if revision else {}) | written(sglang.ROWS, scenario)
-    flags |= {key: value for key, value in kept.items() if key != "model"}
-    start = f"python -m sglang.launch_server --model-path {_path_word(kept.get('model') or name or PLACEHOLDER)}"
-    return comment(carried) + command(start, flags)
+def _start(run: Scenario, program: str, kept: Keys) -> str:
+    environment = dict(kept.get(ENVIRONMENT, {}))
+    if run.allow_long_context and not kept.keys() & _STRETCHING:
+        environment[serving.LONGER_CONTEXT[run.engine]] = "1"
+    return " ".join([*(f"{name}={shell_word(value)}" for name, value in environment.items()), program])
 
 
-def write_llama_cpp(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
+def _model(run: Scenario, kept: Keys) -> tuple[str, Keys]:
+    name, revision = checkpoint(run)
+    return shell_word(kept.get("model") or name or PLACEHOLDER), {"revision": revision} if revision else {}
+
+
+def _own_cap(run: Scenario) -> int | None:
+    from calc.inference.vllm import chosen_cap  # only here, so that the training page starts without it
+
+    result: Any = estimate(run)
+    return chosen_cap(result._deployment, result._memory)
+
+
+def _uses_ray(run: Scenario, kept: Keys) -> bool:
+    asked = "ray" in (kept.get("distributed_executor_backend"), kept.get("data_parallel_backend"))
+    return asked or vllm.version_number(run) < _VLLM_HAS_NNODES
+
+
+def _vllm_commands(run: Scenario, kept: Keys) -> list[str]:
+    """For the first node, and for the others where they start one too."""
+    server, (model, flags) = one_server(run), _model(run, kept)
+    flags |= written(vllm.ROWS, server)
+    if cap := _own_cap(run):
+        flags["max_num_seqs"] = cap
+    flags |= _flags(kept)
+    flags |= {name: json.dumps(flags[name]) for name in _VLLM_JSON_LISTS if isinstance(flags.get(name), list)}
+    if isinstance(flags.get("middleware"), list):
+        flags["middleware"] = tuple(flags["middleware"])
+    start = _start(run, f"vllm serve {model}", kept)
+    if server.nodes == 1:
+        return [command(start, flags)]
+    if _uses_ray(run, kept):
+        backend = "data_parallel_backend" if "data_parallel_size" in flags else "distributed_executor_backend"
+        return [command(start, flags | {backend: "ray"})]
+    flags |= {"nnodes": server.nodes, "master_addr": _MASTER}
+    ranks: tuple[Keys, ...] = ({"node_rank": 0}, {"node_rank": _NODE_RANK, "headless": True})
+    return [command(start, flags | rank) for rank in ranks]
+
+
+def write_vllm(run: Scenario, carried: dict[str, Any], kept: Keys) -> str:
+    commands = _vllm_commands(run, kept)
+    if len(commands) == 1:
+        return comment(carried) + commands[0]
+    first, other = (indent(text, "  ") for text in commands)
+    return f"{comment(carried)}if [ {shell_word(_NODE_RANK)} = 0 ]; then\n{first}else\n{other}fi\n"
+
+
+def write_sglang(run: Scenario, carried: dict[str, Any], kept: Keys) -> str:
+    server, (model, flags) = one_server(run), _model(run, kept)
+    flags |= written(sglang.ROWS, server) | _flags(kept)
+    if server.nodes > 1:
+        address = Variable(_MASTER.name, f":{_RENDEZVOUS_PORT}")
+        flags |= {"nnodes": server.nodes, "node_rank": _NODE_RANK, "dist_init_addr": address}
+    return comment(carried) + command(_start(run, f"python -m sglang.launch_server --model-path {model}", kept), flags)
+
+
+def write_llama_cpp(run: Scenario, carried: dict[str, Any], kept: Keys) -> str:
     """How many layers fit depends on the cache, so its context, slots and type are always given beside -ngl."""
-    keys, result = written(llama_cpp.LLAMA_CPP.rows, scenario), estimate(scenario)
-    layers = getattr(result, "gpu_layers", None)
+    from calc.inference.llama_cpp import shares_cache  # only here, so that the training page starts without it
+
+    keys = written(llama_cpp.LLAMA_CPP.rows, one_server(run))
+    layers = getattr(estimate(run), "gpu_layers", None)
     short = {row.spellings[0]: f"-{row.spellings[1]}" for row in llama_cpp.LLAMA_CPP.rows.values() if row.spellings}
-    flags = {short.get(key, key): value for key, value in keys.items()} | {
-        "-ngl": AUTO if layers is None else layers,
-        "-fa": "on",
-    }
-    flags |= {key: value for key, value in kept.items() if key != "model"}
-    flag, source = gguf_source(scenario, kept.get("model"))
-    return comment(carried) + command(f"llama-server {flag} {_path_word(source)}", flags)
+    flags = {short.get(key, key): value for key, value in keys.items()}
+    flags |= {"-ngl": AUTO if layers is None else layers, "-fa": "on"}
+    if shares_cache(run):
+        flags["kv_unified"] = True
+    flag, source = gguf_source(run, kept.get("model"))
+    own = _flags(kept)
+    if "draft" in str(own.get("spec_type")) or "spec_type" in flags:  # only a lookup of n-grams is left to the file
+        own.pop("spec_type", None)
+    drafts = {key: own.pop(key) for key in list(own) if key.lstrip("-") in llama_cpp.DRAFT_KEYS}
+    if run.draft_model and drafts:
+        flags.pop("model_draft", None)
+        own |= drafts
+    projectors = {key: own.pop(key) for key in list(own) if key.lstrip("-") in llama_cpp.PROJECTOR_KEYS}
+    if run.projector or "projector" in run.unmodelled:  # from a repository it fetches its own
+        own |= projectors or ({} if flag == "-hf" else {"mmproj": f"{PLACEHOLDER}-mmproj.gguf"})
+    elif flag == "-hf" and llama_cpp.has_tower(load_model(run.model)):
+        own["mmproj"] = False
+    return comment(carried) + command(_start(run, f"llama-server {flag} {shell_word(source)}", kept), flags | own)
 
 
-_WRITERS = {"vllm": write_vllm, "sglang": write_sglang, "llama.cpp": write_llama_cpp}
-
-
-def launch_line(run: Scenario) -> str:
+def launch_line(run: Scenario, reading: Reading | None = None) -> str:
     """The command for one server of a resolved scenario, on one line. It names no checkpoint in another format."""
     gpus = max(run.tensor_parallel, run.expert_parallel) * run.pipeline_parallel
-    one = run.model_copy(update={"gpus": gpus, "nodes": 1})
+    per_node = run.gpus // run.nodes
+    nodes = gpus // per_node if gpus % per_node == 0 else fewest_nodes(gpus)
+    one = run.model_copy(update={"gpus": gpus, "nodes": 1 if run.engine == "llama.cpp" else nodes})
     is_stored = run.quantization == resolve(Scenario(kind="inference", model=run.model, engine=run.engine)).quantization
     converts = run.engine == "llama.cpp" or (run.quantization == "fp8" and not vllm.is_stored_quantised(run))
-    model = {} if is_stored or converts else {"model": f"{PLACEHOLDER}-{run.quantization}"}
-    return _WRITERS[run.engine](one, {}, model).replace(" \\\n  ", " ").strip()
+    kept = {} if is_stored or converts else {"model": f"{PLACEHOLDER}-{run.quantization}"}
+    try:
+        kept |= protection_of(reading, run.engine).keys
+    except InputError as error:  # no line is better than one without its guard
+        return f"# {error}"
+    if run.engine != "vllm":
+        line = (write_sglang if run.engine == "sglang" else write_llama_cpp)(one, {}, kept)
+    else:
+        line, *others = _vllm_commands(one, kept)
+        if others:
+            line = f"{line.strip()}  # on each other node, with its own --node-rank and --headless"
+    return line.replace(" \\\n  ", " ").strip()
 
 
-def refusal(scenario: Scenario) -> str | None:
-    from calc.inference.engines import ENGINES  # only here: the training page starts without them
-    from calc.inference.resolving import resolve as deployment_of
-
-    reason = ENGINES[scenario.engine].failure(deployment_of(scenario)[0])
-    return reason and f"This server would not start: {reason}."
+def refusal(run: Scenario) -> str | None:
+    return next((f"This server won't start. {note.text}" for note in estimate(run).refusals), None)
 
 
-def _servers(name: str, run: Scenario) -> int:
-    """How often the command must be run, to fill the GPUs."""
-    if name != "vllm":
-        return 1
-    return run.gpus // (run.tensor_parallel * run.pipeline_parallel * vllm.data_parallel(run))
+def _server_count(run: Scenario) -> int:
+    return run.gpus // one_server(run).gpus
 
 
 def carried_by(name: str, run: Scenario) -> dict[str, Any]:
     """The fields that this server's flags would give back wrongly."""
-    carried = {}
-    if name in ("vllm", "sglang") and (run.max_sequences or run.input_tokens):
+    carried: dict[str, Any] = {}
+    is_capped_otherwise = name == "vllm" and _own_cap(run) not in (None, run.batch)
+    if name in ("vllm", "sglang") and (run.max_sequences or run.input_tokens or is_capped_otherwise):
         carried["batch"] = run.batch
-    if _servers(name, run) > 1:
+    if name in ("vllm", "sglang") and run.kv_dtype == run.weight_dtype:  # which needs no flag
+        carried["kv_dtype"] = run.kv_dtype
+    if _server_count(run) > 1:
         carried["gpus"] = run.gpus
     return carried
 
 
 def notes(name: str, run: Scenario, text: str, kept: Kept) -> Iterator[str]:
-    if PLACEHOLDER in text and run.draft_model:
+    if PLACEHOLDER in text and (run.draft_model or run.projector):
         yield f"Put your own checkpoints in place of {PLACEHOLDER}."
     elif PLACEHOLDER in text and name == "llama.cpp":
         yield f"We know no GGUF file of this model. Put yours in place of {PLACEHOLDER}."
     elif PLACEHOLDER in text:
         yield f"This model has no checkpoint on the Hub. Put yours in place of {PLACEHOLDER}."
-    if (servers := _servers(name, run)) > 1:
-        yield f"Start {servers} such servers. One with more data-parallel ranks would spread the experts over them all."
+    yield from kept.notes
+    if variables := [own for own in dict.fromkeys(re.findall(r'"\$\{(\w+):\?\}', text)) if own not in _OF_NODES]:
+        yield f"Set {', '.join(variables)} in the environment first. Without that it stops, and starts nothing."
+    if (nodes := one_server(run).nodes) > 1 and name == "vllm" and _uses_ray(run, kept.keys):
+        yield f"Start a Ray cluster on the server's {nodes} nodes first, and run this on its head."
+    elif nodes > 1:
+        yield f"Run it on each of {nodes} nodes, with NODE_RANK from 0, and the first one's address as MASTER_ADDR."
+    if (servers := _server_count(run)) > 1:
+        yield f"Start {servers} such servers behind a load balancer, each with its own GPUs and port."
     if name == "vllm":
         yield f"The flags are for vLLM {run.engine_version}."
 

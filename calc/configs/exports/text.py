@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from dataclasses import dataclass
 from typing import Any
 
 from calc.configs.reading import CARRIED
@@ -9,17 +10,31 @@ from calc.configs.tools.tool import Keys
 from calc.results import plain
 
 
+@dataclass(frozen=True)
+class Variable:
+    """A word that the shell fills in. It stops the command where the variable is unset or empty."""
+
+    name: str
+    suffix: str = ""
+
+
+def shell_word(value: Any) -> str:
+    if isinstance(value, Variable):
+        return f'"${{{value.name}:?}}{value.suffix}"'
+    text = value if isinstance(value, str) else json.dumps(value)
+    return f"~/{shlex.quote(text[2:])}" if text.startswith("~/") else shlex.quote(text)
+
+
 def comment(carried: dict[str, Any]) -> str:
     return f"# {CARRIED}: {json.dumps(plain(carried))}\n" if carried else ""
 
 
 def command(start: str, flags: Keys) -> str:
+    """A list is a flag's several words, and a tuple gives the flag once for each."""
     lines = [start]
-    for key, value in flags.items():
-        words = [
-            item if isinstance(item, str) else json.dumps(item)
-            for item in (value if isinstance(value, list) else [value])
-        ]
-        name = key if key.startswith("-") else f"--{'no-' * (value is False)}{key.replace('_', '-')}"
-        lines.append(shlex.join([name] if isinstance(value, bool) else [name, *words]))
+    for key, given in flags.items():
+        for value in given if isinstance(given, tuple) else [given]:
+            name = key if key.startswith("-") else f"--{'no-' if value is False else ''}{key.replace('_', '-')}"
+            words = [] if isinstance(value, bool) else value if isinstance(value, list) else [value]
+            lines.append(" ".join(map(shell_word, [name, *words])))
     return " \\\n  ".join(lines) + "\n"

@@ -8,9 +8,10 @@ from calc.configs.findings import AUTO, PLACEHOLDER
 from calc.configs.model_names import gguf_type, known_model
 from calc.configs.sheet import Entry, Sheet, field_value, is_on, word
 from calc.configs.tools import serving
-from calc.configs.tools.tool import Keys, Row, Tool, key, table
+from calc.configs.tools.tool import Keys, Row, Tool, key, only_if, table
 from calc.errors import InputError
 from calc.models.gguf import names_gguf
+from calc.models.source import Model
 from calc.scenario import Scenario
 from calc.units import parse_count
 
@@ -23,12 +24,12 @@ _CACHE_TYPES |= {"f16": "fp16", "bf16": "bf16", "f32": "fp32"}
 _CONTEXT_KEYS = ("ctx_size", "c", "n_ctx")
 _LAYER_KEYS = ("n_gpu_layers", "ngl", "gpu_layers")
 _LEAST_CONTEXT = 4096  # --fit shrinks an unset context to no less
-_MICRO_BATCH = 512
+_MICRO_BATCH, _BATCH = 512, 2048
 _EVERY_LAYER = 4096
 _ALL_EXPERTS = re.compile(r"[\\.*]*(ffn_[\\.*]+)?_?exps[\\.*]*=cpu")  # --override-tensor's spelling of --cpu-moe
-_DRAFT_KEYS = ("model_draft", "md", "spec_draft_model", "hf_repo_draft", "hfd", "hfrd", "spec_draft_hf")
+DRAFT_KEYS = ("model_draft", "md", "spec_draft_model", "hf_repo_draft", "hfd", "hfrd", "spec_draft_hf")
+PROJECTOR_KEYS = ("mmproj", "mm", "mmproj_url")
 _SWITCHED_GAPS = {
-    "projector": ("mmproj", "mm", "mmproj_url"),
     "served_adapters": ("lora", "lora_scaled"),
     "full_window_cache": ("swa_full",),
     "cpu_cache": ("nkvo",),
@@ -122,13 +123,40 @@ def _read_experts(sheet: Sheet) -> None:
 
 
 def _read_draft(sheet: Sheet) -> None:
-    if entry := sheet.first(*_DRAFT_KEYS):
-        serving.state_draft(sheet, entry, "model", entry.value)
+    types, file = sheet.first("spec_type"), sheet.first(*DRAFT_KEYS)
+    drafting = [name for name in word(types.value).split(",") if name.startswith("draft")] if types else []
+    if types and drafting and not (file and drafting == ["draft-simple"]):
+        kind = "eagle" if "draft-eagle3" in drafting else drafting[0]
+        serving.state_draft(sheet, types, kind, file.value if file else PLACEHOLDER)
+    elif file:
+        serving.state_draft(sheet, file, "model", file.value)
+    if drafting or file:
+        sheet.take("draft_tokens", "spec_draft_n_max", read=lambda value: parse_count(value) or None)
 
 
 def _write_draft(scenario: Scenario) -> Keys:
+    """An MTP head is in the model's own file."""
     draft = scenario.draft_model
-    return {"model_draft": draft and (draft if names_gguf(str(draft)) else f"{PLACEHOLDER}-draft.gguf")}
+    file = draft if names_gguf(str(draft)) else f"{PLACEHOLDER}-draft.gguf"
+    kind = {"mtp": "draft-mtp", "eagle": "draft-eagle3"}.get(str(draft), "draft-simple")
+    keys = {"spec_type": kind, "model_draft": None if draft == "mtp" else file}
+    return only_if(draft, keys | {"spec_draft_n_max": scenario.draft_tokens})
+
+
+def has_tower(model: Model | None) -> bool:
+    return bool(model and not all(stack.text for stack in model.inventory.stacks))
+
+
+def _read_projector(sheet: Sheet) -> None:
+    """From a repository it loads the projector too, unless told not to."""
+    named, repository = sheet.first(*PROJECTOR_KEYS), sheet.first("hf_repo", "hf", "hfr")
+    switches = [entry for entry in (named, *sheet.all("mmproj_auto", "mmproj_offload")) if entry]
+    if off := next((entry for entry in switches if not is_on(entry.value)), None):
+        sheet.state(off, "projector", False)
+    elif named:
+        sheet.state(named, "projector", True)
+    elif repository:
+        sheet.state(repository, "fetches_projector", True)
 
 
 def _read_gaps(sheet: Sheet) -> None:
@@ -140,7 +168,9 @@ def _read_gaps(sheet: Sheet) -> None:
         if (entry := sheet.first(*keys)) and not is_on(entry.value):
             sheet.leave_out(entry, name)
     if (entry := sheet.first("ubatch_size", "ub")) and entry.read(parse_count) > _MICRO_BATCH:
-        sheet.leave_out(entry, "larger_micro_batch")
+        batch = sheet.first("batch_size", "b")
+        tokens = min(entry.read(parse_count), batch.read(parse_count) if batch else _BATCH)
+        sheet.leave_out(entry, "larger_micro_batch" if tokens > _BATCH else "micro_batch_to_2048")
     sheet.all("batch_size", "kv_unified", "cache_ram")  # neither takes memory on the GPU
 
 
@@ -160,6 +190,10 @@ def _conclude(merge: "Merge") -> None:
         merge.assume("context", ceil(min(limit or _LEAST_CONTEXT, _LEAST_CONTEXT) / slots), "the least that it takes")
     leave_out_cpu_layers(merge)
     serving.settle_draft(merge)
+    if merge.values.get("fetches_projector") and has_tower(merge.model):
+        merge.assume("projector", True, "llama.cpp loads a repository's projector too")
+    elif merge.values.get("projector") and merge.model and not has_tower(merge.model):  # a file that we can't size
+        merge.leave_out_field("projector", "projector")
     if merge.model and merge.values.get("cpu_expert_layers") == _EVERY_LAYER:
         merge.values["cpu_expert_layers"] = merge.model.inventory.depth
     if merge.model and merge.model.preset_id:
@@ -192,7 +226,8 @@ LLAMA_CPP = Tool(
         key("cpu_expert_layers", "n_cpu_moe", "ncmoe", write=lambda run: run.cpu_expert_layers or None)._replace(
             read=_read_experts
         ),
-        Row(("draft_model",), _read_draft, _write_draft),
+        Row(("draft_model", "draft_tokens"), _read_draft, _write_draft),
+        Row(("projector",), _read_projector),
         Row(("unmodelled",), _read_gaps),
     ),
     {"kind": "inference", "engine": "llama.cpp"},

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from calc.configs.merging import Merge
 
 _CONTEXT_BY_GIB = ((47, 262_144), (23, 32_768), (0, 4096))  # of all the GPUs together: server/routes.go
+# The families that it gives one slot, whatever OLLAMA_NUM_PARALLEL says (server/sched.go), by transformers' names.
+_ONE_SLOT = ("mllama", "qwen3_vl", "qwen3_5", "qwen3_next", "lfm2", "nemotron_h")
 
 
 def _read_model(sheet: Sheet) -> None:
@@ -24,6 +26,7 @@ def _read_model(sheet: Sheet) -> None:
         llama_cpp.read_gguf(sheet, entry)
         if name.endswith(".gguf"):
             sheet.assume("quantization", AUTO, "the file's own, or 16 bits where it can't be opened")
+            sheet.state(entry, "bare_file", True)  # which holds no projector
         return
     sheet.state(entry, "model", known_model(name))  # a tag of its library, which is no Hub id
     if type_ := gguf_type(name):
@@ -40,6 +43,10 @@ def _conclude(merge: "Merge") -> None:
     stored = (model and model.config.get("quantization_config")) or {}
     usual = "mxfp4" if stored.get("quant_method") == "mxfp4" else "q4_k_m"
     merge.assume("quantization", usual, "the type of a tag that names none")
+    if model and str(model.config.get("model_type")).startswith(_ONE_SLOT) and merge.values.get("batch", 1) > 1:
+        merge.overrule("batch", 1, "Ollama gives this family one slot, and queues the other requests")
+    if llama_cpp.has_tower(model) and not merge.values.get("bare_file"):
+        merge.assume("projector", True, "Ollama loads a model's vision tower with it")
     llama_cpp.leave_out_cpu_layers(merge)
 
 

@@ -1,11 +1,12 @@
 """What the servers' tools read and conclude alike."""
 
+import re
 from typing import TYPE_CHECKING
 
 from calc.choices import DRAFT_HEADS
 from calc.configs.findings import PLACEHOLDER
 from calc.configs.model_names import known_model
-from calc.configs.sheet import Entry, Sheet, word
+from calc.configs.sheet import Entry, Sheet, is_on, word
 from calc.errors import InputError
 from calc.models.gguf import names_draft
 from calc.models.presets import find_preset
@@ -14,6 +15,20 @@ from calc.scenario import Scenario
 
 if TYPE_CHECKING:
     from calc.configs.merging import Merge
+
+
+LONGER_CONTEXT = {"vllm": "VLLM_ALLOW_LONG_MAX_MODEL_LEN", "sglang": "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"}
+_STRETCHES = re.compile(r"rope_(scaling|parameters)|max_position_embeddings")
+
+
+def read_long_context(sheet: Sheet) -> None:
+    """The variable that lifts the model's limit, or an override of the config that moves it."""
+    for entry in sheet.all(*(f"env.{name.lower()}" for name in LONGER_CONTEXT.values()), "rope_scaling"):
+        if is_on(entry.value):
+            sheet.state(entry, "allow_long_context", True)
+    for entry in sheet.all("hf_overrides", "json_model_override_args"):
+        if _STRETCHES.search(str(entry.value)):
+            sheet.state(entry, "allow_long_context", True)
 
 
 def state_draft(sheet: Sheet, entry: Entry, method: object, model: object) -> None:
@@ -69,11 +84,20 @@ def conclude(merge: "Merge") -> None:
     if "context" in merge.autos:
         merge.ask("context", f"How long is the context? With auto, {engine} takes the longest that fits.")
     elif "context" not in values:
-        if merge.model and merge.model.inventory.max_length:
-            merge.assume("context", merge.model.inventory.max_length, f"{engine}'s default, which is the model's limit")
+        if limit := _length_limit(merge):
+            merge.assume("context", limit, f"{engine}'s default, which is the model's limit")
         merge.ask("context", f"How long is the context? {engine}'s default is the model's limit.")
     if values.get("output_tokens") == 0:
         merge.assume(
             "input_tokens", values.get("context", 512), "no file gives a request's length, so it is the longest"
         )
+    if (nodes := values.get("server_nodes")) and values.get("gpus", 1) % nodes == 0:
+        merge.assume("nodes", nodes, "the server's own count")
     settle_draft(merge)
+
+
+def _length_limit(merge: "Merge") -> int | None:
+    from calc.inference.engines import ENGINES  # only here, so that the training page starts without them
+
+    engine, version = ENGINES[merge.values.get("engine", "vllm")], merge.values.get("engine_version", "latest")
+    return engine.length_limit(merge.model.inventory, version) if merge.model else None

@@ -1,4 +1,4 @@
-"""SGLang's YAML and its command line. Read from srt/arg_groups/fields, 0.5.23."""
+"""SGLang's YAML and its command line. Read from srt/arg_groups/fields, 1.0.1."""
 
 from typing import TYPE_CHECKING
 
@@ -96,7 +96,9 @@ def _conclude(merge: "Merge") -> None:
 ROWS = table(
     common.model_row("model_path", "model"),
     vllm.ROWS["weight_dtype"],
-    vllm.ROWS["quantization"],
+    vllm.ROWS["quantization"]._replace(write=lambda run: {"quantization": vllm.quantization_flag(run)}),
+    vllm.ROWS["allow_long_context"],
+    vllm.ROWS["server_nodes"],
     key("context", "context_length", read=vllm.tokens),
     vllm.ROWS["kv_dtype"]._replace(write=lambda run: {"kv_cache_dtype": {"fp8": "fp8_e4m3"}.get(run.kv_dtype)}),
     key("gpu_memory_utilization", "mem_fraction_static"),

@@ -1,4 +1,4 @@
-"""vLLM's YAML and its command line, which have the same keys. Read from engine/arg_utils.py, 0.35."""
+"""vLLM's YAML and its command line, which have the same keys. Read from engine/arg_utils.py, 0.36."""
 
 import re
 from contextlib import suppress
@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from calc.configs.findings import AUTO, Strength
 from calc.configs.sheet import Sheet, field_value, word
 from calc.configs.tools import common, serving, trainer
-from calc.configs.tools.tool import Keys, Row, Tool, key, only_if, table
+from calc.configs.tools.tool import Keys, Row, Tool, key, only_if, read_only, table
 from calc.errors import InputError
 from calc.fields import structured
 from calc.models.source import load_model
@@ -31,6 +31,7 @@ _FORMATS = {
     "fp8": ("fp8", "fbgemm_fp8", "ptpc_fp8"),
     "mxfp4": ("mxfp4", "gpt_oss_mxfp4"),
 }
+_NAMES_ONLINE_FP8 = (0, 35)  # from here on, fp8 is only for a checkpoint that is stored so
 _LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)  # the only ones that it takes
 _AS_STORED = re.compile(r"compressed_tensors|modelopt\w*|moe_wna16|quark|inc|torchao|deepseek\w+")
 _FLAG_OF_FORMAT = {name: name for name in ("fp8", "awq", "gptq", "mxfp4")} | {
@@ -67,9 +68,31 @@ def _read_quantization(sheet: Sheet) -> None:
         sheet.leave_out(entry, "other_weight_format")
 
 
-def _write_quantization(scenario: Scenario) -> str | None:
+def quantization_flag(scenario: Scenario) -> str | None:
     """Naming a format that the checkpoint is not in stops vLLM at once, which is better than running out of memory."""
     return None if is_stored_quantised(scenario) else _FLAG_OF_FORMAT.get(scenario.quantization)
+
+
+def version_number(run: Scenario) -> tuple[int, int]:
+    from calc.inference.vllm import number_of  # only here, so that the training page starts without it
+
+    return number_of(run.engine_version)
+
+
+def _write_quantization(run: Scenario) -> str | None:
+    flag = quantization_flag(run)
+    return "fp8_per_tensor" if flag == "fp8" and version_number(run) >= _NAMES_ONLINE_FP8 else flag
+
+
+def _write_kv_dtype(run: Scenario) -> str | None:
+    """Any other is the model's own dtype, which needs no flag."""
+    return "fp8" if run.kv_dtype == "fp8" else None
+
+
+def _read_cap(sheet: Sheet) -> None:
+    """An export's cap is read back as its batch, and is still a cap."""
+    if sheet.take("max_sequences", "max_num_seqs"):
+        sheet.take("has_cap", "max_num_seqs", read=bool)
 
 
 def _read_kv_dtype(sheet: Sheet) -> None:
@@ -158,6 +181,20 @@ def _conclude(merge: "Merge") -> None:
         reason = "vLLM spreads the experts over its tensor- and data-parallel GPUs"
         merge.assume("expert_parallel", values.get("tensor_parallel", 1) * replicas, reason)
     serving.conclude(merge)
+    if merge.tool is VLLM and values.get("engine", "vllm") == "vllm":
+        _assume_limits(merge)
+
+
+def _assume_limits(merge: "Merge") -> None:
+    """vLLM's own defaults, where they can stop it. Left out of a scenario, these would be chosen so that it starts."""
+    from calc.inference.vllm import batch_limits, is_recurrent  # as in `version_number`
+
+    values, (tokens, sequences) = merge.values, batch_limits(merge.gpu)
+    reason = "vLLM's default on this card"
+    if (values.get("max_sequences") or 0) > tokens:
+        merge.assume("max_batched_tokens", tokens, reason)
+    if not values.get("has_cap") and merge.model and is_recurrent(merge.model):
+        merge.assume("max_sequences", min(sequences, values.get("max_batched_tokens", tokens)), reason)
 
 
 ROWS = table(
@@ -171,11 +208,13 @@ ROWS = table(
     ),
     key("quantization", "quantization", "q", write=_write_quantization)._replace(read=_read_quantization),
     key("context", "max_model_len", read=tokens),
-    key("max_sequences", "max_num_seqs"),
+    Row(("allow_long_context",), serving.read_long_context),
+    read_only("server_nodes", "nnodes", read=lambda value: field_value("nodes", value)),
+    key("max_sequences", "max_num_seqs")._replace(read=_read_cap),
     key(
         "kv_dtype",
         "kv_cache_dtype",
-        write=lambda run: {"bf16": "bfloat16", "fp16": "float16", "fp8": "fp8"}.get(run.kv_dtype),
+        write=_write_kv_dtype,
     )._replace(read=_read_kv_dtype),
     key("gpu_memory_utilization", "gpu_memory_utilization", "device_memory_utilization", write=_utilization),
     key("max_batched_tokens", "max_num_batched_tokens", read=tokens),

@@ -1,5 +1,6 @@
 """The cheapest deployments for a service's traffic: every card, split and format, each with its fewest replicas."""
 
+from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -11,12 +12,14 @@ from calc.configs.exports.servers import launch_line
 from calc.errors import InputError
 from calc.estimation import estimate
 from calc.hardware import Gpu, all_gpus, find_gpu
-from calc.inference.engines import ENGINES, is_measured
+from calc.inference.deployment import Deployment, Memory, Spill
+from calc.inference.engines import ENGINES, is_measured, refusals_of
 from calc.inference.resolving import measured_load, resolve
 from calc.inference.result import InferenceResult
 from calc.inference.serving import place
 from calc.inference.steps import has_arithmetic
 from calc.inference.traffic import Service
+from calc.inference.traffic_wording import context_notes
 from calc.planning.advice.deployment_result import DeploymentAdvice, DeploymentOption
 from calc.planning.advice.result import Option
 from calc.planning.advice.serving import smaller_formats
@@ -148,17 +151,29 @@ class _Search(Space):
         is_fixed = "batch" in self.rules.locked or (self._engine.pooled and self.now.requests_per_second)
         batch = self.now.batch if is_fixed else 1
         with suppress(InputError):
-            deployment = resolve(
-                self.base.model_copy(update=self._measured_load | self._settled(fields) | {"batch": batch})
-            )[0]
-            memory, _, _, spill = place(deployment)
-            if memory.verdict != "fits":
+            sized = self._sized(fields, batch)
+            if not sized:
                 return None
-            if not is_fixed:
-                batch = min(floor(memory.concurrency), MAX_BATCH if self._engine.pooled else _MOST_SLOTS)
+            deployment, memory, spill = sized
+            if not is_fixed and not self._engine.pooled:
+                batch = self._most_slots(fields)
+                deployment, memory, spill = self._sized(fields, batch) or sized
+            elif not is_fixed:
+                batch = min(floor(memory.concurrency), MAX_BATCH)
                 deployment = replace(deployment, scenario=deployment.scenario.model_copy(update={"batch": batch}))
             return Service(deployment, spill), batch
         return None
+
+    def _sized(self, fields: Changes, batch: int) -> tuple[Deployment, Memory, Spill] | None:
+        """None where it doesn't fit, or won't start."""
+        changes = self._measured_load | self._settled(fields) | {"batch": batch}
+        deployment = resolve(self.base.model_copy(update=changes))[0]
+        memory, _, _, spill = place(deployment)
+        return (deployment, memory, spill) if memory.verdict == "fits" and not refusals_of(deployment, memory) else None
+
+    def _most_slots(self, fields: Changes) -> int:
+        """Each slot's part of llama.cpp's cache follows their count, so each count is sized afresh."""
+        return 1 + bisect_left(range(2, _MOST_SLOTS + 1), True, key=lambda slots: not self._sized(fields, slots))
 
     def _miss(self, service: Service, replicas: int) -> float:
         """How many times over its worst demand it is."""
@@ -186,7 +201,9 @@ class _Search(Space):
             trial.seconds, trial.usd = SERVED_TOKENS / tokens, usd.expected if usd else inf
         plain = vars(Option.of(trial, self.now.unmodelled))
         return DeploymentOption(
-            **plain, usd_per_month=traffic and traffic.usd_per_month, launch=launch_line(result.scenario)
+            **plain,
+            usd_per_month=traffic and traffic.usd_per_month,
+            launch=launch_line(result.scenario, self.rules.reading),
         )
 
     def notes(self, options: list[DeploymentOption]) -> Iterator[str]:
@@ -202,6 +219,7 @@ class _Search(Space):
             yield "awq and nvfp4 need a checkpoint that is already quantised: put its name in the launch line."
         if is_measured(self.now):
             yield "The measured point holds only for its own GPU, split and format. The others are predicted."
-        yield from (note.text for note in options[0].result._notes if note.code == "mean_context") if options else ()
+        if options:
+            yield from (note.text for note in context_notes(options[0].result._deployment))
         if not self._any_card and "gpu" not in self.rules.locked:
             yield f"Only the {find_gpu(self.now.gpu).name} was tried. Allow gpu to try every card with a price."

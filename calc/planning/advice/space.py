@@ -4,10 +4,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from calc.hardware import Gpu, all_gpus, find_gpu
 from calc.scenario import GPUS_PER_NODE, Scenario, field_specs, is_set
+
+if TYPE_CHECKING:
+    from calc.configs.reading import Reading
 
 Changes = dict[str, Any]
 Point = tuple[int, ...]  # one choice on each axis; 0 leaves that axis as it is
@@ -40,6 +43,7 @@ class Rules:
     allowed: frozenset[str] = frozenset()
     # A change as the user's own tool would make it, or None where that tool can't.
     adapt: Callable[[Changes], Changes | None] | None = None
+    reading: "Reading | None" = None  # the user's files, whose server's protection a launch line keeps
 
 
 class Space:

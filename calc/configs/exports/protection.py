@@ -1,0 +1,197 @@
+"""What guards the user's server, in an export's flags. A secret becomes a variable, and nothing is opened wider."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from ipaddress import ip_address
+from typing import Any
+
+from calc.configs.exports.text import Variable
+from calc.configs.findings import UNREAD, UNREAD_FILE
+from calc.configs.reading import File, Reading
+from calc.configs.secrets import holds_a_secret
+from calc.configs.sheet import plain_key
+from calc.configs.surroundings import Surroundings
+from calc.configs.tools.tool import Keys
+from calc.errors import InputError
+
+LOOPBACK = "127.0.0.1"
+ENVIRONMENT = "env"
+_EVERY_ADDRESS = ("", "0.0.0.0", "::")
+_PREFIXES = {"vllm": "VLLM", "sglang": "SGLANG", "llama.cpp": "LLAMA"}
+_PORTS = {"vllm": 8000, "sglang": 30000, "llama.cpp": 8080}
+_HOSTS = ("host", "hostname", "server_name")
+# An export for another engine must have these too, or it is refused.
+_GUARDS = re.compile(
+    r"(^|_)(api_keys?|ssl|tls|cors|auth\w*|middleware|uds)($|_)"
+    r"|^allow(ed)?_(origins|methods|headers|media)"
+)
+# These limit, or switch off, a part that only their own engine has.
+_LIMITS = re.compile(r"^(disable_fastapi_docs|(web)?ui|slots|h11_max_\w+|max_tokenize_tokens|enable_prompt_token_ids)$")
+_LIMITING_VARIABLES = re.compile(r"_(KEY|SSL|TLS|CORS|ALLOW|ENDPOINT|NO|(WEB)?UI|HOST_IP)($|_)|^VLLM_MAX_")
+# Each guard's flag in vLLM, SGLang and llama-server.
+_SAME_GUARD = (
+    ("api_key", "api_key", "api_key"),
+    ("ssl_keyfile", "ssl_keyfile", "ssl_key_file"),
+    ("ssl_certfile", "ssl_certfile", "ssl_cert_file"),
+    ("ssl_ca_certs", "ssl_ca_certs", None),
+    ("enable_ssl_refresh", "enable_ssl_refresh", None),
+    ("allowed_origins", None, "cors_origins"),
+    ("allowed_methods", None, "cors_methods"),
+    ("allowed_headers", None, "cors_headers"),
+)
+_UNKNOWN = object()
+
+
+@dataclass
+class Protection:
+    flags: Keys = field(default_factory=dict)
+    environment: dict[str, str | Variable] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def keys(self) -> Keys:
+        """As a server's writer takes them."""
+        return self.flags | {ENVIRONMENT: self.environment}
+
+
+def protects(name: str) -> bool:
+    """Whether `protection_of` sees to this flag."""
+    return name in (*_HOSTS, "port") or bool(_GUARDS.search(name) or _LIMITS.search(name))
+
+
+def variable_for(name: str, engine: str) -> Variable:
+    """The engine's own prefix is only for keys: vLLM gives VLLM_PORT another meaning."""
+    if name == "hf_token":
+        return Variable("HF_TOKEN")
+    prefix = _PREFIXES[engine] if name.endswith("api_key") else "SERVER"
+    return Variable(f"{prefix}_{re.sub(r'[^A-Z0-9]', '_', name.upper())}")
+
+
+def protection_of(reading: Reading | None, engine: str) -> Protection:
+    files = [file for file in reading.files if file._tool.defaults.get("kind") == "inference"] if reading else []
+    found = Protection()
+    for file in files:
+        _keep_guards(found, file, engine)
+    if any(map(_hides_settings, files)) and not _has_key(found):
+        found.flags["api_key"] = variable_for("api_key", engine)
+        found.notes.append("Your launch takes settings that we can't see, so this one asks for an API key to be safe.")
+    _keep_address(found, files, engine)
+    return found
+
+
+def _given(file: File) -> dict[str, Any]:
+    data = file._document.data
+    unread = data[UNREAD] if isinstance(data.get(UNREAD), dict) else {}
+    given = {plain_key(key): value for key, value in data.items()} | dict.fromkeys(map(plain_key, unread), _UNKNOWN)
+    return {name: value for name, value in given.items() if re.fullmatch(r"[a-z]\w*", name, re.ASCII)}
+
+
+def _surroundings(file: File) -> Surroundings:
+    return file._document.surroundings or Surroundings()
+
+
+def _hides_settings(file: File) -> bool:
+    data = file._document.data
+    return UNREAD_FILE in data or "**" in (data.get(UNREAD) or ()) or _surroundings(file).hides_variables
+
+
+def _has_key(found: Protection) -> bool:
+    return bool({"api_key", "api_key_file"} & found.flags.keys()) or any(
+        name in found.environment for name in ("VLLM_API_KEY", "LLAMA_API_KEY", "LLAMA_ARG_API_KEY_FILE")
+    )
+
+
+def _keep_guards(found: Protection, file: File, engine: str) -> None:
+    given = {name: value for name, value in _given(file).items() if protects(name) and name not in (*_HOSTS, "port")}
+    for variable, value in _surroundings(file).variables.items():
+        if file.format == engine and variable.startswith(_PREFIXES[engine]) and _LIMITING_VARIABLES.search(variable):
+            found.environment[variable] = Variable(variable) if value is None else value
+        elif _GUARDS.search(name := re.sub(r"^(vllm|sglang|llama)_(arg_)?", "", variable.lower())):
+            is_read = variable != "API_KEY" or file.format not in ("vllm", "sglang")
+            if is_read and name not in given:
+                given[name] = _UNKNOWN if value is None else value
+    for name, value in given.items():
+        if file.format == engine:
+            _set(found, name, value, engine)
+        elif _GUARDS.search(name) and value not in ("*", ["*"]):
+            _set(found, _translated(name, file, engine), _as_its_list(name, value, engine), engine)
+
+
+def _translated(name: str, file: File, engine: str) -> str:
+    if "api_key" in name:
+        return "api_key"
+    for spellings in _SAME_GUARD:
+        if name in spellings and (own := spellings[list(_PREFIXES).index(engine)]):
+            return own
+    raise InputError(
+        f"{file.name} guards its server with --{name.replace('_', '-')}, and we know no such flag for {engine}. "
+        "Export for its own engine, or take that out of the file and guard the new server in another way."
+    )
+
+
+def _as_its_list(name: str, value: Any, engine: str) -> Any:
+    """vLLM takes a list of origins, and llama-server one word with commas."""
+    if not re.search("_(origins|methods|headers)$", name) or value is _UNKNOWN:
+        return value
+    items = [str(item) for item in value] if isinstance(value, list) else str(value).split(",")
+    return items if engine == "vllm" else ",".join(items)
+
+
+def _set(found: Protection, name: str, value: Any, engine: str) -> None:
+    is_secret = holds_a_secret(name, value) and (name == "api_key" or not isinstance(value, bool))
+    if name == "api_key" and isinstance(value, list) and engine == "vllm":
+        numbers = ["", *(f"_{number}" for number in range(2, len(value) + 1))]
+        found.flags[name] = [Variable(f"{variable_for(name, engine).name}{number}") for number in numbers]
+    elif is_secret or value is _UNKNOWN or "$" in str(value):
+        found.flags[name] = variable_for(name, engine)
+    elif value is not None:
+        found.flags[name] = value
+
+
+def _keep_address(found: Protection, files: list[File], engine: str) -> None:
+    """Only the user's own file opens a server to the network. vLLM alone does that by default."""
+    host: Any = LOOPBACK
+    given: dict[str, Any] = {}
+    for file in files:
+        variables = _surroundings(file).variables
+        for name in ("host", "port"):
+            if (variable := f"LLAMA_ARG_{name.upper()}") in variables:
+                given[name] = variables[variable] or _UNKNOWN
+        given |= {"host" if name in _HOSTS else name: value for name, value in _given(file).items()}
+    if files:
+        host = given.get("host") or (None if all(file.format == "vllm" for file in files) else LOOPBACK)
+    if "port" in given:
+        _set(found, "port", given["port"], engine)
+    for file in files:
+        address = _published_address(_surroundings(file), given.get("port", _PORTS.get(file.format)))
+        if address and host != LOOPBACK:
+            host = address
+            found.notes.append(f"Your container was not open on every address, so this listens on {address} alone.")
+    if host is None and engine != "vllm":
+        host = "0.0.0.0"
+    _set(found, "host", host, engine)
+    if not files:
+        found.notes.append(f"It listens on {LOOPBACK} alone. For other machines, change --host and add --api-key.")
+    elif host in (None, *_EVERY_ADDRESS) and not _has_key(found) and "uds" not in found.flags:
+        found.notes.append("As in your file, it listens on every address, and asks for no API key.")
+
+
+def _published_address(around: Surroundings, port: Any) -> str | None:
+    """The one address on which a container's server could be reached. None where that was every one."""
+    if around.published is None:
+        return None
+    addresses = list(_addresses(around.published, port))
+    if any(address in _EVERY_ADDRESS for address in addresses):
+        return None
+    try:
+        return str(ip_address(addresses[0]))
+    except (IndexError, ValueError):
+        return LOOPBACK
+
+
+def _addresses(published: tuple[str, ...], port: Any) -> Iterator[str]:
+    for mapping in published:
+        parts = mapping.removesuffix("/tcp").rsplit(":", 2)
+        if parts[-1] == str(port):
+            yield parts[0].strip("[]") if len(parts) == 3 else ""
