@@ -165,7 +165,7 @@ def _serving_differences(diagnosis: Diagnosis, result: InferenceResult) -> Itera
     is_cache = observed["source"] == "llama.cpp" and diagnosis.cause == "kv_cache"
     figures = {
         "the weights": (observed.get("weights_bytes"), result.breakdown["weights"]),
-        "one request's cache": (observed.get("kv_needed_bytes"), result.kv_bytes_per_sequence),
+        "one request's cache": (observed.get("kv_needed_bytes"), result._memory.full_request),
         "the room for the cache": (observed.get("kv_available_bytes"), result.kv_pool_bytes),
         "the cache": (observed.get("requested_bytes") if is_cache else None, result.breakdown["kv_cache"]),
     }
@@ -181,7 +181,10 @@ def _on_verdict(diagnosis: Diagnosis, result: TrainingResult | InferenceResult) 
         return (
             sentence if result._workings.host_verdict != "fits" else f"{sentence} Check that against the job's limit."
         )
-    ours = result.headline.removesuffix(".")
+    ours = result.headline
+    if isinstance(result, InferenceResult) and _is_past_the_log(diagnosis, result.longest_context):
+        ours = ours.replace(result._ways, "")
+    ours = ours.removesuffix(".")
     if result.verdict != "fits":
         return f"Our estimate: {ours}."
     if diagnosis.cause == "other_process":
@@ -192,12 +195,18 @@ def _on_verdict(diagnosis: Diagnosis, result: TrainingResult | InferenceResult) 
     )
 
 
+def _is_past_the_log(diagnosis: Diagnosis, context: int | None) -> bool:
+    """The engine measured the longest context that fits, and we only estimate it."""
+    return bool(context and context > diagnosis.observed.get("longest_context", context))
+
+
 def _with_fixes(diagnosis: Diagnosis, scenario: Scenario) -> Diagnosis:
     """Where we say that the failed run fits, our word that a change fits is worth nothing."""
     if estimate(scenario.model_copy(update={"unmodelled": ()})).verdict == "fits":
         return diagnosis
-    advice = advise(scenario, rank="changes")
-    options = [option for option in advice.options if option.changes][:_MOST_FIXES]
+    advice = advise(scenario, rank="changes", lock=["gpu_memory_utilization"] if diagnosis._has_its_share else [])
+    options = [option for option in advice.options if option.changes]
+    options = [own for own in options if not _is_past_the_log(diagnosis, own.changes.get("context"))][:_MOST_FIXES]
     if not options:
         return _noted(diagnosis, f"The advisor: {advice.headline}") if advice.closest else diagnosis
     sentences = [

@@ -11,22 +11,22 @@ from calc.units import GIB, format_bytes
 
 _DECIMAL = r"(\d{1,6}(?:\.\d{1,6})?)"
 _SMALLER_CACHE = (
-    "Raise --gpu-memory-utilization, up to about 0.95 on a card that nothing else uses.",
     "Halve the cache with --kv-cache-dtype fp8.",
     "Split the model over more GPUs with --tensor-parallel-size, or serve a quantised checkpoint.",
 )
+_HIGHEST_SHARE = 0.95  # before vLLM measured its cache, more left no room for CUDA graphs
 _FEWER_LAYERS = "Keep fewer layers on the GPU with -ngl (num_gpu in Ollama), which is slower."
 _SHORTER = "Lower the context with -c (num_ctx in Ollama)."
 _AFTER_FAILURE = 1200  # characters, in which llama.cpp names the buffer
 
 
 def read(log: Log) -> Iterator[Diagnosis]:
-    readers = (_short_cache, _no_cache, _busy_card, _sampler, _sglang, _llama_cpp)
+    readers = (_short_cache, _no_cache, _few_blocks, _busy_card, _sampler, _sglang, _sglang_states, _llama_cpp)
     return filter(None, (reader(log) for reader in readers))
 
 
 def _vllm_figures(log: Log) -> dict[str, object]:
-    share = log.find(rf"gpu_memory_utilization \W{{1,2}} {_DECIMAL}")
+    share = log.find(rf"gpu_memory_utilization \W{{1,3}} {_DECIMAL}")
     return {
         "source": "vllm",
         "total_bytes": log.size(r"total_gpu_memory [(=] SIZE"),
@@ -34,6 +34,20 @@ def _vllm_figures(log: Log) -> dict[str, object]:
         "kv_available_bytes": log.size(r"available kv cache memory [:(] SIZE", "reserved for kv cache is SIZE"),
         "gpu_memory_utilization": float(share[1]) if share else None,
     }
+
+
+def _larger_share(log: Log) -> tuple[str, ...]:
+    """From 0.34 on vLLM takes the whole card unless told, so that a share of 0.95 would shrink its cache."""
+    if log.find("already takes all device memory"):
+        return ()
+    share = _vllm_figures(log)["gpu_memory_utilization"]
+    version = log.find(r"(?:llm engine \(v|api server version |version )0\.(\d{1,3})\.\d")
+    if log.find("extensible kv cache") or (version and int(version[1]) >= 34):
+        is_limited = isinstance(share, float) and share < 1
+        return ("Leave out --gpu-memory-utilization, so that the cache takes all that is left.",) if is_limited else ()
+    if isinstance(share, float) and share >= _HIGHEST_SHARE:
+        return ()
+    return (f"Raise --gpu-memory-utilization, up to about {_HIGHEST_SHARE} on a card that nothing else uses.",)
 
 
 def _short_cache(log: Log) -> Diagnosis | None:
@@ -54,17 +68,34 @@ def _short_cache(log: Log) -> Diagnosis | None:
     elif longest:
         reason += f": it holds {longest:,}"
     first = f"Set --max-model-len to {longest} or less." if longest else "Lower --max-model-len."
+    larger = _larger_share(log)
     note = "--max-model-len is the model's limit unless you set it. --max-num-seqs is no part of this check."
-    return Diagnosis("kv_cache", f"{reason}.", observed, (first, *_SMALLER_CACHE), (note,))
+    return Diagnosis(
+        "kv_cache", f"{reason}.", observed, (first, *larger, *_SMALLER_CACHE), (note,), _has_its_share=not larger
+    )
 
 
 def _no_cache(log: Log) -> Diagnosis | None:
     if not log.find("no available memory for the cache blocks"):
         return None
     smaller_step = "Lower --max-model-len, --max-num-batched-tokens and --max-num-seqs, which size the profiling step."
-    fixes = (_SMALLER_CACHE[0], smaller_step, _SMALLER_CACHE[2])
+    larger = _larger_share(log)
+    fixes = (*larger, smaller_step, _SMALLER_CACHE[1])
     reason = "The weights and the profiling step leave nothing for the KV cache."
-    return Diagnosis("kv_cache", reason, _vllm_figures(log), fixes)
+    return Diagnosis("kv_cache", reason, _vllm_figures(log), fixes, _has_its_share=not larger)
+
+
+def _few_blocks(log: Log) -> Diagnosis | None:
+    """vllm/config/compilation.py."""
+    found = log.find(r"max_num_seqs \( COUNT \) exceeds available mamba cache blocks \( COUNT")
+    if not found:
+        return None
+    sequences, blocks = map(int, found.groups())
+    reason = f"Each running sequence of this model takes a block of the cache, which has {blocks:,}, not {sequences:,}."
+    observed = _vllm_figures(log) | {"max_sequences": sequences, "state_blocks": blocks}
+    # Only some versions have a share left to raise, and this message doesn't say which wrote it.
+    fixes = (f"Lower --max-num-seqs to {blocks} or less.", _SMALLER_CACHE[1])
+    return Diagnosis("kv_cache", reason, observed, fixes if blocks else fixes[1:])
 
 
 def _busy_card(log: Log) -> Diagnosis | None:
@@ -95,10 +126,33 @@ def _sampler(log: Log) -> Diagnosis | None:
 
 
 def _sglang(log: Log) -> Diagnosis | None:
-    if not log.find(r"not enough memory\. please try to increase --mem-fraction-static"):
+    """srt/mem_cache/kv_cache_configurator.py, and the older message of its pool."""
+    if not log.find(
+        r"not enough memory\. please try to increase --mem-fraction-static|weights leave no gpu memory for"
+    ):
         return None
-    fixes = ("Raise --mem-fraction-static.", *remedies.SERVED_WEIGHTS)
-    return Diagnosis("kv_cache", "The weights leave nothing for the KV cache.", {"source": "sglang"}, fixes)
+    least = log.find(rf"raise --mem-fraction-static above {_DECIMAL}")
+    fixes: tuple[str, ...] = (
+        f"Raise --mem-fraction-static{f' above {least[1]}' if least else ''}.",
+        *remedies.SERVED_WEIGHTS,
+    )
+    if least and float(least[1]) >= 1:  # the weights are larger than the card
+        fixes = remedies.SERVED_WEIGHTS
+    return Diagnosis("kv_cache", "The weights leave nothing for the KV cache.", _sglang_figures(log), fixes)
+
+
+def _sglang_states(log: Log) -> Diagnosis | None:
+    if not log.find(r"not enough gpu memory for hybrid \(mamba/linear-attention\) state cache"):
+        return None
+    fewer = "Lower --max-running-requests, and with a draft --speculative-num-draft-tokens: each takes a state."
+    fixes = ("Raise --mem-fraction-static.", fewer, *remedies.SERVED_WEIGHTS)
+    reason = "The weights leave no room for the recurrent states of this hybrid model's requests."
+    return Diagnosis("kv_cache", reason, _sglang_figures(log), fixes)
+
+
+def _sglang_figures(log: Log) -> dict[str, object]:
+    share = log.find(rf"mem.fraction.static = {_DECIMAL}")
+    return {"source": "sglang", "gpu_memory_utilization": float(share[1]) if share else None}
 
 
 def _llama_cpp(log: Log) -> Diagnosis | None:

@@ -12,7 +12,7 @@ from calc.units import GIB, MIB, format_bytes
 
 _OPENING = (
     r"(?:cuda|hip|xpu|npu|musa) out of memory\W{0,3} tried to allocate|mps backend out of memory"
-    r"|would exceed allowed memory|tried to allocate (?=SIZE \W{1,2} gpu)"
+    r"|would exceed allowed memory|would exceed per_process_memory_fraction|tried to allocate (?=SIZE \W{1,2} gpu)"
 )
 _LONGEST_MESSAGE, _MOST_MESSAGES = 4000, 512
 _SEGMENT_STEP = 2 * MIB  # the message gives the segment, which is the tensor rounded up to this
@@ -90,6 +90,8 @@ def read(log: Log) -> Iterator[Diagnosis]:
     message = next((own for own in messages if own.reserved is not None), messages[0])
     where = whereabouts(log)
     cause, reason, fixes = _finding(message, where)
+    if log.find("would exceed per_process_memory_fraction"):  # from torch 2.13, before it asks the driver
+        cause, reason, fixes = "unknown", "The process hit its own cap, and not the card's", remedies.CAPPED
     failed = sorted({own.gpu for own in messages if own.gpu is not None})
     observed = {
         "source": where.engine or "pytorch",
@@ -128,12 +130,14 @@ def read_without_sizes(log: Log) -> Iterator[Diagnosis]:
 
 
 def _message(text: Log) -> Message:
-    request = text.find("tried to allocate SIZE") or text.find("requested: SIZE")
+    request = text.find("tried to allocate SIZE") or text.find("requested (?:size)?: SIZE")
     allocated = text.size("SIZE already allocated", "SIZE is allocated by pytorch", "(?:mps|currently) allocated: SIZE")
     # The oldest messages call the unused part cached, the middle ones give the sum, and the newest the part again.
     unused = text.size("SIZE is reserved by pytorch but unallocated", r"free; SIZE cached")
     reserved = allocated + unused if allocated is not None and unused is not None else text.size("SIZE reserved in")
-    total = text.size("total capaci?ty of SIZE", "SIZE total capacity", "(?:max allowed|device limit): SIZE")
+    total = text.size(
+        "total capaci?ty of SIZE", "SIZE total capacity", "(?:max allowed|device limit|device total): SIZE"
+    )
     return Message(
         gpu=text.count(r"[gxn]pu COUNT (?:;|has)"),
         printed_request=request[1] if request else None,
@@ -192,7 +196,7 @@ def _by_figures(message: Message, where: Whereabouts) -> Finding | None:
             return "other_process", f"Another process holds about {format_bytes(others)}", remedies.OTHER_PROCESS
     if message.allowed and (message.reserved or 0) + request > message.allowed and free > request:
         reason = f"The process is capped at {format_bytes(message.allowed)}, and the card has more"
-        return "unknown", reason, ("Raise or remove set_per_process_memory_fraction.", *remedies.UNKNOWN)
+        return "unknown", reason, remedies.CAPPED
     if free > request + _TELLING_SHARE * total:
         reason = "The card had room, and the driver refused all the same"
         first = "On Windows or WSL, GPU memory must be backed by RAM or the page file: enlarge them."

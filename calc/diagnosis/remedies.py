@@ -77,6 +77,10 @@ UNKNOWN = (
     "Check with nvidia-smi that nothing else is on the card.",
     "Try a microbatch of 1 with gradient checkpointing. If that fails too, shard, offload or use adapters.",
 )
+CAPPED = (
+    "Raise or remove per_process_memory_fraction, in PYTORCH_ALLOC_CONF or as set_per_process_memory_fraction.",
+    "If the cap must stay, size the run for a card of that size.",
+)
 SERVED_WEIGHTS = (
     "Split the model over more GPUs with tensor parallelism.",
     "Serve a quantised checkpoint: fp8, AWQ or GPTQ.",

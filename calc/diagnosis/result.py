@@ -40,6 +40,8 @@ TITLES = {
     "kv_available_bytes": "KV cache available",
     "context": "Context",
     "longest_context": "Longest context that fits",
+    "max_sequences": "Most sequences",
+    "state_blocks": "Blocks in the cache",
     "gpu_memory_utilization": "GPU memory utilisation",
     "host_total_bytes": "The node's RAM",
     "host_used_bytes": "RAM in use",
@@ -57,6 +59,7 @@ class Diagnosis(Record):
     _request_range: tuple[float, float] | None = field(default=None, repr=False)  # of a tensor that prints so
     _machine: dict[str, Any] = field(default_factory=dict, repr=False)  # the log's sizes, where the scenario's differ
     _fixes: tuple[dict[str, Any], ...] = field(default=(), repr=False)  # the advisor's, as changes to the scenario
+    _has_its_share: bool = field(default=False, repr=False)  # no utilisation would give vLLM more
 
     def __post_init__(self) -> None:
         known = {name: self.observed[name] for name in TITLES if self.observed.get(name) is not None}

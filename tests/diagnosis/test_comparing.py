@@ -96,3 +96,9 @@ def test_the_page_reads_a_log_alone_and_keeps_it_out_of_the_link():
     visit.set("The sidebar describes this run", True).press("Use the log's machine")
     assert "39.39" in visit.link["gpu"] and "With the card to itself" in visit.text()
     assert "no out-of-memory error" in visit.set(label, "hello").text("error") and visit.control(label).value == "hello"
+
+
+def test_no_context_is_offered_above_the_one_that_the_log_measured():
+    found = calc.diagnose(LOGS[13].replace("48320", "20000"), SERVED | {"engine_version": "0.33.0"})
+    assert found._fixes and all(fix.get("context", 0) <= 20_000 for fix in found._fixes)
+    assert "utilization" not in " ".join(found.remedies) and "a context of" not in " ".join(found.notes)

@@ -32,6 +32,11 @@ EXPECTED = [
     ("host_ram", "Offload less", "host_total_bytes", 125.7 * GIB),
     ("nccl", "empty_cache", "requested_bytes", None),
     ("kv_cache", "-c", "requested_bytes", 6400 * MIB),
+    ("kv_cache", "above 0.842", "gpu_memory_utilization", 0.7),
+    ("kv_cache", "Raise --mem-fraction-static", "requested_bytes", None),
+    ("kv_cache", "--max-num-seqs to 402", "state_blocks", 402),
+    ("kv_cache", "48320", "kv_available_bytes", 5.9 * GIB),
+    ("unknown", "Raise or remove per_process_memory_fraction", "requested_bytes", 2 * GIB),
 ]
 
 
@@ -222,3 +227,19 @@ def test_any_text_ends_in_a_diagnosis_or_a_message(text):
     else:
         assert found.cause in get_args(Cause) and found.remedies and found.headline.endswith(".")
         assert json.dumps(found.to_dict(), allow_nan=False) and found._rows
+
+
+@pytest.mark.parametrize(
+    ("ending", "advice"),
+    [
+        ("The extensible KV cache already takes all device memory left", None),
+        ("within `gpu_memory_utilization`=0.8; increase it (with the extensible KV cache it defaults", "Leave out"),
+        ("Initializing a V1 LLM engine (v0.35.0)", None),
+        ("Initializing a V1 LLM engine (v0.19.0)", "0.95"),
+        ("gpu_memory_utilization=0.97", None),
+    ],
+)
+def test_a_utilisation_is_advised_only_where_it_would_enlarge_the_cache(ending, advice):
+    for error in (LOGS[13].partition("The extensible")[0], "No available memory for the cache blocks. "):
+        found = [remedy for remedy in calc.diagnose(error + ending).remedies if "utilization" in remedy]
+        assert advice in found[0] if advice else not found
