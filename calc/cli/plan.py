@@ -106,7 +106,7 @@ def _show_progress(done: float, what: str) -> None:
 
 def _print(schedule: Schedule) -> None:
     print_verdict("tight" if schedule._missed else "fits", schedule.headline)
-    print_line(proof(schedule._plan, schedule.proven_best))
+    print_line(proof(schedule))
     print_notes(schedule._warnings, "Warnings")
     _print_rows(tables.placement_rows(schedule), "Schedule")
     left_out = [f"{entry.workload}: {entry.reason} {entry.remedy}" for entry in schedule.unplaced]

@@ -19,6 +19,17 @@ def end_of(day):
     return start_of(day) + timedelta(days=1)
 
 
+def last_day(plan):
+    """The plan's end, or the last date that some work has to wait for."""
+    services = {w["name"]: w for w in plan["workloads"] if w.get("scenario", {}).get("kind") == "inference"}
+    days = [plan["end"]]
+    for workload in plan["workloads"]:
+        if "deadline" in workload or workload["name"] not in services:
+            days.append(workload.get("earliest"))
+            days += [services[name].get("deadline") for name in workload.get("after", []) if name in services]
+    return max(filter(None, days), key=start_of)
+
+
 def check(plan, result):
     workloads = {workload["name"]: workload for workload in plan["workloads"]}
     pools = {pool["name"]: pool for pool in plan["fleet"]}
@@ -102,7 +113,7 @@ def check_dates(plan, workload, placement, placed, estimate):
         assert -1e-3 <= (end - start).total_seconds() - seconds < 60, "its length is not its estimate"
         assert placement["late"] == ("deadline" in workload and end > end_of(workload["deadline"])), "it is late"
     else:
-        assert end == end_of(workload.get("deadline") or plan["end"])
+        assert end == end_of(workload.get("deadline") or last_day(plan))
         assert workload.get("after") or placement["late"] == (start > first), "a service starts late"
 
 
@@ -110,7 +121,7 @@ def check_bill(plan, workloads, pools, result):
     by_team, hours_by_team, hour = Counter(), Counter(), timedelta(hours=1)
     start = end = start_of(plan["start"])
     if owning := sum(pool["nodes"] * node_usd_per_hour(pool) for pool in pools.values()):
-        end = end_of(plan["end"])
+        end = end_of(last_day(plan))
     total = owning * ((end - start) / hour)
     for placement in result["placements"]:
         hours = placement["gpus"] * (start_of(placement["end"]) - start_of(placement["start"])) / timedelta(hours=1)

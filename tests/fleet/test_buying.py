@@ -69,9 +69,9 @@ def test_idle_gpus_count_against_the_plans_budget_and_no_teams():
     assert schedule.mix.owned_nodes == {"lab": 0}
 
 
-def test_hours_past_the_plans_end_are_billed_but_are_no_utilisation():
+def test_hours_past_the_plans_end_are_billed_and_count_as_use():
     schedule = planned(booking("a", 4, 1000), fleet=[BOUGHT])
-    assert (schedule.pools[0].utilisation, schedule.usd) == approx((0.5, 4000 * 1.5 + 4 * 720))
+    assert (schedule.pools[0].utilisation, schedule.usd) == approx((4000 / (4000 + 4 * 720), 4000 * 1.5 + 4 * 720))
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def test_the_example_and_its_what_ifs_need_no_trace():
     with traces_forbidden():
         for each in (plan, *tries):
             check(each.to_dict(), Record.to_dict(calc.plan(each)))  # without the search for a mix
-        assert len(calc.plan(plan).usd_by_team) == 5 and calc.plan(plan).proven_best
+        assert len(calc.plan(plan).usd_by_team) == 5 and calc.plan(plan)._proven_for_its_starts
 
 
 def test_a_plan_with_nothing_but_the_required_fields():

@@ -12,6 +12,7 @@ import calc
 from calc.planning.fleet import search
 from calc.planning.fleet.files import as_plan
 from calc.planning.fleet.greedy import first_schedule
+from calc.planning.fleet.problem import UNITS_PER_USD
 from calc.planning.fleet.shuffling import reshuffled
 from calc.planning.fleet.sizing import problem_of
 from tests.fleet.brute_force import best_score, minute
@@ -44,7 +45,9 @@ def test_small_plans_equal_brute_force(seed):
         sum(not slot and job.priority == level for job, slot in zip(problem.jobs, slots, strict=True))
         for level in (1, 0)
     ]
-    goal = problem.value("cost", slots) / 1e4 if plan["objective"] == "cost" else problem.value("finish", slots)
+    goal = (
+        problem.value("cost", slots) / UNITS_PER_USD if plan["objective"] == "cost" else problem.value("finish", slots)
+    )
     assert proven and (*left_out, goal) == approx(best, abs=0.001)
 
 

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import combinations, islice
 
 from calc.planning.fleet.problem import Capacity, Job, Mode, Slot
 
@@ -76,6 +77,24 @@ class Board:
         yield
         for slot in slots:
             self.book(slot)
+
+    def slots_on_any_nodes(self, job: Job, mode: Mode, start: int) -> Iterator[Slot]:
+        """On each set of nodes, the earliest slot from `start` on that is on time. Empty nodes are all alike."""
+        pool, nodes = self.pools[mode.pool], self._nodes.get(mode.pool, [])
+        busy = [number for number, node in enumerate(nodes) if any(node.gpus)]
+        empty = list(islice((number for number in range(pool.nodes) if number not in busy), mode.nodes))
+        last_start = job.latest - mode.minutes
+        limits = last_start, mode.minutes, job.until or 0, pool.gpus - mode.gpus, pool.ram - mode.ram
+        for count in range(mode.nodes - len(empty), mode.nodes + 1):
+            for shared in combinations(busy, count):
+                tried, first = -1, start
+                while tried < first <= last_start:
+                    self.work += 1
+                    tried = first
+                    first = max((nodes[number].first_gap(tried, *limits)[0] for number in shared), default=tried)
+                if first <= last_start:
+                    numbers = tuple(sorted([*shared, *empty[: mode.nodes - count]]))
+                    yield Slot(mode, first, job.end(mode, first), numbers)
 
     def first_slot(self, job: Job, mode: Mode, start: int, latest: int) -> Slot | None:
         """The earliest slot from `start` on that is ready by `latest`, on the fullest nodes that have room."""

@@ -3,12 +3,12 @@
 from calc.errors import quoted
 from calc.palette import BLUE, GREEN, GREY, ORANGE, PALE
 from calc.planning.fleet.charts import Chart, framed, label, money_axis
-from calc.planning.fleet.dates import HOURS_PER_YEAR
+from calc.planning.fleet.dates import HOURS_PER_YEAR, closing
 from calc.planning.fleet.format import Plan, Pool
 from calc.planning.fleet.owning import cheapest_cloud, node_usd, period_hours
 from calc.planning.fleet.schedule import Mix, PoolUse, Schedule
 from calc.planning.fleet.tables import Row, until
-from calc.planning.fleet.words import percent
+from calc.planning.fleet.words import listed, percent
 
 
 def bought(schedule: Schedule) -> list[tuple[Pool, PoolUse]]:
@@ -40,11 +40,18 @@ def caveats(schedule: Schedule, mix: Mix) -> list[str]:
     found.append("Nodes that you own count at their price, as if none were bought yet. Cloud pools keep their limits.")
     if any(pool.nodes and years < (pool.lifetime_years or 0) for pool in mix.plan.fleet):
         found.append("Buying assumes that work like this plan's goes on for the nodes' lifetime.")
+    if late := _owned_past_the_end(mix._schedule):
+        found.append(f"Past the plan's end, owning counts only for the GPUs that are at work: {listed(late)}.")
     if mix.plan.objective != plan.objective:
         found.append("The mix aims for the lowest cost, not the earliest finish.")
     if mix._schedule.finish and mix._schedule.finish > (schedule.finish or ""):
         found.append(f"Its last job ends {until(mix._schedule.finish)}.")
     return found
+
+
+def _owned_past_the_end(schedule: Schedule) -> list[str]:
+    pools, end = {pool.name for pool, _ in bought(schedule)}, closing(schedule._plan.last_day)
+    return [item.workload for item in schedule.placements if item.pool in pools and item.span[1] > end]
 
 
 def mix_rows(schedule: Schedule, mix: Mix) -> list[Row]:

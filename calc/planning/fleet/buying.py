@@ -11,11 +11,10 @@ from itertools import permutations
 from typing import NamedTuple
 
 from calc.planning.fleet.greedy import first_schedule
-from calc.planning.fleet.problem import FOREVER, Problem, Slots
+from calc.planning.fleet.problem import Problem, Score, Slots
 from calc.planning.fleet.search import solve
 
 Counts = tuple[int, ...]
-Score = tuple[int, ...]  # the jobs left out at each priority, highest first, and then the cost
 
 # Work limits. Each is shared out by the number of jobs, since a schedule takes longer with more.
 BOUNDS_WORK, GREEDY_WORK, SOLVER_WORK = 20_000, 1000, 600
@@ -24,18 +23,7 @@ _FEWEST_GREEDY = 12
 
 class Offer(NamedTuple):
     pool: int
-    node_cost: float  # of owning one node until `period_end`
-    period_end: int
-
-    def cost_past_the_end(self, problem: Problem, slots: Slots) -> int:
-        """A job that runs past the plan's end pays for the owning of its GPUs there."""
-        here = (slot for slot in slots if slot and slot.mode.pool == self.pool)
-        minutes = sum(
-            slot.mode.nodes * slot.mode.gpus * max(0, slot.end - max(slot.start, self.period_end))
-            for slot in here
-            if slot.end != FOREVER
-        )
-        return round(self.node_cost * minutes / (problem.pools[self.pool].gpus * self.period_end))
+    node_cost: float  # of owning one node until the plan's end
 
 
 class Purchase(NamedTuple):
@@ -45,10 +33,17 @@ class Purchase(NamedTuple):
 
 
 class Buyer:
-    """`largest` has as many nodes in each pool that is for sale as could be of use."""
+    """`largest` has as many nodes in each pool that is for sale as could be of use.
 
-    def __init__(self, largest: Problem, offers: Sequence[Offer], on_progress: Callable[[float], None]) -> None:
+    The `adjustable` jobs are those that the planner would try other settings for, on a fleet too small for them.
+    """
+
+    def __init__(
+        self, largest: Problem, offers: Sequence[Offer], adjustable: Sequence[int], on_progress: Callable[[float], None]
+    ) -> None:
         self._largest, self._offers, self._on_progress = largest, offers, on_progress
+        self._adjustable = [index for index in adjustable if largest.possible[index][1]]
+        self._unsized: set[Counts] = set()  # the candidates on which some job would get other settings
         self._most = tuple(largest.pools[offer.pool].nodes for offer in offers)
         self._decisive, jobs = len(largest.priorities) + 1, max(1, len(largest.jobs))
         self._most_bounds = BOUNDS_WORK // (jobs * len(offers))
@@ -61,8 +56,8 @@ class Buyer:
     def best(self) -> Purchase:
         return min(self._tried.values(), key=lambda purchase: (purchase.score, sum(purchase.counts)))
 
-    def search(self, now: Counts) -> bool:
-        """Says whether `best` is proven."""
+    def search(self, now: Counts) -> list[Counts] | None:
+        """Gives every candidate that could beat `best`, or None where there are too many to list."""
         self._try(tuple(map(min, now, self._most)))
         self._try((0,) * len(now))
         self._try(self._nodes_used(first_schedule(self._largest)))
@@ -78,7 +73,15 @@ class Buyer:
                 self._on_progress(0.5 + 0.5 * solves / self._most_solves)
                 self._solve(purchase.counts)
                 solves += 1
-        return are_all and not any(map(self._is_open, rivals))
+        return [*rivals, *self._unsized] if are_all else None
+
+    def may_beat(self, counts: Counts, score: Score) -> bool:
+        """No schedule is better than the best one on more nodes."""
+        larger = (other for other in self._tried if other in self._floors and all(map(int.__ge__, other, counts)))
+        floor = max([self._floor(counts), *(self._floors[other] for other in larger if other not in self._unsized)])
+        if counts in self._unsized:  # what other settings would cost is not known
+            floor = (*self._floor(self._most)[:-1], 0)
+        return self._with_owning(floor, counts) < score
 
     def _problem(self, counts: Counts) -> Problem:
         pools = list(self._largest.pools)
@@ -95,9 +98,7 @@ class Buyer:
         return (*score[:-1], score[-1] + round(owning))
 
     def _keep(self, counts: Counts, problem: Problem, slots: Slots) -> None:
-        *left_out, cost = problem.score(slots)[: self._decisive]
-        cost += sum(offer.cost_past_the_end(problem, slots) for offer in self._offers)
-        score = self._with_owning((*left_out, cost), counts)
+        score = self._with_owning(problem.score(slots)[: self._decisive], counts)
         if counts not in self._tried or score < self._tried[counts].score:
             self._tried[counts] = Purchase(score, counts, slots)
 
@@ -111,8 +112,7 @@ class Buyer:
         problem = self._problem(counts)
         solution = solve(problem)
         self._keep(counts, problem, solution.slots)
-        if solution.proven:
-            self._floors[counts] = problem.score(solution.slots)[: self._decisive]
+        self._floors[counts] = max(self._floor(counts), solution.floor)
 
     def _nodes_used(self, slots: Slots) -> Counts:
         placed = [slot for slot in slots if slot]
@@ -142,6 +142,9 @@ class Buyer:
     def _rivals(self) -> tuple[list[Counts], bool]:
         """The candidates whose bound beats the best so far, lowest first, and whether that is all of them."""
         floor, best, none = self._floor(self._most), self.best.score, (0,) * len(self._most)
+        self._floor(none)
+        if none in self._unsized:
+            floor = (*floor[:-1], 0)
         waiting, seen, bounds = [(floor, none)], {none}, dict[Counts, Score]()
         while waiting and waiting[0][0] < best and len(bounds) < self._most_bounds:  # by the cost of owning
             _, counts = heappop(waiting)
@@ -156,11 +159,11 @@ class Buyer:
 
     def _floor(self, counts: Counts) -> Score:
         if counts not in self._floors:
-            self._floors[counts] = self._problem(counts).bound[: self._decisive]
+            problem = self._problem(counts)
+            self._floors[counts] = problem.bound[: self._decisive]
+            if any(not problem.possible[index][1] for index in self._adjustable):
+                self._unsized.add(counts)
         return self._floors[counts]
 
     def _is_open(self, counts: Counts) -> bool:
-        """It may yet beat the best. No schedule is better than the best one on more nodes."""
-        larger = (other for other in self._tried if other in self._floors and all(map(int.__ge__, other, counts)))
-        floor = max([self._floor(counts), *(self._floors[other] for other in larger)])
-        return self._with_owning(floor, counts) < self.best.score
+        return self.may_beat(counts, self.best.score)

@@ -7,15 +7,13 @@ from math import ceil
 from calc.errors import InputError, quoted
 from calc.planning.fleet.dates import closing, opening
 from calc.planning.fleet.format import Plan, Pool, Workload
-from calc.planning.fleet.problem import FOREVER, YEAR, Capacity, Job, Mode
+from calc.planning.fleet.problem import FOREVER, UNITS_PER_USD, YEAR, Capacity, Job, Mode
 from calc.planning.fleet.serving_ways import ServingSizer
 from calc.planning.fleet.training_ways import TrainingSizer
 from calc.planning.fleet.ways import BookingSizer, Sizer, Way
 from calc.units import MIB
 
 LONGEST_YEARS = 10
-UNITS_PER_USD = 10_000
-_LARGEST_COST = 10**14  # $10 billion; sums of more would overflow the solver's integers
 _MINUTE = timedelta(minutes=1)
 
 
@@ -43,9 +41,10 @@ class Claim:
             raise type(error)(f"Workload {quoted(workload.name)}: {error}") from None
         earliest = max(0, self._minute(opening(workload.earliest))) if workload.earliest else 0
         due = self._minute(closing(workload.deadline)) if workload.deadline else None
-        self.billed_until = self._minute(last_day) if due is None else due
+        plan_end = self._minute(last_day)
+        billed_until = plan_end if due is None else due
         if workload.is_service:
-            self.latest_if_late = self.billed_until - 1
+            self.latest_if_late = billed_until - 1
             # It is due when what it waits for is: no later than their deadlines, if they have any.
             promised = (plan.workloads[index].deadline for index in after)
             latest = max([earliest, *(self._minute(closing(when)) if when else FOREVER for when in promised)])
@@ -54,7 +53,7 @@ class Claim:
         else:
             self.latest_if_late = earliest + LONGEST_YEARS * YEAR
             latest, until = min(self.latest_if_late, FOREVER if due is None else due), None
-        self.dates = Job((), earliest, latest, until, workload.priority, after)
+        self.dates = Job((), earliest, latest, until, workload.priority, after, False, billed_until, plan_end)
         self.ways: dict[Mode, Way] = {}
 
     def _minute(self, moment: datetime) -> int:
@@ -63,18 +62,17 @@ class Claim:
     def moment(self, minute: int) -> datetime:
         return self._zero + minute * _MINUTE
 
-    def price(self, pool: Pool) -> float:
+    def usd_per_minute(self, pool: Pool, gpus: int) -> tuple[float, float]:
+        """Of renting or running these GPUs, and of owning them."""
         own = self.workload.scenario.usd_per_gpu_hour if self.workload.scenario else None
-        return pool.price if own is None else own
+        return gpus * (pool.price if own is None else own) / 60, gpus * pool.owning_price / 60
 
     def modes(self, number: int, pool: Pool) -> list[Mode]:
         modes: list[Mode] = []
         for way in sorted(self.sizer.ways(pool, pool.nodes).found, key=lambda way: way.gpus):
-            # A service counts for its whole window, so that starting it late is never a saving.
-            minutes = way.minutes or max(0, self.billed_until - self.dates.earliest)
-            cost = min(round(way.gpus * minutes / 60 * self.price(pool) * UNITS_PER_USD), _LARGEST_COST)
+            rate, owning = (round(usd * UNITS_PER_USD) for usd in self.usd_per_minute(pool, way.gpus))
             ram = min(ceil(way.ram_bytes / MIB), capacity_of(pool).ram)
-            mode = Mode(number, way.nodes, way.gpus_per_node, ram, way.minutes, cost + pool.cloud)  # owned wins a tie
+            mode = Mode(number, way.nodes, way.gpus_per_node, ram, way.minutes, rate, owning, pool.cloud)
             no_gain = any(leaner.minutes <= mode.minutes and leaner.ram <= mode.ram for leaner in modes)
             if not no_gain and way.minutes <= LONGEST_YEARS * YEAR:
                 modes.append(mode)

@@ -4,14 +4,16 @@ import json
 import os
 import sys
 from collections import defaultdict
+from functools import partial
 from typing import Any
 
 from ortools.sat.python import cp_model
 
-from calc.planning.fleet.problem import Problem, Slot, Slots
+from calc.planning.fleet.problem import FOREVER, Problem, Slot, Slots, Starts
 
 SEED = 1
 _LARGEST_WEIGHT = 2**40
+_LARGEST_SUM = 2**61  # that the solver's integers hold, with room for its own arithmetic
 
 
 class _Choice:
@@ -37,6 +39,26 @@ class _Choice:
             self.ready = self.start
         model.add(self.start + self.length == self.end)
         self.on: dict[tuple[int, int], Any] = {}  # by pool and node
+        self.past_end: tuple[Any, Any] | None = None  # a job's minutes past the plan's end, and their owning
+        if job.until is None and last > job.plan_end and any(mode.owning for mode in self.modes):
+            self._add_past_end(model)
+
+    def _add_past_end(self, model: cp_model.CpModel) -> None:
+        """The second term of `charge`, as constraints."""
+        longest = max(mode.minutes for mode in self.modes)
+        most = max(mode.owning * mode.minutes for mode in self.modes)
+        self.past_end = minutes, owning = model.new_int_var(0, longest, ""), model.new_int_var(0, most, "")
+        for mode, chosen in zip(self.modes, self.chosen, strict=True):
+            if mode.owning:
+                model.add(owning >= mode.owning * minutes).only_enforce_if(chosen)
+        self._is_all_past = model.new_bool_var("")
+        model.add(minutes >= self.length).only_enforce_if(self._is_all_past)
+        model.add(minutes >= self.end - self.job.plan_end).only_enforce_if(~self._is_all_past)
+
+    def cost(self, priced_from: int) -> Any:
+        job = self.job if self.job.until else self.job._replace(plan_end=FOREVER)
+        prices = [job.price(mode, priced_from) for mode in self.modes]
+        return cp_model.LinearExpr.weighted_sum(self.chosen, prices) + (self.past_end[1] if self.past_end else 0)
 
     def _by_mode(self, model: cp_model.CpModel, name: str) -> Any:
         values = [getattr(mode, name) for mode in self.modes]
@@ -51,6 +73,10 @@ class _Choice:
         found += [(self.gpus, slot.mode.gpus if slot else 0), (self.ram, slot.mode.ram if slot else 0)]
         found += [] if self.job.until else [(self.end, end)]
         found += [(on, int(bool(slot and slot.mode == mode))) for on, mode in zip(self.chosen, self.modes, strict=True)]
+        if self.past_end:
+            minutes = max(0, end - max(start, self.job.plan_end))
+            found += zip(self.past_end, (minutes, slot.mode.owning * minutes if slot else 0), strict=True)
+            found.append((self._is_all_past, int(start >= self.job.plan_end)))
         used = {(slot.mode.pool, node) for node in slot.nodes} if slot else set()
         return found + [(on, int(place in used)) for place, on in self.on.items()]
 
@@ -108,7 +134,7 @@ class _Model:
             if pool in short_of_ram:
                 model.add_cumulative(intervals, ram, pools[pool].ram)
 
-    def stages(self) -> list[tuple[Any, int]]:
+    def stages(self, starts: Starts) -> list[tuple[Any, int]]:
         """Each stage's expression, and how much of the score is settled once it is done."""
         problem, choices = self.problem, self.choices
         stages: list[tuple[Any, int]] = []
@@ -122,7 +148,7 @@ class _Model:
                 left_out, weight = 0, 1
         goals = {
             "finish": self.finish,
-            "cost": sum(m.cost * on for c in choices.values() for m, on in zip(c.modes, c.chosen, strict=True)),
+            "cost": sum(choice.cost(starts.get(index, choice.first)) for index, choice in choices.items()),
             "waiting": sum(problem.weights[i] * (c.ready - c.first + c.first * c.placed) for i, c in choices.items()),
         }
         return stages + [(goals[goal], done) for done, goal in enumerate(problem.goals, len(problem.priorities) + 1)]
@@ -154,23 +180,35 @@ def _horizon(problem: Problem) -> int:
     return max((time for time in dates if time <= limit), default=0) + longest
 
 
+def _overflows(problem: Problem) -> bool:
+    """It takes bills of billions of dollars."""
+    total = 0
+    for job, (_, modes) in zip(problem.jobs, problem.possible, strict=True):
+        longest = max((mode.minutes or job.billed_until for mode in modes), default=0)
+        total += sum((mode.rate + mode.owning) * longest for mode in modes)
+    return total > _LARGEST_SUM
+
+
 def improve(problem: Problem, slots: Slots, work: float) -> tuple[Slots, bool]:
     """A schedule no worse than `slots`, and whether it is proven best in priorities and in the objective.
 
-    `work` is in CP-SAT's deterministic time, which unlike a clock gives the same answer on every machine.
+    Services are priced from the starts that they have in `slots`. `work` is in CP-SAT's deterministic time, which
+    unlike a clock gives the same answer on every machine.
     """
-    built, proven = _Model(problem), True
-    decisive = len(problem.priorities) + 1
-    for expression, settled in built.stages():
-        if problem.score(slots)[:settled] != problem.bound[:settled]:
+    if _overflows(problem):
+        return slots, False
+    built, proven, starts = _Model(problem), True, problem.starts_in(slots)
+    score, bound = partial(problem.score, starts=starts), problem.bound_from(starts)
+    for expression, settled in built.stages(starts):
+        if score(slots)[:settled] != bound[:settled]:
             built.model.minimize(expression)
             built.hint(slots)
-            solver = _solver(work if settled <= decisive else work / 4)
+            solver = _solver(work if settled <= problem.decisive else work / 4)
             status = solver.solve(built.model)
             if status in (cp_model.OPTIMAL, cp_model.FEASIBLE):
                 found = [built.choices[i].slot(solver) if i in built.choices else None for i in range(len(slots))]
-                slots = min(slots, found, key=problem.score)
-            proven &= status == cp_model.OPTIMAL or settled > decisive
+                slots = min(slots, found, key=score)
+            proven &= status == cp_model.OPTIMAL or settled > problem.decisive
         built.hold(expression, slots)
     return slots, proven
 

@@ -1,7 +1,7 @@
 """A plan: pools of GPUs, and the workloads that want them."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from datetime import date, timedelta
 from functools import partial
@@ -243,11 +243,18 @@ class Plan(PlanPart):
 
     @property
     def last_day(self) -> date:
-        """Services with no end of their own are billed up to here."""
-        if self.end:
-            return self.end
+        """Owned nodes, and services with no end of their own, are billed up to here."""
+        if self.end:  # a node that waits for later work is owned meanwhile
+            return max([self.end, *self._first_days()], key=closing)
         named = (when for workload in self.workloads for when in (workload.earliest, workload.deadline) if when)
         return max([opening(self.start).date() + timedelta(days=DEFAULT_DAYS - 1), *named], key=closing)
+
+    def _first_days(self) -> Iterator[date]:
+        """The dates that work waits for. A service with no deadline runs within the plan or not at all."""
+        service_ends = {workload.name: workload.deadline for workload in self.workloads if workload.is_service}
+        for workload in self.workloads:
+            if workload.deadline or not workload.is_service:
+                yield from filter(None, (workload.earliest, *map(service_ends.get, workload.after)))
 
     @property
     def teams(self) -> list[str]:

@@ -32,7 +32,15 @@ def best_slot(board: Board, job: Job, start: int, latest: int, taste: Taste) -> 
         if best and taste(mode) > taste(best.mode):
             break
         best = board.first_slot(job, mode, start, best.ready - 1 if best else latest) or best
+    if best and taste is cheapest and best.mode.owning and job.billed_end(best.mode, best.start) > job.plan_end:
+        return _cheapest_past_the_end(board, job, start, latest)
     return best
+
+
+def _cheapest_past_the_end(board: Board, job: Job, start: int, latest: int) -> Slot:
+    """Past the plan's end an owned GPU costs more, so each mode is priced where it would run."""
+    slots = filter(None, (board.first_slot(job, mode, start, latest) for mode in job.modes))
+    return min(slots, key=lambda slot: (job.price(slot.mode, start if job.until else slot.start), slot.ready))
 
 
 def first_start(job: Job, slots: Slots) -> int | None:
@@ -97,8 +105,7 @@ class _Passes:
                 if slot:
                     board.book(slot)
         self.work += board.work + _WORK_PER_JOB * len(slots)
-        if not self.best or problem.score(slots) < problem.score(self.best):
-            self.best = slots
+        self.best = problem.better(self.best, slots) if self.best else slots
 
     def _urgency(self, target: int) -> tuple[list[int], list[int], list[int]]:
         """Each job's date, priority and size, with what its followers pass back to it."""
@@ -127,7 +134,7 @@ def in_order(problem: Problem, rank: Callable[[int], Any]) -> Iterable[int]:
 
 
 def polished(problem: Problem, slots: Slots) -> Slots:
-    """Moves one job at a time to a cheaper or earlier slot, and adds those that have room. Never worse."""
+    """Moves one job at a time to a cheaper or earlier slot, and adds those that have room. Nothing waits in vain."""
     slots, board = list(slots), Board(problem.pools, slots)
     for _ in range(3):
         before = list(slots)

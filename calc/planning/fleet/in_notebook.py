@@ -15,7 +15,7 @@ def as_html(schedule: Schedule) -> str:
     more = len(schedule.placements) - _MOST_ROWS
     return notebook.card(
         schedule.headline,
-        notebook.remarks([proof(schedule._plan, schedule.proven_best), *schedule._warnings]),
+        notebook.remarks([proof(schedule), *schedule._warnings]),
         _timeline(schedule),
         tables.as_html(tables.placement_rows(schedule)[:_MOST_ROWS]),
         notebook.remarks([f"{more:,} more are in .placements."] * (more > 0)),

@@ -1,25 +1,25 @@
 """The cheapest mix of owned and rented nodes that meets every deadline, as a plan with its own schedule."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, product
 from math import ceil
 
 from calc.errors import UnavailableError, quoted
 from calc.planning.fleet.additions import MOST_NODES, new_pool
-from calc.planning.fleet.buying import Buyer, Offer, Purchase
-from calc.planning.fleet.claims import UNITS_PER_USD
+from calc.planning.fleet.buying import Buyer, Counts, Offer, Purchase
 from calc.planning.fleet.format import MAX_POOLS, Plan, Pool
-from calc.planning.fleet.owning import cheapest_cloud, node_usd, period_hours
+from calc.planning.fleet.owning import cheapest_cloud, node_usd
 from calc.planning.fleet.planner import make_schedule
-from calc.planning.fleet.problem import Problem, Slots
+from calc.planning.fleet.problem import UNITS_PER_USD, Problem, Score, Slots
 from calc.planning.fleet.schedule import Addition, Mix, Progress, Schedule
 from calc.planning.fleet.sizing import problem_of
 from calc.planning.fleet.words import counted, joined, listed
 from calc.scenario import MAX_GPUS
 
 WIDEST_JOB = 16  # nodes; `MOST_NODES` where some workload needs more
+NEIGHBOURS_WORK = 200  # schedules times workloads
 _CENT = 0.01
 
 
@@ -30,24 +30,70 @@ def cheapest_mix(schedule: Schedule, on_progress: Progress) -> Mix | None:
     market = _with_rentals(now).changed(objective="cost")
     largest, is_wide = _largest(market, len(now.fleet), lambda done, what: on_progress(0.6 * done, what))
     offers = [
-        Offer(number, node_usd(now, pool) * UNITS_PER_USD, round(60 * period_hours(now)))
-        for number, pool in enumerate(now.fleet)
-        if pool.purchase_usd
+        Offer(number, node_usd(now, pool) * UNITS_PER_USD) for number, pool in enumerate(now.fleet) if pool.purchase_usd
     ]
-    buyer = Buyer(largest, offers, lambda done: on_progress(0.3 + 0.6 * done, "Trying mixes of owned and rented nodes"))
-    proven = buyer.search(tuple(now.fleet[offer.pool].nodes for offer in offers))
-    *left_out, cost = buyer.best.score
-    aim = (tuple(left_out), cost / UNITS_PER_USD + _CENT)
+    adjustable = [index for index, workload in enumerate(now.workloads) if workload.scenario]
+    about = "Trying mixes of owned and rented nodes"
+    buyer = Buyer(largest, offers, adjustable, lambda done: on_progress(0.3 + 0.4 * done, about))
+    rivals = buyer.search(_owned(now))
 
     # What is promised is the planner's own schedule for that fleet, so applying the mix gives this very bill.
-    best = schedule
+    trials = _Trials(schedule, buyer, lambda done: on_progress(0.7 + 0.3 * done, "Scheduling the best mixes"))
     for plan in _plans(market, len(now.fleet), offers, buyer.best):
-        if _score(best) <= aim:
-            break
-        found = make_schedule(plan, lambda done, what: on_progress(0.9 + 0.1 * done, "Scheduling the best mix"))
-        missed, usd = _score(found)
-        best = found if (missed, usd + _CENT) < _score(best) else best
-    return _mix(schedule, best, is_wide and proven and _score(best) <= aim)
+        if buyer.best.score < _to_beat(trials.best):
+            trials.schedule(plan)
+    trials.try_neighbours()
+    score = _to_beat(trials.best)
+    settled = trials.proven if market.fleet == now.fleet else set()  # otherwise more could be rented than they had
+    proven = is_wide and rivals is not None and score <= buyer.best.score
+    proven = proven and not any(buyer.may_beat(counts, score) for counts in rivals or () if counts not in settled)
+    return _mix(schedule, trials.best, proven)
+
+
+class _Trials:
+    """The planner's own schedules of some fleets. The buyer ranks fleets by quick schedules, which may misjudge one."""
+
+    def __init__(self, now: Schedule, buyer: Buyer, on_progress: Callable[[float], None]) -> None:
+        self._now, self._buyer, self._on_progress = now._plan, buyer, on_progress
+        self._most = NEIGHBOURS_WORK // max(1, len(now._plan.workloads))
+        self._tried = [now._plan]
+        self.best = now
+        self.proven = {_owned(now._plan)} if now.proven_best and now._plan.objective == "cost" else set()
+
+    def schedule(self, plan: Plan) -> None:
+        if plan in self._tried:
+            return
+        self._tried.append(plan)
+        done = len(self._tried) / (self._most + 3)
+        found = make_schedule(plan, lambda share, what: self._on_progress(done))
+        if found.proven_best:
+            self.proven.add(_owned(plan))
+        if _score(found) < _to_beat(self.best):
+            self.best = found
+
+    def try_neighbours(self) -> None:
+        """Until no fleet that is one node away from the best, or from the plan's own, is better."""
+        for _ in range(self._most):
+            untried = (plan for plan in self._neighbours() if plan not in self._tried)
+            plan = next((plan for plan in untried if self._buyer.may_beat(_owned(plan), _to_beat(self.best))), None)
+            if plan is None:
+                return
+            try:
+                self.schedule(plan)
+            except UnavailableError:  # more nodes may take traces that can't be had
+                continue
+
+    def _neighbours(self) -> Iterator[Plan]:
+        for plan, step in product((self._now, self.best._plan), (1, -1)):
+            for number, pool in enumerate(plan.fleet):
+                is_new_rental = number >= len(self._now.fleet)
+                if (pool.purchase_usd and pool.nodes + step >= 0) or (is_new_rental and step > 0):
+                    fleet = [_with_nodes(pool, pool.nodes + step) if other is pool else other for other in plan.fleet]
+                    yield plan.changed(fleet=fleet, objective="cost")
+
+
+def _owned(plan: Plan) -> Counts:
+    return tuple(pool.nodes for pool in plan.fleet if pool.purchase_usd)
 
 
 def _with_rentals(plan: Plan) -> Plan:
@@ -123,12 +169,18 @@ def _peak_gpus(slots: Slots, pool: int) -> int:
     return max(accumulate(changes[minute] for minute in sorted(changes)), default=0)
 
 
-def _score(schedule: Schedule) -> tuple[tuple[int, ...], float]:
+def _score(schedule: Schedule) -> Score:
     """As the buyer's: the workloads that are not on time at each priority, highest first, and then the bill."""
     workloads, missed = schedule._plan.workloads, set(schedule._missed)
     counts = Counter(workload.priority for workload in workloads if workload.name in missed)
     priorities = sorted({workload.priority for workload in workloads}, reverse=True)
-    return tuple(counts[priority] for priority in priorities), schedule.usd
+    return (*(counts[priority] for priority in priorities), round(schedule.usd * UNITS_PER_USD))
+
+
+def _to_beat(schedule: Schedule) -> Score:
+    """Less than a cent is no saving. The search's prices are rounded, by under a millionth of a dollar an hour."""
+    *missed, cost = _score(schedule)
+    return (*missed, cost - round(_CENT * UNITS_PER_USD))
 
 
 def _mix(now: Schedule, best: Schedule, proven: bool) -> Mix:

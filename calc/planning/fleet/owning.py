@@ -32,15 +32,16 @@ def rent_of(plan: Plan, pool: Pool) -> float | None:
 
 def pool_use(plan: Plan, pool: Pool, placements: Sequence[Placement]) -> PoolUse:
     here, end = [placement for placement in placements if placement.pool == pool.name], closing(plan.last_day)
-    used = sum(item.gpus * max(0.0, (min(item.span[1], end) - item.span[0]) / _HOUR) for item in here)
-    available = pool.nodes * pool.gpus_per_node * period_hours(plan)
+    used = sum((item.gpu_hours for item in here), 0.0)
+    past_end = sum(item.gpus * max(0.0, (item.span[1] - max(item.span[0], end)) / _HOUR) for item in here)
+    available = pool.nodes * pool.gpus_per_node * period_hours(plan) + past_end  # the hours whose owning is billed
     idle_usd = pool.owning_price * max(0.0, round(available - used, 6))
     rent = rent_of(plan, pool) if pool.purchase_usd else None
     # A GPU that is used for a share u of its hours costs owning + u * running an hour, and u * rent if rented.
     break_even = pool.owning_price / (rent - pool.price) if rent and rent > pool.price else None
     return PoolUse(
         pool=pool.name,
-        gpu_hours=sum((item.gpu_hours for item in here), 0.0),
+        gpu_hours=used,
         utilisation=used / available if available else None,
         usd=sum(item.usd for item in here) + idle_usd,
         idle_usd=idle_usd,

@@ -14,7 +14,7 @@ from calc.planning.fleet.currency import DOLLARS
 from calc.planning.fleet.format import Plan
 from calc.planning.fleet.greedy import best_slot, first_start, in_order, soonest
 from calc.planning.fleet.owning import pool_use
-from calc.planning.fleet.problem import FOREVER, Problem, Slot, Slots
+from calc.planning.fleet.problem import FOREVER, Problem, Slot, Slots, charge
 from calc.planning.fleet.reasons import reason_for
 from calc.planning.fleet.schedule import Addition, Fewest, Placement, Progress, Schedule, Unplaced, no_progress
 from calc.planning.fleet.search import Solution, solve, start_solver
@@ -54,7 +54,7 @@ def make_schedule(plan: Plan, on_progress: Progress = no_progress) -> Schedule:
         placements=tuple(placements),
         unplaced=unplaced,
         additions=additions,
-        proven_best=solution.proven,
+        proven_best=solution.proven and not late,  # what runs late was put in after the search
         finish=max((placement.end for placement in placements if not placement.is_service), default=None),
         usd=total,
         cloud_usd=sum(placement.usd for placement in placements if placement.pool in cloud),
@@ -67,6 +67,7 @@ def make_schedule(plan: Plan, on_progress: Progress = no_progress) -> Schedule:
         notes=(*warnings, *remarks.assumptions(plan, placements)),
         _plan=plan,
         _warnings=warnings,
+        _proven_for_its_starts=solution.proven_for_its_starts and not late,
         _lasting=not solution.solver_failed,
     )
 
@@ -105,7 +106,7 @@ def _placement(plan: Plan, claim: Claim, slot: Slot) -> Placement:
     pool, way = plan.fleet[slot.mode.pool], claim.ways[slot.mode]
     scenario = claim.sizer.scenario(way, pool)
     result: Any = estimate(scenario) if scenario else None
-    end = claim.billed_until if claim.workload.is_service else slot.end
+    end = claim.dates.billed_end(slot.mode, slot.start)
     gpu_hours = way.gpus * (end - slot.start) / 60
     return Placement(
         workload=claim.workload.name,
@@ -118,7 +119,8 @@ def _placement(plan: Plan, claim: Claim, slot: Slot) -> Placement:
         end=claim.moment(end).isoformat(),
         late=slot.ready > claim.dates.latest,
         gpu_hours=gpu_hours,
-        usd=gpu_hours * (claim.price(pool) + pool.owning_price),
+        # A team also pays for the owning before the plan's end, which would otherwise be idle cost.
+        usd=charge(*claim.usd_per_minute(pool, way.gpus), slot.start, end, plan_end=0),
         verdict=result and (result.verdict if plan.allow_tight else "fits"),  # as was confirmed, with a play
         rough=bool(result and result.rough),
         scenario=result.scenario if result else None,
@@ -190,4 +192,4 @@ def _remedy(plan: Plan, smallest: dict[int, Addition | None], index: int, aim: s
         return "The search for additions reached its limit before this workload."
     if addition := smallest[index]:
         return f"To {aim}, {addition_text(plan, addition)}."
-    return f"No addition of up to {MOST_NODES} nodes would {aim}: change the workload or its dates."
+    return f"No addition of up to {MOST_NODES} nodes was found to {aim}: change the workload or its dates."

@@ -8,7 +8,7 @@ from calc.errors import quoted
 from calc.planning.advice.result import describe
 from calc.planning.fleet.dates import date_text, opening
 from calc.planning.fleet.format import Plan, Workload
-from calc.planning.fleet.schedule import Placement
+from calc.planning.fleet.schedule import Placement, Schedule
 from calc.planning.fleet.words import counted, listed, moment_text
 from calc.scenario import is_set
 from calc.units import format_seconds
@@ -36,11 +36,13 @@ def lateness(placement: Placement, due: datetime) -> str:
     return f"{quoted(placement.workload, 110)} is {delay} late: it {verb} {moment_text(moment)}."
 
 
-def proof(plan: Plan, proven: bool) -> str:
-    goal = f"deadlines by priority, then the {OBJECTIVES[plan.objective]}"
-    return (
-        f"Proven best for {goal}." if proven else f"The best found within the work limit for {goal}; not proven best."
-    )
+def proof(schedule: Schedule) -> str:
+    goal = f"deadlines by priority, then the {OBJECTIVES[schedule._plan.objective]}"
+    if schedule.proven_best:
+        return f"Proven best for {goal}."
+    if schedule._proven_for_its_starts:
+        return "No schedule meets more deadlines by priority, and only starting a service later could cost less."
+    return f"The best found within the work limit for {goal}; not proven best."
 
 
 def _has_traffic(placement: Placement) -> bool:
@@ -59,6 +61,11 @@ def warnings(
     for who, usd, budget in budgets:
         if budget is not None and usd > budget:
             yield f"{who} is {plan.money(usd - budget)} over its budget of {plan.money(budget)}."
+    if plan.end and plan.last_day != plan.end:
+        yield (
+            f"Some work can't start until after the plan's end, so the plan runs through {date_text(plan.last_day)}. "
+            "Owned nodes, and services with no deadline, are billed until then."
+        )
     if doubly := [pool.name for pool in plan.fleet if pool.has_own_costs and pool.usd_per_gpu_hour]:
         yield f"The purchase price and running cost take the place of usd_per_gpu_hour on {listed(doubly)}."
     spellings: dict[str, str] = {}
@@ -137,7 +144,7 @@ def _about_prices(plan: Plan, workloads: Sequence[Workload]) -> Iterator[str]:
         yield (
             f"The purchase of {listed(bought)} is spread evenly over its lifetime, with no interest or resale. A team "
             f"pays for the hours that it holds a GPU, and the other hours through {date_text(plan.last_day)} are idle "
-            "cost. The purchase is paid either way, so the schedule weighs only running costs against rent."
+            "cost. Until then the purchase is paid either way, so the schedule weighs only running costs against rent."
         )
     else:
         yield "The bill counts the GPUs that a workload holds. Idle GPUs cost nothing unless a pool gives purchase_usd."

@@ -35,7 +35,7 @@ def html_report(schedule: Schedule, baseline: Schedule | None = None) -> str:
 
     plan = schedule._plan
     title = f"GPU plan from {date_text(plan.start)}"
-    body = [f"<h1>{title}</h1>", _paragraph(schedule.headline, "lead"), _paragraph(proof(plan, schedule.proven_best))]
+    body = [f"<h1>{title}</h1>", _paragraph(schedule.headline, "lead"), _paragraph(proof(schedule))]
     body += (_paragraph(warning, "warning") for warning in schedule._warnings)
     if schedule.unplaced:
         body += [

@@ -61,13 +61,13 @@ class Unplaced(Record):
     workload: str
     team: str
     reason: str
-    addition: Addition | None  # the smallest that would place this one
+    addition: Addition | None  # the smallest that was found to place this one
     remedy: str
 
 
 @dataclass(frozen=True)
 class PoolUse(Record):
-    """A pool from the plan's start to its end. `gpu_hours` and `usd` also count what runs past the end."""
+    """A pool from the plan's start to its end, and past that the GPUs that are still at work."""
 
     pool: str
     gpu_hours: float
@@ -121,6 +121,7 @@ class Schedule(Record):
     _plan: Plan = field(repr=False, compare=False)
     _fits: dict[str, dict[str, Fewest | None]] = field(repr=False)  # by workload, and by each pool that it allows
     _warnings: tuple[str, ...] = field(repr=False, compare=False)  # the notes that belong beside the headline
+    _proven_for_its_starts: bool = field(repr=False, compare=False)  # those of its services
     _lasting: bool = field(repr=False, compare=False)  # false where the solver failed, and another try may do better
     _mixes: list[Mix | None] = field(default_factory=list, repr=False, compare=False)  # the one, once it is found
 

@@ -4,13 +4,14 @@ import atexit
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from random import Random
 
 from calc.errors import InputError
+from calc.planning.fleet.exhaustive import try_every_order
 from calc.planning.fleet.greedy import first_schedule, last_ready, polished
-from calc.planning.fleet.problem import Problem, Slot, Slots
+from calc.planning.fleet.problem import Problem, Score, Slot, Slots, Starts
 from calc.planning.fleet.shuffling import neighbours, reshuffled
 from calc.store import MemoryCache, digest
 from calc.worker import Worker
@@ -21,6 +22,7 @@ WHOLE_JOBS, WHOLE_PAIRS = 25, 600  # pairs of a job and a node
 WHOLE_WORK, PART_WORK = 0.1, 0.01
 PART_JOBS, PART_POOLS, PART_NODES = 8, 4, 6
 PARTS_WORK = 1600  # parts times jobs. At 200 jobs, 16 more parts gained under 0.5%.
+_REPRICINGS = 2
 
 _solutions: MemoryCache["Solution"] = MemoryCache(64)
 
@@ -28,7 +30,9 @@ _solutions: MemoryCache["Solution"] = MemoryCache(64)
 @dataclass(frozen=True)
 class Solution:
     slots: Slots
-    proven: bool
+    floor: Score  # in priorities and in the objective; no schedule beats it
+    proven: bool  # it reaches the floor
+    proven_for_its_starts: bool  # only a schedule that starts some service later could beat it
     solver_failed: bool = False
 
 
@@ -75,23 +79,32 @@ def solve(problem: Problem, on_progress: Callable[[float], None] = lambda done: 
     key = digest(problem.to_json())
     if known := _solutions.get(key):
         return known
-    slots, proven = reshuffled(problem, first_schedule(problem), lambda done: on_progress(done / 2)), False
+    slots = reshuffled(problem, first_schedule(problem), lambda done: on_progress(done / 2))
+    proven_from = None
     try:
-        if problem.score(slots) == problem.bound:
-            proven = True
-        elif _is_small(problem):
-            slots, proven = _improved_whole(problem, slots)
-        else:
-            random, rounds = Random(0), min(PARTS_WORK // len(problem.jobs), len(problem.jobs) // 4)
-            for done in range(rounds):
-                on_progress((1 + done / rounds) / 2)
-                if problem.meets_bound(slots):
-                    break
-                slots = _improved_in_part(problem, slots, random)
+        if not _is_small(problem):
+            slots = _improved_part_by_part(problem, slots, on_progress)
+        elif problem.score(slots) != problem.bound_from(problem.starts_in(slots)):
+            slots, proven_from = _improved_whole(problem, slots)
     except InputError:
-        return Solution(slots, problem.meets_bound(slots), solver_failed=True)
-    slots = polished(problem, slots)
-    return _solutions.put(key, Solution(slots, proven or problem.meets_bound(slots)))
+        return replace(_judged(problem, slots, None), solver_failed=True)
+    return _solutions.put(key, _judged(problem, slots, proven_from))
+
+
+def _judged(problem: Problem, slots: Slots, proven_from: Starts | None) -> Solution:
+    """`proven_from` has the services' starts at whose prices the solver proved it best. A proof is of the real bill."""
+    starts, decisive = problem.starts_in(slots), problem.decisive
+    is_by_cost = problem.objective == "cost"
+    is_best = problem.meets_bound(slots) or proven_from == starts or (proven_from is not None and not is_by_cost)
+    floor = problem.bound[:decisive]
+    if is_best and (starts == problem.last_starts or not is_by_cost):
+        floor = problem.score(slots)[:decisive]
+    elif is_by_cost and starts and (tried := try_every_order(problem, slots)):
+        found, floor = tried
+        slots = slots if found is slots else polished(problem, found)
+        is_best = problem.starts_in(slots) == problem.starts_in(found)
+    all_run = all(slots[index] for index in problem.movable_services)
+    return Solution(slots, floor, problem.score(slots)[:decisive] == floor, is_best and all_run)
 
 
 def _is_small(problem: Problem) -> bool:
@@ -101,8 +114,31 @@ def _is_small(problem: Problem) -> bool:
     return sum(pools[pool].nodes for _, modes in problem.possible for pool in {m.pool for m in modes}) <= WHOLE_PAIRS
 
 
-def _improved_whole(problem: Problem, slots: Slots) -> tuple[Slots, bool]:
-    return solvers().improve(Problem(problem.useful_pools, problem.jobs, problem.objective), slots, WHOLE_WORK)
+def _improved_whole(problem: Problem, slots: Slots) -> tuple[Slots, Starts | None]:
+    """Also gives the starts for which it is proven best. Where the solver moves a service, its prices have changed."""
+    whole = Problem(problem.useful_pools, problem.jobs, problem.objective)
+    for _ in range(_REPRICINGS):
+        starts = problem.starts_in(slots)
+        found, proven = solvers().improve(whole, slots, WHOLE_WORK)
+        slots = polished(problem, found)
+        if (
+            not proven
+            or problem.objective != "cost"
+            or problem.starts_in(slots) == starts
+            or problem.meets_bound(slots)
+        ):
+            break
+    return slots, starts if proven else None
+
+
+def _improved_part_by_part(problem: Problem, slots: Slots, on_progress: Callable[[float], None]) -> Slots:
+    random, rounds = Random(0), min(PARTS_WORK // len(problem.jobs), len(problem.jobs) // 4)
+    for done in range(rounds):
+        on_progress((1 + done / rounds) / 2)
+        if problem.meets_bound(slots):
+            break
+        slots = _improved_in_part(problem, slots, random)
+    return polished(problem, slots)
 
 
 def _improved_in_part(problem: Problem, slots: Slots, random: Random) -> Slots:
@@ -134,7 +170,7 @@ def _improved_in_part(problem: Problem, slots: Slots, random: Random) -> Slots:
     found, _ = solvers().improve(part, [slot and inside(slot) for slot in (slots[i] for i in free)], PART_WORK)
     for index, slot in zip(free, found, strict=True):
         fixed[index] = slot and slot._replace(nodes=tuple(nodes[slot.mode.pool][node] for node in slot.nodes))
-    return min(slots, fixed, key=problem.score)
+    return problem.better(slots, fixed)
 
 
 def _some_nodes(problem: Problem, slots: Slots, free: list[int], random: Random) -> list[list[int]]:

@@ -24,10 +24,11 @@ ROUNDS_PER_JOB, MOST_ROUNDS = 25, 3000
 
 def reshuffled(problem: Problem, slots: Slots, on_progress: Callable[[float], None]) -> Slots:
     board, random, score = Board(problem.pools, slots), Random(0), problem.score(slots)
-    decisive = len(problem.priorities) + 1
+    decisive, starts = problem.decisive, problem.starts_in(slots)
+    bound = problem.bound_from(starts)
     rounds = min(MOST_ROUNDS, ROUNDS_PER_JOB * len(slots))
     for done in range(rounds):
-        if score[:decisive] == problem.bound[:decisive] or board.work > MOST_WORK:
+        if score[:decisive] == bound[:decisive] or board.work > MOST_WORK:
             break
         if done % 200 == 0:
             on_progress(done / rounds)
@@ -35,8 +36,10 @@ def reshuffled(problem: Problem, slots: Slots, on_progress: Callable[[float], No
         target = score[decisive - 1] - random.randint(0, 1) if problem.objective == "time" else FOREVER
         trial = _put_back(problem, board, slots, free, target, random)
         stranded = any(trial[later] for index in free if not trial[index] for later in problem.followers[index])
-        if not stranded and (new_score := problem.score(trial)) <= score:
+        if not stranded and (new_score := problem.score(trial, starts)) <= score:
             slots, score = trial, new_score
+            if (moved := problem.starts_in(slots)) != starts:
+                starts, score, bound = moved, problem.score(slots), problem.bound_from(moved)
         else:
             _rebook(board, free, trial, slots)
         board.work += len(slots)  # what choosing and scoring cost
@@ -82,7 +85,7 @@ def neighbours(problem: Problem, slots: Slots, random: Random, count: int) -> li
     elif problem.objective == "time":
         focus = max(placed, key=lambda index: placed[index].end * bool(placed[index].mode.minutes))
     else:
-        excess = [1 + slot.mode.cost - problem.least_costs[index] for index, slot in placed.items()]
+        excess = [1 + problem.excess_cost(index, slot) for index, slot in placed.items()]
         focus = random.choices(list(placed), excess)[0]
     job, (start, modes) = problem.jobs[focus], problem.possible[focus]
     pool = min(random.choices(modes, k=3), key=lambda mode: mode.cost if problem.objective == "cost" else 0).pool

@@ -40,7 +40,7 @@ def settings(draft: Draft) -> None:
     setting(st.segmented_control, "After deadlines, aim for", "objective", plan.objective, **goals)
     with st.expander("Dates, money and risks"):
         setting(st.date_input, "Start", "start", opening(plan.start).date(), **_DAYS)
-        end = opening(plan.last_day).date()
+        end = opening(plan.end or plan.last_day).date()
         setting(st.date_input, "End", "end", end, help="A service with no deadline is billed up to here.", **_DAYS)
         dollars = {"min_value": 0.0, "step": 1000.0, "format": "%.0f", "may_be_emptied": True}
         setting(st.number_input, "Budget ($)", "budget_usd", plan.budget_usd, **dollars)

@@ -27,7 +27,7 @@ def render(draft: Draft, schedule: Schedule, baseline: Schedule | None) -> None:
             show_list(more)
     with st.container(horizontal=True, gap="medium"):
         _metrics(schedule, baseline or schedule)
-    st.caption(proof(schedule._plan, schedule.proven_best) + " Changes are against the baseline." * bool(baseline))
+    st.caption(proof(schedule) + " Changes are against the baseline." * bool(baseline))
     _left_out(draft, schedule)
 
 
