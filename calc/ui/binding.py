@@ -16,10 +16,15 @@ class Life(NamedTuple):
     key: str
     number: int
     start: Any
+    shape: Any
 
 
-def life_of(name: str, value: Any, shown: Callable[[Any, Any], Any] = lambda start, state: state) -> Life:
-    """A widget that no longer shows `value` gives way to a new one. `shown` tells what it shows.
+def life_of(
+    name: str, value: Any, shown: Callable[[Any, Any], Any] = lambda start, state: state, shape: Any = None
+) -> Life:
+    """A widget that no longer shows `value`, or whose `shape` is another, gives way to a new one.
+
+    `shown` tells what it shows.
 
     The browser sends every widget's value with each click. Were the old widget given the new value, a click made
     before that arrived would send the old one back, as if the user had chosen it.
@@ -27,9 +32,13 @@ def life_of(name: str, value: Any, shown: Callable[[Any, Any], Any] = lambda sta
     lives: dict[str, Life] = st.session_state.setdefault(_LIVES, {})
     life = lives.get(name)
     if life is None:
-        lives[name] = Life(name, 0, value)
-    elif life.key not in st.session_state or shown(life.start, st.session_state[life.key]) != value:
-        lives[name] = Life(f"{name}.{life.number + 1}", life.number + 1, value)
+        lives[name] = Life(name, 0, value, shape)
+    elif (
+        life.key not in st.session_state
+        or life.shape != shape
+        or shown(life.start, st.session_state[life.key]) != value
+    ):
+        lives[name] = Life(f"{name}.{life.number + 1}", life.number + 1, value, shape)
     return lives[name]
 
 
@@ -69,9 +78,22 @@ def choice(
     choices: dict[str, Any], widget: Callable[..., Any], label: str, name: str, default: Any, **options: Any
 ) -> Any:
     """A control whose value is one of a page's `choices`. Gives that value."""
-    value = choices[name] if name in choices and _is_allowed(choices[name], default, options) else default
+    if "options" in options:
+        default = _still_offered(default, list(options["options"]))
+    value = choices.get(name, default)
+    if isinstance(value, list) and isinstance(default, list):
+        value = _still_offered(value, list(options["options"]))
+    if not _is_allowed(value, default, options):
+        value = default
     control(widget, label, name, value, lambda new: choices.update({name: new}), **options)
     return value
+
+
+def _still_offered(value: Any, offered: list[Any]) -> Any:
+    """Of several choices, those that still exist. In place of one that is gone, the first."""
+    if isinstance(value, list):
+        return [item for item in value if item in offered]
+    return value if value in offered else next(iter(offered), None)
 
 
 def _is_allowed(value: Any, default: Any, options: dict[str, Any]) -> bool:
@@ -79,7 +101,7 @@ def _is_allowed(value: Any, default: Any, options: dict[str, Any]) -> bool:
     if type(value) is not type(default):
         return False
     if "options" in options:
-        return all(item in list(options["options"]) for item in (value if isinstance(value, list) else [value]))
+        return isinstance(value, list) or value in list(options["options"])
     if isinstance(value, str):
         return len(value) <= options["max_chars"]
     return options.get("min_value", value) <= value <= options.get("max_value", value)
@@ -88,7 +110,7 @@ def _is_allowed(value: Any, default: Any, options: dict[str, Any]) -> bool:
 def open_tab(choices: dict[str, Any], name: str, labels: list[str]) -> tuple[str, Any]:
     """Draws the tabs, and gives the open one's label and container. Only that one is to be filled."""
     label = choices["tab"] if choices.get("tab") in labels else labels[0]
-    key, _, start = life_of(name, label)
+    key, _, start, _ = life_of(name, label, shape=labels)  # the tab that it started on may be gone
     report = partial(report_change, name, key, lambda new: choices.update(tab=new))
     tabs = st.tabs(labels, default=start, key=key, on_change=report)
     return label, tabs[labels.index(label)]

@@ -43,10 +43,14 @@ class Table:
     def _wait_until_selected(self, row, column, **options):
         self.cell(row, column).and_(self.page.locator("[aria-selected=true]")).wait_for(state="attached", **options)
 
-    def type(self, row, column, text):
+    def start_typing(self, row, column, text):
         self._edit(row, column)
         editor = self.page.locator(".gdg-input")
         editor.fill(str(text))
+        return editor
+
+    def type(self, row, column, text):
+        editor = self.start_typing(row, column, text)
         editor.press("Enter")
         expect(editor).to_have_count(0)
 

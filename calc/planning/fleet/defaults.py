@@ -16,6 +16,8 @@ from calc.scenario import MEASURED_FIELDS, Scenario, fewest_nodes, field_specs
 
 CHOSEN = {"gpu", "gpus", "nodes", "sharding", "offload", "batch", *Degrees._fields}
 OF_THE_HARDWARE = CHOSEN | {"measured_step_seconds", "max_memory", "other_gpus", "tensor_split", *MEASURED_FIELDS}
+STEP_TIMES = ("measured_step_seconds", "mfu")
+OF_A_CARD = ("usd_per_gpu_hour", *STEP_TIMES, *MEASURED_FIELDS)  # they say nothing of another card
 _FROM_THE_POOL = {"host_ram_gib", "usd_per_gpu_hour"}
 # Their defaults depend on the GPU, on how many there are, or on the sharding.
 _FOLLOWING = {"weight_dtype", "autocast", "kbit_upcast", "overlap_comm", "gpu_memory_utilization", "max_batched_tokens"}

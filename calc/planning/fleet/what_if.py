@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from calc.hardware import find_gpu
 from calc.inference.resolving import measured_load
 from calc.planning.fleet.additions import new_pool
+from calc.planning.fleet.defaults import OF_A_CARD
 from calc.planning.fleet.format import Plan, Workload
 from calc.planning.fleet.remarks import headline
 from calc.planning.fleet.schedule import Addition, Placement, Schedule
@@ -44,7 +45,8 @@ def with_gpu(plan: Plan, name: str, gpu: str) -> Plan:
             return workload
         if workload.scenario is None:
             return workload.changed(gpu=gpu)
-        return workload.changed(scenario=workload.scenario.model_copy(update={"gpu": gpu}))
+        of_the_old_card = dict.fromkeys(OF_A_CARD) if gpu != old.gpu else {}
+        return workload.changed(scenario=workload.scenario.to_dict() | of_the_old_card | {"gpu": gpu})
 
     fleet = [new if pool is old else pool for pool in plan.fleet]
     return plan.changed(fleet=fleet, workloads=[following(workload) for workload in plan.workloads])

@@ -6,6 +6,7 @@ import streamlit as st
 
 from calc.inference import wording
 from calc.inference.result import InferenceResult
+from calc.scenario import MEASURED_FIELDS
 from calc.ui.answer import Draw, Metric, Page, show_headline, show_page
 from calc.ui.serving import cache, controls, memory, traffic
 from calc.ui.state.view import View
@@ -34,12 +35,12 @@ def _verdict(view: View, result: InferenceResult) -> None:
 
 def _remedies(view: View, result: InferenceResult) -> None:
     if longest := result.longest_context:
-        st.button(f"Use a context of {longest:,}", on_click=view.set, kwargs={"context": longest})
+        st.button(f"Use a context of {longest:,}", on_click=view.apply, kwargs={"context": longest})
     if (split := result.fewest_gpus) and not result._deployment.gpu.is_alone:
-        changes = split.to_dict() | {"gpus": None, "nodes": None}
-        st.button(f"Use {split.gpus} GPU{'s' * (split.gpus > 1)}", on_click=view.set, kwargs=changes)
+        changes = split.to_dict() | dict.fromkeys(("gpus", "nodes", *MEASURED_FIELDS))
+        st.button(f"Use {split.gpus} GPU{'s' * (split.gpus > 1)}", on_click=view.apply, kwargs=changes)
     if layers := result.fewest_cpu_expert_layers:
-        st.button(f"Keep {layers} layers' experts in RAM", on_click=view.set, kwargs={"cpu_expert_layers": layers})
+        st.button(f"Keep {layers} layers' experts in RAM", on_click=view.apply, kwargs={"cpu_expert_layers": layers})
     if result.scenario.input_tokens and not (result.traffic and result.traffic.meets_targets):
         st.button("Find the cheapest deployment", on_click=view.choices.update, kwargs={"tab": "Make it fit"})
 

@@ -119,7 +119,7 @@ def _table(view: View, sweep: Sweep, found: list[Column], freed: Changes) -> Non
         row = sweep.rows[st.session_state[clicks]["row"]]
         run = runnable(row) or row
         if view.given == found_for:
-            view.set(**freed | run.changes)
+            view.apply(**freed | run.changes)
             st.toast(escaped(f"The sidebar now has {row_title(sweep, row, run.result.scenario.gpus)}."))
 
     data: dict[str, Any] = {"apply": ["Apply" if row.result else None for row in sweep.rows]}

@@ -93,7 +93,7 @@ def _editor(draft: Draft, table: str, config: dict[str, Any], place: str) -> Non
     Streamlit makes a new widget, with no edits, when its rows, height or columns change. So all three come from the
     starting rows alone, for as long as it lives.
     """
-    key, _, rows = life_of(f"plan.{place}", draft.table(table), edited)
+    key, _, rows, _ = life_of(f"plan.{place}", draft.table(table), edited)
     if "gpu" in config:
         own = [str(row["gpu"]) for row in rows if row.get("gpu")]
         options = list(dict.fromkeys([*all_gpus(), *own]))

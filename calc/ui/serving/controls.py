@@ -119,10 +119,10 @@ def _whole_card(gpu: Any) -> str:
 
 
 def _with_gpu(view: View, new: str) -> dict[str, Any]:
-    """A device map's limits, and a measured point, were for the old card."""
+    """A device map's limits were for the old card."""
     limits = view.value("max_memory") or {}
     moved = {device: _whole_card(new) if device.isdigit() else limit for device, limit in limits.items()}
-    return ({"max_memory": moved} if moved != limits else {}) | dict.fromkeys(MEASURED_FIELDS)
+    return {"max_memory": moved} if moved != limits else {}
 
 
 def _device_map(view: View) -> None:

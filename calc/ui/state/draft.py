@@ -35,6 +35,7 @@ class _Version(NamedTuple):
     baseline: Plan | None
     rows: dict[str, Rows]
     faults: dict[str, str]
+    opened: Opened | None  # as it was before an Update, so that the same Update can be made again
 
 
 class Draft:
@@ -55,11 +56,16 @@ class Draft:
 
     def undo(self) -> None:
         if self._earlier:
-            self.plan, self.baseline, self._rows, self.faults = self._earlier.pop()
-            self.messages = []
+            self.plan, self.baseline, self._rows, self.faults, opened = self._earlier.pop()
+            self.messages, self.opened = [], opened or self.opened
 
-    def _keep_for_undo(self) -> None:
-        version = _Version(self.plan, self.baseline, dict(self._rows), dict(self.faults))
+    def open(self, opened: Opened) -> None:
+        """The page no longer has the workload that was there before, so Undo won't return to that one."""
+        self.opened = opened
+        self._earlier = [version._replace(opened=None) for version in self._earlier]
+
+    def _keep_for_undo(self, opened: Opened | None = None) -> None:
+        version = _Version(self.plan, self.baseline, dict(self._rows), dict(self.faults), opened)
         self._earlier, self.messages = [*self._earlier, version][-_UNDO_STEPS:], []
 
     def replace(self, plan: Plan, baseline: Plan | None) -> None:
@@ -136,10 +142,14 @@ class Draft:
             for old in self.plan.workloads
         ]
         plan = self.plan.changed(workloads=workloads if in_place_of else [*workloads, new])
-        self._keep_for_undo()
+        drawn = {row["name"]: row for row in rows_of(self.plan, "workloads")}.get(in_place_of, {})
+        self._keep_for_undo(self.opened if in_place_of else None)
         self._take(plan)
         typed = self._rows.pop("workloads", [])
         if "workloads" in self.faults:
             row = workload_row(new, set(self.workload_names()))
-            rows = [row if in_place_of and old.get("name") == in_place_of else old for old in typed]
-            self._read("workloads", with_renames(rows if row in rows else [*rows, row], renamed))
+            # The plan has none of the edits since the table became faulty, so only the updated cells are replaced.
+            cells = {name: row.get(name) for name in drawn | row if row.get(name) != drawn.get(name)}
+            rows = [old | cells if in_place_of and old.get("name") == in_place_of else old for old in typed]
+            is_listed = any(old.get("name") == new.name for old in rows)
+            self._read("workloads", with_renames(rows if is_listed else [*rows, row], renamed))

@@ -16,11 +16,12 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from calc.access import current_access
 from calc.configs.documents import MAX_BYTES, parse
 from calc.errors import InputError
-from calc.planning.fleet.defaults import settled, trimmed
+from calc.planning.fleet.defaults import OF_A_CARD, settled, trimmed
 from calc.planning.fleet.files import MAX_LINK_CHARACTERS, pack, read_plan, to_json, unpack
 from calc.planning.fleet.format import MAX_WORKLOADS, Plan
 from calc.scenario import Scenario, as_scenario, field_specs
 from calc.ui.planning.rows import TABLES
+from calc.ui.state.cards import MOST_PUT_AWAY, PutAway
 from calc.ui.state.draft import Draft, Opened, example
 from calc.ui.state.view import MOST_PINS, PRESET, SOURCES, View, source_of
 from calc.ui.state.workspace import PAGE_OF_KIND, Workspace
@@ -46,6 +47,7 @@ class _Rest(BaseModel):
 
     scenarios: dict[str, dict[str, str]] = {}
     set_aside: dict[str, list[str | dict[str, Any]]] = {}
+    put_away: dict[str, Annotated[PutAway, Field(max_length=MOST_PUT_AWAY)]] = {}
     choices: dict[str, dict[str, _Cell | list[str]]] = {}
     had_files: list[str] = []
     rows: dict[str, Annotated[list[dict[str, _Cell]], Field(max_length=2 * MAX_WORKLOADS)]] = {}  # of faulty tables
@@ -133,6 +135,8 @@ def _rest(workspace: Workspace, page: str) -> Iterator[tuple[str, Any, str]]:
     for name, view in workspace.views.items():
         if models := [model for source, model in view.set_aside.items() if source != PRESET]:
             yield "set_aside", {name: models}, _too_large(f"An earlier model on {_TITLES[name]} is", "it")
+        if view.put_away:
+            yield "put_away", {name: view.put_away}, _too_large(f"Other cards' prices on {_TITLES[name]} are", "them")
     for name, choices in sorted(workspace.choices.items()):
         spelled = _SPELLED_CHOICES if name == page else ()
         if made := {key: value for key, value in choices.items() if key not in spelled and value is not None}:
@@ -259,6 +263,8 @@ def _read_rest(workspace: Workspace, packed: str) -> None:
         if page in rest.scenarios:
             _read_fields(workspace, page, _fields(rest.scenarios[page]))
         _set_aside(view, rest.set_aside.get(page, []))
+        for key, entries in rest.put_away.get(page, {}).items():
+            view.put_away[key] = {name: text for name, text in entries.items() if name in OF_A_CARD}
         if page in rest.had_files:
             view.warnings = [*view.warnings, _FILES_LEFT_BEHIND]
     for page in rest.choices.keys() & {*workspace.views, "plan", "accuracy"}:

@@ -10,8 +10,10 @@ from calc.configs.comparing import resolve
 from calc.errors import InputError
 from calc.fields import as_text
 from calc.models.presets import find_preset
+from calc.planning.fleet.defaults import OF_A_CARD
 from calc.scenario import Scenario, as_scenario, field_specs
 from calc.store import digest
+from calc.ui.state import cards
 from calc.ui.state.files import Files
 
 PRESET, HUB, FILE, TYPED = SOURCES = ("Preset", "Hub", "File", "Typed")
@@ -32,11 +34,12 @@ def as_texts(fields: Mapping[str, Any]) -> dict[str, str]:
 
 @dataclass(frozen=True)
 class Notice:
-    """Of entries that went although nobody edited them, and what brings them back."""
+    """Of entries that changed although nobody edited them, and what brings them back."""
 
     sentence: str
     given: Fields
     warnings: list[str]
+    put_away: cards.PutAway
 
 
 class View:
@@ -49,6 +52,7 @@ class View:
         self.files = Files()
         self.pins: list[Fields] = []
         self.set_aside: dict[str, Any] = {}  # by source, the model that was last taken from it
+        self.put_away: cards.PutAway = {}  # replaced on each change, like `given`
         self.chosen_source: str | None = None  # holds until the model changes; from then on the model tells
         self.warnings: list[str] = []  # shown beside the verdict, until the scenario is replaced
         self.notice: Notice | None = None
@@ -61,17 +65,36 @@ class View:
 
     def set(self, **fields: Any) -> None:
         """None returns a field to its default."""
-        given = {name: value for name, value in (self.given | fields).items() if value is not None}
-        self._take(given if "unmodelled" in fields else self.files.reweighed(given))
+        self._change(fields, [])
 
     def set_with(self, fields: Fields, following: Fields, cause: str) -> None:
         """A change that forces others. Where those overrule an entry, the page says so."""
-        before = self.given
-        overruled = [name for name, value in following.items() if name in before and before[name] != value]
-        self.set(**fields | following)
-        if overruled:
-            changes = "; ".join(_change_text(name, before[name], following[name]) for name in overruled)
-            self.notice = Notice(f"{cause} also changed {changes}.", before, self.warnings)
+        overruled = {name: value for name, value in following.items() if self.given.get(name, value) != value}
+        changes = self._changes_text(overruled)
+        self._change(fields | following, [f"{cause} also changed {changes}."] if changes else [])
+
+    def apply(self, **changes: Any) -> None:
+        """What a search found, such as a fix or a sweep's row. The page says what changed, and offers Undo."""
+        told = {name: new for name, new in changes.items() if self._differs(name, new)}
+        for name in told.keys() & OF_A_CARD:
+            if told[name] is None or "gpu" in told:  # it is put away, which has a sentence of its own
+                del told[name]
+        self._change(changes, [f"Applied: {self._changes_text(told)}." if told else "Applied."], is_found=True)
+
+    def _differs(self, name: str, new: Any) -> bool:
+        return name in self.given if new is None else new != self.value(name)
+
+    def _changes_text(self, changes: Fields) -> str:
+        return "; ".join(_change_text(name, self.value(name), new) for name, new in changes.items())
+
+    def _change(self, fields: Fields, sentences: list[str], is_found: bool = False) -> None:
+        moved = cards.move(self.given, fields, self.put_away, is_found)
+        notice = self._notice(" ".join([*sentences, *moved.sentences]))
+        self._take(moved.given if "unmodelled" in fields else self.files.reweighed(moved.given))
+        self.put_away, self.notice = moved.put_away, notice if notice.sentence else None
+
+    def _notice(self, sentence: str) -> Notice:
+        return Notice(sentence, self.given, self.warnings, self.put_away)
 
     def applying(self, name: str, changes: Fields, then: Callable[[], None] = lambda: None) -> dict[str, Any]:
         """A button's options, for changes that hold only for the scenario that they were found for."""
@@ -79,7 +102,7 @@ class View:
 
         def apply() -> None:
             if self.given == found_for:
-                self.set(**changes)
+                self.apply(**changes)
                 then()
 
         # With the scenario in its key, a late second click can't be taken for one on the next search's button.
@@ -87,7 +110,7 @@ class View:
 
     def replace(self, fields: Mapping[str, Any], sentence: str, may_hold_defaults: bool = True) -> None:
         """`sentence` tells the user what became of the entries, if there were any."""
-        notice = Notice(sentence, self.given, self.warnings) if self.given != self.start else None
+        notice = self._notice(sentence) if self.given != self.start else None
         self._take({name: value for name, value in fields.items() if name != "kind"})
         self.warnings, self.notice = [], notice
         self._is_brought, self._may_hold_defaults = True, may_hold_defaults
@@ -95,7 +118,7 @@ class View:
     def undo(self) -> None:
         if notice := self.notice:
             self._take(notice.given)
-            self.warnings = notice.warnings
+            self.warnings, self.put_away = notice.warnings, notice.put_away
 
     def _take(self, given: Fields) -> None:
         old = self.value("model")
@@ -188,7 +211,8 @@ class View:
 
 
 def _change_text(name: str, old: Any, new: Any) -> str:
-    return f"{field_specs()[name].label} from {plain_text(old)} to {'its default' if new is None else plain_text(new)}"
+    before = "" if old is None else f" from {plain_text(old)}"
+    return f"{field_specs()[name].label}{before} to {'its default' if new is None else plain_text(new)}"
 
 
 def plain_text(value: Any) -> str:

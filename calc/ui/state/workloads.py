@@ -7,18 +7,19 @@ from calc.errors import InputError, quoted
 from calc.planning.fleet.defaults import CHOSEN, LEFT_TO_THE_PLANNER, OF_THE_HARDWARE, for_the_planner, trimmed_scenario
 from calc.planning.fleet.format import Workload
 from calc.scenario import Scenario, as_scenario, field_specs
+from calc.ui.state.cards import PRICE
 from calc.ui.state.draft import Draft, Opened
 from calc.ui.state.view import View, as_texts, plain_text
 from calc.ui.state.workspace import Workspace
 
 ENTRY = "workload."  # starts the names of Add to plan's boxes among a page's choices
-_OF_THE_POOL = ("host_ram_gib", "usd_per_gpu_hour")
-_FOLLOW_OTHERS = ("gpus", "nodes", "sharding", "pipeline_parallel", "usd_per_gpu_hour")
+_OF_THE_POOL = ("host_ram_gib", PRICE)
+_FOLLOW_OTHERS = ("gpus", "nodes", "sharding", "pipeline_parallel")
 
 
 def open_workload(workspace: Workspace, name: str, scenario: Scenario) -> None:
     fields = scenario.to_dict()
-    workspace.draft.opened = Opened(name, as_texts(fields))
+    workspace.draft.open(Opened(name, as_texts(fields)))
     workspace.open(fields, f"The workload {quoted(name)} took the place of this page's settings.", "Add to plan")
     _empty_boxes(workspace.view_of(scenario.kind))
 
@@ -42,33 +43,77 @@ def put(draft: Draft, view: View, entries: dict[str, Any], update: bool) -> str:
     run, old = resolve(view.scenario()), opened_workload(draft, view)
     own = dict(entries)
     keep, tokens = own.pop("keep"), {"tokens": own.pop("tokens")} if "tokens" in own else {}
+    changed = changed_fields(draft, view, run)
+    fields = _updated(old, view, run, changed, keep) if old and update else _added(old, run, changed, keep)
+    scenario = trimmed_scenario(Scenario(**fields | tokens))
+    kept = old.to_dict() if old and update else {}  # with the fields that the form has no box for
+    own = kept | own | {"scenario": scenario}
+    if scenario.requests_per_second:
+        own.pop("concurrent_users", None)
+    new = Workload.of(own)
+    replaced = old.name if old and update else None
+    draft.put_workload(new, replaced)
+    shown = run.to_dict()
+    if replaced and tokens:  # or the next Update would bring the old count back
+        view.set(tokens=scenario.tokens)
+        shown["tokens"] = scenario.tokens
+    draft.opened = Opened(new.name, as_texts(shown)) if replaced else None
+    _empty_boxes(view)
+    unused = (changed if old else set(view.given)) & {*OF_THE_HARDWARE, *_OF_THE_POOL} - _stated(new)
+    account = _account(scenario, unused) + (_unlike_the_page(scenario, shown) if replaced else "")
+    return f"{quoted(new.name)} is {'updated' if replaced else 'in the plan'}.{account}"
+
+
+def _added(old: Workload | None, run: Scenario, changed: set[str], keep: bool) -> dict[str, Any]:
+    """The page's scenario, with what the opened workload states of the planner's choices."""
     fixed = _stated(old) & LEFT_TO_THE_PLANNER
     if keeps_hardware(old) and not keep:
         fixed -= CHOSEN
-    changed = _changed(view, run, draft.opened) if old and draft.opened else set()
+    if "gpu" in changed:
+        fixed -= {PRICE}
     fixed |= changed & OF_THE_HARDWARE
     fixed |= _stated(old) & (OF_THE_HARDWARE - CHOSEN)  # a measured time or a device map stays with its workload
-    fields = for_the_planner(run, keep) | {name: getattr(run, name) for name in fixed} | tokens
-    scenario = trimmed_scenario(Scenario(**fields))
-    new = Workload.of(own | {"scenario": scenario})
-    replaced = old.name if old and update else None
-    draft.put_workload(new, replaced)
-    draft.opened = Opened(new.name, as_texts(run.to_dict())) if replaced else None
-    if replaced and tokens:  # or the next Update would bring the old count back
-        view.set(tokens=scenario.tokens)
-    _empty_boxes(view)
-    unused = (changed if old else set(view.given)) & {*OF_THE_HARDWARE, *_OF_THE_POOL} - _stated(new)
-    return f"{quoted(new.name)} is {'updated' if replaced else 'in the plan'}.{_account(scenario, unused)}"
+    return for_the_planner(run, keep) | {name: getattr(run, name) for name in fixed}
 
 
-def _changed(view: View, run: Scenario, opened: Opened) -> set[str]:
-    """The fields that the user has changed since the workload was opened, less those that only followed."""
+def _updated(old: Workload, view: View, run: Scenario, changed: set[str], keep: bool) -> dict[str, Any]:
+    """The workload as the plan has it now, with only what was changed on the page. So its table's edits stay."""
+    assert old.scenario
+    fields = old.scenario.to_dict()
+    if keeps_hardware(old) and not keep:
+        fields = {name: value for name, value in fields.items() if name not in CHOSEN}
+    elif keep and not keeps_hardware(old):
+        free = for_the_planner(run, keep_hardware=False)
+        fields |= {name: value for name, value in for_the_planner(run, keep_hardware=True).items() if name not in free}
+    for name in changed:
+        if name not in _OF_THE_POOL:
+            fields[name] = getattr(run, name)
+        elif name in fields:
+            fields[name] = view.given.get(name)
+    return fields
+
+
+def changed_fields(draft: Draft, view: View, run: Scenario) -> set[str]:
+    """Those that the user has changed since the workload was opened, and those of its own that had to follow."""
+    old = opened_workload(draft, view)
+    if not (old and old.scenario and draft.opened):
+        return set()
+    now, stated = as_texts(run.to_dict()), as_texts(old.scenario.to_dict())
     try:
-        before = resolve(as_scenario(opened.fields))
+        before = as_texts(resolve(as_scenario(draft.opened.fields)).to_dict())
     except InputError:  # it was opened to be mended
-        return set(view.given)
-    differing = {name for name in field_specs() if getattr(run, name) != getattr(before, name)}
-    return {name for name in differing if name in view.given or name not in _FOLLOW_OTHERS}
+        before = {name: text for name, text in now.items() if name not in view.given} | draft.opened.fields
+    differing = {name for name in field_specs() if now.get(name, "") != before.get(name, "")}
+    switched_off = OF_THE_HARDWARE - set(_FOLLOW_OTHERS)  # such as offload, whose default is then no entry
+    untouched = {name for name, text in stated.items() if text == before.get(name)}
+    return differing & {*view.given, *switched_off, *untouched}
+
+
+def _unlike_the_page(scenario: Scenario, shown: dict[str, Any]) -> str:
+    specs, fields = field_specs(), scenario.to_dict()
+    others = [name for name in fields if name not in OF_THE_HARDWARE and fields[name] != shown.get(name)]
+    listed = "; ".join(f"{specs[name].label}: {plain_text(fields[name])}" for name in others)
+    return f" It keeps what the plan has, and this page does not: {listed}." if others else ""
 
 
 def _account(scenario: Scenario, unused: set[str]) -> str:
