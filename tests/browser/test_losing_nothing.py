@@ -89,6 +89,7 @@ def test_a_download_holds_the_cell_or_the_box_that_is_being_edited(page, dashboa
     assert b"h100-sxm,7," in fleet.download()
 
     page.goto(f"{dashboard}/?model=gpt2&action=Export")
+    page.get_by_role("radio", name="trl", exact=True).click()
     expect(page.get_by_role("button", name="Download trl.yaml")).to_be_visible()
     page.get_by_label("Microbatch size", exact=True).and_(page.locator("input")).fill("3")
     assert "per_device_train_batch_size: 3" in download(page, "Download trl.yaml", tmp_path).read_text()

@@ -113,7 +113,7 @@ def _unlike_the_page(scenario: Scenario, shown: dict[str, Any]) -> str:
     specs, fields = field_specs(), scenario.to_dict()
     others = [name for name in fields if name not in OF_THE_HARDWARE and fields[name] != shown.get(name)]
     listed = "; ".join(f"{specs[name].label}: {plain_text(fields[name])}" for name in others)
-    return f" It keeps what the plan has, and this page does not: {listed}." if others else ""
+    return f" Unlike this page, it keeps the plan's {listed}." if others else ""
 
 
 def _account(scenario: Scenario, unused: set[str]) -> str:
