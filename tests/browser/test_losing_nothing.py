@@ -1,6 +1,5 @@
 """What was typed outlasts a change of tab, of card, an Update and a download, in Chromium."""
 
-
 import pytest
 from playwright.sync_api import expect
 

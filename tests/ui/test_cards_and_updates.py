@@ -70,6 +70,13 @@ def test_a_services_measured_point_stays_for_more_replicas_and_not_for_another_c
     assert "measured_token_seconds" not in view.given
 
 
+@pytest.mark.parametrize(("gpu", "price"), [("l4", "0.2"), ("h100-sxm", None)])
+def test_a_typed_price_outlasts_an_import_only_on_its_own_card(gpu, price):
+    visit = Visit(gpu="l4", usd_per_gpu_hour=0.2, action="Import")
+    link = visit.upload("Config files", "run.yaml", f"version: 1\nmodel: gpt2\ngpu: {gpu}\n").link
+    assert (link["gpu"], link.get("usd_per_gpu_hour")) == (gpu, price)
+
+
 def test_a_swap_in_a_plan_leaves_the_old_cards_figures_behind():
     plan = as_plan(plan_of(job("tune", {"gpu": "h100-sxm"} | TYPED)))
     (tune,) = what_if.with_gpu(plan, "lab", "b200").workloads
@@ -110,7 +117,9 @@ def update(draft, view):
     "workload",
     [
         job("tune", {"gpus": 2, "usd_per_gpu_hour": 1, "measured_step_seconds": 2}, global_batch=64, runs=2),
-        service("chat", {"tensor_parallel": 2, "context": 4000}, min_tokens_per_second=12.5, earliest="2027-01-05 09:30"),
+        service(
+            "chat", {"tensor_parallel": 2, "context": 4000}, min_tokens_per_second=12.5, earliest="2027-01-05 09:30"
+        ),
     ],
 )
 def test_an_update_with_no_change_changes_nothing(workload):

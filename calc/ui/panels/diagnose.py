@@ -68,7 +68,7 @@ def _show(view: View, diagnosis: Diagnosis) -> None:
     if diagnosis._machine:
         with st.container(horizontal=True, vertical_alignment="center"):
             st.caption("The verdict at the top is for the sidebar's machine, which is not the log's.", width="content")
-            st.button("Use the log's machine", on_click=view.set, kwargs=diagnosis._machine)
+            st.button("Use the log's machine", on_click=view.apply, kwargs=diagnosis._machine)
     advice, figures = st.columns((3, 2))
     with advice:
         st.markdown("**What to do, in order**")

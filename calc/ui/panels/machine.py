@@ -26,7 +26,7 @@ def render(view: View, result: Any) -> None:
     filled = ", ".join(machine.scenario)
     st.button(
         "Plan for this machine",
-        on_click=view.set,
+        on_click=view.apply,
         kwargs=machine.scenario,
         type="primary",
         help=escaped(f"Sets {filled}."),

@@ -33,7 +33,7 @@ class Move(NamedTuple):
 def move(before: Fields, changes: Fields, put_away: PutAway, is_found: bool = False) -> Move:
     """The entries after `changes`, in which None is a field's default. `is_found` says that a search gave them."""
     given = {name: value for name, value in (before | changes).items() if value is not None}
-    old, new = card_of(before), card_of(given)
+    old, new = _card(before), _card(given)
     if old is None or new is None:
         return Move(given, put_away, [])
     is_new_card = old.id != new.id
@@ -83,7 +83,12 @@ class _Moving:
             self.sentences.append(f"Back as you had entered for this card: {_listed(returning)}.")
 
 
-def card_of(fields: Fields) -> Gpu | None:
+def is_other_card(fields: Fields, others: Fields) -> bool:
+    old, new = _card(fields), _card(others)
+    return bool(old and new and old.id != new.id)
+
+
+def _card(fields: Fields) -> Gpu | None:
     """None for a name that is no card's, which is then mended and not moved from."""
     with suppress(InputError):
         return find_gpu(Scenario(model="any", gpu=fields.get("gpu")).gpu)

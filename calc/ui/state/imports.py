@@ -8,6 +8,7 @@ from calc.configs.gaps import GUESSES
 from calc.configs.reading import MAX_FILES, Reading, open_content, read_documents
 from calc.errors import InputError
 from calc.fields import as_text
+from calc.ui.state.cards import PRICE, is_other_card
 from calc.ui.state.files import Contents, Files
 from calc.ui.state.view import View
 from calc.ui.state.workspace import Workspace
@@ -109,6 +110,8 @@ def _reading(view: View, documents: list[Document]) -> tuple[Reading, list[Missi
     if not files.reading or view.value("gpu") != files.reading.scenario.get("gpu"):
         files.uncapped_gpu = view.given.get("gpu")
     sidebar = {name: view.given.get(name) for name in (*_HARDWARE, "model")} | {"gpu": files.uncapped_gpu}
+    if "gpu" in stated and is_other_card(view.given, alone.scenario):
+        del sidebar[PRICE]
     kept = {name: value for name, value in sidebar.items() if name not in stated and value is not None}
     answers = {name: text for name, text in files.answers.items() if name in asked and text.strip()}
     return read_documents(documents, kind | kept | answers), unanswered.missing
