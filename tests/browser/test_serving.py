@@ -35,7 +35,7 @@ def test_a_remedy_is_one_click(page, dashboard, button):
 
 
 def test_changing_the_engine_drops_what_it_cannot_load(page, dashboard):
-    page.goto(f"{dashboard}/serving?model=llama-3-70b&gpu=rtx-4090&quantization=awq&kv_dtype=fp8")
+    page.goto(f"{dashboard}/serving?model=llama-3-70b&gpu=rtx-4090&quantization=awq&kv_dtype=fp8&host_ram_gib=256")
     expect(verdict(page)).to_contain_text("weights alone")
     choose(page, "Engine", "llama.cpp")
     expect(verdict(page)).to_contain_text("Does not fit whole")

@@ -91,7 +91,7 @@ def _metrics(result: InferenceResult) -> list[Metric]:
 
 def _speed(result: InferenceResult) -> None:
     if not wording.runs(result):
-        st.caption("It doesn't fit, so it has no speed. Choose one of the changes above, or see Make it fit.")
+        st.caption("It doesn't run as it is, so it has no speed. Choose one of the changes above, or see Make it fit.")
         return
     show_table(wording.speed_rows(result), wording.SPEED_HEADER)
     gpu, price = result._deployment.gpu, result.scenario.usd_per_gpu_hour

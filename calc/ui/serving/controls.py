@@ -73,7 +73,7 @@ def _traffic(view: View, is_encoder: bool) -> None:
         context = view.value("context")
         lengths = {"input_tokens": max(min(2000, context * 3 // 4), 1), "output_tokens": min(300, context // 4)}
         slots = {"batch": None} if ENGINES[view.value("engine")].pooled else {}
-        view.set(**lengths, **slots, requests_per_second=_STARTING_RATE, context=context)
+        view.set(**lengths, **slots, requests_per_second=_STARTING_RATE)
         view.choices["tab"] = "Traffic"
 
     is_on = is_encoder or any(name in view.given for name in (*TRAFFIC_FIELDS, *MEASURED_FIELDS))

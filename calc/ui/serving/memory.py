@@ -26,7 +26,8 @@ def render(result: InferenceResult) -> None:
     _card(result)
     if result.device_map or result.scenario.other_gpus or any(part.device == "cpu" for part in result._placed[1:]):
         _placement(result)
-    if not result.device_map and not result._deployment.is_encoder:
+    may_start = all(note.code in ("no_room", "past_length_limit") for note in result.refusals)  # at another length
+    if may_start and not result.device_map and not result._deployment.is_encoder:
         _users(result)
 
 
