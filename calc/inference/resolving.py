@@ -211,6 +211,8 @@ def _defaults(given: Scenario, model: Model, gpu: Gpu, format: Format) -> dict[s
         "context": mean or min(limit or DEFAULT_CONTEXT, DEFAULT_CONTEXT),  # `resolve` lengthens a mean
         **ENGINES[given.engine].defaults(given, model, gpu),
     }
+    if given.kv_dtype == "fp16" and "float16" in (model.config.get("dtype"), model.config.get("torch_dtype")):
+        defaults["weight_dtype"] = "fp16"  # as the engines load this checkpoint, where bf16 would be refused
     if not generates(model):  # an encoder reads a request whole, in one step
         context = ample_context(mean, limit) if mean else defaults["context"]
         if is_set(given, "context"):

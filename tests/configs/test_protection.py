@@ -38,6 +38,7 @@ def pod(**container):
 
 def exported(text, engine=None):
     name = "serve.yaml" if text.startswith(("services", "apiVersion", "model:")) else "serve.sh"
+    name = "run.py" if text.startswith("from") else name
     reading = read_documents([open_content(text, name)], {"gpu": "h100"})
     changes = {"engine": engine, "quantization": "none"} if engine else {}
     scenario = as_scenario(reading.scenario | changes)
@@ -72,6 +73,8 @@ def after(words, flag):
         f"{VLLM} --host 0.0.0.0 --api-key {SECRET}",
         f"{VLLM} --api-key={SECRET}",
         f"{VLLM} --api-key {SECRET} {SECRET}2",
+        f"{VLLM} --api-key {SECRET} {SECRET}2=",
+        f"{LLAMA} --api-key -{SECRET}",
         f'{VLLM} --api-key "$KEY"',
         f"T={SECRET}\n{VLLM} --api-key $T",
         f"{VLLM} --api-key $(cat /run/key)",
@@ -99,7 +102,7 @@ def after(words, flag):
 )
 def test_a_key_becomes_a_variable_without_which_nothing_starts(started, text, engine):
     found = exported(text, engine)
-    assert SECRET not in json.dumps(found.to_dict())
+    assert SECRET not in json.dumps(found.to_dict()).replace("_", "-")
     assert started(found.text) is None and started(found.text, **dict.fromkeys(KEYS, "")) is None
     words = started(found.text, **KEYS)
     assert after(words, "--api-key") == "new key" or (engine != "sglang" and "_API_KEY=" in found.text)
@@ -112,6 +115,7 @@ def test_a_key_becomes_a_variable_without_which_nothing_starts(started, text, en
         (f"{VLLM} --host 127.0.0.1", "127.0.0.1"),
         (f"{VLLM} --host 10.1.2.3", "10.1.2.3"),
         (f"{VLLM} --host $H", "from the variable"),
+        (f"from vllm import LLM\nLLM(model='{MODEL}', max_model_len=4096)", "127.0.0.1"),
         (SGLANG, "127.0.0.1"),
         (LLAMA, "127.0.0.1"),
         ("OLLAMA_CONTEXT_LENGTH=4096 ollama run llama3.1:8b", "127.0.0.1"),

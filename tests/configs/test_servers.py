@@ -153,3 +153,16 @@ def test_limits_drafts_and_projectors_are_read(tmp_path, command, fields):
 def test_an_mtp_head_is_asked_for_by_its_type():
     flags = exported_flags("llama.cpp", draft_model="mtp")
     assert flags["--spec-type"] == "draft-mtp" and "--model-draft" not in flags
+
+
+def test_a_draft_file_that_cannot_be_sized_stays_in_the_export(tmp_path):
+    (tmp_path / "serve.sh").write_text(f"{GGUF} -md mine.gguf --spec-type draft-simple")
+    reading = calc.read_configs(tmp_path / "serve.sh")
+    text = export("llama.cpp", Scenario(**reading.scenario), reading).text
+    assert "-md mine.gguf" in text and "--spec-type draft-simple" in text
+
+
+def test_a_cap_that_cannot_be_read_is_not_taken_for_vllms_default(tmp_path):
+    unknown = read(tmp_path, "vllm serve Qwen/Qwen3.5-27B --max-num-seqs $N")
+    assert unknown.max_sequences is None and not calc.estimate(unknown).certain
+    assert read(tmp_path, "vllm serve Qwen/Qwen3.5-27B").max_sequences == 1024

@@ -80,6 +80,7 @@ def test_what_is_offered_for_a_refusal_fits(model, fields):
         (SMALL, {"gpu": "a100", "batch": 3000, "context": 128}),
         (SMALL, {"gpu": "a100", "max_sequences": 3000}),
         (SMALL, {"kv_dtype": "fp16", "weight_dtype": "fp16"}),
+        ({"model_type": "llama", "num_hidden_layers": 2, "dtype": "float16"}, {"kv_dtype": "fp16"}),
         (HYBRID, {}),
         (HYBRID, {"max_sequences": 1024, "engine_version": "0.19.0"}),
         (HYBRID, {"max_sequences": 1024, "unmodelled": "enforce_eager"}),

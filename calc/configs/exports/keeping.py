@@ -128,7 +128,7 @@ def _keep_flags(kept: Kept, file: File, reading: Reading) -> None:
     for key, value in (data | unread).items():
         name = plain_key(key)
         is_secret, is_plain = holds_a_secret(name, value), re.fullmatch(r"[a-z][\w-]*", str(key), re.ASCII)
-        if is_server and is_plain and protects(name):
+        if is_server and ((is_plain and protects(name)) or _is_part_of_a_key(str(key), file._document.text)):
             continue
         if key in unread and not is_secret:
             kept.dropped.append(key)
@@ -144,3 +144,9 @@ def _keep_flags(kept: Kept, file: File, reading: Reading) -> None:
         short = re.search(rf"\s-{key}\s", file._document.text + "\n") and file._document.form == "command"
         kept.keys[f"-{key}" if short else name] = value
         kept.gaps |= {item._name for item in reading.ignored if item.key == key}
+
+
+def _is_part_of_a_key(word: str, text: str) -> bool:
+    """An API key that starts with a dash, or a further one with an = in it, was read as a flag of its own."""
+    own = re.escape(word)
+    return bool(re.search(rf"--api.keys?\s+(['\"]?-{own}|([^\s-]\S*\s+){{1,16}}['\"]?{own}=)", text))

@@ -160,7 +160,7 @@ def _keep_address(found: Protection, files: list[File], engine: str) -> None:
                 given[name] = variables[variable] or _UNKNOWN
         given |= {"host" if name in _HOSTS else name: value for name, value in _given(file).items()}
     if files:
-        host = given.get("host") or (None if all(file.format == "vllm" for file in files) else LOOPBACK)
+        host = given.get("host") or (None if all(map(_is_open_by_default, files)) else LOOPBACK)
     if "port" in given:
         _set(found, "port", given["port"], engine)
     for file in files:
@@ -175,6 +175,11 @@ def _keep_address(found: Protection, files: list[File], engine: str) -> None:
         found.notes.append(f"It listens on {LOOPBACK} alone. For other machines, change --host and add --api-key.")
     elif host in (None, *_EVERY_ADDRESS) and not _has_key(found) and "uds" not in found.flags:
         found.notes.append("As in your file, it listens on every address, and asks for no API key.")
+
+
+def _is_open_by_default(file: File) -> bool:
+    """A script that calls vLLM's LLM class listens nowhere."""
+    return file.format == "vllm" and file._document.form in ("command", "data")
 
 
 def _published_address(around: Surroundings, port: Any) -> str | None:

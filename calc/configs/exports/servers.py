@@ -37,7 +37,7 @@ def one_server(run: Scenario) -> Scenario:
             "whole. Change nodes, or leave it out."
         )
     if unit > per_node and run.engine == "llama.cpp":
-        raise InputError("llama-server uses the GPUs of one machine. Set nodes to 1, or use vllm or sglang.")
+        raise InputError("We write llama-server for one machine, without its RPC. Set nodes to 1, or use vllm.")
     # vLLM would spread a model's experts over all the replicas of one server.
     runs_apart = run.engine == "llama.cpp" or (run.engine == "vllm" and load_model(run.model).inventory.has_experts)
     gpus = unit if runs_apart else max(unit, per_node)
@@ -123,12 +123,14 @@ def write_llama_cpp(run: Scenario, carried: dict[str, Any], kept: Keys) -> str:
         flags["kv_unified"] = True
     flag, source = gguf_source(run, kept.get("model"))
     own = _flags(kept)
-    if "draft" in str(own.get("spec_type")) or "spec_type" in flags:  # only a lookup of n-grams is left to the file
-        own.pop("spec_type", None)
     drafts = {key: own.pop(key) for key in list(own) if key.lstrip("-") in llama_cpp.DRAFT_KEYS}
-    if run.draft_model and drafts:
-        flags.pop("model_draft", None)
+    if "draft_model" in run.unmodelled:  # one that we can't size stays as the file has it
         own |= drafts
+    elif run.draft_model:
+        own.pop("spec_type", None)
+        flags = {key: value for key, value in flags.items() if key != "model_draft" or not drafts} | drafts
+    elif "draft" in str(own.get("spec_type")):
+        del own["spec_type"]
     projectors = {key: own.pop(key) for key in list(own) if key.lstrip("-") in llama_cpp.PROJECTOR_KEYS}
     if run.projector or "projector" in run.unmodelled:  # from a repository it fetches its own
         own |= projectors or ({} if flag == "-hf" else {"mmproj": f"{PLACEHOLDER}-mmproj.gguf"})

@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from calc.configs.findings import AUTO, Strength
+from calc.configs.findings import AUTO, UNREAD, Strength
 from calc.configs.sheet import Sheet, field_value, word
 from calc.configs.tools import common, serving, trainer
 from calc.configs.tools.tool import Keys, Row, Tool, key, only_if, read_only, table
@@ -93,6 +93,8 @@ def _read_cap(sheet: Sheet) -> None:
     """An export's cap is read back as its batch, and is still a cap."""
     if sheet.take("max_sequences", "max_num_seqs"):
         sheet.take("has_cap", "max_num_seqs", read=bool)
+    elif unknown := sheet.entries.get((UNREAD, "max_num_seqs")):
+        sheet.state(unknown, "unknown_cap", True)
 
 
 def _read_kv_dtype(sheet: Sheet) -> None:
@@ -193,7 +195,11 @@ def _assume_limits(merge: "Merge") -> None:
     reason = "vLLM's default on this card"
     if (values.get("max_sequences") or 0) > tokens:
         merge.assume("max_batched_tokens", tokens, reason)
-    if not values.get("has_cap") and merge.model and is_recurrent(merge.model):
+    if values.get("has_cap") or "max_sequences" in values or not merge.model or not is_recurrent(merge.model):
+        return
+    if values.get("unknown_cap"):  # it may be above the pool's blocks
+        merge.leave_out_field("unknown_cap", "computed_arguments")
+    else:
         merge.assume("max_sequences", min(sequences, values.get("max_batched_tokens", tokens)), reason)
 
 
