@@ -6,18 +6,22 @@ from typing import Any
 
 import click
 
+from calc.cli.checking import check_option, exit_if_failing
 from calc.cli.inputs import Inputs, given_flags, read_inputs, scenario_options
 from calc.cli.output import json_option, print_json, print_line, print_notes, print_table, print_verdict
 from calc.estimation import estimate
+from calc.notes import warning
 from calc.results import further_warnings, needs_a_fix
 from calc.training import wording
 from calc.training.result import TrainingResult
 from calc.units import format_seconds
 
+_NO_CARD = "The files name no card that we know, so these figures are for the default one. Add --gpu."
+
 
 @click.command("estimate")
 @json_option
-@click.option("--check", is_flag=True, help="Exit 1 unless the verdict is fits.")
+@check_option
 @scenario_options
 def command(files: tuple[str, ...], as_json: bool, check: bool, **flags: Any) -> None:
     """Memory, time and cost of a training run or a deployment.
@@ -25,7 +29,10 @@ def command(files: tuple[str, ...], as_json: bool, check: bool, **flags: Any) ->
     Each FILE is a config that you already have, or a saved scenario. Flags override the files.
     """
     inputs = read_inputs(files, flags)
-    result = estimate(inputs.scenario)._with_notes(inputs.notes)
+    result = estimate(inputs.scenario)
+    overrun = inputs.overrun(result)
+    too_long = (warning("time_limit", "{text}", text=overrun),) if overrun else ()
+    result = result._with_notes((*too_long, *inputs.notes))
     name_a_fix = partial(print_fix, result, inputs, given_flags(flags))
     if as_json:
         print_json(result)
@@ -37,8 +44,9 @@ def command(files: tuple[str, ...], as_json: bool, check: bool, **flags: Any) ->
         print_report(result, name_a_fix)
     if not as_json:
         inputs.print_account()
-    if check and result.verdict != "fits":
-        click.get_current_context().exit(1)
+    if check:
+        no_card = _NO_CARD if inputs.lacks_a_card else None
+        exit_if_failing(result, [reason for reason in (no_card, overrun) if reason])
 
 
 def print_fix(result: Any, inputs: Inputs, given: dict[str, Any]) -> None:

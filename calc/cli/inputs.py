@@ -41,6 +41,7 @@ def given_flags(flags: dict[str, Any]) -> dict[str, Any]:
 class Inputs(NamedTuple):
     scenario: Scenario
     reading: "Reading | None" = None
+    card_is_given: bool = False  # by a flag
 
     @property
     def warnings(self) -> list[str]:
@@ -50,6 +51,14 @@ class Inputs(NamedTuple):
     @property
     def notes(self) -> tuple[Note, ...]:
         return tuple(warning("file", "{text}", text=text) for text in self.warnings)
+
+    def overrun(self, result: Any) -> str | None:
+        return self.reading._overrun(result) if self.reading else None
+
+    @property
+    def lacks_a_card(self) -> bool:
+        """Whether the files are judged on the default card, which nobody chose."""
+        return self.reading is not None and not (self.card_is_given or self.reading._says("gpu"))
 
     def print_json(self, result: Any) -> None:
         """For a result that doesn't hold the files' warnings. Those go to standard error."""
@@ -72,4 +81,4 @@ def read_inputs(files: tuple[str, ...], flags: dict[str, Any]) -> Inputs:
     from calc.configs.reading import read_files, whole_scenario
 
     reading = read_files(files, given_flags(flags))
-    return Inputs(whole_scenario(reading), reading)
+    return Inputs(whole_scenario(reading), reading, "gpu" in given_flags(flags))

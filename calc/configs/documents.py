@@ -46,6 +46,7 @@ class Document:
     piece: bool = False  # cut from a pasted text, where it may be mere output or prose
     overridden: bool = False  # the next document is a command whose flags go over this one's keys
     surroundings: Surroundings | None = None  # of a command
+    given: tuple[int, str] | None = None  # once it is read: the place and name of the given file that it came with
 
 
 def load_file(path: str | PathLike[str]) -> Document:

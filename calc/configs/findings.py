@@ -66,6 +66,8 @@ class Stated(Record):
     has_images, max_pixels: the rows hold images, and the processor shrinks them to this area
     clip_seconds: the longest clip
     gpu_layers: llama.cpp's -ngl
+    time_limit_seconds: when Slurm or Kubernetes stops the job
+    train_steps: optimizer steps in the whole run
     server_context: Ollama's context for a model that sets none
     """
 

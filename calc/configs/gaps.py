@@ -220,6 +220,7 @@ _READING = {
     "unread_file": Gap("either", "What the file that it points to says", r"unread_file", remark="Add that file."),
     "unparsed_shell": Gap("either", "The shell syntax at this line", r"unparsed_shell"),
     "other_runs": Gap("either", "Another run that this file starts", r"other_runs", remark="Give one run at a time."),
+    "unknown_card": Gap("either", "A card that has no preset", remark="Name the nearest.", settled_by="gpu"),
     "unknown_length": Gap("either", "A length that no file gives", settled_by="seq_len"),
     "unknown_batch": Gap("either", "A microbatch that no file gives", settled_by="micro_batch"),
     "unknown_images": Gap(
@@ -246,8 +247,18 @@ COMPUTED_ARGUMENTS = {
         "max_prompt_length",
     ),
     "weight_dtype": ("dtype", "torch_dtype"),
+    "autocast": ("bf16", "fp16", "mixed_precision", "precision"),
+    "optimizer": ("optim", "optimizer"),
+    "loss": ("use_liger_kernel", "use_liger", "label_smoothing_factor"),
+    "padding": ("packing", "padding_free", "sample_packing"),
+    "lora_dropout": ("lora_dropout",),
+    "allocator": ("pytorch_alloc_conf", "pytorch_cuda_alloc_conf"),
+    "offload": ("offload_optimizer_device", "offload_param_device", "fsdp_offload_params"),
+    "kv_dtype": ("kv_cache_dtype", "ollama_kv_cache_type"),
+    "max_sequences": ("max_num_seqs",),
+    "batch": ("ollama_num_parallel",),
     "attention": ("attn_implementation",),
-    "checkpointing": ("gradient_checkpointing", "activation_checkpointing"),
+    "checkpointing": ("gradient_checkpointing", "activation_checkpointing", "use_gradient_checkpointing"),
     "lora_rank": ("r", "lora_r", "lora_rank"),
     "lora_targets": ("target_modules", "lora_target_modules", "lora_target"),
     "lora_modules_to_save": ("modules_to_save",),
@@ -260,16 +271,20 @@ COMPUTED_ARGUMENTS = {
     "rollout": ("use_vllm", "fast_inference"),
     "sharding": ("zero_stage", "deepspeed", "fsdp"),
     "gpus": ("nproc_per_node", "num_processes", "num_gpus", "nnodes", "num_nodes", "num_machines"),
-    "context": ("max_model_len", "ctx_size", "c"),
+    "context": ("max_model_len", "ctx_size", "c", "ollama_context_length"),
     "tensor_parallel": ("tensor_parallel_size", "tp"),
     "pipeline_parallel": ("pipeline_parallel_size", "pp"),
     "gpu_memory_utilization": ("gpu_memory_utilization", "vllm_gpu_memory_utilization"),
 }
 _NEVER_RUN = "Scripts are never run. Give it as a flag, or in the sidebar."
+_WRITE_IT_OUT = "Scripts are never run. Write it out, or try `vramplan dry-run`."
 _COMPUTED = {
     f"computed_{field}": Gap("either", "A computed value", remark=_NEVER_RUN, settled_by=field)
     for field in COMPUTED_ARGUMENTS
-} | {"computed_arguments": Gap("either", "A computed set of arguments", remark="Scripts are never run.")}
+} | {
+    "computed_setting": Gap("either", "A computed value", remark=_WRITE_IT_OUT),
+    "computed_arguments": Gap("either", "A computed set of arguments", remark=_WRITE_IT_OUT),
+}
 
 # Those that are named only where the run would not fit with them.
 GUESSES = (

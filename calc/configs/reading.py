@@ -12,18 +12,20 @@ from calc.configs.findings import SCRIPT, Assumed, Conflict, Ignored, Missing, S
 from calc.configs.gaps import GUESSES
 from calc.configs.guesses import doubts_of_guesses
 from calc.configs.merging import Merge
+from calc.configs.runs import Part, refuse_rivals
 from calc.configs.sheet import Sheet, plain_key
 from calc.configs.sources import expanded, open_file
 from calc.configs.sources import open_content as open_content
 from calc.configs.sources.kinds import refuse_other_kind
 from calc.configs.sources.shelf import Shelf
 from calc.configs.tools import ACCELERATE, DEEPSPEED, HOME_MADE, LAUNCHER, recognise
-from calc.configs.tools.run import read_allocator
+from calc.configs.tools.run import read_allocator, read_steps
 from calc.configs.tools.tool import Tool, read_rows
 from calc.configs.unmodelled import note_unmodelled
 from calc.errors import NO_DIFFUSION, InputError, quoted
 from calc.results import Record
 from calc.scenario import Scenario, as_scenario, field_specs
+from calc.units import format_seconds
 
 MAX_FILES = 16
 # An export carries what its format has no key for (the GPU, say) under this name: as a comment, or in JSON as a key.
@@ -67,6 +69,20 @@ class Reading(Record):
         asked = [f"{item.question} ({item.field})" for item in self.missing]
         return [item.sentence for item in self.ignored] + [item.sentence for item in self.conflicts] + asked
 
+    def _says(self, field: str) -> Stated | None:
+        return next((item for item in reversed(self.stated) if item.field == field), None)
+
+    def _overrun(self, result: Any) -> str | None:
+        """Where the files limit the job's time, and the run is known to take longer."""
+        limit, steps = self._says("time_limit_seconds"), self._says("train_steps")
+        if limit is None or result.scenario.kind != "training" or not result.step_seconds:
+            return None
+        seconds = result.run_seconds or (steps.value * result.step_seconds / result.scenario.goodput if steps else 0)
+        if seconds <= limit.value:
+            return None
+        takes, allowed = format_seconds(seconds), format_seconds(limit.value)
+        return f"The run takes about {takes}, and the time limit in {limit.file} stops it after {allowed}."
+
     @property
     def tables(self) -> dict[str, tuple[tuple[str, ...], list[tuple[str, ...]]]]:
         """The account that the commands and the page show: each title's header and rows."""
@@ -86,7 +102,7 @@ class Reading(Record):
 
 
 def read_configs(paths: str | PathLike[str] | Iterable[str | PathLike[str]], **fields: Any) -> Reading:
-    """Read training or serving configs. Where two files disagree, the later one wins, and `fields` win over both."""
+    """Read the files of one run. Where two of them disagree, the later one wins, and `fields` win over both."""
     return read_files(paths, fields)
 
 
@@ -114,6 +130,9 @@ def read_documents(
     """Weighing a guess takes an estimate, which those who only compare settings can do without."""
     _check_count([document for document in documents if document.form != "launcher" and not document.overridden])
     files, sheets = _read_all(*expanded(documents))
+    if not any(document.given for document in documents):  # those of an earlier reading are one run already
+        read = zip((file for file in files if not file._document.overridden), sheets, strict=True)
+        refuse_rivals([Part(*own, file.format, sheet.stated) for file, sheet in read if (own := file._document.given)])
     stated = [item for sheet in sheets for item in sheet.stated]
     flags, assumed = _flags(overrides or {}), [item for sheet in sheets for item in sheet.assumed]
     partial = any(file.format not in ("scenario", "config") for file in files)
@@ -230,6 +249,7 @@ def _read(sheet: Sheet, document: Document) -> Tool:
     read_rows(tool.rows, sheet)
     if tool.name not in ("scenario", "config"):
         read_allocator(sheet)
+        read_steps(sheet)
         note_unmodelled(sheet)
     if carried := _carried(document):
         _read_as_exported(sheet, tool, carried)

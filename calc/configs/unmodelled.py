@@ -43,6 +43,9 @@ _IDLE = re.compile(
 _OF_A_SPLIT = re.compile(r"parallel_(size|degree)$|(^|_)([tcse]p|dp_shard|dp_replicate|fsdp)_size$")
 _NOT_UNDERSTOOD = Gap("either", "This key, which we don't know,", remark="If it is harmless, set unmodelled to none.")
 _MODEL_KEYS = ("model_name_or_path", "base_model_name_or_path", "base_model", "model_name", "name")
+_NAMES_THE_MODEL = re.compile(
+    r"model(_name|_id|_path|_dir)?$|name(_or_path)?$|revision|^(path|pretrain)$|^quantization_config$"
+)
 _MAX_LISTED = 40
 _MAX_SPELLCHECKED = 400
 
@@ -81,15 +84,16 @@ def _note_computed(sheet: Sheet) -> None:
     """The keys whose values a script works out as it runs."""
     doubts = {key: f"computed_{field}" for field, keys in COMPUTED_ARGUMENTS.items() for key in keys}
     doubts["**"] = "computed_arguments"
-    for key in [place[1] for place in sheet.entries if len(place) == 2 and place[0] == UNREAD][:_MAX_LISTED]:
+    for key in [place[1] for place in sheet.entries if len(place) == 2 and place[0] == UNREAD][:_MAX_SPELLCHECKED]:
         entry = Entry(sheet.file, (key,), (key,), True)
         if name := doubts.get(key) or _by_name(entry):
             sheet.leave_out(entry, name)
         elif key in sheet.asked and (sheet.says("framework") or _OF_A_SPLIT.search(key)):
             sheet.leave_out(entry, "computed_layout")
-        elif key in sheet.asked - {"model", "name", "quantization_config"}:
-            reason = "Its value is computed, and scripts are never run. Give it as a flag, or in the sidebar."
-            sheet.ignore(entry, reason)
+        elif key in ("device_map", "max_memory"):  # nearly always this process's own GPU, and all of it
+            sheet.ignore(entry, "Its value is computed, and scripts are never run. The whole GPU is taken as free.")
+        elif key in sheet.asked and not _NAMES_THE_MODEL.search(key):
+            sheet.leave_out(entry, "computed_setting")
         else:
             _note_if_it_bears(sheet, entry)
 

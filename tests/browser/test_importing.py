@@ -85,3 +85,25 @@ def test_a_script_is_read_and_its_guess_follows_the_sidebar(dashboard, page):
     choose(page, "GPU", "H200")
     page.wait_for_url(lambda url: "gpu=h200" in url and "unknown_length" not in url)
     assert "s3cret" not in page.url
+
+
+def test_a_second_whole_config_replaces_the_first_and_a_companion_joins_it(dashboard, page):
+    page.goto(f"{dashboard}/?tab=Import")
+    upload(page, "axolotl.yml")
+    page.wait_for_url(lambda url: "method=qlora" in url)
+    upload(page, "llamafactory.yaml")
+    expect(alerts(page).filter(has_text="llamafactory.yaml has replaced axolotl.yml")).to_be_visible()
+    page.wait_for_url(lambda url: "lora" not in url and "quantization" not in url)
+    upload(page, "deepspeed.json")
+    page.wait_for_url(lambda url: "sharding=zero3" in url and "lora" not in url)
+    page.get_by_role("button", name="deepspeed.json").click()
+    page.wait_for_url(lambda url: "sharding=zero3" not in url)
+    page.get_by_role("button", name="llamafactory.yaml").click()
+    page.wait_for_url(lambda url: "method=qlora" in url)
+    expect(alerts(page).filter(has_text="has replaced")).to_have_count(0)
+
+
+def test_a_job_that_outlasts_its_time_limit_says_so(dashboard, page):
+    page.goto(f"{dashboard}/?tab=Import")
+    paste(page, "#SBATCH --time=10\ntrl sft --model_name_or_path gpt2 --max_steps 1000000")
+    expect(alerts(page).filter(has_text="time limit in pasted text")).to_be_visible()

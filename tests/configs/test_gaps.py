@@ -53,6 +53,7 @@ def test_the_table_and_the_verdict_agree_on_which_way_each_gap_goes():
         (SCRIPT + "args = TrainingArguments(per_device_train_batch_size=f())", ["computed_micro_batch"]),
         (SCRIPT + "args = TrainingArguments(**settings)", ["computed_arguments"]),
         (EVALUATED, ["gathered_logits"]),
+        (SCRIPT + "TrainingArguments(bf16=has_bf16(), optim=pick())", ["computed_autocast", "computed_optimizer"]),
     ],
 )
 def test_what_is_left_out_is_named(text, names):
@@ -64,7 +65,7 @@ def test_what_is_left_out_is_named(text, names):
     [
         *map(sample, ("axolotl.yml", "llamafactory.yaml", "trl.yaml", "torchtune.yaml", "homemade.yaml", "vllm.yaml")),
         TRL + "auto_find_batch_size: true\nlora_r: 8\ngradient_checkpointng: true\ntorch_compile: false",
-        SCRIPT + "args = TrainingArguments(output_dir=f(), bf16=has_bf16(), learning_rate=g())",
+        SCRIPT + "args = TrainingArguments(output_dir=f(), bf16=is_bfloat16_supported(), learning_rate=g())",
         SCRIPT + "trainer.train()\nmerged = AutoModelForCausalLM.from_pretrained('out')",
         EVALUATED.replace("CausalLM", "SequenceClassification"),
     ],
@@ -106,7 +107,7 @@ def test_a_doubt_survives_an_export(form):
 )
 def test_check_fails_where_the_run_may_need_more(tmp_path, text, code):
     (tmp_path / "run.yaml").write_text(text)
-    flags = ["--check", "--json", "--loss", "standard"]
+    flags = ["--check", "--json", "--loss", "standard", "--gpu", "a100"]
     outcome = CliRunner().invoke(vramplan, ["estimate", str(tmp_path / "run.yaml"), *flags])
     result = json.loads(outcome.stdout)
     assert (outcome.exit_code, result["certain"], result["headline"].startswith("Can't tell")) == (code, not code, code)

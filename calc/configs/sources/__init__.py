@@ -134,7 +134,8 @@ def _pieces(document: Document) -> list[Document]:
 
 def expanded(given: Sequence[Document]) -> tuple[list[Document], Shelf]:
     """Documents of keys alone, in the order of reading. A file that another points to stands with that one."""
-    documents = [piece for document in given for piece in _pieces(document)]
+    pieces = [(place, piece) for place, document in enumerate(given) for piece in _pieces(document)]
+    documents = [piece for _, piece in pieces]
     shelf = Shelf(documents, open_file)
     read: dict[int, list[Document] | InputError] = {}
     for index, document in enumerate(documents):
@@ -151,7 +152,9 @@ def expanded(given: Sequence[Document]) -> tuple[list[Document], Shelf]:
             if document.piece and len(documents) > 1 and not kinds.starts_a_job(document.text):
                 continue  # such as the commands that install the tools
             raise outcome
-        found += [_script(part) if part.form == "python" else part for part in outcome]
+        place = pieces[index][0]
+        for part in outcome:
+            found.append(replace(_script(part) if part.form == "python" else part, given=(place, given[place].name)))
     if not found:
         raise InputError(f"{given[0].name} starts no training or serving job that we can find.")
     return found, shelf

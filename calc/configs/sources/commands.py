@@ -11,8 +11,9 @@ from calc.configs.sources import slurm
 from calc.configs.sources.launches import Launch, the_run
 from calc.configs.sources.script import read_script
 from calc.configs.sources.shelf import Shelf
-from calc.configs.sources.shell import Shell, has_open_quote
-from calc.configs.sources.shell_words import is_known
+from calc.configs.sources.shell import Shell
+from calc.configs.sources.shell_state import UNKNOWN, is_known
+from calc.configs.sources.shell_syntax import has_open_quote
 from calc.configs.surroundings import surroundings_of
 from calc.configs.tools import accelerate, tool_named
 from calc.errors import InputError
@@ -26,7 +27,8 @@ _TAKES_EVERY_GPU = ("llamafactory-cli", "lmf", "axolotl", "trl")
 def read_commands(document: Document, text: str, shelf: Shelf) -> list[Document]:
     shell = Shell(lambda name: shelf.script(name, document))
     for name, value in slurm.request_of(text).variables.items():
-        shell.variables.set(name, [str(value)])
+        shell.state.set(name, [str(value)])
+        shell.state.mark("exported", [name])
     try:
         shell.run(text)
     except RecursionError:
@@ -68,11 +70,15 @@ def _program(launch: Launch, document: Document, shelf: Shelf) -> list[Document]
     before = _config(launch, document, shelf)
     after = []
     if launch.name.endswith(".py") and not tool and (source := shelf.python(launch.program, document)):
-        script = read_script(source, keys | (before[0].data if before else {}), launch.variables)
+        # A launcher sets these for each process.
+        ranks = dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE") if launch.launcher else (), UNKNOWN)
+        script = read_script(source, (before[0].data if before else {}) | keys, launch.variables | ranks)
         if script.takes_trl_arguments:
             keys[TRL_TRAINER] = script.sections.get(TRL_TRAINER, "sft")
-        elif script.sections.keys() - {"options"}:
+            keys.setdefault(UNREAD, {}).update(dict.fromkeys(script.overwritten, ""))
+        elif script.sections:
             _taken(keys, *script.declared)
+            _taken(keys.get(UNREAD, {}), *script.declared)
             after = [replace(source, data=script.sections, form="script")]
     return [*before, replace(document, data=keys), *after]
 
@@ -103,8 +109,8 @@ def _launcher(launch: Launch, document: Document, script: str, shelf: Shelf) -> 
     request = slurm.request_of(script, launch.slurm_flags or ())
     for name, key in (("NPROC_PER_NODE", "nproc_per_node"), ("NNODES", "nnodes")):
         value = launch.variables.get(name, "")
-        if value and is_known(value) and not launch.launcher and re.match("swift|llamafactory|lmf", launch.name):
-            keys[key] = value
+        if value and not launch.launcher and re.match("swift|llamafactory|lmf", launch.name):
+            (keys if is_known(value) else unread)[key] = value
     tool = tool_named(launch.name)
     serves = tool and tool.kind == "inference"
     visible = _visible_gpus(launch, flags) or request.gpus_per_node
@@ -118,13 +124,15 @@ def _launcher(launch: Launch, document: Document, script: str, shelf: Shelf) -> 
             _taken(unread, "nproc_per_node", "num_gpus", "num_processes", "**")
     elif (visible or 1) > 1 and not (serves or counted or single or "other_framework" in launch.keys):
         keys["one_process_on_several_gpus"] = True
+    elif takes_all and not (counted or single or serves or is_known(launch.variables.get("CUDA_VISIBLE_DEVICES", ""))):
+        unread["num_gpus"] = ""
     several_nodes = request.nodes if not serves and (takes_all or counted) and not single else None
-    asked = {"nodes": several_nodes, "gpu": request.card, "mem": request.memory}
+    asked = {"nodes": several_nodes, "gpu": request.card, "mem": request.memory, "time": request.seconds}
     if asked := {name: value for name, value in asked.items() if value}:
         keys["sbatch"] = asked
-    if unread := {
-        name: "" for name in unread if name in (*_COUNTS, "num_processes", "num_machines", "zero_stage", "**")
-    }:
+    if launch.container:
+        keys["container"] = launch.container
+    if unread := {name: "" for name in unread if name != "config_file"}:
         keys[UNREAD] = unread
     return [*base, replace(document, data=keys)] if keys or base else []
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from calc.configs.surroundings import docker_flags
+from calc.configs.sources.node_labels import card_of
 
 _GPU_COUNTS = ("nvidia.com/gpu", "amd.com/gpu", "count", "gpus")
 
@@ -19,11 +20,23 @@ def describes_containers(data: Any) -> bool:
 def as_script(manifests: list[Any]) -> str:
     mappings = list(_mappings(manifests))
     containers = [item for item in mappings if item.keys() & {"image", "build"}]
-    script = [_command(container, compose="services" in manifests[0]) for container in containers]
+    flags = _pod_flags(mappings)
+    script = [_command(item, flags.get(id(item), []), compose="services" in manifests[0]) for item in containers]
     for config_map in (item["data"] for item in mappings if item.get("kind") == "ConfigMap" and "data" in item):
         for name, text in config_map.items() if isinstance(config_map, dict) else ():
             script.insert(0, heredoc(str(name), str(text)))
     return "\n".join(script)
+
+
+def _pod_flags(mappings: list[dict[Any, Any]]) -> dict[int, list[str]]:
+    """What a pod, or the job around it, asks for each container. Docker has no flags for these, so they are ours."""
+    flags: dict[int, list[str]] = {}
+    for spec in mappings:
+        asked = {"node-card": card_of(spec), "active-deadline-seconds": spec.get("activeDeadlineSeconds")}
+        words = [f"--{name}={shlex.quote(str(value))}" for name, value in asked.items() if value]
+        for container in _mappings(spec) if words else ():
+            flags.setdefault(id(container), []).extend(words)
+    return flags
 
 
 def heredoc(name: str, text: str) -> str:
@@ -38,7 +51,7 @@ def _mappings(data: Any) -> Iterator[dict[Any, Any]]:
         yield from _mappings(child)
 
 
-def _command(container: dict[Any, Any], compose: bool) -> str:
+def _command(container: dict[Any, Any], flags: list[str], compose: bool) -> str:
     entry, arguments = (container.get(key) for key in (("entrypoint", "command") if compose else ("command", "args")))
     words = [_word(container.get("image") or "image", compose), _words(entry, compose), _words(arguments, compose)]
     if entry:
@@ -49,9 +62,13 @@ def _command(container: dict[Any, Any], compose: bool) -> str:
         counts = [str(item.get(key)) for key in _GPU_COUNTS]
         counts.append(str(len(item["device_ids"])) if isinstance(item.get("device_ids"), list) else "")
         words[:0] = [f"--gpus {count}" for count in counts if count.isdecimal()]
+        if isinstance(limits := item.get("limits"), dict) and (memory := limits.get("memory")):
+            words.insert(0, f"--{'memory' if compose else 'memory-quantity'}={_word(memory, compose)}")
+    if memory := container.get("mem_limit"):
+        words.insert(0, f"--memory={_word(memory, compose)}")
     words[:0] = [f"{flag} {_word(value, compose)}" for flag, value in docker_flags(container, compose)]
     exports = [f"export {name}={_word(value, compose)}" for name, value in _environment(container)]
-    return "\n".join([*exports, f"docker run {' '.join(words)}"])
+    return "\n".join([*exports, f"docker run {' '.join([*flags, *words])}"])
 
 
 def _environment(container: dict[Any, Any]) -> Iterator[tuple[str, Any]]:

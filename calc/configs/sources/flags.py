@@ -7,13 +7,14 @@ from typing import Any
 from calc.configs.documents import parse
 from calc.configs.findings import UNREAD
 from calc.configs.sheet import plain_key
-from calc.configs.sources.shell_words import MARKS, is_known
+from calc.configs.sources.shell_state import MARKS, is_known
 from calc.configs.tools.tool import nested
 from calc.errors import InputError
 from calc.yaml_text import plain_scalar
 
 _FLAG = re.compile(r"(--?)([A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
 _OVERRIDE = re.compile(r"[+~]{0,2}([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
+_SWITCH = re.compile(r"(do|no|enable|disable|overwrite)[-_].*|trust.remote.code|push.to.hub")  # usually given bare
 _MAX_KEY_DEPTH = 16
 
 
@@ -47,7 +48,9 @@ def split_arguments(words: Sequence[str]) -> tuple[list[tuple[str, list[str]]], 
         elif (override := _OVERRIDE.fullmatch(word)) and values != []:
             pairs.append((override[1], [override[2]]))
             values = None
-        elif not MARKS.sub("", word) and word and values != []:
+        elif word and not MARKS.sub("", word) and (values != [] or (pairs and _SWITCH.fullmatch(pairs[-1][0]))):
+            if values == []:  # it may also be the switch's own value
+                pairs[-1][1].append(word)
             pairs.append(("**", [word]))  # a variable that may hold any flags
         elif word.strip() or values == []:
             (positional if values is None else values).append(word)

@@ -5,11 +5,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from calc.configs.findings import TRL_TRAINER
+from calc.configs.findings import TRL_TRAINER, UNREAD
 from calc.configs.sheet import plain_key
 from calc.configs.sources.flags import as_keys, leading_flags, split_arguments
 from calc.configs.sources.shell import Command
-from calc.configs.sources.shell_words import MARKS, is_known
+from calc.configs.sources.shell_state import MARKS, is_known
 from calc.configs.tools import tool_named
 from calc.configs.unmodelled import BEARS_ON_MEMORY
 
@@ -79,6 +79,9 @@ _KEPT_VARIABLES = re.compile(
     r"PYTORCH_(CUDA_)?ALLOC_CONF|OLLAMA_(CONTEXT_LENGTH|NUM_PARALLEL|KV_CACHE_TYPE)"
     r"|VLLM_ALLOW_LONG_MAX_MODEL_LEN|SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"
 )
+_TELLS_RUNS_APART = re.compile(
+    r"^(base_)?model|^[mc]$|config|deepspeed|^nproc|^num_(gpus|processes)$|^use_(peft|lora)$|^(bf|fp)16$|dtype|^optim$"
+)
 
 
 @dataclass
@@ -93,6 +96,7 @@ class Launch:
     slurm_flags: list[str] | None = None  # srun's, where it starts the program
     visible_gpus: int | None = None
     container_flags: list[tuple[str, str]] | None = None  # docker's, where it starts the program
+    container: dict[str, Any] = field(default_factory=dict)  # its limits, and its node's card
 
     @property
     def name(self) -> str:
@@ -111,14 +115,12 @@ class Launch:
     def bearing(self) -> dict[str, str]:
         """What tells one run from another, as far as memory goes."""
         found = {"": " ".join(self.positional)} if self.positional else {}
-        pending = list(self.keys.items())
+        pending = [*self.keys.items(), *self.launcher_flags.items()]
         while pending:
             key, value = pending.pop()
             if isinstance(value, dict):
                 pending += value.items()
-            elif BEARS_ON_MEMORY.search(plain_key(key)) or re.search(
-                r"^(base_)?model|^[mc]$|config|deepspeed", str(key)
-            ):
+            elif BEARS_ON_MEMORY.search(plain_key(key)) or _TELLS_RUNS_APART.search(plain_key(key)):
                 found[str(key)] = str(value)
         return found
 
@@ -135,7 +137,7 @@ def _is_program(word: str) -> bool:
 
 def launch_of(command: Command) -> Launch | None:
     """None for a command that starts no job."""
-    launch = Launch({name: items[0] for name, items in command.variables.items() if items})
+    launch = Launch(dict(command.environment))
     words = list(command.words)
     while words and not words[0].startswith("-"):
         name = _MODULES.get(_name(words[0]), _name(words[0]))
@@ -183,6 +185,10 @@ def _inside_container(launch: Launch, words: list[str]) -> list[str]:
     for name, value in pairs:
         if name in ("e", "env") and "=" in value:
             launch.variables[value.partition("=")[0]] = value.partition("=")[2]
+        elif name == "active-deadline-seconds" and re.fullmatch(r"\d{1,12}", value, re.ASCII):
+            launch.container[name] = min(int(value), launch.container.get(name, int(value)))
+        elif name in ("m", "memory", "memory-quantity", "node-card") and is_known(value):
+            launch.container["memory" if name == "m" else name] = value
         elif name == "gpus" and (count := re.fullmatch(r"\"?(?:(?:count=)?(\d{1,4})|device=(.+?))\"?", value)):
             launch.visible_gpus = int(count[1]) if count[1] else count[2].count(",") + 1
     repository, _, tag = _name(image).partition(":")
@@ -241,6 +247,8 @@ def the_run(commands: Sequence[Command]) -> Launch | None:
     for launch in (*(launch for launch in launches if launch.name == "ollama"), run):
         if kept := {name: value for name, value in launch.variables.items() if _KEPT_VARIABLES.fullmatch(name)}:
             run.keys["env"] = {name: value for name, value in kept.items() if is_known(value)}
+            for name in kept.keys() - run.keys["env"].keys():
+                run.keys.setdefault(UNREAD, {})[name] = ""
     if pins := installed(" ".join(command.words) for command in commands):
         run.keys["installs"] = pins | run.keys.get("installs", {})
     return run

@@ -1,270 +1,335 @@
-"""Follows a Python script's values, with nothing run, to the calls that it would make.
+"""Follows a Python script's statements and expressions, with nothing run. `python_calls.py` adds its calls.
 
-It knows literals, arithmetic, argparse's and click's defaults, dataclasses, and the script's own functions. All else is
-`Unknown`. A branch whose test is unknown is followed too, and what it changes becomes unknown.
+A value is known only if every statement that could touch it was understood. A loop, a `try`, and a branch whose test
+is unknown are still read for their calls, and what they change becomes unknown.
 """
 
 import ast
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
 from typing import Any
 
-from calc.configs.sheet import is_on, plain_key
-from calc.configs.sources.python_operators import Unknown, builtin, combined, is_plain, truth
-from calc.errors import InputError
-
-MAX_STEPS = 300_000
-_MAX_NESTING = 6
-_HF_PARSES = ("parse_args_into_dataclasses", "parse_args_and_config", "parse_json_file", "parse_yaml_file")
-Scope = dict[str, Any]
-
-
-@dataclass(eq=False)
-class Call:
-    """Of anything that the script doesn't define. It also stands for the call's result."""
-
-    name: str
-    owner: str  # the name before the dot
-    arguments: list[Any]
-    keywords: dict[str, Any]
-    certain: bool = True  # false in a branch that may not run
+from calc.configs.findings import AUTO
+from calc.configs.sources.python_libraries import is_library
+from calc.configs.sources.python_memory import Memory
+from calc.configs.sources.python_objects import (
+    ANY_KEY,
+    Call,
+    Function,
+    Namespace,
+    Scope,
+    Unknown,
+    either,
+    fields_of,
+    has_known_length,
+    name_of,
+)
+from calc.configs.sources.python_operators import bounded, item_of, operated, part_of, spread, truth
 
 
-@dataclass(eq=False)
-class Options:
-    """A namespace: parsed arguments, one of the script's classes, or an instance of one."""
+class Evaluator(Memory, ABC):
+    def __init__(self, environment: dict[str, Any]) -> None:
+        super().__init__()
+        self.module = Scope(None, names={"__name__": "__main__"})
+        self.environment = environment
+        self.packages: set[str] = set()  # all that it imports
+        self.arguments: list[Any] = []  # sys.argv, which is never known, but may be seen to change
+        for holder in (self.module.names, environment, self.arguments):
+            self.made(holder)
 
-    values: dict[str, Any] = field(default_factory=dict)
-    bases: tuple[str, ...] = ()
+    @abstractmethod
+    def call(self, node: ast.Call, scope: Scope) -> Any: ...
 
+    @abstractmethod
+    def define(self, node: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda | ast.ClassDef, scope: Scope) -> Any: ...
 
-class Script:
-    """`given` are the flags of the command that runs it, and `variables` its environment."""
+    @abstractmethod
+    def enter(self, function: Function) -> Any: ...
 
-    def __init__(self, tree: ast.Module, given: Mapping[str, Any] | None, variables: Mapping[str, str]) -> None:
-        self.calls: list[Call] = []
-        self.scope: Scope = {"__name__": "__main__"}
-        self.imported: dict[str, tuple[str, str]] = {}  # each name's package, and its own name there
-        self.options: dict[str, Any] = {}  # every argument that it declares, with its value
-        self.declared: set[str] = set()  # those of argparse, click or a function
-        self.environment: dict[str, Any] = dict(variables)
-        self._given = None if given is None else {plain_key(name): value for name, value in given.items()}
-        self._waiting: dict[ast.FunctionDef, Options | None] = {}  # not yet called, with a method's class
-        self._enclosing: dict[ast.FunctionDef, Scope] = {}
-        self._steps = self._nesting = self._doubts = 0
-        self._block(tree.body, self.scope)
-        # What was never called is an entry point, such as fire.Fire(train), or a method.
-        for function in sorted(self._waiting, key=lambda node: node.name not in ("main", "train", "__init__")):
-            self._enter_uncalled(function)
-        for function in list(self._waiting):  # defined inside those
-            self._enter_uncalled(function)
+    @abstractmethod
+    def hand_over(self, *values: Any) -> None:
+        """To code that we don't follow."""
 
-    def _enter_uncalled(self, function: ast.FunctionDef) -> None:
-        if function in self._waiting:
-            own = self._waiting[function]
-            self._enter(function, [own] if own else [], {} if own else self._flags_for(function))
+    def block(self, statements: Sequence[ast.stmt], scope: Scope) -> bool:
+        """Gives whether it is sure to leave early, as by `return`."""
+        for index, statement in enumerate(statements):
+            departures = scope.departures, len(scope.returned)
+            if self._statement(statement, scope):
+                return True
+            if departures != (scope.departures, len(scope.returned)):
+                with self.maybe():
+                    return self.block(statements[index + 1 :], scope)
+        return False
 
-    def _flags_for(self, function: ast.FunctionDef) -> dict[str, Any]:
-        names = [argument.arg for argument in function.args.args]
-        defaults = dict(zip(names[::-1], function.args.defaults[::-1], strict=False))
-        self.declared |= defaults.keys()
-        for name, default in defaults.items():
-            self._declare(name, self.options.get(name, self._value(default, self.scope)))
-        return {name: self.options[name] for name in names if name in self.options}
+    def _maybe_block(self, statements: Sequence[ast.stmt], scope: Scope) -> bool:
+        with self.maybe():
+            return self.block(statements, scope)
 
-    def _declare(self, name: str, default: Any) -> Any:
-        value = (self._given or {}).get(plain_key(name), default)
-        self.options[name] = is_on(value) if isinstance(default, bool) else value
-        return self.options[name]
-
-    def _block(self, statements: Sequence[ast.stmt], scope: Scope) -> None:
-        for statement in statements:
-            if "return" not in scope:
-                self._statement(statement, scope)
-
-    def _statement(self, node: ast.stmt, scope: Scope) -> None:
+    def _statement(self, node: ast.stmt, scope: Scope) -> bool:
+        self.spend()
         match node:
             case ast.Assign(targets=targets, value=source):
-                value = self._value(source, scope)
+                value = self.value(source, scope)
                 for target in targets:
-                    self._assign(target, value, scope)
+                    self.assign(target, value, scope)
             case ast.AnnAssign(target=target, value=given):
-                self._assign(target, self._value(given, scope) if given else Unknown(), scope)
+                if given:
+                    self.assign(target, self.value(given, scope), scope)
             case ast.AugAssign(target=target, op=sign, value=source):
-                self._assign(target, self._value(ast.BinOp(target, sign, source), scope), scope)
+                old, other = self.value(target, scope), self.value(source, scope)
+                if isinstance(old, list | dict | Unknown):  # these change in place, under all their names
+                    self.hand_over(old)
+                self.assign(target, operated(sign, old, other), scope)
+            case ast.Delete(targets=targets):
+                for target in targets:
+                    self.assign(target, Unknown(), scope)
             case ast.Return(value=given):
-                scope["return"] = self._value(given, scope) if given else None
+                scope.returned.append(self.value(given, scope) if given else None)
+                return True
+            case ast.Break() | ast.Continue():
+                scope.departures += 1
+                return True
             case ast.If(test=test, body=body, orelse=orelse):
-                self._branch(truth(self._value(test, scope)), body, orelse, scope)
-            case ast.FunctionDef(name=name, decorator_list=decorators):
-                scope[name], self._waiting[node], self._enclosing[node] = node, None, scope
-                for decorator in decorators:
-                    self._value(decorator, scope)
-            case ast.ClassDef():
-                scope[node.name] = self._class(node, scope)
-            case ast.Import(names=names) | ast.ImportFrom(names=names):
-                for alias in names:
-                    package = (getattr(node, "module", None) or alias.name).partition(".")[0]
-                    self.imported[alias.asname or alias.name] = (package, alias.name)
-            case ast.For(target=target, body=body):
-                self._assign(target, Unknown(), scope)
-                self._block(body, scope)
-            case ast.With(body=body) | ast.While(body=body) | ast.Try(body=body):
-                self._block(body, scope)
-            case ast.Expr(value=source):
-                self._value(source, scope)
+                if (holds := truth(self.value(test, scope))) is not None:
+                    return self.block(body if holds else orelse, scope)
+                return all([self._maybe_block(body, scope), self._maybe_block(orelse, scope)])
+            case ast.For() | ast.AsyncFor() | ast.While():
+                self._loop(node, scope)
+            case ast.With(items=items, body=body) | ast.AsyncWith(items=items, body=body):
+                managers = [self.value(item.context_expr, scope) for item in items]
+                for item, manager in zip(items, managers, strict=True):
+                    self.assign(item.optional_vars, part_of(manager), scope)
+                if all(is_library(getattr(manager, "package", "")) for manager in managers):
+                    return self.block(body, scope)
+                self._maybe_block(body, scope)  # the manager may swallow an exception
+                self.hand_over(*managers)
+            case ast.Try() | ast.TryStar():
+                return self._try(node, scope)
+            case ast.FunctionDef(name=name) | ast.AsyncFunctionDef(name=name) | ast.ClassDef(name=name):
+                self.bind(name, self.define(node, scope), scope)
+            case ast.Import() | ast.ImportFrom():
+                self._import(node, scope)
+            case ast.Global(names=names):
+                scope.shared |= dict.fromkeys(names, self.module)
+            case ast.Nonlocal(names=names):
+                scope.shared |= {name: (scope.parent or scope).holder_of(name) for name in names}
+            case ast.Match(subject=subject, cases=cases):
+                matched = part_of(self.value(subject, scope))
+                for case in cases:
+                    for part in ast.walk(case.pattern):
+                        if name := getattr(part, "name", None) or getattr(part, "rest", ""):
+                            self.bind(name, matched, scope)
+                    self._maybe_block([ast.Expr(case.guard or ast.Constant(None)), *case.body], scope)
+            case _:
+                self._parts(node, scope)
+        return False
 
-    def _assign(self, target: ast.expr, value: Any, scope: Scope) -> None:
+    def _loop(self, node: ast.For | ast.AsyncFor | ast.While, scope: Scope) -> None:
+        items = None if isinstance(node, ast.While) else self.value(node.iter, scope)
+
+        def turn() -> None:
+            if isinstance(node, ast.While):
+                self.value(node.test, scope)
+            else:
+                self.assign(node.target, part_of(items), scope)
+            self.block(node.body, scope)
+
+        departures = scope.departures
+        self.repeatedly(turn)
+        scope.departures = departures
+        self._maybe_block(node.orelse, scope)
+
+    def _try(self, node: ast.Try | ast.TryStar, scope: Scope) -> bool:
+        recovering = [handler for handler in node.handlers if not _ends_the_script(handler.body[-1])]
+        with self.maybe() if recovering else nullcontext():
+            left = self.block([*node.body, *node.orelse], scope)
+        for handler in recovering:
+            with self.maybe():
+                self.bind(handler.name or "_", Unknown(), scope)
+                left = self.block(handler.body, scope) and left
+        return self.block(node.finalbody, scope) or left
+
+    def _import(self, node: ast.Import | ast.ImportFrom, scope: Scope) -> None:
+        for alias in node.names:
+            module = (node.module or ".") if isinstance(node, ast.ImportFrom) else alias.name
+            package = "." if getattr(node, "level", 0) else module.partition(".")[0]
+            self.packages.add(package)
+            if alias.name == "*" and not is_library(package):  # it may bind any name
+                for name in [*scope.names.keys() - {"__name__"}, ANY_KEY]:
+                    if not is_library(getattr(scope.names.get(name), "package", "")):
+                        self.blur(scope.names, name)
+            elif isinstance(node, ast.ImportFrom):
+                self.bind(alias.asname or alias.name, self.attribute(Unknown(module, (), package), alias.name), scope)
+            else:
+                reach = (self.module.names,) if package == "__main__" else ()
+                self.bind(alias.asname or package, Unknown(module if alias.asname else package, reach, package), scope)
+
+    def bind(self, name: str, value: Any, scope: Scope) -> None:
+        holder = scope.shared.get(name, scope)
+        named = replace(value, spelling=name) if isinstance(value, Unknown) and not value.spelling else value
+        self.write(holder.names, name, named, holder)
+
+    def assign(self, target: ast.expr | None, value: Any, scope: Scope) -> None:
         match target:
             case ast.Name(id=name):
-                scope[name] = Unknown(name) if isinstance(value, Unknown) and not value.spelling else value
-            case ast.Tuple(elts=parts):
-                whole = isinstance(value, list) and len(value) >= len(parts)
-                for index, part in enumerate(parts):
-                    self._assign(part, value[index] if whole else Unknown() if index else value, scope)
-            case ast.Attribute(value=source) | ast.Subscript(value=source):
-                key = target.attr if isinstance(target, ast.Attribute) else self._value(target.slice, scope)
-                holder = self.environment if _name_of(source) == "environ" else _fields(self._value(source, scope))
-                if isinstance(key, str) and holder is not None:
-                    holder[key] = Unknown() if self._doubts and holder.get(key) != value else value
-
-    def _branch(self, test: bool | None, body: list[ast.stmt], orelse: list[ast.stmt], scope: Scope) -> None:
-        if test is not None:
-            self._block(body if test else orelse, scope)
-            return
-        self._doubts += 1
-        self._steps += len(scope) // 10
-        ends = [dict(scope), dict(scope)]
-        for statements, end in zip((body, orelse), ends, strict=True):
-            self._block(statements, end)
-        self._doubts -= 1
-        going_on = [end for end in ends if "return" not in end] or ends
-        first, last = going_on[0], going_on[-1]
-        for name, value in (first | last).items():
-            same = first.get(name, value) is last.get(name, value) or (is_plain(value) and first[name] == value)
-            scope[name] = value if same else Unknown(name)
-
-    def _class(self, node: ast.ClassDef, scope: Scope) -> Options:
-        own = Options(bases=tuple(map(_name_of, node.bases)))
-        for base in (scope.get(name) for name in own.bases):
-            if isinstance(base, Options):
-                own.values, own.bases = own.values | base.values, own.bases + base.bases[:4]
-        for statement in node.body:
-            if isinstance(statement, ast.FunctionDef):
-                self._waiting[statement] = own
-            elif isinstance(statement, ast.Assign | ast.AnnAssign):
-                name = _name_of(statement.targets[0] if isinstance(statement, ast.Assign) else statement.target)
-                own.values[name] = self._value(statement.value, scope | own.values) if statement.value else Unknown()
-        return own
-
-    def _enter(self, function: ast.FunctionDef, arguments: list[Any], keywords: dict[str, Any]) -> Any:
-        self._waiting.pop(function, None)
-        if self._nesting >= _MAX_NESTING:
-            return Unknown()
-        signature = function.args
-        names = [argument.arg for argument in (*signature.posonlyargs, *signature.args)]
-        defaults: dict[str, ast.expr | None] = dict(zip(names[::-1], signature.defaults[::-1], strict=False))
-        defaults |= zip((argument.arg for argument in signature.kwonlyargs), signature.kw_defaults, strict=True)
-        self._steps += len(self.scope) // 10
-        outer = self.scope | self._enclosing.get(function, {})
-        outer.pop("return", None)
-        scope = outer | {name: self.options.get(name, Unknown(name)) for name in names}
-        if "args" in names and self.options:
-            scope["args"] = Options(self.options)
-        scope |= {name: self._value(default, outer) for name, default in defaults.items() if default}
-        scope |= dict(zip(names, arguments, strict=False)) | keywords
-        self._nesting += 1
-        self._block(function.body, scope)
-        self._nesting -= 1
-        return scope.get("return", Unknown())
-
-    def _value(self, node: ast.expr, scope: Scope) -> Any:
-        self._steps += 1
-        if self._steps > MAX_STEPS:
-            raise InputError("takes too many steps to follow. Keep only the part that sets the run up.")
-        match node:
-            case ast.Name(id=name):
-                return scope.get(name, Unknown(name))
-            case ast.Attribute(value=ast.Name(id="torch"), attr=name):
-                return name
+                self.bind(name, value, scope)
+            case ast.Tuple(elts=parts) | ast.List(elts=parts):
+                whole = has_known_length(value) and not any(isinstance(part, ast.Starred) for part in parts)
+                items = [item_of(value, index) if whole else part_of(value) for index in range(len(parts))]
+                if isinstance(value, Call) and value.name == "from_pretrained":  # Unsloth's model and tokenizer
+                    items[:1] = [value]
+                for part, item in zip(parts, items, strict=False):
+                    self.assign(part.value if isinstance(part, ast.Starred) else part, item, scope)
             case ast.Attribute(value=source, attr=name):
-                holder = self._value(source, scope)
-                unknown = Unknown(f"{_name_of(source)}.{name}")
-                return unknown if isinstance(holder, dict) else (_fields(holder) or {}).get(name, unknown)
-            case ast.Call():
-                return self._call(node, scope)
-        return combined(node, lambda part: self._value(part, scope))
+                holder = self.value(source, scope)
+                if name in ("__dict__", "argv", "environ"):
+                    self.hand_over(self.attribute(holder, name))
+                self.store(holder, name, value)
+            case ast.Subscript(value=source, slice=index):
+                holder, key = self.value(source, scope), self.value(index, scope)
+                self.store(holder, key, value, is_item=True)
 
-    def _call(self, node: ast.Call, scope: Scope) -> Any:
-        name, owner_node = _name_of(node.func), getattr(node.func, "value", None)
-        owner = self._value(owner_node, scope) if owner_node else None
-        arguments, keywords = [self._value(part, scope) for part in node.args], dict[str, Any]()
-        for keyword in node.keywords:
-            value = self._value(keyword.value, scope)
-            spread = {str(key): item for key, item in value.items()} if isinstance(value, dict) else {"**": Unknown()}
-            keywords |= {keyword.arg: value} if keyword.arg else spread
-        own = None if owner_node else scope.get(name)
-        if isinstance(own, ast.FunctionDef):
-            return self._enter(own, arguments, keywords)
-        if isinstance(own, Options):
-            return self._instance(own, own.values | keywords)
-        if name in ("add_argument", "option") and arguments and all(isinstance(flag, str) for flag in arguments):
-            self._add_argument(arguments, keywords)
-        elif name in ("parse_args", "parse_known_args"):
-            return Options(self.options)
-        elif name in _HF_PARSES and isinstance(owner, Call) and owner.arguments:
-            classes = owner.arguments[0] if isinstance(owner.arguments[0], list) else owner.arguments[:1]
-            return [*map(self._parsed, classes), Unknown()]
-        elif name in ("vars", "asdict") and arguments and isinstance(arguments[0], Options):
-            return dict(arguments[0].values)
-        holder = self.environment if name == "getenv" or (owner_node and _name_of(owner_node) == "environ") else owner
-        if (value := builtin(name, holder, arguments, keywords)) is not NotImplemented:
-            return value
-        return self._record(self.imported.get(name, ("", name))[1], _name_of(owner_node), arguments, keywords)
+    def store(self, holder: Any, key: Any, value: Any, is_item: bool = False) -> None:
+        """Sets an attribute or an item. Through an unknown holder, it may set that of anything in its reach."""
+        entries = fields_of(holder)
+        if entries is not None and isinstance(key, str | int) and (isinstance(holder, dict) or not is_item):
+            self.write(entries, key, value)
+        elif isinstance(holder, Unknown) and isinstance(key, str):
+            for reached in self.reach(holder):
+                # An attribute is set in a dict only where that is a namespace's own, as the module's is.
+                entries = fields_of(reached)
+                if entries is not None and (is_item or key in entries or entries is not reached):
+                    self.blur(entries, key, value)
+            self._hide(value)
+        else:
+            self.forget(holder)
+            self._hide(value)
 
-    def _record(self, name: str, owner: str, arguments: list[Any], keywords: dict[str, Any]) -> Call:
-        self.calls.append(Call(name, owner, arguments, keywords, certain=not self._doubts))
-        return self.calls[-1]
+    def _hide(self, value: Any) -> None:
+        """For a value that is put where we won't see it being changed."""
+        self.forget(*(found for found in self.reach(value) if isinstance(found, dict | Namespace | Call)))
 
-    def _instance(self, own: Options, values: dict[str, Any]) -> Any:
-        """A subclass of a library's class is a call of that class."""
-        base = next((name for name in own.bases if name.endswith(("Arguments", "Config", "Trainer"))), None)
-        return (
-            self._record(base, "", [], values)
-            if base in self.imported or (base and "Training" in base)
-            else Options(values)
-        )
-
-    def _parsed(self, kind: Any) -> Any:
-        """One of HfArgumentParser's dataclasses. With no command to go by, its flags could be any."""
-        unseen = {"**": Unknown()} if self._given is None else {}
-        if not isinstance(kind, Options):
-            return self._record(getattr(kind, "spelling", "").rpartition(".")[2], "", [], unseen)
-        parsed = self._instance(kind, {name: self._declare(name, value) for name, value in kind.values.items()})
-        if isinstance(parsed, Call):
-            parsed.keywords |= unseen
-        return parsed
-
-    def _add_argument(self, flags: list[str], keywords: dict[str, Any]) -> None:
-        flag = next((flag for flag in flags if flag.startswith("--")), flags[0]).partition("/")[0]
-        name, action = str(keywords.get("dest") or flag.lstrip("-").replace("-", "_")), keywords.get("action")
-        counts = keywords.get("required") or getattr(keywords.get("type"), "spelling", "") in ("int", "float")
-        default = {"store_true": False, "store_false": True}.get(str(action), Unknown() if counts else None)
-        spellings = [plain_key(flag) for flag in flags]
-        given = next((self._given[key] for key in spellings if self._given and key in self._given), None)
-        self.declared |= {*spellings, plain_key(name)}
-        value = self._declare(name, keywords.get("default", default))
-        if given is not None:
-            self.options[name] = (
-                False if action == "store_false" else is_on(given) if isinstance(value, bool) else given
+    def attribute(self, holder: Any, name: str, spelling: str = "") -> Any:
+        if isinstance(holder, Unknown) and holder.package and not holder.reach:
+            system = {"os.environ": self.environment, "sys.argv": self.arguments}
+            path = f"{holder.spelling}.{name}"
+            if holder.spelling == "torch" and name.startswith(("float", "bfloat", "half", "int", "uint")):
+                return name
+            return system.get(
+                path, Unknown(path, (self.module.names,) if path == "sys.modules" else (), holder.package)
             )
+        if name == "__dict__" and isinstance(holder, Namespace | Call):
+            return fields_of(holder)
+        if isinstance(holder, Namespace) and (found := holder.find(name)) is not NotImplemented:
+            if isinstance(found, Function) and holder.fields is None and name not in holder.values:
+                return self.enter(found.of(holder)) if "property" in found.decorators else found.of(holder)
+            return Unknown(name, (found, holder)) if isinstance(found, Unknown) and name not in holder.values else found
+        if isinstance(holder, Call) and name in holder.keywords:
+            return holder.keywords[name]
+        if isinstance(holder, Namespace):  # it may come from a base class that the script doesn't define
+            packages = {base.package for kind in holder.lineage() for base in kind.bases}
+            return Unknown(name, package=packages.pop() if len(packages) == 1 else "")
+        is_apart = isinstance(holder, Call) and name != "args"
+        return Unknown(f"{spelling}.{name}", () if is_apart else (holder,), getattr(holder, "package", ""))
+
+    def value(self, node: ast.expr, scope: Scope) -> Any:
+        self.spend()
+        match node:
+            case ast.Constant(value=constant):
+                return bounded(lambda same: same, constant)
+            case ast.Name(id=name):
+                return scope.holder_of(name).names.get(name, Unknown(name, package="torch" if name == "torch" else ""))
+            case ast.Attribute(value=ast.Name(id="os"), attr="environ"):
+                return self.environment
+            case ast.Attribute(value=source, attr=name):
+                return self.attribute(self.value(source, scope), name, name_of(source))
+            case ast.Subscript(value=source, slice=index):
+                return item_of(self.value(source, scope), self.value(index, scope))
+            case ast.Call():
+                result = self.call(node, scope)
+                return self.made(result) if isinstance(result, list | dict) else result
+            case ast.Lambda():
+                return self.define(node, scope)
+            case ast.List(elts=parts) | ast.Tuple(elts=parts) | ast.Set(elts=parts):
+                return self.items(parts, scope)
+            case ast.Dict(keys=keys, values=values):
+                found: dict[Any, Any] = self.made({})
+                for key, source in zip(keys, values, strict=True):
+                    item, value = self.value(key, scope) if key else None, self.value(source, scope)
+                    spread(found, {item: value} if isinstance(item, str | int) else part_of(value) if key else value)
+                return found
+            case ast.JoinedStr(values=parts):
+                return bounded(lambda *texts: "".join(map(str, texts)), *(self.value(part, scope) for part in parts))
+            case ast.FormattedValue(value=source, conversion=-1, format_spec=None):
+                return self.value(source, scope)
+            case ast.UnaryOp(op=sign, operand=operand):
+                return operated(sign, self.value(operand, scope))
+            case ast.BinOp(left=left, op=operator, right=right):
+                result = operated(operator, self.value(left, scope), self.value(right, scope))
+                return self.made(result) if isinstance(result, list) else result
+            case ast.Compare(left=left, ops=[relation], comparators=[right]):
+                return operated(relation, self.value(left, scope), self.value(right, scope))
+            case ast.BoolOp(op=joint, values=[first, *rest]):
+                value = self.value(first, scope)
+                if not rest or truth(value) is isinstance(joint, ast.Or):
+                    return value
+                if truth(value) is not None:
+                    return self.value(ast.BoolOp(joint, rest), scope)
+                return either([value, self._maybe_value(ast.BoolOp(joint, rest), scope)])
+            case ast.IfExp(test=test, body=body, orelse=orelse):
+                if (holds := truth(self.value(test, scope))) is not None:
+                    return self.value(body if holds else orelse, scope)
+                both = [self._maybe_value(body, scope), self._maybe_value(orelse, scope)]
+                return AUTO if both in (["bfloat16", "float16"], ["float16", "bfloat16"]) else either(both)
+            case ast.NamedExpr(target=target, value=source):
+                value = self.value(source, scope)
+                self.assign(target, value, scope)
+                return value
+            case ast.ListComp() | ast.SetComp() | ast.DictComp() | ast.GeneratorExp():
+                return self._comprehension(node, scope)
+        with self.maybe():
+            parts_found = self._parts(node, scope)
+        if isinstance(node, ast.Yield | ast.YieldFrom):
+            scope.returned.append(parts_found)
+        return parts_found
+
+    def items(self, nodes: Sequence[ast.expr], scope: Scope) -> list[Any]:
+        found = self.made(list[Any]())
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                value = self.value(node.value, scope)
+                found += value if isinstance(value, list) else [Unknown("*", (value,))]
+                self.spend(len(found))
+            else:
+                found.append(self.value(node, scope))
+        return found
+
+    def _maybe_value(self, node: ast.expr, scope: Scope) -> Any:
+        with self.maybe():
+            return self.value(node, scope)
+
+    def _parts(self, node: ast.AST, scope: Scope) -> Unknown:
+        parts = [part for part in ast.iter_child_nodes(node) if isinstance(part, ast.expr)]
+        return Unknown(reach=tuple(self.value(part, scope) for part in parts))
+
+    def _comprehension(self, node: ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp, scope: Scope) -> Any:
+        made = []
+        assigned = [part.target.id for part in ast.walk(node) if isinstance(part, ast.NamedExpr)]
+
+        def turn() -> None:
+            inner = Scope(scope, self.branch, shared={name: scope.shared.get(name, scope) for name in assigned})
+            for loop in node.generators:
+                self.assign(loop.target, part_of(self.value(loop.iter, inner)), inner)
+                for test in loop.ifs:
+                    self.value(test, inner)
+            made.append(self._parts(node, inner))
+
+        self.repeatedly(turn)
+        return Unknown(reach=tuple(made))
 
 
-def _fields(holder: Any) -> dict[Any, Any] | None:
-    if isinstance(holder, Options | Call):
-        return holder.values if isinstance(holder, Options) else holder.keywords
-    return holder if isinstance(holder, dict) else None
-
-
-def _name_of(node: ast.AST | None) -> str:
-    return getattr(node, "attr", None) or getattr(node, "id", "")
+def _ends_the_script(node: ast.stmt) -> bool:
+    called = node.value.func if isinstance(node, ast.Expr) and isinstance(node.value, ast.Call) else None
+    return isinstance(node, ast.Raise) or name_of(called) in ("exit", "quit")

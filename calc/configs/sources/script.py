@@ -11,9 +11,10 @@ from typing import Any
 from calc.configs.documents import Document
 from calc.configs.findings import AUTO, HEAD, TRL_TRAINER, UNREAD
 from calc.configs.sources.launches import installed
-from calc.configs.sources.python_operators import Unknown, is_plain
-from calc.configs.sources.python_values import Call, Script
-from calc.configs.sources.shell_words import is_known
+from calc.configs.sources.python_calls import Script
+from calc.configs.sources.python_objects import ANY_KEY, Call, Unknown, choices, is_plain
+from calc.configs.sources.python_used import agreed, always_runs, unread_of_trainers, used_configs
+from calc.configs.sources.shell_state import is_known
 from calc.errors import InputError
 
 _SECTIONS = {
@@ -52,7 +53,9 @@ _OPTIMIZERS = re.compile(r"(Paged)?(AdamW?|Lion)(8bit|32bit)?|SGD|Adafactor")
 # The arguments of vLLM's own class, which are its server's flags.
 _SERVING_CLASSES = ("LLM", "EngineArgs", "AsyncEngineArgs")
 _MAGIC = re.compile(r"^([ \t]*)(?:\w+ = (?=!))?[!%][\w%].*(?:(?<=\\)\n.*)*", re.MULTILINE)
+_LABELS = ("label2id", "id2label")
 _MAX_DEPTH = 8
+_MAX_WRAPPERS = 64
 
 
 @dataclass(frozen=True)
@@ -60,14 +63,19 @@ class Read:
     sections: dict[str, Any]
     declared: set[str]  # the flags that the script turns into values itself
     takes_trl_arguments: bool
+    overwritten: list[str]  # the flags of a library's own parser that the script then changes
 
 
 def read_script(document: Document, given: Mapping[str, Any] | None, variables: Mapping[str, str]) -> Read:
     source = textwrap.dedent(_MAGIC.sub(_as_pass, document.text))
+    environment = {
+        ANY_KEY if name == "*" else name: value if is_known(value) else Unknown(name)
+        for name, value in variables.items()
+    }
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source)
-        script = Script(tree, given, {name: value for name, value in variables.items() if is_known(value)})
+        script = Script(tree, given, environment)
         sections = _Sections(script).found
     except SyntaxError as error:
         raise InputError(f"{document.name} is not valid Python at line {error.lineno}.") from None
@@ -77,12 +85,28 @@ def read_script(document: Document, given: Mapping[str, Any] | None, variables: 
         raise InputError(f"{document.name} is nested too deeply to read.") from None
     if pins := installed(document.text.splitlines()):
         sections["installs"] = pins
-    return Read(sections, script.declared, any(call.name == "TrlParser" for call in script.calls))
+    # TRL's own scripts pass the model's flags on in `model_init_kwargs`.
+    overwritten = [key for call in script.parsed_configs for key in agreed([call]) if key != "model_init_kwargs"]
+    return Read(sections, script.flags.declared, any(call.name == "TrlParser" for call in script.calls), overwritten)
 
 
 def _as_pass(magic: re.Match[str]) -> str:
     """A notebook's `!pip` and `%time` lines."""
     return f"{magic[1]}pass" + "\n" * magic[0].count("\n")
+
+
+def _is_literal(value: Any) -> bool:
+    return isinstance(value, dict) and all(map(is_plain, value.values()))
+
+
+def _origins(model: Any) -> list[Call]:
+    """The loads that a model comes from, through wrappers such as `get_peft_model`."""
+    found, pending = list[Call](), [model]
+    while pending and len(found) < _MAX_WRAPPERS:
+        calls = [one for one in choices(pending.pop()) if isinstance(one, Call) and one not in found]
+        found += calls
+        pending += [_model_of(call) for call in calls]
+    return [call for call in found if _loads_model(call)]
 
 
 def _loads_model(call: Call) -> bool:
@@ -115,17 +139,30 @@ class _Sections:
         trained = max((index for index, call in enumerate(script.calls) if call.name == "train"), default=None)
         # A model that is loaded after training, to merge or try the result, is not beside the trained one.
         self.loads = [call for call in script.calls[:trained] if _loads_model(call)]
+        self.trained: list[Call] = []  # the loads that reach a trainer as its model
+        self.configs = used_configs(script.calls)
         for call in script.calls:
             self._call(call)
+        self._unread(*unread_of_trainers(script.calls))
         self._models()
         self._fallbacks()
+
+    def _unread(self, *keys: str) -> None:
+        for key in keys:
+            self.found.setdefault(UNREAD, {})[key] = None
 
     def _put(self, section: str, keywords: Mapping[str, Any]) -> None:
         self.found.setdefault(section, {})
         for key, given in keywords.items():
-            value = self._plain(given)
+            if key in _LABELS:
+                continue
+            value = (
+                Unknown()
+                if key == "device_map" and not is_plain(given) and not _is_literal(given)
+                else self._plain(given)
+            )
             if isinstance(value, Unknown):
-                self.found.setdefault(UNREAD, {})[key] = None
+                self._unread(key)
             elif type(value) is type(old := self.found[section].setdefault(key, value)) is int:
                 self.found[section][key] = max(old, value)
 
@@ -135,15 +172,13 @@ class _Sections:
             return Unknown()
         if isinstance(value, dict):
             items = {key: self._plain(item, depth + 1) for key, item in value.items()}
-            for key in (key for key, item in items.items() if isinstance(item, Unknown)):
-                self.found.setdefault(UNREAD, {})[key] = None
+            self._unread(*(key for key, item in items.items() if isinstance(item, Unknown)))
             return {key: item for key, item in items.items() if not isinstance(item, Unknown)}
         return value if is_plain(value) else Unknown()
 
     def _trl_objective(self, call: Call) -> str | None:
-        package = next((package for package, name in self.script.imported.values() if name == call.name), call.owner)
         named = _TRL_CLASS.fullmatch(call.name)
-        is_trl = package == "trl" or call.name.startswith(("SFT", "DPO", "GRPO"))
+        is_trl = "trl" in (call.package, call.owner) or call.name.startswith(("SFT", "DPO", "GRPO"))
         if call.name == "UnslothTrainer":
             return "sft"
         return named[1].lower() if named and is_trl and named[1] not in ("Model", "DatasetMixture") else None
@@ -158,14 +193,23 @@ class _Sections:
         if call.name == "get_peft_model" and call.owner.startswith("Fast"):
             section = "lora"
         if section:
-            self._put(section, keywords)
-            if not call.certain and section in ("lora", "quantization"):  # the run may go without
-                found.setdefault(UNREAD, {})["use_peft" if section == "lora" else "quantization"] = None
-        elif call.name in _CALLS_AS_SWITCHES and (call.certain or "kbit" in call.name):
+            peers = [other for other in self.configs if other.name == call.name] if call.is_config else [call]
+            if peers[:1] == [call]:
+                self._put(section, agreed(peers))
+                if section in ("lora", "quantization") and not always_runs(peers, self.script.calls):
+                    self._unread("use_peft" if section == "lora" else "quantization")
+        elif call.name in _CALLS_AS_SWITCHES:
+            same = [other for other in self.script.calls if other.name == call.name]
+            if "kbit" not in call.name and not always_runs(same, self.script.calls):
+                # After a library's own parser, the branch asks for the flag that says the same.
+                self._unread(*([] if self.script.parsed_configs else [_CALLS_AS_SWITCHES[call.name]]))
+                return
             self._put("calls", {_CALLS_AS_SWITCHES[call.name]: True})
             if "prepare" in call.name and keywords.get("use_gradient_checkpointing", True) is True:
                 self._put("calls", {"prepare_checkpoints": True})
-        elif call.name.endswith("Trainer"):
+        elif call.name == "gradient_checkpointing_disable":
+            self._unread("gradient_checkpointing")
+        elif call.is_trainer:
             self._trainer(call, loads_by_name=bool(objective))
         elif call.name == "evaluate" and "trainer" in call.owner.lower():
             self._put("calls", {"evaluate": True})
@@ -176,8 +220,10 @@ class _Sections:
                 found["several_sequences"] = True
         elif call.name in (*_PADDING_COLLATORS, *_ENCODERS):
             found.setdefault("padding", "longest")
-        elif call.name in _SERVING_CLASSES and self.script.imported.get(call.name, (call.owner,))[0] == "vllm":
-            self._put("vllm", {"model": _model_of(call)} | keywords)
+        elif call.name in _SERVING_CLASSES and "vllm" in (call.package, call.owner):
+            self._put(
+                "vllm", {"model": _model_of(call)} | agreed([one for one in self.script.calls if one.name == call.name])
+            )
         elif "tok" in (call.name + call.owner).lower() or "truncation" in keywords:
             self._put(
                 "tokenizer", {key: keywords[key] for key in ("max_length", "model_max_length") if key in keywords}
@@ -195,7 +241,8 @@ class _Sections:
             case Call(name="select", arguments=[Call(name="range", arguments=[int(rows)])]):
                 self._put("trainer", {"eval_rows": rows})
         model = _model_of(call)
-        self.loads.sort(key=lambda load: load is not model)
+        self.trained += _origins(model)
+        self.loads.sort(key=lambda load: load not in self.trained)
         self._teacher(_second(call, "teacher_model", "GKD|Distillation"))
         rewards = _second(call, "reward_funcs", "GRPO|RLOO")
         if any(isinstance(one, str) or one in self.loads for one in (rewards if type(rewards) is list else [rewards])):
@@ -215,10 +262,11 @@ class _Sections:
             self._put("trainer", {"teacher_model": teacher if isinstance(teacher, str) else True})
 
     def _models(self) -> None:
+        # The model may be loaded in several ways: in turn, or in branches of which one runs.
+        ways = self.trained or [load for load in self.loads if _model_of(load) == _model_of(self.loads[0])]
+        loading = agreed(ways)
         for call in self.loads[:1]:
-            self._put(
-                "model", {"name": _model_of(call)} | {k: v for k, v in call.keywords.items() if k != "model_name"}
-            )
+            self._put("model", {"name": _model_of(call)} | {k: v for k, v in loading.items() if k != "model_name"})
             self.found[HEAD] = _class_of(call)
             if _SMALL_HEAD.search(_class_of(call)):
                 self.found.get("trainer", {}).pop("compute_metrics", None)  # a few logits for each row
@@ -226,10 +274,13 @@ class _Sections:
         names = {model if isinstance(model, str) else getattr(model, "spelling", "") for model in models}
         if len(names) > 1 and "teacher_model" not in self.found.get("trainer", {}):
             self.found["second_model"] = True
-        passed = [call.keywords.get("quantization_config") for call in self.loads[:1]]
-        trainers = [call.keywords.get("quantization_config") for call in self.script.calls if "Trainer" in call.name]
-        if passed == [None] and not any(trainers) and "**" not in self.loads[0].keywords:
+        passed = loading.get("quantization_config")
+        trainers = [call.keywords.get("quantization_config") for call in self.script.calls if call.is_trainer]
+        if ways and passed is None and not any(trainers) and ANY_KEY not in loading:
             self.found.pop("quantization", None)  # built, and never used
+        for given in (passed, *trainers):
+            if given is not None and not all(isinstance(one, Call) and one.is_config for one in choices(given)):
+                self._unread("quantization")
         if "quantization" in self.found and TRL_TRAINER not in self.found:
             self.found.setdefault("calls", {}).setdefault("prepare_model_for_kbit_training", False)
 
@@ -243,9 +294,10 @@ class _Sections:
         }
         if "UNSLOTH_VLLM_STANDBY" in script.environment:
             self._put("calls", {"unsloth_vllm_standby": script.environment["UNSLOTH_VLLM_STANDBY"]})
-        if any(package == "diffusers" for package, _ in script.imported.values()):
+        if "diffusers" in script.packages:
             found["diffusers"] = True
-        named = {name: value for name, value in (script.scope | script.options).items() if is_plain(value) and value}
+        options = script.options | script.parsed.values
+        named = {str(name): value for name, value in (script.module.names | options).items()}
         stated = [key for section in found.values() if isinstance(section, dict) for key in section]
         if not any(_LENGTH_NAMES.fullmatch(str(key)) for key in stated):
             lengths = [value for name, value in named.items() if _LENGTH_NAMES.fullmatch(name) and type(value) is int]
@@ -265,9 +317,17 @@ class _Sections:
         loop: dict[str, Any] = {}
         for call in calls:
             if call.name == "DataLoader" and "batch_size" in call.keywords:
-                loop.setdefault("batch_size", call.keywords["batch_size"])
+                # The first is the training loader. It may be built again, or in another branch from the same rows.
+                rows = call.arguments[:1]
+                same = [
+                    one
+                    for one in calls
+                    if one.name == call.name and (one.line == call.line or (rows and one.arguments[:1] == rows))
+                ]
+                loop.setdefault("batch_size", agreed(same)["batch_size"])
             elif _OPTIMIZERS.fullmatch(call.name):
-                loop.setdefault("optim", call.name)
+                rivals = [one for one in calls if _OPTIMIZERS.fullmatch(one.name) and one.branch != call.branch]
+                loop.setdefault("optim", Unknown() if any(one.name != call.name for one in rivals) else call.name)
             elif call.name == "Accelerator":
                 loop |= {
                     key: call.keywords[key]
@@ -276,4 +336,4 @@ class _Sections:
                 }
         self._put("loop", {key: value for key, value in loop.items() if value != AUTO})
         if "batch_size" not in loop:
-            self._put("loop", {name: value for name, value in self.script.options.items() if "batch" in name})
+            self._put("loop", {name: value for name, value in self.script.parsed.values.items() if "batch" in name})

@@ -6,8 +6,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from calc.configs.documents import Document, load_content
+from calc.configs.findings import AUTO, UNREAD
 from calc.configs.sheet import Sheet
-from calc.configs.sources.shell_words import MARKS, is_known
+from calc.configs.sources.shell_state import MARKS, is_known
 from calc.configs.tools import recognise
 
 _AROUND_A_RUN = ("accelerate", "deepspeed", "config", "peft", "scenario")
@@ -17,16 +18,25 @@ def _last_part(path: str) -> str:
     return re.split(r"[/\\]", path)[-1]
 
 
+def _with_unknown_values(text: str, name: str) -> Document:
+    """A config that a script writes. The keys whose values it computes go under `UNREAD`."""
+    document = load_content(MARKS.sub(AUTO, text), name)
+    keys = re.findall(rf"""([\w-]{{1,80}})["']?[ \t]*:[^:,\n/]*{MARKS.pattern}(?![^\n,]*/)""", text)
+    if keys and isinstance(document.data, dict):
+        document.data[UNREAD] = dict.fromkeys(keys, "")
+    return document
+
+
 class Shelf:
     def __init__(self, given: Sequence[Document], open_file: Callable[[Path], Document]) -> None:
         self._taken: list[Document] = []  # read as part of another, and so not on their own
         self._given, self._open_file = given, open_file
-        self._written: dict[str, str] = {}
+        self._written: dict[str, str | None] = {}
 
     def has_taken(self, document: Document) -> bool:
         return any(taken is document for taken in self._taken)
 
-    def add_written(self, texts: dict[str, str]) -> None:
+    def add_written(self, texts: dict[str, str | None]) -> None:
         self._written |= {_last_part(name): text for name, text in texts.items()}
 
     def script(self, name: str, beside: Document) -> str | None:
@@ -46,6 +56,8 @@ class Shelf:
             found = recognise(Sheet(document.name, document.data), "data").name
             return found not in _AROUND_A_RUN if "data" in formats else found in formats
 
+        if self._written.get(_last_part(name), "") is None:  # the script changes it in a way that we don't follow
+            return None
         found = self._named(name, beside, "data") or self._only(suits)
         return found if found and isinstance(found.data, dict) else None
 
@@ -57,7 +69,7 @@ class Shelf:
     def _named(self, name: str, beside: Document, form: str) -> Document | None:
         last = _last_part(name)
         if text := self._written.get(last):
-            written = load_content(MARKS.sub("auto", text), last) if form == "data" else Document(last, text, None)
+            written = _with_unknown_values(text, last) if form == "data" else Document(last, text, None)
             return replace(written, path=beside.path, form=form)
         for document in self._given:
             if document.name == last and document.form == form and document is not beside:

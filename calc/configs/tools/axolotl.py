@@ -1,4 +1,4 @@
-"""Axolotl's YAML. Read from its release 0.19."""
+"""Axolotl's YAML. Read from its release 0.19, and its FSDP from 0.21."""
 
 from typing import TYPE_CHECKING
 
@@ -96,7 +96,21 @@ def _read_evaluation(sheet: Sheet) -> None:
 
 def _read_sharding(sheet: Sheet) -> None:
     deepspeed.read_deepspeed_key(sheet, "deepspeed")
-    fsdp.read_fsdp(sheet, default_version=1, offload_key="offload_params")
+    # utils/schemas/validation.py, 0.21, refuses these. So a file that has one is for a release that ran FSDP1.
+    names = (
+        f"fsdp_config.{prefix}{name}" for name in ("sharding_strategy", "forward_prefetch") for prefix in ("", "fsdp_")
+    )
+    old = [entry for entry in sheet.all("fsdp") if is_on(entry.value)] + sheet.all(*names)
+    fsdp.read_fsdp(sheet, default_version=1 if old else 2, offload_key="offload_params")
+    old += [
+        entry
+        for entry in sheet.all("fsdp_version", "fsdp_config.fsdp_version", "fsdp_config.version")
+        if word(entry.value) == "1"
+    ]
+    if old and sheet.says("sharding") == "fsdp":
+        sheet.ignore(
+            old[0], "Axolotl 0.21 has removed FSDP1, and refuses this key. The estimate is for an older release."
+        )
 
 
 def _write_sharding(scenario: Scenario) -> Keys:

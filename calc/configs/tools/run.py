@@ -2,6 +2,7 @@
 
 import re
 
+from calc.configs.findings import UNREAD
 from calc.configs.sheet import Sheet, field_value, is_on, word
 from calc.units import parse_switch
 
@@ -22,6 +23,14 @@ def read_allocator(sheet: Sheet) -> None:
             sheet.state(entry, "allocator", "expandable" if "expandable_segments:true" in settings else "default")
             if _OTHER_ALLOCATOR.search(settings):
                 sheet.leave_out(entry, "allocator_options")
+
+
+def read_steps(sheet: Sheet) -> None:
+    """The run's length, to set against a time limit. A negative count leaves it to the epochs."""
+    for entry in sheet.entries.values():
+        is_steps = entry.plain[-1] in ("max_steps", "train_iters") or entry.plain == ("training", "steps")
+        if is_steps and entry.plain[0] != UNREAD and re.fullmatch(r"[1-9]\d{0,11}(\.0)?", word(entry.value), re.ASCII):
+            sheet.state(entry, "train_steps", int(float(word(entry.value))))
 
 
 def read_evaluation(sheet: Sheet) -> None:

@@ -29,15 +29,20 @@ def render(view: View, result: Any) -> None:
             accept_multiple_files=True,
             max_upload_size=MAX_BYTES // 2**20,
             help="A shell or sbatch script, a Python script, a notebook, a compose or Kubernetes file, a Modelfile, or "
-            "a tool's JSON, YAML or TOML, with the files that it points to. Where two disagree, the later one wins.",
+            "a tool's JSON, YAML or TOML, with the files that it points to. A second whole run replaces the first; "
+            "a DeepSpeed or accelerate file joins it.",
         )
         with st.container(horizontal=True):
-            for name in files.uploads:
+            for name in (name for name in files.uploads if name not in files.replaced):
                 key = f"{view.kind}.import.remove.{name}"
                 st.button(escaped(name), key, "Remove this file", imports.remove, (view, name), icon=":material/close:")
     with pasted:
         label, paste = "Or paste a config, a command or a script", partial(imports.paste, workspace, view)
         control(st.text_area, label, f"{view.kind}.import.text", files.pasted, paste, height=140)
+    for new in dict.fromkeys(files.replaced.values()):
+        if new not in files.replaced:
+            old = ", ".join(name for name, successor in files.replaced.items() if successor == new)
+            st.info(escaped(f"{new} has replaced {old}. Remove it to go back."), icon=":material/swap_horiz:")
     if files.error:
         show_error(files.error)
     if files.reading:

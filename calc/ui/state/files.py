@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from calc.configs.findings import Missing
     from calc.configs.reading import Reading
 
-_PASTED = "pasted text"
+PASTED = "pasted text"
 
 Contents = list[tuple[str, bytes | str]]
 
@@ -18,6 +18,7 @@ Contents = list[tuple[str, bytes | str]]
 class Files:
     uploads: dict[str, bytes] = field(default_factory=dict)  # by name, in the order of reading
     pasted: str = ""
+    replaced: dict[str, str] = field(default_factory=dict)  # those that are kept and not read, with what replaced each
     answers: dict[str, str] = field(default_factory=dict)
     questions: "list[Missing]" = field(default_factory=list)
     reading: "Reading | None" = None  # the last that succeeded
@@ -27,7 +28,23 @@ class Files:
     uncapped_gpu: Any = None  # as the sidebar had it, before a file's max_memory
 
     def contents(self) -> Contents:
-        return [*self.uploads.items(), *([(_PASTED, self.pasted)] if self.pasted.strip() else [])]
+        given: Contents = [*self.uploads.items(), *([(PASTED, self.pasted)] if self.pasted.strip() else [])]
+        return [(name, content) for name, content in given if name not in self.replaced]
+
+    def forget(self, name: str) -> None:
+        """What this file had replaced is read again, unless it was replaced in its turn."""
+        successor = self.replaced.pop(name, None)
+        for old in [old for old, new in self.replaced.items() if new == name]:
+            if successor:
+                self.replaced[old] = successor
+            else:
+                del self.replaced[old]
+
+    def overrun(self, result: Any, model: Any) -> list[str]:
+        """The warning that the run outlasts the files' time limit, while the page still shows their model."""
+        if self.reading is None or self.reading.scenario.get("model") != model:
+            return []
+        return [sentence] if (sentence := self.reading._overrun(result)) else []
 
     def reweighed(self, given: dict[str, Any]) -> dict[str, Any]:
         """Whether a guess about the files is a doubt depends on the card and the other entries, so it follows them."""

@@ -6,10 +6,11 @@ from calc.configs.documents import MAX_BYTES, Document
 from calc.configs.findings import Missing
 from calc.configs.gaps import GUESSES
 from calc.configs.reading import MAX_FILES, Reading, open_content, read_documents
+from calc.configs.runs import WHOLE_RUN, RivalFilesError
 from calc.errors import InputError
 from calc.fields import as_text
 from calc.ui.state.cards import PRICE, is_other_card
-from calc.ui.state.files import Contents, Files
+from calc.ui.state.files import PASTED, Contents, Files
 from calc.ui.state.view import View
 from calc.ui.state.workspace import Workspace
 
@@ -32,7 +33,14 @@ def changed_since(view: View) -> list[str]:
 def upload(workspace: Workspace, view: View, sent: dict[str, bytes]) -> None:
     new = {name[:100]: content[: MAX_BYTES + 1] for name, content in sent.items()}
     view = _home(workspace, view, Files(uploads=new))
-    view.files.uploads = dict(list((view.files.uploads | new).items())[: MAX_FILES + 1])  # one over, to be refused
+    files = view.files
+    for name in new:
+        files.replaced.pop(name, None)
+    while len(files.uploads | new) > MAX_FILES and (oldest := next(iter(files.replaced.keys() & files.uploads), None)):
+        del files.uploads[oldest]
+        files.forget(oldest)
+    files.uploads = dict(list((files.uploads | new).items())[: MAX_FILES + 1])  # one over, to be refused
+    _replace_rivals(files, list(new))
     _read(view, afresh=True)
 
 
@@ -40,18 +48,48 @@ def paste(workspace: Workspace, view: View, text: str) -> None:
     text = text[: MAX_BYTES + 1]
     view = _home(workspace, view, Files(pasted=text))
     view.files.pasted = text
+    view.files.forget(PASTED)
+    _replace_rivals(view.files, [PASTED])
     # Text that was mended back to what it said is no new import.
     _read(view, afresh=bool(text.strip()) and view.files.contents() != view.files.read)
 
 
 def remove(view: View, name: str) -> None:
+    restores = name in view.files.replaced.values()
     view.files.uploads.pop(name, None)
-    _read(view, afresh=False)
+    view.files.forget(name)
+    _replace_rivals(view.files, [])
+    _read(view, afresh=restores)
 
 
 def answer(view: View, name: str, text: str) -> None:
     view.files.answers[name] = text
     _read(view, afresh=False)
+
+
+def _replace_rivals(files: Files, new: list[str]) -> None:
+    """A second whole run takes the place of the first, and a second companion that of the first of its kind.
+
+    The first run's other files go with it, unless the second names them.
+    """
+    while rivals := _rivals(files.contents()):
+        contents = dict(files.contents())
+        loser, winner = sorted(rivals.names, key=lambda name: new.index(name) if name in new else -1)
+        losers = [loser]
+        if rivals.role == WHOLE_RUN and loser not in new:
+            content = contents[winner]
+            text = content.decode(errors="replace") if isinstance(content, bytes) else content
+            losers += [name for name in contents if name not in (*new, winner) and name not in text]
+            files.answers = {}
+        files.replaced |= dict.fromkeys(losers, winner)
+
+
+def _rivals(contents: Contents) -> RivalFilesError | None:
+    try:
+        read_documents(_documents(contents), weigh_guesses=False)
+    except InputError as error:
+        return error if isinstance(error, RivalFilesError) and len(set(error.names)) == 2 else None
+    return None
 
 
 def _home(workspace: Workspace, view: View, new: Files) -> View:
@@ -112,6 +150,8 @@ def _reading(view: View, documents: list[Document]) -> tuple[Reading, list[Missi
     sidebar = {name: view.given.get(name) for name in (*_HARDWARE, "model")} | {"gpu": files.uncapped_gpu}
     if "gpu" in stated and is_other_card(view.given, alone.scenario):
         del sidebar[PRICE]
+    if files.reading and files.reading._says("host_ram_gib") and "host_ram_gib" not in changed_since(view):
+        del sidebar["host_ram_gib"]  # it was the limit of the job that was read before
     kept = {name: value for name, value in sidebar.items() if name not in stated and value is not None}
     answers = {name: text for name, text in files.answers.items() if name in asked and text.strip()}
     return read_documents(documents, kind | kept | answers), unanswered.missing

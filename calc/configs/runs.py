@@ -1,0 +1,45 @@
+"""Files are read together only where they describe one run."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from calc.configs.findings import Stated
+from calc.errors import InputError
+
+# The files that join a run, of which it has one each.
+_COMPANIONS = {"deepspeed": "a DeepSpeed config", "accelerate": "an accelerate config", "peft": "an adapter's config"}
+_OF_ANY_KEYS = ("nested", "trainer", "scenario")  # formats in which a file may hold only a part of a run
+_BESIDE_A_RUN = ("model", "unmodelled", "gpu", "gpus", "nodes", "host_ram_gib", "usd_per_gpu_hour", "kind")
+WHOLE_RUN = "a whole run"
+
+
+class Part(NamedTuple):
+    """A file that was given, or one that it points to."""
+
+    given: int  # the place of the given file among the others
+    name: str  # and its name
+    format: str
+    stated: Sequence[Stated]
+
+
+class RivalFilesError(InputError):
+    """Two files that would be blended into a run which neither describes."""
+
+    def __init__(self, first: str, second: str, role: str) -> None:
+        super().__init__(f"{first} and {second} are each {role}, and can't be read together. Give one of them.")
+        self.names, self.role = (first, second), role
+
+
+def refuse_rivals(parts: Sequence[Part]) -> None:
+    holders: dict[str, Part] = {}
+    for part in parts:
+        if (role := _role(part, parts)) and holders.setdefault(role, part).given != part.given:
+            raise RivalFilesError(holders[role].name, part.name, role)
+
+
+def _role(part: Part, parts: Sequence[Part]) -> str | None:
+    if part.format in (*_COMPANIONS, "config", "launcher"):
+        return _COMPANIONS.get(part.format)
+    fields = {item.field for other in parts if other.given == part.given for item in other.stated}
+    says_more = part.format not in _OF_ANY_KEYS or fields - set(_BESIDE_A_RUN)
+    return WHOLE_RUN if "model" in fields and says_more else None
