@@ -8,6 +8,7 @@ from urllib.parse import urlencode
 import click
 import yaml
 
+from calc.cli.checking import check_option, exit_if_failing
 from calc.cli.estimate import print_fix, print_training_report
 from calc.cli.inputs import Inputs, given_flags, scenario_options
 from calc.cli.output import json_option, print_json, print_line, printable
@@ -29,7 +30,7 @@ class _Command(click.Command):
 
 @click.command("dry-run", cls=_Command, context_settings={"allow_interspersed_args": False})
 @json_option
-@click.option("--check", is_flag=True, help="Exit 1 unless the verdict is fits.")
+@check_option
 @click.option("--save", type=click.Path(dir_okay=False, path_type=Path), help="Write the scenario to this YAML file.")
 @click.option(
     "--timeout", type=click.IntRange(1, 86_400), default=600, metavar="SECONDS", help="When to give up. [600]"
@@ -71,8 +72,8 @@ def command(
         print_line()
         print_training_report(result, partial(print_fix, result, Inputs(found.scenario), given))
     click.echo(f"\nStart the dashboard with `vramplan app`, and open:\n{link}", err=as_json)
-    if check and result.verdict != "fits":
-        click.get_current_context().exit(1)
+    if check:
+        exit_if_failing(result)
 
 
 def _check_request(words: tuple[str, ...], planned: Scenario, save: Path | None) -> None:

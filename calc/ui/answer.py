@@ -93,7 +93,8 @@ def show_headline(view: View, result: Any, unchecked: Iterable[str] = (), tone: 
     with st.container():  # one slot, however many warnings, so that what follows keeps its place
         show_verdict(tone or result.verdict, result.headline)
         _show_notice(view)
-        for warning in (*view.warnings, *further_warnings(result)):
+        overrun = view.files.overrun(result, view.value("model"))
+        for warning in (*overrun, *view.warnings, *further_warnings(result)):
             show_warning(warning)
         if named := ", ".join(unchecked):
             st.caption(escaped(f"Never checked on a GPU: {named}."))

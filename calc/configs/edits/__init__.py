@@ -85,6 +85,8 @@ def as_the_tool_runs(reading: Reading, scenario: Scenario) -> Callable[[dict[str
     apart_already = _Editor(reading, resolve(scenario)).settle()[1].keys()
 
     def adapt(changes: dict[str, Any]) -> dict[str, Any] | None:
+        if changes.get("sharding") == "fsdp1" and any(file.format == "axolotl" for file in reading.files):
+            return None  # Axolotl has removed it
         try:
             target = resolve(scenario.model_copy(update=changes))
             if "framework" in changes and _other_framework(reading, target):
