@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
-from calc.configs.surroundings import docker_flags
 from calc.configs.sources.node_labels import card_of
+from calc.configs.surroundings import docker_flags
 
 _GPU_COUNTS = ("nvidia.com/gpu", "amd.com/gpu", "count", "gpus")
 

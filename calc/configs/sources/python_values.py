@@ -1,4 +1,4 @@
-"""Follows a Python script's statements and expressions, with nothing run. `python_calls.py` adds its calls.
+"""Follows a Python script's statements and expressions, with nothing run. Subclasses add its functions and calls.
 
 A value is known only if every statement that could touch it was understood. A loop, a `try`, and a branch whose test
 is unknown are still read for their calls, and what they change becomes unknown.
