@@ -6,7 +6,6 @@ from typing import Any
 import click
 
 from calc.cli.output import printable
-from calc.inference.result import InferenceResult
 from calc.units import format_seconds
 
 check_option = click.option(
@@ -16,7 +15,7 @@ check_option = click.option(
 
 def exit_if_failing(result: Any, more_reasons: Sequence[str] = ()) -> None:
     reasons = [] if result.verdict == "fits" else [result.headline]
-    if isinstance(result, InferenceResult):
+    if result.scenario.kind == "inference":
         reasons += _of_traffic(result)
     reasons += more_reasons
     for reason in reasons:
@@ -25,7 +24,7 @@ def exit_if_failing(result: Any, more_reasons: Sequence[str] = ()) -> None:
         click.get_current_context().exit(1)
 
 
-def _of_traffic(result: InferenceResult) -> Iterator[str]:
+def _of_traffic(result: Any) -> Iterator[str]:
     traffic, scenario = result.traffic, result.scenario
     if traffic is None or traffic.meets_targets:
         return

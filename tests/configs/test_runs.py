@@ -8,7 +8,7 @@ from calc.ui.state.workspace import Workspace
 from tests.configs.helpers import read_text, sample
 
 LORA = "base_model: gpt2\nadapter: lora\nload_in_8bit: true\nlora_r: 32\nsequence_len: 256"
-FULL = "base_model: gpt2\nsequence_len: 512\nmicro_batch_size: 2"
+FULL = "base_model: gpt2\nsequence_len: 512\nmicro_batch_size: 2\nflash_attention: true"
 ZERO2 = '{"zero_optimization": {"stage": 2, "offload_optimizer": {"device": "cpu"}}}'
 ZERO3 = '{"zero_optimization": {"stage": 3}}'
 

@@ -35,7 +35,8 @@ def used_configs(calls: Sequence[Call]) -> list[Call]:
     if not trained:
         return configs
     is_open = any(ANY_KEY in call.keywords for call in calls if call.is_trainer or call.name == "from_pretrained")
-    nested = {id(one) for config in configs for one in _handed(config)}
+    takers = [call for call in calls if call.is_config or call.name in ("from_pretrained", "Accelerator")]
+    nested = {id(one) for taker in takers for one in _handed(taker)}
     return [
         config
         for config in configs
