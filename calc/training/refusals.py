@@ -1,6 +1,6 @@
 """Why the libraries won't start a training run, whatever the memory."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from math import inf
 
 from calc.notes import Bound, Note, doubt, refusal
@@ -14,18 +14,20 @@ from calc.training.tasks import fixed_length
 _ANY_SETTING = ("computed_arguments", "unread_file", "other_framework", "own_trainer", "verl")
 _OF_THE_BATCH = ("computed_micro_batch", "computed_grad_accum", "computed_gpus", "unknown_batch")
 _LEFT_OPEN_BY = {
-    "uneven_generations": (*_ANY_SETTING, *_OF_THE_BATCH, "larger_generation", "unsloth"),
-    "uneven_evaluation": (*_ANY_SETTING, "computed_eval_batch", "computed_gpus"),
-    "fp16_scaler": (*_ANY_SETTING, "computed_weight_dtype", "computed_method", "computed_sharding", "other_launcher"),
-    "flash_in_fp32": (*_ANY_SETTING, "computed_weight_dtype"),
-    "past_length_limit": (*_ANY_SETTING, "computed_seq_len", "config_overrides"),
+    "uneven_generations": (*_OF_THE_BATCH, "larger_generation", "unsloth"),
+    "uneven_evaluation": ("computed_eval_batch", "computed_gpus"),
+    "fp16_scaler": ("computed_weight_dtype", "computed_method", "computed_sharding", "other_launcher"),
+    "flash_in_fp32": ("computed_weight_dtype",),
+    "past_length_limit": ("computed_seq_len", "config_overrides"),
+    "no_room_for_vllm": ("computed_gpu_memory_utilization", "shared_rollout_weights", "rollout_parallel"),
 }
 
 
-def findings_of(job: Job) -> Iterator[Note]:
+def findings_of(job: Job, of_the_rollout: Iterable[Note] = ()) -> Iterator[Note]:
     """Refusals, and as doubts those that rest on a setting which we don't know."""
-    for note in _refusals(job):
-        open_names = tuple(name for name in job.run.unmodelled if name in _LEFT_OPEN_BY.get(note.code, ()))
+    for note in (*_refusals(job), *of_the_rollout):
+        leaving_open = (*_ANY_SETTING, *_LEFT_OPEN_BY.get(note.code, ()))
+        open_names = tuple(name for name in job.run.unmodelled if name in leaving_open)
         if open_names:
             wording = "If the settings are as we took them, it won't start. {reason}"
             yield doubt(note.code, open_names, Bound(more_bytes=inf), wording, reason=note.text)

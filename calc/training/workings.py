@@ -266,7 +266,7 @@ class Workings:
         names = self.job.run.unmodelled
         left_out = unmodelled.findings(names, self._footprint) if names else ()
         rollout = self.generation.refusals() if self.generation else ()
-        return *left_out, *findings_of(self.job), *rollout, *self.sharding.doubts()
+        return *left_out, *findings_of(self.job, rollout), *self.sharding.doubts()
 
     @property
     def refusals(self) -> tuple[Note, ...]:

@@ -75,3 +75,12 @@ def test_a_way_that_was_taken_to_fit_is_dropped_if_the_allocator_refuses_it(monk
     monkeypatch.setattr(estimating, "_trials", estimating.MemoryCache(100))
     (placement,) = planned(job("a", {"model": "llama-3.1-8b", "offload": "none"}), allow_late=allow_late).placements
     assert placement.gpus > 1
+
+
+def test_a_pool_that_gives_no_ram_has_the_usual_and_one_that_gives_more_can_use_it():
+    offloaded = {"model": "llama-3.1-8b", "sharding": "zero3", "offload": "all", "seq_len": 512, "tokens": 10**6}
+    desk = {"name": "desk", "gpu": "rtx-4090", "gpus_per_node": 1}
+    plan = {"workloads": [{"name": "a", "scenario": offloaded}]}
+    assert "a node has 64.0 GiB" in str(calc.plan(plan | {"fleet": [desk]}).to_dict()["unplaced"])
+    [placed] = calc.plan(plan | {"fleet": [desk | {"host_ram_gib": 512}]}).placements
+    assert (placed.verdict, placed.scenario.host_ram_gib) == ("fits", 512)

@@ -113,8 +113,16 @@ def test_other_defaults_are_not_refused():
     assert export("megatron", calc.Scenario(model="llama-3.2-1b", framework="megatron")).text.count("entropy") == 0
 
 
-def test_a_refusal_that_rests_on_an_unknown_setting_is_a_doubt():
-    result = calc.estimate(REFUSED["uneven_generations"] | {"unmodelled": "computed_grad_accum"})
+@pytest.mark.parametrize(
+    ("code", "name"),
+    [
+        ("uneven_generations", "computed_grad_accum"),
+        ("one_generation", "verl"),
+        ("no_room_for_vllm", "shared_rollout_weights"),
+    ],
+)
+def test_a_refusal_that_rests_on_an_unknown_setting_is_a_doubt(code, name):
+    result = calc.estimate(REFUSED[code] | {"unmodelled": name})
     assert (result.verdict, result.certain, result.refusals) == ("tight", False, ())
 
 

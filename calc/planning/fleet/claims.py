@@ -19,7 +19,7 @@ _MINUTE = timedelta(minutes=1)
 
 def capacity_of(pool: Pool) -> Capacity:
     """Where RAM has no limit, neither the pool nor its modes count any."""
-    return Capacity(pool.nodes, pool.gpus_per_node, int((pool.host_ram_gib or 0) * 1024))
+    return Capacity(pool.nodes, pool.gpus_per_node, int((pool.ram_gib or 0) * 1024))
 
 
 def _sizer(plan: Plan, workload: Workload, deadline: float) -> Sizer:

@@ -13,7 +13,7 @@ from calc.models.source import load_model
 from calc.planning.fleet.defaults import SAVINGS
 from calc.planning.fleet.format import Plan, Pool, Workload
 from calc.planning.fleet.ways import Fields, Sizer, Way
-from calc.scenario import Scenario, is_set
+from calc.scenario import Scenario, field_specs, is_set
 from calc.store import MemoryCache, digest
 from calc.units import GIB, MIB, format_bytes
 
@@ -23,11 +23,12 @@ class Outcome(NamedTuple):
 
     verdict: str  # also "refused", and "near" for tight or oom where nobody has asked which
     source: Scenario | str  # what was estimated, or why it was refused
-    ram_bytes: float = 0  # on each node, before the safety factor
+    ram_bytes: float = 0  # on each node, before any margin
     rate: float | None = None  # tokens a second: of the whole job, or for each user of a service
     step_seconds: float | None = None
     sequences: float = 0
     too_slow: bool = False  # for its traffic or its targets
+    safe_ram_bytes: float = 0  # with a training run's margin
 
     @property
     def sentence(self) -> str:
@@ -72,7 +73,7 @@ class ScenarioSizer(Sizer):
         self._key = digest(self._given.to_dict() | {"tokens": None})
 
     def scenario(self, way: Way, pool: Pool) -> Scenario:
-        site = {"host_ram_gib": pool.host_ram_gib, "usd_per_gpu_hour": pool.price + pool.owning_price}
+        site = {"host_ram_gib": pool.ram_gib, "usd_per_gpu_hour": pool.price + pool.owning_price}
         return self._given.model_copy(update=way.fields | {k: v for k, v in site.items() if self._get(k) is None})
 
     def try_savings(self, minutes: int) -> bool:
@@ -112,8 +113,10 @@ class ScenarioSizer(Sizer):
         if known := self._trials.get(key):
             return known
         self._check_time()
+        # One trial serves every pool of that card, so `_way` is what holds it to a pool's RAM.
+        ram_gib = self._get("host_ram_gib") or field_specs()["host_ram_gib"].high
         try:
-            result: Any = estimate(self._given.model_copy(update=fields))
+            result: Any = estimate(self._given.model_copy(update=fields | {"host_ram_gib": ram_gib}))
         except UnavailableError:
             raise
         except InputError as error:
@@ -128,7 +131,8 @@ class ScenarioSizer(Sizer):
             return self._trials.put(key, trial)
         _, ram = result._workings.host_need
         verdict = _quick_verdict(result, self._plan.allow_tight) if trusting else result.verdict
-        return self._trials.put(key, Outcome(verdict, run, ram, result.tokens_per_second, result.step_seconds))
+        trial = Outcome(verdict, run, ram, result.tokens_per_second, result.step_seconds)
+        return self._trials.put(key, trial._replace(safe_ram_bytes=result._workings.host_needed_bytes))
 
     def _accepts(self, trial: Outcome) -> bool:
         fits = trial.verdict == "fits" or (trial.verdict == "tight" and self._plan.allow_tight)
@@ -149,8 +153,8 @@ class ScenarioSizer(Sizer):
 
     def _way(self, fields: Fields, trial: Outcome, pool: Pool, minutes: int) -> Way | str:
         """The way, or why the node's RAM rules it out."""
-        capacity = (pool.host_ram_gib or float("inf")) * GIB
-        ram = trial.ram_bytes * (1 if self._workload.is_service else self._given.host_safety_factor)
+        capacity = (pool.ram_gib or inf) * GIB
+        ram = max(trial.ram_bytes, trial.safe_ram_bytes)
         if asked := self._get("host_ram_gib"):
             ram = asked * GIB
         elif self._plan.allow_tight and trial.ram_bytes <= capacity:

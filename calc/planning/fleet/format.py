@@ -90,6 +90,11 @@ class Pool(PlanPart):
         return find_gpu(self.gpu)
 
     @property
+    def ram_gib(self) -> float | None:
+        """Of one node: as given, or what is usual. None for a unified memory, whose estimate counts the host."""
+        return self.host_ram_gib or self.card.usual_host_ram_gib(self.gpus_per_node)
+
+    @property
     def has_own_costs(self) -> bool:
         """They take the place of `usd_per_gpu_hour`."""
         return self.purchase_usd is not None or self.running_usd_per_gpu_hour is not None

@@ -99,8 +99,9 @@ def assumptions(plan: Plan, placements: Sequence[Placement]) -> Iterator[str]:
     yield from _about_jobs(plan, [workload for workload in workloads if not workload.is_service])
     yield from _about_services(plan, placements)
     yield from _about_prices(plan, workloads)
-    if unlimited := [pool.name for pool in plan.fleet if pool.host_ram_gib is None]:
-        yield f"Host RAM is taken as unlimited on {listed(unlimited)}."
+    assumed = [pool for pool in plan.fleet if pool.host_ram_gib is None]
+    if usual := [f"{pool.ram_gib:,.0f} GiB on {pool.name}" for pool in assumed if pool.ram_gib]:
+        yield f"Host RAM is taken to be what such nodes usually have: {listed(usual)}."
 
 
 def _about_jobs(plan: Plan, jobs: Sequence[Workload]) -> Iterator[str]:

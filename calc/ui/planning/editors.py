@@ -34,7 +34,7 @@ def fleet(draft: Draft, place: str = "fleet") -> None:
         "gpu": columns.SelectboxColumn("GPU"),
         "nodes": _count("Nodes", "In a cloud pool, the most that can be rented at once.", min_value=0),
         "gpus_per_node": _count("Per node", "GPUs in a node. Empty is 8.", min_value=1),
-        "host_ram_gib": _amount("RAM", "GiB in a node. Empty is unlimited."),
+        "host_ram_gib": _amount("RAM", "GiB in a node. Empty is what such a node usually has."),
         "cloud": columns.CheckboxColumn("Cloud", help="Rented by the hour.", default=False),
         "usd_per_gpu_hour": _amount("$/GPU-h", "For a pool with no purchase price. Empty is the GPU's list price."),
         "purchase_usd": _amount("Purchase $", "Of one node in an owned pool."),
