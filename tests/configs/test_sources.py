@@ -14,7 +14,7 @@ from tests.configs.helpers import picked, read_text
 
 LOAD = "import torch\nMAX_LEN = 64\nnet = AutoModelForCausalLM.from_pretrained('qwen3-0.6b')\n"
 ARGUMENTS = "TrainingArguments(per_device_train_batch_size={})"
-UNSLOTH = "from trl import SFTConfig\nm, t = FastLanguageModel.from_pretrained(model_name='gpt2'{})\nSFTConfig()"
+UNSLOTH = "from trl import SFTConfig\nm, t = FastLanguageModel.from_pretrained(model_name='qwen3-0.6b'{})\nSFTConfig()"
 DEPLOYMENT = """apiVersion: v1
 kind: Service
 ---

@@ -29,7 +29,10 @@ def worked_out(link):
     fields = {name: text for name, text in link.items() if name in field_specs()}
     if not fields:
         return link
-    return link | {name: as_text(value) for name, value in resolve(calc.Scenario(**fields)).to_dict().items()}
+    run = resolve(calc.Scenario(**fields))
+    if "host_ram_gib" not in fields:  # a release wrote none for RAM that was left out
+        run = run.model_copy(update={"host_ram_gib": None})
+    return link | {name: as_text(value) for name, value in run.to_dict().items()}
 
 
 def lost_from(old, new):

@@ -24,7 +24,7 @@ from calc.ui.widgets import field, folded, gpu_memory_field, gpu_picker, length_
 SECTIONS = {
     "Task and objective": (
         *("task", "objective", "teacher", "reference_model", "generations", "completion_len", "rollout"),
-        *("gpu_memory_utilization", "images", "image_size", "train_tower"),
+        *("gpu_memory_utilization", "rollout_context", "images", "image_size", "train_tower"),
     ),
     "Method and adapters": (
         *("method", "lora_rank", "lora_targets", "lora_dropout", "lora_modules_to_save"),
