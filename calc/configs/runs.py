@@ -10,6 +10,8 @@ from calc.errors import InputError
 _COMPANIONS = {"deepspeed": "a DeepSpeed config", "accelerate": "an accelerate config", "peft": "an adapter's config"}
 _OF_ANY_KEYS = ("nested", "trainer", "scenario")  # formats in which a file may hold only a part of a run
 _BESIDE_A_RUN = ("model", "unmodelled", "gpu", "gpus", "nodes", "host_ram_gib", "usd_per_gpu_hour", "kind")
+_OF_NO_TOOL = ("config", "launcher", "trl-script", "unsloth")  # a script may take any config
+_FIELDS_OF_A_RUN = 4  # a key or two of another tool's are an override
 WHOLE_RUN = "a whole run"
 
 
@@ -42,4 +44,7 @@ def _role(part: Part, parts: Sequence[Part]) -> str | None:
         return _COMPANIONS.get(part.format)
     fields = {item.field for other in parts if other.given == part.given for item in other.stated}
     says_more = part.format not in _OF_ANY_KEYS or fields - set(_BESIDE_A_RUN)
-    return WHOLE_RUN if "model" in fields and says_more else None
+    # One tool can't take another's config, even where that leaves the model to a flag.
+    tools = {other.format for other in parts} - {*_OF_ANY_KEYS, *_COMPANIONS, *_OF_NO_TOOL}
+    is_another_tools = part.format in tools and len(tools) > 1 and len(fields) >= _FIELDS_OF_A_RUN
+    return WHOLE_RUN if ("model" in fields and says_more) or is_another_tools else None

@@ -87,19 +87,26 @@ def test_a_script_is_read_and_its_guess_follows_the_sidebar(dashboard, page):
     assert "s3cret" not in page.url
 
 
+def upload_in_turn(page, name):
+    """The uploader is drawn afresh once it has handed its file on."""
+    upload(page, name)
+    expect(page.get_by_text("Read in this order").filter(has_text=name)).to_be_visible()
+    expect(page.get_by_test_id("stMain").locator("input[type=file]")).to_have_count(1)
+
+
 def test_a_second_whole_config_replaces_the_first_and_a_companion_joins_it(dashboard, page):
     page.goto(f"{dashboard}/?tab=Import")
-    upload(page, "axolotl.yml")
-    page.wait_for_url(lambda url: "method=qlora" in url)
-    upload(page, "llamafactory.yaml")
-    expect(alerts(page).filter(has_text="llamafactory.yaml has replaced axolotl.yml")).to_be_visible()
+    upload_in_turn(page, "trl.yaml")
+    page.wait_for_url(lambda url: "lora" in url)
+    upload_in_turn(page, "llamafactory.yaml")
+    expect(alerts(page).filter(has_text="llamafactory.yaml has replaced trl.yaml")).to_be_visible()
     page.wait_for_url(lambda url: "lora" not in url and "quantization" not in url)
-    upload(page, "deepspeed.json")
+    upload_in_turn(page, "deepspeed.json")
     page.wait_for_url(lambda url: "sharding=zero3" in url and "lora" not in url)
     page.get_by_role("button", name="deepspeed.json").click()
     page.wait_for_url(lambda url: "sharding=zero3" not in url)
     page.get_by_role("button", name="llamafactory.yaml").click()
-    page.wait_for_url(lambda url: "method=qlora" in url)
+    page.wait_for_url(lambda url: "lora" in url)
     expect(alerts(page).filter(has_text="has replaced")).to_have_count(0)
 
 

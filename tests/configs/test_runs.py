@@ -20,6 +20,7 @@ ZERO3 = '{"zero_optimization": {"stage": 3}}'
         (LORA, ZERO3, sample("llamafactory.yaml")),
         (LORA, "trl sft --model_name_or_path gpt2"),
         (LORA, "model: gpt2\nmicro_batch: 2"),
+        (LORA, "finetuning_type: full\ncutoff_len: 64\nbf16: true\nper_device_train_batch_size: 1"),
         (FULL, ZERO2, ZERO3),
     ],
 )

@@ -3,6 +3,7 @@
 import pytest
 
 from calc.configs.reading import open_content, read_documents
+from calc.errors import InputError
 from tests.configs.helpers import picked, read_text
 
 RUN = "python train.py --model_name_or_path gpt2 --block_size 64 --per_device_train_batch_size"
@@ -79,6 +80,13 @@ def test_arguments_that_are_never_seen_are_a_doubt(text):
 def test_what_cannot_touch_a_value_leaves_it_firm(text):
     expected = {"micro_batch": 2, "seq_len": 64, "unmodelled": None}
     assert picked(read_text(text), expected) == expected
+
+
+def test_a_script_of_endless_trainers_is_refused_and_endless_subclasses_are_read():
+    with pytest.raises(InputError, match="too many steps"):
+        read_text(TRL + TRAIN * 2500)
+    classes = "".join(f"class A{n + 1}(A{n}, A{n}): pass\n" for n in range(60))
+    assert read_text(f"{TRL}class A0: pass\n{classes}A60().x{TRAIN}").scenario["micro_batch"] == 2
 
 
 def test_adapters_that_no_trainer_gets_are_not_trained():

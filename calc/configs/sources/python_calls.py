@@ -33,6 +33,7 @@ class Script(Functions):
 
     def __init__(self, tree: ast.Module, given: Mapping[str, Any] | None, environment: dict[str, Any]) -> None:
         super().__init__(tree, given, environment)
+        self._set_ups = 0
         self.parsed_configs: list[Call] = []  # the libraries' own dataclasses, which the command fills
         self.block(tree.body, self.module)
         # Where nothing was set up, a function that was never called is the entry point.
@@ -77,6 +78,9 @@ class Script(Functions):
 
     def _foreign(self, call: Call, callee: Any, owner: Any, is_own: bool) -> Any:
         handed = (*call.arguments, *call.keywords.values())
+        if call.is_config or call.is_trainer or call.name == "train":
+            self._set_ups += 1
+            self.spend(self._set_ups)  # each is compared with the others
         if call.name == "train" and any(other.is_trainer for other in self.calls):
             for config in (other for other in self.calls if other.is_config):
                 config.trained_with.append(

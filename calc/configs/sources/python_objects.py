@@ -3,6 +3,7 @@
 import ast
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 ANY_KEY = "**"  # in a dict, it says that there may be more keys than those that we know
@@ -87,12 +88,13 @@ class Namespace:
     fields: dict[str, Any] | None = None  # of a class: the annotated names, with their defaults
     bases: tuple[Unknown, ...] = ()  # those that the script doesn't define
 
+    @cached_property
     def lineage(self) -> list["Namespace"]:
-        return list(dict.fromkeys([self, *(older for parent in self.parents for older in parent.lineage())]))[:16]
+        return list(dict.fromkeys([self, *(older for parent in self.parents for older in parent.lineage)]))[:16]
 
     def methods(self) -> dict[str, Function]:
         """An instance's, but for those that made it."""
-        found = {name: value for kind in self.lineage()[:0:-1] for name, value in kind.values.items()}
+        found = {name: value for kind in self.lineage[:0:-1] for name, value in kind.values.items()}
         return {
             name: value.of(self)
             for name, value in found.items()
@@ -101,7 +103,7 @@ class Namespace:
 
     def find(self, name: str) -> Any:
         """NotImplemented where it has no such attribute."""
-        for owner in self.lineage():
+        for owner in self.lineage:
             if name in owner.values or ANY_KEY in owner.values:
                 return owner.values.get(name, Unknown(name, (self,)))
         return NotImplemented

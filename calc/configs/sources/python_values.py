@@ -229,7 +229,7 @@ class Evaluator(Memory, ABC):
         if isinstance(holder, Call) and name in holder.keywords:
             return holder.keywords[name]
         if isinstance(holder, Namespace):  # it may come from a base class that the script doesn't define
-            packages = {base.package for kind in holder.lineage() for base in kind.bases}
+            packages = {base.package for kind in holder.lineage for base in kind.bases}
             return Unknown(name, package=packages.pop() if len(packages) == 1 else "")
         is_apart = isinstance(holder, Call) and name != "args"
         return Unknown(f"{spelling}.{name}", () if is_apart else (holder,), getattr(holder, "package", ""))
