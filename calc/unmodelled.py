@@ -131,7 +131,11 @@ EFFECTS = {
     **_each(Effect(_unsharded, _nothing), "partial_offload", "partial_sharding", "unwrapped_fsdp"),
     **_each(Effect(_unsharded, _passing), "other_wrap_policy", "zero_quantized_communication"),
     **_each(Effect(_unsharded, _unbounded, frees_host=True), "other_offload", "other_sharding", "computed_sharding"),
-    **_each(Effect(_unbounded, _all_but_weights), "other_optimizer", "other_method", "other_adapter"),
+    **_each(
+        Effect(_unbounded, _all_but_weights),
+        *("other_optimizer", "other_method", "other_adapter", "computed_optimizer"),
+        *("computed_lora_rank", "computed_lora_targets", "computed_lora_modules_to_save"),
+    ),
     # These only add, by an amount that the scenario doesn't hold.
     **_each(
         Effect(_unbounded, _nothing),
@@ -147,7 +151,8 @@ EFFECTS = {
 # Any other name may need any amount more. These can also move the weights and the states off a GPU.
 _MOVES_THE_MODEL = re.compile(
     r"parallel|offload$|^cpu_|framework|unread_file|other_head|several_gpus|^verl$|other_weight_format"
-    r"|computed_(method|quantization|gpus|layout)"
+    r"|computed_(method|quantization|gpus|layout|arguments|setting|objective|rollout|reference_model|gpu_memory)"
+    r"|unknown_card"
 )
 
 

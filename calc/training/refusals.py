@@ -11,13 +11,14 @@ from calc.training.settings import applies
 from calc.training.tasks import fixed_length
 
 # A refusal is sure only if the settings that it rests on are. These names in `unmodelled` leave them open.
-_ANY_SETTING = ("computed_arguments", "unread_file", "other_framework", "own_trainer", "verl")
+_ANY_SETTING = ("computed_arguments", "computed_setting", "unread_file", "other_framework", "own_trainer", "verl")
 _OF_THE_BATCH = ("computed_micro_batch", "computed_grad_accum", "computed_gpus", "unknown_batch")
+_OF_THE_PRECISION = ("computed_weight_dtype", "computed_autocast")
 _LEFT_OPEN_BY = {
     "uneven_generations": (*_OF_THE_BATCH, "larger_generation", "unsloth"),
     "uneven_evaluation": ("computed_eval_batch", "computed_gpus"),
-    "fp16_scaler": ("computed_weight_dtype", "computed_method", "computed_sharding", "other_launcher"),
-    "flash_in_fp32": ("computed_weight_dtype",),
+    "fp16_scaler": (*_OF_THE_PRECISION, "computed_method", "computed_sharding", "other_launcher"),
+    "flash_in_fp32": _OF_THE_PRECISION,
     "past_length_limit": ("computed_seq_len", "config_overrides"),
     "no_room_for_vllm": ("computed_gpu_memory_utilization", "shared_rollout_weights", "rollout_parallel"),
 }

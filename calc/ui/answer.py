@@ -44,7 +44,8 @@ def show_page(view: View, page: Page) -> None:
             page.verdict(view, result)
     with st.container(horizontal=True):
         if result and needs_a_fix(result):
-            find_fix = import_module("calc.ui.fix").reserve_fix(view, partial(page.remedies, view, result))
+            remedies = partial(page.remedies, view, result)
+            find_fix = import_module("calc.ui.fix").reserve_fix(view, bool(result.refusals), remedies)
         elif result:
             page.remedies(view, result)
     panel = st.container()

@@ -16,12 +16,12 @@ from calc.ui.state.view import View
 from calc.ui.text import escaped
 
 
-def reserve_fix(view: View, other_buttons: Callable[[], None]) -> Callable[[], None]:
+def reserve_fix(view: View, is_refused: bool, other_buttons: Callable[[], None]) -> Callable[[], None]:
     """Keeps a place for it. The search takes longer than the rest of the page, so the caller starts it last."""
     slot, key = st.empty(), digest(view.stated(), id(imported(view)))
     known_key, known = st.session_state.get(f"{view.kind}.fix", (None, None))
     if known_key == key:
-        _draw(view, slot, known, other_buttons)
+        _draw(view, slot, known, is_refused, other_buttons)
         return lambda: None
     asked = f"{view.kind}.fix.asked"
     if is_crowded() and not current_access().owner and st.session_state.get(asked) != key:
@@ -36,13 +36,18 @@ def reserve_fix(view: View, other_buttons: Callable[[], None]) -> Callable[[], N
     def find() -> None:
         scenario, reading = view.scenario(), imported(view)
         fix = best_fix(scenario, Rules(adapt=as_the_tool_runs(reading, scenario) if reading else None))
-        _draw(view, slot, fix, other_buttons)  # first, since a run that a later one has overtaken ends here
+        # This comes first, since a run that a later one has overtaken ends here.
+        _draw(view, slot, fix, is_refused, other_buttons)
         st.session_state[f"{view.kind}.fix"] = key, fix
 
     return find
 
 
-def _draw(view: View, slot: Any, fix: Fix | None, other_buttons: Callable[[], None]) -> None:
+def _draw(view: View, slot: Any, fix: Fix | None, is_refused: bool, other_buttons: Callable[[], None]) -> None:
+    if fix is None and is_refused:  # the headline says what to change, and memory may not be the cause
+        with slot.container(horizontal=True):
+            other_buttons()
+        return
     with slot.container(border=True, horizontal=True, vertical_alignment="center"):
         if fix is None:
             st.markdown(f"**{NO_FIX}**  \nAnother card may.", width="stretch")

@@ -94,7 +94,7 @@ def _workings(result: TrainingResult) -> None:
     )
     needed, capacity = format_bytes(result.needed_bytes), format_bytes(result._workings.gpu.memory_bytes)
     least = format_bytes(result._workings.fit.least_bytes)
-    st.caption(f"It fits on a card with {needed} or more, and can't run on less than {least}. This one has {capacity}.")
+    st.caption(f"By GPU memory alone, it needs {needed}, and can't run on less than {least}. This card has {capacity}.")
     st.markdown("**Each phase**")
     show_table(wording.phase_rows(result), wording.PHASE_HEADER)
     st.markdown("**Host RAM on each node**")
