@@ -55,7 +55,7 @@ CASES = {
     ),
     "trl-distill": (
         "trl",
-        {"objective": "distill", "loss": "chunked", "teacher": "gpt2", "rollout": "vllm_server"},
+        {"model": "gpt2", "objective": "distill", "loss": "chunked", "teacher": "gpt2", "rollout": "vllm_server"},
         {"teacher_model_name_or_path": "openai-community/gpt2", "max_completion_length": 8, "vllm_mode": "server"},
     ),
     "train-classifier": ("trainer", {"task": "classification", "method": "lora", "padding": True}, TRAINED),

@@ -54,7 +54,7 @@ def test_the_advisor_the_sweep_and_a_plan_agree():
 
 def test_the_command_gives_the_reason_once_and_its_fix():
     printed = CliRunner().invoke(vramplan, ["estimate", "--model", "gpt2", "--seq-len", "2048", "--check"])
-    assert printed.exit_code == 1 and printed.output.count("positions") == 1 and "makes it fit" not in printed.output
+    assert printed.exit_code == 1 and printed.stdout.count("positions") == 1 and "makes it fit" not in printed.output
     assert "Best fix: --seq-len 1024" in printed.output
 
 

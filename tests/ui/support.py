@@ -29,15 +29,13 @@ def worked_out(link):
     fields = {name: text for name, text in link.items() if name in field_specs()}
     if not fields:
         return link
-    run = resolve(calc.Scenario(**fields))
-    if "host_ram_gib" not in fields:  # a release wrote none for RAM that was left out
-        run = run.model_copy(update={"host_ram_gib": None})
-    return link | {name: as_text(value) for name, value in run.to_dict().items()}
+    return link | {name: as_text(value) for name, value in resolve(calc.Scenario(**fields)).to_dict().items()}
 
 
 def lost_from(old, new):
     """What a released link held, and the link that was written in its place does not mean."""
-    return lost(unpacked(old), unpacked(worked_out(new)))
+    left_out = {} if "host_ram_gib" in new else {"host_ram_gib": as_text(None)}  # as release 0.1.0 wrote it
+    return lost(unpacked(old), unpacked(worked_out(new) | left_out))
 
 
 class Visit:

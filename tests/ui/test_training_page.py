@@ -13,7 +13,7 @@ from calc.ui import answer
 from calc.ui.training.controls import SECTIONS
 from tests.support import ROOT
 from tests.training.support import SMALL
-from tests.ui.support import worked_out
+from tests.ui.support import Visit, worked_out
 
 
 def opened(sections=(), **parameters):
@@ -138,3 +138,9 @@ VALUES = st.sampled_from(
 def test_any_link_ends_in_a_result_or_a_message(parameters):
     app = opened(SECTIONS, **parameters)
     assert app.success or app.warning or app.error
+
+
+def test_a_refusal_that_nothing_mends_is_said_once_and_blames_no_card():
+    visit = Visit(model="gpt2", objective="grpo", generations=1)
+    assert "Won't run" in visit.text("error") and "generations" not in visit.text("warning")
+    assert "Another card" not in visit.text("markdown")
