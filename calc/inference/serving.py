@@ -62,7 +62,7 @@ def estimate_inference(given: Scenario) -> InferenceResult:
 
     short = memory.verdict == "oom" or (memory.verdict == "tight" and not host_short)
     searched = (short or bool(refused)) and not scenario.max_memory
-    longest, fewest, expert_layers = _search(deployment) if searched else (None, None, None)
+    longest, fewest, expert_layers = _search(deployment, refused) if searched else (None, None, None)
     ways = remedies(deployment, longest, fewest, expert_layers)
     if any(note.code != NO_ROOM for note in refused):  # it says what to change
         ways = ""
@@ -182,14 +182,16 @@ def _beyond_doubt(deployment: Deployment, refused: tuple[Note, ...], doubts: tup
     return tuple(note for note in refused if note.code in codes)
 
 
-def _search(deployment: Deployment) -> tuple[int | None, Split | None, int | None]:
+def _search(deployment: Deployment, refused: tuple[Note, ...]) -> tuple[int | None, Split | None, int | None]:
     """The longest context, the fewest GPUs and the fewest layers of experts in RAM with which it would fit."""
     scenario = deployment.scenario
     wanted = deployment.at(max(deployment.context, deployment.least_context))
     longest = longest_context(wanted)
     if longest and longest < (scenario.input_tokens or 0) + (scenario.output_tokens or 0):
         longest = None
-    return longest, fewest_gpus(wanted) if has_plain_split(scenario) else None, fewest_cpu_expert_layers(wanted)
+    is_too_long = any(note.code == "past_length_limit" for note in refused)  # on any number of GPUs
+    fewest = fewest_gpus(wanted) if has_plain_split(scenario) and not is_too_long else None
+    return longest, fewest, fewest_cpu_expert_layers(wanted)
 
 
 def _with_extra(deployment: Deployment, extra_bytes: float) -> Deployment:
