@@ -52,6 +52,11 @@ def further_warnings(result: Any) -> list[str]:
     return [note.text for note in result.warnings if note not in result.refusals[:1]]
 
 
+def is_refused_whatever_the_room(result: Any) -> bool:
+    """More memory lifts only a refusal for lack of room."""
+    return any(note.code not in ("no_room", "no_room_for_vllm") for note in result.refusals)
+
+
 def needs_a_fix(result: Any) -> bool:
     """A service with traffic has a search of its own, and nothing here mends what we can't tell."""
     has_traffic = result.scenario.kind == "inference" and result.scenario.input_tokens

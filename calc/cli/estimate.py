@@ -11,7 +11,7 @@ from calc.cli.inputs import Inputs, given_flags, read_inputs, scenario_options
 from calc.cli.output import json_option, print_json, print_line, print_notes, print_table, print_verdict
 from calc.estimation import estimate
 from calc.notes import warning
-from calc.results import further_warnings, needs_a_fix
+from calc.results import further_warnings, is_refused_whatever_the_room, needs_a_fix
 from calc.training import wording
 from calc.training.result import TrainingResult
 from calc.units import format_seconds
@@ -61,7 +61,7 @@ def print_fix(result: Any, inputs: Inputs, given: dict[str, Any]) -> None:
     if reading:
         from calc.configs.edits import as_the_tool_runs, flags_for
     fix = best_fix(scenario, Rules(adapt=as_the_tool_runs(reading, scenario) if reading else None))
-    if fix is None and result.refusals:  # the headline says what to change
+    if fix is None and is_refused_whatever_the_room(result):  # the headline says what to change
         return
     if fix is None:
         print_line(f"\n{NO_FIX} `vramplan advise` says how close it gets, and `vramplan sweep gpu` tries other cards.")

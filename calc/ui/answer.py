@@ -11,7 +11,7 @@ import streamlit as st
 
 from calc.errors import InputError
 from calc.estimation import estimate
-from calc.results import Verdict, further_warnings, needs_a_fix
+from calc.results import Verdict, further_warnings, is_refused_whatever_the_room, needs_a_fix
 from calc.ui.actions import action_bar, open_panel
 from calc.ui.binding import open_tab
 from calc.ui.state.view import View
@@ -45,7 +45,7 @@ def show_page(view: View, page: Page) -> None:
     with st.container(horizontal=True):
         if result and needs_a_fix(result):
             remedies = partial(page.remedies, view, result)
-            find_fix = import_module("calc.ui.fix").reserve_fix(view, bool(result.refusals), remedies)
+            find_fix = import_module("calc.ui.fix").reserve_fix(view, is_refused_whatever_the_room(result), remedies)
         elif result:
             page.remedies(view, result)
     panel = st.container()

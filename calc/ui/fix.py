@@ -44,7 +44,7 @@ def reserve_fix(view: View, is_refused: bool, other_buttons: Callable[[], None])
 
 
 def _draw(view: View, slot: Any, fix: Fix | None, is_refused: bool, other_buttons: Callable[[], None]) -> None:
-    if fix is None and is_refused:  # the headline says what to change, and memory may not be the cause
+    if fix is None and is_refused:  # the headline says what to change, and memory is not the cause
         with slot.container(horizontal=True):
             other_buttons()
         return
