@@ -8,8 +8,6 @@ from calc.models.inventory import Inventory
 from calc.notes import Note, refusal, warning
 
 NO_ROOM = "no_room"
-# These number their positions from the one after the padding token's, so the table's first two rows are never used.
-_OFFSET_POSITIONS = ("roberta", "xlm-roberta", "camembert")
 
 
 def rope_tables(inventory: Inventory) -> list[Mapping[str, Any]]:
@@ -23,12 +21,6 @@ def rope_tables(inventory: Inventory) -> list[Mapping[str, Any]]:
 def stretched(positions: int, table: Mapping[str, Any]) -> int:
     factor = table.get("factor")
     return int(positions * factor) if isinstance(factor, int | float) and 0 < factor < 2**20 else positions
-
-
-def usable_positions(inventory: Inventory) -> int | None:
-    if inventory.max_length and inventory.config.get("model_type") in _OFFSET_POSITIONS:
-        return max(inventory.max_length - 2, 1)
-    return inventory.max_length
 
 
 def context_refusals(deployment: Deployment, title: str, limit: int | None) -> Iterator[Note]:

@@ -72,7 +72,7 @@ def _fraction(deployment: Deployment) -> float:
 
 def length_limit(inventory: Inventory, version: str) -> int | None:
     """get_context_length, among its utilities for transformers."""
-    limit, table = pools.usable_positions(inventory), inventory.config.get("rope_parameters")
+    limit, table = inventory.max_length, inventory.config.get("rope_parameters")
     if not limit or not isinstance(table, dict):
         return limit
     is_stretched = "original_max_position_embeddings" in table or table.get("rope_type") == "llama3"

@@ -19,7 +19,7 @@ _ALREADY_STRETCHED = ("su", "longrope", "llama3", "yarn", "deepseek_yarn", "deep
 
 def length_limit(inventory: Inventory, version: str) -> int | None:
     """config/model.py, _get_and_verify_max_len."""
-    limit = pools.usable_positions(inventory)
+    limit = inventory.max_length
     if not limit or "gemma3" in str(inventory.config.get("model_type")):
         return limit
     for table in pools.rope_tables(inventory):

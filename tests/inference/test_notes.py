@@ -31,3 +31,10 @@ def test_grouped_heads_without_the_flash_kernel_are_no_fit_where_the_scores_have
     assert serve("llama-3.2-1b", gpu="t4", **fields | {"context": result.longest_context}).verdict == "fits"
     assert codes(serve("llama-3.2-1b", gpu="l4", **fields)) == []
     assert codes(serve("llama-3.2-1b", gpu="t4", **fields | {"context": 512})) == []
+
+
+def test_roberta_is_served_at_its_512_positions_and_no_more():
+    roberta = {"model_type": "roberta", "max_position_embeddings": 514, "num_hidden_layers": 1}
+    for engine in ("vllm", "sglang"):
+        refused = [[note.code for note in serve(roberta, engine=engine, context=n).refusals] for n in (512, 513)]
+        assert refused == [[], ["past_length_limit"]]
