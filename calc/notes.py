@@ -82,6 +82,11 @@ def refusals_among(notes: Iterable[Note]) -> tuple[Note, ...]:
     return tuple(note for note in notes if note.severity == "refusal")
 
 
+def remedy_of(refusals: Iterable[Note]) -> dict[str, Any]:
+    """The fields that lift them all."""
+    return {name: value for note in refusals for name, value in note.remedy.items()}
+
+
 def warnings_among(notes: Iterable[Note]) -> tuple[Note, ...]:
     """All that stands beside the verdict: refusals, doubts that could change it, and warnings."""
     return tuple(note for note in notes if note.severity != "remark")

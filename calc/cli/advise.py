@@ -1,7 +1,6 @@
 """`vramplan advise`."""
 
 import sys
-from dataclasses import replace
 from typing import Any
 
 import click
@@ -45,8 +44,7 @@ def command(
     """Find the best ways to make a run fit, or to make it faster."""
     inputs = read_inputs(files, flags)
     scenario, reading = inputs.scenario, inputs.reading
-    rules = rules_from(lock, allow, as_the_tool_runs(reading, scenario) if reading else None)
-    rules = replace(rules, reading=reading)
+    rules = rules_from(lock, allow, as_the_tool_runs(reading, scenario) if reading else None, reading)
     advice = search(scenario, rank, rules, _show_progress if sys.stderr.isatty() else None)
     show_status()
     if as_json:

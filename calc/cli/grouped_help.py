@@ -18,8 +18,7 @@ GROUPS = {
     "Traffic": "input_tokens output_tokens requests_per_second max_first_token_seconds min_tokens_per_second "
     "prefix_hit_rate measured_token_seconds measured_first_token_seconds measured_batch measured_requests_per_second",
     "Objective and task": "objective task reference_model teacher generations completion_len rollout rollout_context "
-    "images "
-    "image_size train_tower",
+    "images image_size train_tower",
     "Evaluation and saving": "eval_batch eval_rows_kept saves",
     "Splitting the model": "tensor_parallel pipeline_parallel context_parallel expert_parallel framework "
     "sequence_parallel context_parallel_kind virtual_stages expert_imbalance recompute",

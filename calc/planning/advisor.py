@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from itertools import islice
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from calc import unmodelled
 from calc.errors import InputError, did_you_mean, quoted
@@ -18,6 +18,9 @@ from calc.planning.advice.training import TrainingSpace
 from calc.planning.advice.trials import Caps, OutOfBudget, Trial, Trials
 from calc.resolving import has_usual_host_ram
 from calc.scenario import Scenario, as_scenario, field_specs
+
+if TYPE_CHECKING:
+    from calc.configs.reading import Reading
 
 ALLOWANCES = {"lora": "LoRA", "qlora": "QLoRA", "gpu": "GPU type", "gpus": "GPU count", "layout": "Parallel layout"}
 CAPS = Caps()
@@ -41,9 +44,12 @@ def advise(
 
 
 def rules_from(
-    lock: str | Iterable[str], allow: str | Iterable[str], adapt: Callable[[Changes], Changes | None] | None = None
+    lock: str | Iterable[str],
+    allow: str | Iterable[str],
+    adapt: Callable[[Changes], Changes | None] | None = None,
+    reading: "Reading | None" = None,
 ) -> Rules:
-    return Rules(_names(lock, field_specs(), "lock"), _names(allow, ALLOWANCES, "allow"), adapt)
+    return Rules(_names(lock, field_specs(), "lock"), _names(allow, ALLOWANCES, "allow"), adapt, reading)
 
 
 def _names(given: object, known: Iterable[str], argument: str) -> frozenset[str]:

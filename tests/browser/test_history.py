@@ -11,22 +11,11 @@ import calc
 from calc.planning.fleet.files import pack, read_plan, unpack
 from tests.fleet.plans import job, plan_of
 from tests.release import cases
-from tests.support.browser import Runs, choose, link_of, open_page, press, until
+from tests.support.browser import choose, link_of, open_page, press, until
 from tests.training.support import SMALL
 from tests.ui.support import lost_from
 
 pytestmark = pytest.mark.browser
-
-
-@pytest.fixture
-def do(page):
-    runs = Runs(page)
-
-    def do(action, *arguments):
-        with runs.awaited():
-            action(*arguments)
-
-    return do
 
 
 def path_of(page):

@@ -8,22 +8,11 @@ from tests.browser.test_plan import download, open_tab
 from tests.browser.test_plan_tables import NODES, TOKENS, linked_plan, opened
 from tests.browser.test_sweep import cell, click_table, verdict
 from tests.fleet.plans import booking, job, plan_of
-from tests.support.browser import Runs, choose, link_of, metric, open_page, press, tick
+from tests.support.browser import choose, link_of, metric, open_page, press, tick
 
 pytestmark = pytest.mark.browser
 
 TYPED = {"usd_per_gpu_hour": "0.2", "measured_step_seconds": "1.5"}
-
-
-@pytest.fixture
-def do(page):
-    runs = Runs(page)
-
-    def do(action, *arguments):
-        with runs.awaited():
-            action(*arguments)
-
-    return do
 
 
 def test_the_tab_that_the_page_opened_on_may_go(page, dashboard, do):

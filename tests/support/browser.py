@@ -168,3 +168,15 @@ class Runs:
 
 _IS_DRAWN = """() => document.querySelector("[data-testid=stApp]").dataset.testScriptState === "notRunning"
     && !document.querySelector("[data-stale=true], [data-testid=stSkeleton]")"""
+
+
+@pytest.fixture
+def do(page):
+    """Does an action, and waits for the run of the page that it starts."""
+    runs = Runs(page)
+
+    def do(action, *arguments):
+        with runs.awaited():
+            action(*arguments)
+
+    return do

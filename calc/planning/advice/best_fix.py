@@ -8,6 +8,7 @@ from math import inf
 from calc.errors import InputError
 from calc.estimation import estimate
 from calc.hardware import find_gpu
+from calc.notes import remedy_of
 from calc.planning.advice.result import Advice, Option, describe
 from calc.planning.advice.space import Effect, Rules
 from calc.planning.advice.trials import Caps, Trial
@@ -69,7 +70,7 @@ def best_fix(given: Scenario, rules: Rules | None = None) -> Fix | None:
 def _lifting_refusals(given: Scenario) -> Option | None:
     """The change that each refusal names, if the run then fits."""
     modelled = given.model_copy(update={"unmodelled": ()})
-    changes = {name: value for note in estimate(given).refusals for name, value in note.remedy.items()}
+    changes = remedy_of(estimate(given).refusals)
     if not changes:
         return None
     try:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from calc.inference.engines import ENGINES, has_plain_split
 from calc.inference.result import InferenceResult
+from calc.notes import remedy_of
 from calc.planning.advice.space import Changes, Choice, Effect, Rules, Space
 from calc.resolving import host_ram_bytes
 from calc.scenario import GPUS_PER_NODE, MAX_BATCH, Scenario
@@ -43,7 +44,7 @@ class ServingSpace(Space):
             self.add_axis("gpu", ())
             self.add_axis("gpus", ())
         self.add_axis(self.LAYOUT, self._splits())
-        remedy = {name: value for note in current.refusals for name, value in note.remedy.items()}
+        remedy = remedy_of(current.refusals)
         own_axis = {name: value for name, value in remedy.items() if name not in _HAVE_AXES}
         effect = Effect.NONE if _NUMERICS.isdisjoint(own_axis) else Effect.NUMERICS
         self.add_axis("remedy", [Choice(own_axis, effect)])

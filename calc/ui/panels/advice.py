@@ -1,6 +1,5 @@
 """The Make it fit tab: the advisor's options, shown as they are found."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -95,8 +94,9 @@ def _advice(view: View, settings: dict[str, Any]) -> Advice:
             )
             show_list(f"Found so far: {describe(option.changes)}" for option in so_far.options[:3] if option.changes)
 
-    rules = rules_from(settings["lock"], settings["allow"], as_the_tool_runs(reading, scenario) if reading else None)
-    rules = replace(rules, reading=reading)
+    rules = rules_from(
+        settings["lock"], settings["allow"], as_the_tool_runs(reading, scenario) if reading else None, reading
+    )
     advice = search(scenario, settings["rank"], rules, show_progress)
     st.session_state[f"{view.kind}.advice"] = key, advice
     slot.empty()
