@@ -11,11 +11,11 @@ from benchmarks.figures import Figure, median_seconds
 from benchmarks.forgetting import forget_estimates
 from calc import Scenario, advise
 from calc.models.presets import all_presets
-from calc.planning.advice.ranking import RANKS
-from calc.planning.advice.result import Advice
-from calc.planning.advice.trials import Caps
-from calc.planning.advisor import rules_from, search
-from calc.worker import shared_worker
+from calc.search.advice.ranking import RANKS
+from calc.search.advice.result import Advice
+from calc.search.advice.trials import Caps
+from calc.search.advisor import rules_from, search
+from calc.worker.process import shared_worker
 
 _TOO_BIG = {"model": "llama-3.1-8b", "micro_batch": 8, "grad_accum": 4, "checkpointing": False}
 _LARGE = {"model": "llama-3.1-70b", "gpus": 8, "micro_batch": 2, "grad_accum": 8}

@@ -9,9 +9,9 @@ from typing import Any
 
 from benchmarks.figures import Figure
 from benchmarks.forgetting import forget_estimates
-from calc.planning.fleet import estimating, search
-from calc.planning.fleet.format import Plan
-from calc.planning.fleet.planner import make_schedule
+from calc.fleet import estimating, search
+from calc.fleet.format import Plan
+from calc.fleet.planner import make_schedule
 
 _START = date(2027, 1, 4)
 _MODELS = ("llama-3.2-1b", "llama-3.2-3b", "qwen2.5-7b", "llama-3.1-8b", "qwen3-14b", "qwen2.5-32b")

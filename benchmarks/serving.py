@@ -5,9 +5,9 @@ from itertools import count
 
 import calc
 from benchmarks.figures import Figure, median_seconds, seconds_of
-from calc.inference.engines import ENGINES
 from calc.models.presets import all_presets
 from calc.models.source import load_model
+from calc.serving.engines import ENGINES
 
 _CHAT = {"kind": "inference", "input_tokens": 2000, "output_tokens": 300}
 _TARGETS = {"max_first_token_seconds": 1, "min_tokens_per_second": 20}

@@ -9,12 +9,12 @@ if TYPE_CHECKING:
     from calc.configs.reading import read_configs
     from calc.diagnosis import diagnose
     from calc.estimation import estimate
+    from calc.fleet import plan
+    from calc.fleet.format import Plan
     from calc.modules import estimate_module
-    from calc.planning.advisor import advise
-    from calc.planning.fleet import plan
-    from calc.planning.fleet.format import Plan
-    from calc.planning.sweep import sweep
     from calc.scenario import Scenario
+    from calc.search.advisor import advise
+    from calc.search.sweep import sweep
     from calc.sizing.size import size
 
 __all__ = [
@@ -33,16 +33,16 @@ __all__ = [
 
 # Loaded on first use, so that a command pays only for what it runs.
 _HOMES = {
-    "Plan": "calc.planning.fleet.format",
+    "Plan": "calc.fleet.format",
     "Scenario": "calc.scenario",
-    "advise": "calc.planning.advisor",
+    "advise": "calc.search.advisor",
     "diagnose": "calc.diagnosis",
     "estimate": "calc.estimation",
     "estimate_module": "calc.modules",
-    "plan": "calc.planning.fleet",
+    "plan": "calc.fleet",
     "read_configs": "calc.configs.reading",
     "size": "calc.sizing.size",
-    "sweep": "calc.planning.sweep",
+    "sweep": "calc.search.sweep",
 }
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from calc.scenario import Scenario, as_scenario
 
 if TYPE_CHECKING:
-    from calc.inference.result import InferenceResult
+    from calc.serving.result import InferenceResult
     from calc.training.result import TrainingResult
 
 
@@ -14,7 +14,7 @@ def estimate(scenario: Scenario | Mapping[str, Any]) -> "TrainingResult | Infere
     """Will it fit, how long will it take and what will it cost? Raises `InputError` for bad input."""
     checked = as_scenario(scenario)
     if checked.kind == "inference":
-        from calc.inference.serving import estimate_inference
+        from calc.serving.estimate import estimate_inference
 
         return estimate_inference(checked)
     from calc.training.estimate import estimate_training

@@ -4,18 +4,18 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from calc.errors import InputError
-from calc.hardware import find_gpu
+from calc.hardware.gpus import find_gpu
+from calc.job.job import Job, graph_of
+from calc.job.objectives import OBJECTIVES
+from calc.job.resolving import completed
+from calc.job.settings import dependent_defaults, refusal_of
 from calc.models.inventory import Inventory
 from calc.models.source import Model
 from calc.profiles.graph import Graph
 from calc.profiles.profile import Profile
-from calc.resolving import completed
 from calc.scenario import Scenario, as_scenario, field_specs
 from calc.trace.module import built, dtype_of, module_profile
-from calc.training.job import Job, graph_of
-from calc.training.objectives import OBJECTIVES
 from calc.training.result import TrainingResult
-from calc.training.settings import dependent_defaults, refusal_of
 from calc.training.shardings import SHARDINGS
 from calc.training.workings import Workings
 

@@ -1,4 +1,4 @@
-"""`python -m maintenance.fit_traffic` fits the constants of calc.inference.steps to presets/measured/traffic.csv.
+"""`python -m maintenance.fit_traffic` fits the constants of calc.serving.steps to presets/measured/traffic.csv.
 
 It prints them, and the errors with each model left out of the fit.
 """
@@ -8,11 +8,11 @@ from statistics import median
 
 import numpy as np
 
-from calc.inference.accuracy import TRAFFIC_FIGURES, measured_runs
-from calc.inference.deployment import Spill
-from calc.inference.resolving import resolve
-from calc.inference.steps import Case, Rates
-from calc.inference.traffic import Service
+from calc.accuracy.serving import TRAFFIC_FIGURES, measured_runs
+from calc.serving.deployment import Spill
+from calc.serving.resolving import resolve
+from calc.serving.steps import Case, Rates
+from calc.serving.traffic import Service
 
 BOUNDS = {
     "bandwidth": (0.6, 0.93),  # a plain copy reaches about 93% of the datasheet

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
-from calc.hardware import Gpu, find_gpu
+from calc.hardware.gpus import Gpu, find_gpu
+from calc.job.job import job_of
+from calc.job.liger import liger_patches
 from calc.models.presets import all_presets
 from calc.models.source import Model
 from calc.profiles.graph import Graph
 from calc.scenario import Scenario
-from calc.training.job import job_of
-from calc.training.liger import liger_patches
-from calc.training.shorthands import precision_fields
+from calc.ui.training.shorthands import precision_fields
 
 Fields = dict[str, Any]
 _ONE_OF_EACH_KIND = ("a100-sxm-80gb", "t4")  # with bf16 and flash kernels, and without
@@ -58,7 +58,7 @@ def _in_view(model: Model, gpu: Gpu) -> Iterator[Fields]:
 
 
 def _advised(model: Model, gpu: Gpu) -> Iterator[Fields]:
-    """The axes of calc/planning/advice/training.py that change a graph."""
+    """The axes of calc/search/advice/training.py that change a graph."""
     config = model.inventory.config
     losses: list[Fields] = [{}]
     if model.inventory.task == "causal":

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from calc import accuracy
+from calc.accuracy import table as accuracy
 from calc.errors import InputError
 from calc.models.inventory import Inventory
 from calc.models.presets import all_presets, write_parsed
@@ -19,7 +19,7 @@ from calc.profiles.format import EXPERT_CHUNK_BYTES
 from calc.profiles.graph import Graph, Regime, profile_name
 from calc.trace import jobs, ready_serving
 from calc.trace.series import ProfileSeries
-from calc.worker import library_versions
+from calc.worker.process import library_versions
 from maintenance.ready_graphs import ready_graphs, ready_lengths
 
 

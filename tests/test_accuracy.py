@@ -6,9 +6,9 @@ from statistics import median
 import pytest
 
 import calc
-from calc import accuracy
+from calc.accuracy import table as accuracy
+from calc.accuracy.calibration import HELD_OUT, fit
 from calc.device.rates import FITTED
-from calc.training.calibration import HELD_OUT, fit
 from calc.training.measured import measured_runs
 from tests.support import ROOT
 

@@ -70,7 +70,7 @@ def test_an_estimate_for_a_preset_imports_nothing_heavy():
     imported = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "numpy" in imported and not imported & {"torch", "transformers", "streamlit", "pandas", "huggingface_hub"}
     assert not imported & {"pydantic", "rich", "yaml", "ruamel.yaml", "hashlib", "subprocess"}
-    assert not imported & {"calc.inference", "calc.configs", "calc.planning"}
+    assert not imported & {"calc.serving", "calc.configs", "calc.search"}
 
 
 @pytest.mark.parametrize("settings", [[], ["--method", "qlora", "--weight-dtype", "fp32"]])

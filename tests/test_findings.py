@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 import calc
 from calc.device.fit import judge
-from calc.findings import conclude
-from calc.notes import Bound, doubt, refusal
+from calc.results.findings import conclude
+from calc.results.notes import Bound, doubt, refusal
 
 SMALL = {"model": "qwen3-0.6b", "micro_batch": 2, "seq_len": 1024}
 _BYTES = st.sampled_from([0, 1, 3, 8, inf])

@@ -3,8 +3,8 @@
 import pytest
 
 import calc
-from calc.hardware import all_gpus, gpu_id
-from calc.machine import nearest_preset
+from calc.hardware.gpus import all_gpus, gpu_id
+from calc.hardware.machine import nearest_preset
 from calc.units import GIB
 
 SERVED = {"kind": "inference", "model": "llama-3.1-8b", "gpu": "m4-pro-48gb"}

@@ -8,10 +8,10 @@ import pytest
 from click.testing import CliRunner
 
 import calc
-from calc import machine
 from calc.access import Access, acting_as
 from calc.cli import vramplan
-from calc.machine import nearest_preset, this_machine
+from calc.hardware import machine
+from calc.hardware.machine import nearest_preset, this_machine
 from calc.units import GIB, MIB
 
 

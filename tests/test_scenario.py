@@ -11,10 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import calc
-from calc.fields import as_text
-from calc.hardware import all_gpus
+from calc.hardware.gpus import all_gpus
 from calc.profiles import NeedsTrace, traces_forbidden
 from calc.scenario import field_specs
+from calc.scenario.fields import as_text
 
 
 @pytest.mark.parametrize(

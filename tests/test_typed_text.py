@@ -3,8 +3,8 @@
 import pytest
 
 import calc
-from calc.planning.fleet.files import read_plan, to_yaml
-from calc.planning.fleet.sheets import read_workloads
+from calc.fleet.files import read_plan, to_yaml
+from calc.fleet.sheets import read_workloads
 
 PLAN = "start: 2027-01-04\nfleet: [{name: own, gpu: h100}]\nworkloads:\n  - name: a\n    scenario: %s\n"
 JOB = "{model: gpt2, tokens: 1e9}"

@@ -10,9 +10,11 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import pytest
 
 import calc
-from calc import store, turns, worker
+from calc import store
 from calc.access import Access, Visitor, acting_as
 from calc.errors import SupersededError
+from calc.worker import process as worker
+from calc.worker import turns
 from tests.support import ROOT
 from tests.training.support import SMALL
 
@@ -118,7 +120,7 @@ def test_a_dropped_trace_still_runs_for_another_who_shares_it(crowd):
 def test_a_child_that_is_forked_during_a_trace_has_a_worker_of_its_own():
     script = """
 import os, signal, threading, time
-from calc.worker import Worker
+from calc.worker.process import Worker
 
 toy = Worker(module="tests.support.toy_worker")
 toy.run("quick")

@@ -2,7 +2,7 @@
 
 import click
 
-from calc.accuracy import CREDITS, NEVER_CHECKED, SUMMARY_HEADER, compare
+from calc.accuracy.table import CREDITS, NEVER_CHECKED, SUMMARY_HEADER, compare
 from calc.cli.output import json_option, print_json, print_line, print_notes, print_table
 
 

@@ -15,9 +15,9 @@ from calc.cli.output import json_option, print_json, print_line, printable
 from calc.dryrun.running import report_of
 from calc.dryrun.scenario import scenario_of
 from calc.errors import InputError, quoted
-from calc.fields import as_text
-from calc.hardware import find_gpu
+from calc.hardware.gpus import find_gpu
 from calc.scenario import FORMAT_VERSION, Scenario, as_scenario, fewest_nodes, is_set
+from calc.scenario.fields import as_text
 from calc.training.estimate import estimate_training
 
 _DASHBOARD = "http://127.0.0.1:8501/"  # where `vramplan app` opens, and so where its cookie counts

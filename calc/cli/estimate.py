@@ -10,8 +10,8 @@ from calc.cli.checking import check_option, exit_if_failing
 from calc.cli.inputs import Inputs, given_flags, read_inputs, scenario_options
 from calc.cli.output import json_option, print_json, print_line, print_notes, print_table, print_verdict
 from calc.estimation import estimate
-from calc.notes import warning
-from calc.results import further_warnings, is_refused_whatever_the_room, needs_a_fix
+from calc.results.notes import warning
+from calc.results.records import further_warnings, is_refused_whatever_the_room, needs_a_fix
 from calc.training import wording
 from calc.training.result import TrainingResult
 from calc.units import format_seconds
@@ -54,8 +54,8 @@ def print_fix(result: Any, inputs: Inputs, given: dict[str, Any]) -> None:
         return
     # Only here, so that a run that fits is answered without loading the advisor.
     from calc.configs.flags import as_flags
-    from calc.planning.advice.best_fix import NO_FIX, best_fix
-    from calc.planning.advice.space import Rules
+    from calc.search.advice.best_fix import NO_FIX, best_fix
+    from calc.search.advice.space import Rules
 
     scenario, reading = inputs.scenario, inputs.reading
     if reading:

@@ -7,9 +7,9 @@ import click
 
 from calc.cli.grouped_help import FieldOption
 from calc.cli.output import print_json, print_table, printable
-from calc.fields import FieldSpec
-from calc.notes import Note, warning
+from calc.results.notes import Note, warning
 from calc.scenario import Scenario, as_scenario, field_specs
+from calc.scenario.fields import FieldSpec
 
 if TYPE_CHECKING:
     from calc.configs.reading import Reading

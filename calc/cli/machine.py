@@ -4,7 +4,7 @@ import click
 
 from calc.cli.output import json_option, print_json, print_line, print_notes, print_table
 from calc.configs.flags import as_flags
-from calc.machine import gpu_rows, this_machine
+from calc.hardware.machine import gpu_rows, this_machine
 from calc.units import format_bytes
 
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import click
 
+from calc.accuracy.measuring import measure
 from calc.cli.inputs import read_inputs, scenario_options
 from calc.cli.output import json_option, print_json, print_line, print_notes, print_table
-from calc.training.measuring import measure
 from calc.units import format_bytes, format_seconds
 
 _FIGURES = (

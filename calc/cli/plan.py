@@ -17,15 +17,15 @@ from calc.cli.output import (
 )
 from calc.configs.documents import MAX_BYTES
 from calc.errors import InputError, quoted
-from calc.planning.fleet import buy_or_rent, sheets, tables
-from calc.planning.fleet.dates import AmbiguousDateError, DateOrder
-from calc.planning.fleet.defaults import settled
-from calc.planning.fleet.files import as_plan, example_plan, to_yaml
-from calc.planning.fleet.format import Plan
-from calc.planning.fleet.planner import make_schedule
-from calc.planning.fleet.remarks import proof
-from calc.planning.fleet.report import html_report
-from calc.planning.fleet.schedule import Schedule
+from calc.fleet import buy_or_rent, sheets, tables
+from calc.fleet.dates import AmbiguousDateError, DateOrder
+from calc.fleet.defaults import settled
+from calc.fleet.files import as_plan, example_plan, to_yaml
+from calc.fleet.format import Plan
+from calc.fleet.planner import make_schedule
+from calc.fleet.remarks import proof
+from calc.fleet.report import html_report
+from calc.fleet.schedule import Schedule
 from calc.store import write_whole
 
 _WRITERS: dict[str, Callable[[Schedule], bytes]] = {

@@ -3,7 +3,7 @@
 import click
 
 from calc.cli.output import print_table
-from calc.hardware import all_gpus
+from calc.hardware.gpus import all_gpus
 from calc.models.presets import all_presets
 from calc.units import format_usd
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from calc.cli.output import print_line, print_notes, print_table, print_verdict
-from calc.inference import wording
-from calc.inference.device_map import loading_snippet
-from calc.inference.result import InferenceResult
-from calc.inference.traffic_wording import traffic_rows, traffic_title
-from calc.results import further_warnings
+from calc.results.records import further_warnings
+from calc.serving import wording
+from calc.serving.device_map import loading_snippet
+from calc.serving.result import InferenceResult
+from calc.serving.traffic_wording import traffic_rows, traffic_title
 
 
 def print_report(result: InferenceResult, name_a_fix: Callable[[], None]) -> None:

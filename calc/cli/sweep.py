@@ -9,9 +9,9 @@ import click
 from calc.cli.inputs import read_inputs, scenario_options
 from calc.cli.output import json_option, print_line, print_notes, print_table, printable, show_status
 from calc.errors import InputError
-from calc.planning.sweep import STAND_IN_MODEL, swept
-from calc.planning.sweep.table import basis, columns
 from calc.scenario import field_specs
+from calc.search.sweep import STAND_IN_MODEL, swept
+from calc.search.sweep.table import basis, columns
 
 
 @click.command("sweep", options_metavar="[OPTIONS] FIELD[=VALUES]...")

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from calc.hardware import find_gpu
+from calc.hardware.gpus import find_gpu
+from calc.job import settings
+from calc.job.resolving import has_usual_host_ram
+from calc.job.unmodelled import may_need_more
 from calc.models.presets import find_preset
 from calc.models.source import load_model
-from calc.resolving import has_usual_host_ram
 from calc.scenario import Scenario, field_specs
-from calc.training import settings
-from calc.unmodelled import may_need_more
 
 _DETAILS = {"max_lora_rank": "max_loras", "draft_tokens": "draft_model"}  # each is idle without the other
 _SET_BY_ZERO = ("master_weights", "adapter_dtype", "kbit_upcast")
@@ -17,7 +17,7 @@ _SET_BY_ZERO = ("master_weights", "adapter_dtype", "kbit_upcast")
 def resolve(scenario: Scenario) -> Scenario:
     """Every field worked out, with no trace of a step."""
     if scenario.kind == "inference":
-        from calc.inference import resolving  # only here, so that the training page starts without it
+        from calc.serving import resolving  # only here, so that the training page starts without it
 
         return resolving.resolve(scenario)[0].scenario
     return settings.resolve(scenario, load_model(scenario.model), find_gpu(scenario.gpu))
@@ -35,7 +35,7 @@ def in_effect(scenario: Scenario) -> dict[str, Any]:
 
 def _applies(scenario: Scenario, name: str) -> bool:
     if scenario.kind == "inference":
-        from calc.inference.engines import ENGINES, ENGINES_FIELDS  # as in `resolve`
+        from calc.serving.engines import ENGINES, ENGINES_FIELDS  # as in `resolve`
 
         is_taken = name not in ENGINES_FIELDS or name in ENGINES[scenario.engine].fields
         return is_taken and (name not in _DETAILS or bool(getattr(scenario, _DETAILS[name])))

@@ -10,9 +10,9 @@ from calc.configs.merging import OWN_AUTO, Merge
 from calc.configs.model_names import is_path, known_model, stored_format
 from calc.configs.tools.splits import DEGREES
 from calc.errors import InputError, quoted
+from calc.job.settings import TRAINER_EVAL_BATCH
+from calc.job.tasks import TEXT, takes
 from calc.scenario import MAX_BATCH, field_specs
-from calc.training.settings import TRAINER_EVAL_BATCH
-from calc.training.tasks import TEXT, takes
 from calc.units import GIB, parse_number
 
 _ADAPTER_FIELDS = ("lora_rank", "lora_targets", "lora_dropout", "lora_modules_to_save")

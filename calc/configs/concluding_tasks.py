@@ -7,12 +7,12 @@ from calc.configs.findings import AUTO
 from calc.configs.merging import Merge
 from calc.configs.model_names import is_path, known_model
 from calc.errors import InputError
+from calc.job.objectives import OBJECTIVES
+from calc.job.settings import COLOCATED, DEFAULT_LENGTH
+from calc.job.tasks import IMAGE, LANGUAGE_TASKS, SOUND, TEXT, language_task, own_task, takes, tasks_for
 from calc.models.images import image_tokens
 from calc.models.source import Model, load_model
 from calc.scenario import MAX_BATCH, MAX_LENGTH, field_specs
-from calc.training.objectives import OBJECTIVES
-from calc.training.settings import COLOCATED, DEFAULT_LENGTH
-from calc.training.tasks import IMAGE, LANGUAGE_TASKS, SOUND, TEXT, language_task, own_task, takes, tasks_for
 
 _CLASSIFIERS = {IMAGE: "image_classification", SOUND: "audio_classification"}
 _SAMPLES_PER_SECOND = 16_000  # what wav2vec2 and its kin were trained on

@@ -16,7 +16,7 @@ from ruamel.yaml.error import YAMLError
 from calc.access import current_access
 from calc.configs.surroundings import Surroundings
 from calc.errors import InputError, quoted
-from calc.yaml_text import MAX_DEPTH, MAX_VALUES, mapping_of, plain_scalar, read_json, read_yaml
+from calc.scenario.yaml_text import MAX_DEPTH, MAX_VALUES, mapping_of, plain_scalar, read_json, read_yaml
 
 MAX_BYTES = 2**20
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-from calc.fields import as_text
-from calc.results import Record
+from calc.results.records import Record
+from calc.scenario.fields import as_text
 
 AUTO = "auto"
 PLACEHOLDER = "PATH_TO_YOUR_MODEL"  # what an export names where the model has no checkpoint

@@ -4,8 +4,8 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from calc.fields import as_text
 from calc.scenario import field_specs
+from calc.scenario.fields import as_text
 
 
 def as_flags(fields: Mapping[str, Any]) -> str:

@@ -8,7 +8,7 @@ from calc.access import current_access
 from calc.configs.findings import AUTO, Assumed, Conflict, Ignored, Missing, Stated, Strength
 from calc.configs.gaps import GAPS
 from calc.errors import InputError
-from calc.hardware import Gpu, find_gpu
+from calc.hardware.gpus import Gpu, find_gpu
 from calc.models.presets import all_presets
 from calc.models.source import Model, load_model
 from calc.scenario import field_specs

@@ -4,8 +4,8 @@ import re
 from functools import cache
 from typing import NamedTuple
 
-from calc.inference.gguf_types import GGUF_TYPES
 from calc.models.presets import all_presets
+from calc.serving.gguf_types import GGUF_TYPES
 
 _GGUF_TYPE = re.compile(r"(?<![a-z0-9])(?:ud-)?(i?q([1-8])_[0-9a-z]{1,3}(?:_[a-z]{1,2})?|mxfp4|b?f16|fp16)(?![a-z0-9])")
 _LARGEST_OF_BITS = {"1": "q2_k", "2": "q2_k", "3": "q3_k_m", "4": "q4_k_m", "5": "q5_k_m", "6": "q6_k"}

@@ -23,7 +23,7 @@ from calc.configs.tools.run import read_allocator, read_steps
 from calc.configs.tools.tool import Tool, read_rows
 from calc.configs.unmodelled import note_unmodelled
 from calc.errors import NO_DIFFUSION, InputError, quoted
-from calc.results import Record
+from calc.results.records import Record
 from calc.scenario import Scenario, as_scenario, field_specs
 from calc.units import format_seconds
 

@@ -9,8 +9,8 @@ import numpy as np
 from calc.device.playback import Failure, Playback, last_failure, play, variations_of
 from calc.device.tally import Tally
 from calc.device.tape import Tape
-from calc.hardware import Gpu
-from calc.results import ByteRange, Verdict
+from calc.hardware.gpus import Gpu
+from calc.results.records import ByteRange, Verdict
 from calc.units import GIB, MIB
 
 # Outside torch's counters: 342 and 392 MiB on H100s (ai-dynamo/aiconfigurator), 1.45 GiB (stas00/ml-engineering).

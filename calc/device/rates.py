@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from math import hypot, log2
 from typing import NamedTuple
 
-from calc.hardware import Gpu
+from calc.hardware.gpus import Gpu
 
 
 @dataclass(frozen=True)
@@ -19,7 +19,7 @@ class Efficiency:
     tuned_attention: float  # FlashAttention-3 and cuDNN's kernel, which are written for Hopper and later
 
 
-# Fitted to presets/measured/training.csv by calc.training.calibration; a test holds them to that fit.
+# Fitted to presets/measured/training.csv by calc.accuracy.calibration; a test holds them to that fit.
 FITTED = {
     "turing": Efficiency(0.313, 0.376, 0.185, 0.921, 3.37e-5, 0.5),
     "ampere": Efficiency(0.834, 0.773, 0.442, 0.803, 1.51e-5, 0.5),

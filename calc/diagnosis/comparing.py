@@ -10,13 +10,13 @@ from calc.diagnosis.places import PLACE_NAMES
 from calc.diagnosis.pytorch import BY_PLACE
 from calc.diagnosis.result import Cause, Diagnosis
 from calc.estimation import estimate
-from calc.hardware import all_gpus, find_gpu
-from calc.inference.result import InferenceResult
-from calc.planning.advice.result import describe
-from calc.planning.advisor import advise
+from calc.hardware.gpus import all_gpus, find_gpu
+from calc.job.settings import COLOCATED, applies
 from calc.scenario import Scenario, is_set
+from calc.search.advice.result import describe
+from calc.search.advisor import advise
+from calc.serving.result import InferenceResult
 from calc.training.result import TrainingResult
-from calc.training.settings import COLOCATED, applies
 from calc.units import GIB, format_bytes
 
 _SAME_CARD = 0.03  # one model of card varies by about 0.2 GiB (docs/hardware.md)

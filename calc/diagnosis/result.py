@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from calc.results import Record
+from calc.results.records import Record
 from calc.units import format_bytes
 
 Cause = Literal[

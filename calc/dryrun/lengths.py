@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from math import ceil
 from typing import Any
 
+from calc.job.mesh import split_gpus
+from calc.job.objectives import OBJECTIVES
+from calc.job.tasks import TASKS, TEXT
 from calc.scenario import Scenario
-from calc.training.mesh import split_gpus
-from calc.training.objectives import OBJECTIVES
-from calc.training.tasks import TASKS, TEXT
 
 
 def mean_batch_width(widths: Sequence[Sequence[int]], batch: int) -> float:

@@ -16,7 +16,7 @@ import psutil
 from calc.dryrun.sandbox.command import Sandboxed
 from calc.dryrun.sandbox.inside import mirror
 from calc.errors import InputError
-from calc.hardware import Gpu
+from calc.hardware.gpus import Gpu
 
 Report = dict[str, Any]  # as hook/vramplan_hook/run_facts.py writes it
 

@@ -13,13 +13,13 @@ from calc.dryrun.lengths import run_tokens
 from calc.dryrun.running import Report
 from calc.dryrun.task import FoundTask, data_parallel, takes, task_of
 from calc.errors import InputError
+from calc.job.settings import SHARDS_WEIGHTS
+from calc.job.tasks import LANGUAGE_TASKS, TASKS, TEXT
 from calc.models.hub import parse_repo
 from calc.models.source import load_model
-from calc.notes import Note, remark, warning
+from calc.results.notes import Note, remark, warning
 from calc.scenario import Scenario, as_scenario
 from calc.training.estimate import estimate_training
-from calc.training.settings import SHARDS_WEIGHTS
-from calc.training.tasks import LANGUAGE_TASKS, TASKS, TEXT
 
 # Keys of a config that a script may change, and leave the model's tensors as they were.
 _WITHOUT_BEARING = re.compile(

@@ -7,7 +7,7 @@ from math import ceil, prod
 from typing import Any
 
 from calc.dryrun.running import Report
-from calc.training.tasks import SOUND, TASKS, TEXT
+from calc.job.tasks import SOUND, TASKS, TEXT
 
 # By the trainer's name. Any other is left out under that name, and estimated as the nearest of these or as SFT.
 _OBJECTIVES = {"sft": "sft", "dpo": "dpo", "grpo": "grpo", "reward": "reward"}

@@ -16,7 +16,7 @@ from calc.models.presets import all_presets, find_preset
 from calc.models.ready import ready_entry
 from calc.models.timm_source import is_timm
 from calc.store import MemoryCache, digest
-from calc.worker import JobError, cached_job
+from calc.worker.process import JobError, cached_job
 
 _PIPELINE_FILE = "model_index.json"  # diffusers' repositories have it in place of a config.json
 

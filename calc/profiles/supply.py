@@ -13,7 +13,7 @@ from calc.profiles.graph import Graph, Regime, profile_name
 from calc.profiles.profile import Profile
 from calc.profiles.rough import dense_twin, rough_profile
 from calc.store import MemoryCache
-from calc.worker import JobError, cached_job, stored_reply
+from calc.worker.process import JobError, cached_job, stored_reply
 
 _profiles: MemoryCache[Profile | str] = MemoryCache(400)  # a string is the reason for a refusal
 _may_trace: ContextVar[bool] = ContextVar("may_trace", default=True)

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field
 
-from calc import notebook, palette
 from calc.models.hub import Repo
 from calc.models.inventory import Inventory
-from calc.results import Record
+from calc.report import html as notebook
+from calc.report import palette
+from calc.results.records import Record
 from calc.scenario import Scenario
 from calc.units import GIB, MIB, format_bytes
 

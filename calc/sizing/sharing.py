@@ -5,8 +5,8 @@ import re
 
 from calc.access import current_access
 from calc.errors import InputError, UnavailableError
-from calc.markdown import markdown_table
 from calc.models.hub import TIMEOUT_SECONDS, Repo, asker_token, client_until, fetch_url, headers_with, request_deadline
+from calc.report.markdown import markdown_table
 from calc.sizing.result import SIZE_HEADER, STAGE_HEADER, SizeResult, size_rows, stage_rows
 
 TITLE = "Model memory requirements"  # matched in any case, so it also finds the posts of accelerate's calculator

@@ -6,13 +6,13 @@ from os import PathLike, fspath
 from typing import Any
 
 from calc.errors import InputError, quoted
-from calc.inference.cache_layout import traced
-from calc.inference.formats import SCHEMES, named_format
-from calc.inference.weights import Loading, token_work_of, weigh
 from calc.models.inventory import Inventory
 from calc.models.source import load_model
 from calc.models.timm_source import TIMM
 from calc.scenario import Scenario
+from calc.serving.cache_layout import traced
+from calc.serving.formats import SCHEMES, named_format
+from calc.serving.weights import Loading, token_work_of, weigh
 from calc.sizing.result import DtypeSize, QuantisedSize, SizeResult, Stages
 from calc.training.estimate import estimate_training
 from calc.training.program import STEADY_STEP

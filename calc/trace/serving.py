@@ -1,6 +1,6 @@
 """Runs a prompt through the model on hollow tensors, and reads the cache object that it leaves.
 
-The reply is what `calc.inference.cache_layout` reads. Nothing here knows a model by its name.
+The reply is what `calc.serving.cache_layout` reads. Nothing here knows a model by its name.
 """
 
 import inspect

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from calc.errors import InputError
+from calc.job.mesh import split_gpus
 from calc.scenario import GPUS_PER_NODE, MAX_GPUS, Scenario
 from calc.training.estimate import estimate_training
-from calc.training.mesh import split_gpus
 from calc.training.result import TrainingResult
 
 _PROBES = 4  # near the limit, each value tried is a quarter above the last

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from calc.results import Record
+from calc.results.records import Record
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """A training scenario's result."""
 
+from calc.job.job import job_of
 from calc.scenario import Scenario
-from calc.training.job import job_of
 from calc.training.result import TrainingResult
 from calc.training.workings import Workings
 

@@ -6,14 +6,14 @@ from typing import TYPE_CHECKING
 
 from calc.device.program import EMPTY_CACHE, Buffer, Part, Passage, Writer, written
 from calc.device.rates import peer_gbs
-from calc.notes import Note, refusal, remark, warning
+from calc.job.job import Job
+from calc.results.notes import Note, refusal, remark, warning
 from calc.scenario import MAX_BATCH, Scenario
-from calc.training.job import Job
 from calc.training.passes import Sizes
 from calc.training.shardings import Sharding
 
 if TYPE_CHECKING:
-    from calc.inference.result import InferenceResult
+    from calc.serving.result import InferenceResult
 
 _VLLM_BATCHED_TOKENS = 4096  # trl/generation/vllm_generation.py
 _SERVER_GPUS = (1, 2, 4, 8)
@@ -74,7 +74,7 @@ class Rollout:
         program.run(sizes.passes.release)
 
     def _served(self, **fields: object) -> "InferenceResult":
-        from calc.inference.serving import estimate_inference  # only a run that generates loads the serving code
+        from calc.serving.estimate import estimate_inference  # only a run that generates loads the serving code
 
         run = self.run
         half_way = run.seq_len - run.completion_len // 2
@@ -99,7 +99,7 @@ class Rollout:
 
     def _seconds_for(self, sequences: int, served: "InferenceResult") -> float:
         """Also where the engine would refuse, since a run that doesn't fit still has a time."""
-        from calc.inference.speed import FullContext  # as in `_served`
+        from calc.serving.speed import FullContext  # as in `_served`
 
         run, batch, speed = self.run, served.scenario.batch, FullContext(served._deployment, served._spill)
         first = speed.first_token_seconds(batch)

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from calc.notes import Note, remark, warning
+from calc.job.tasks import TEXT
 from calc.profiles.format import MATH_ATTENTION
+from calc.results.notes import Note, remark, warning
 from calc.training.program import STEADY_STEP
-from calc.training.tasks import TEXT
 from calc.training.timeline import courses
 from calc.training.workings import Workings
 from calc.units import DTYPE_BYTES, GIB

@@ -1,7 +1,7 @@
 """A training verdict as one sentence, which names the phase that fails."""
 
-from calc.resolving import has_usual_host_ram, host_ram_bytes
-from calc.results import worst
+from calc.job.resolving import has_usual_host_ram, host_ram_bytes
+from calc.results.records import worst
 from calc.training.program import NEXT_STEP, PHASES
 from calc.training.workings import Workings
 from calc.units import GIB

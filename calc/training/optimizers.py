@@ -5,8 +5,8 @@ from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from calc.device.program import Buffer, Part, Routine, Writer, rounded, routine
-from calc.notes import Note, remark
 from calc.profiles.profile import Parameter
+from calc.results.notes import Note, remark
 from calc.units import DTYPE_BYTES
 
 Group = tuple[Parameter, ...]

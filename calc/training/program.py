@@ -5,12 +5,12 @@ from functools import lru_cache
 from operator import attrgetter
 
 from calc.device.program import Buffer, Passage, Program, Section, Writer, written
+from calc.job.tasks import TASKS
 from calc.scenario import Scenario
 from calc.store import MemoryCache
 from calc.training.passes import Sizes
 from calc.training.shardings import SHARDINGS, Sharding
 from calc.training.shardings.base import Turn
-from calc.training.tasks import TASKS
 
 LOADING, FIRST_STEP, STEADY_STEP = "loading", "first step", "steady step"
 GENERATION, EVALUATION, SAVING, NEXT_STEP = "generation", "evaluation", "saving", "step after evaluation"

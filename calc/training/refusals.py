@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 from math import inf
 
-from calc.notes import Bound, Note, doubt, refusal
-from calc.resolving import hardware_refusals
-from calc.training.frameworks import sharding_of
-from calc.training.job import Job
-from calc.training.settings import applies
-from calc.training.tasks import fixed_length
+from calc.job.frameworks import sharding_of
+from calc.job.job import Job
+from calc.job.resolving import hardware_refusals
+from calc.job.settings import applies
+from calc.job.tasks import fixed_length
+from calc.results.notes import Bound, Note, doubt, refusal
 
 # A refusal is sure only if the settings that it rests on are. These names in `unmodelled` leave them open.
 _ANY_SETTING = ("computed_arguments", "computed_setting", "unread_file", "other_framework", "own_trainer", "verl")

@@ -5,19 +5,19 @@ from functools import cache
 from typing import Any
 
 from calc.device.rates import ASSUMED_HOST_GBS, FITTED
-from calc.hardware import find_gpu
-from calc.notes import Note, remark, warning
+from calc.hardware.gpus import find_gpu
+from calc.job.job import Job
+from calc.job.resolving import common_notes, host_ram_notes
+from calc.job.settings import has_vocabulary_head, idle_fields
+from calc.job.tasks import fixed_length
 from calc.profiles.format import MATH_ATTENTION
-from calc.resolving import common_notes, host_ram_notes
+from calc.results.notes import Note, remark, warning
 from calc.scenario import field_specs
 from calc.training.hazards import hazards
-from calc.training.job import Job
 from calc.training.measured import measured_settings
 from calc.training.refusals import position_limit
 from calc.training.schedule import stage_layers
-from calc.training.settings import has_vocabulary_head, idle_fields
 from calc.training.task_notes import task_notes
-from calc.training.tasks import fixed_length
 from calc.training.timing import has_tuned_attention
 from calc.training.workings import Workings
 

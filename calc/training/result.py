@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 from calc.device.program import Part
 from calc.device.rates import FITTED, transfer_seconds
-from calc.findings import Conclusion, conclude
-from calc.notes import Note, sentences, warnings_among
 from calc.profiles.format import CONVOLUTION
-from calc.results import ByteRange, Range, Record, Verdict, plain
+from calc.results.findings import Conclusion, conclude
+from calc.results.notes import Note, sentences, warnings_among
+from calc.results.records import ByteRange, Range, Record, Verdict, plain
 from calc.scenario import Scenario
 from calc.training import remarks
 from calc.training.deepspeed_estimate import DeepSpeedEstimate, deepspeed_estimate

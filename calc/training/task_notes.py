@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
+from calc.job.job import Job
+from calc.job.tasks import fixed_length
 from calc.models.images import image_tokens, sides_of
-from calc.notes import Note, remark, warning
 from calc.profiles.format import CONVOLUTION
 from calc.profiles.profile import Profile
+from calc.results.notes import Note, remark, warning
 from calc.scenario import is_set
-from calc.training.job import Job
-from calc.training.tasks import fixed_length
 
 
 def task_notes(job: Job, profile: Profile) -> Iterator[Note]:

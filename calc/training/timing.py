@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from calc.device.rates import Efficiency, Links, host_update_seconds, kernel_seconds, peer_gbs, transfer_seconds
+from calc.job.job import Job
 from calc.profiles.format import BACKWARD, CONTEXT, EXPERT, FORWARD, RECOMPUTE, REFERENCE, TENSOR
 from calc.profiles.profile import Work
-from calc.training.job import Job
 from calc.training.movement import Movement
 
 PARTS = ("forward", "recompute", "backward", "optimizer", "collectives", "host transfer", "generation", "bubble")

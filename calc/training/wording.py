@@ -5,12 +5,12 @@ from collections.abc import Callable
 from calc.device.program import Part
 from calc.device.rates import efficiency_of
 from calc.device.tally import Moment
-from calc.results import further_warnings
+from calc.job.settings import has_vocabulary_head
+from calc.job.tasks import SOUND
+from calc.results.records import further_warnings
 from calc.training.holdings import largest_tensors, place_of
 from calc.training.program import EVALUATION, GENERATION, PHASES, STEADY_STEP
 from calc.training.result import PRICED_TOKENS, TrainingResult
-from calc.training.settings import has_vocabulary_head
-from calc.training.tasks import SOUND
 from calc.training.timing import has_tuned_attention, model_flops
 from calc.units import DTYPE_BYTES, format_bytes, format_count, format_seconds, format_usd
 
@@ -227,7 +227,7 @@ def cost_texts(result: TrainingResult) -> tuple[str, str]:
 
 
 def as_html(result: TrainingResult) -> str:
-    from calc import notebook  # the command starts without it
+    from calc.report import html as notebook
 
     gpu, timed = result._workings.gpu, time_rows(result)
     return notebook.card(

@@ -5,30 +5,30 @@ from collections.abc import Callable
 from functools import cached_property
 from math import ceil
 
-from calc import unmodelled
 from calc.device.fit import Demand, Fit, judge
 from calc.device.program import BLOCK_BYTES, Buffer, Part
 from calc.device.rates import Efficiency, efficiency_of
 from calc.device.tally import Moment, Tally
+from calc.job import unmodelled
+from calc.job.frameworks import sharding_of
+from calc.job.job import Job
+from calc.job.resolving import host_ram_bytes
+from calc.job.tasks import TEXT
 from calc.models.source import Model
-from calc.notes import Note, refusals_among
 from calc.profiles.format import CHECKPOINT, FUSED_GATE, MEDIA
 from calc.profiles.graph import Graph
 from calc.profiles.profile import Profile, Work
 from calc.profiles.supply import profile_for
-from calc.resolving import host_ram_bytes
-from calc.results import Verdict, worst
+from calc.results.notes import Note, refusals_among
+from calc.results.records import Verdict, worst
 from calc.store import MemoryCache
 from calc.training.evaluation import Evaluation, evaluation_of
-from calc.training.frameworks import sharding_of
 from calc.training.generation import ROLLOUTS
-from calc.training.job import Job
 from calc.training.movement import Collective, Movement
 from calc.training.passes import Sizes, passes_of, sizes_at
 from calc.training.program import GENERATION, PHASES, STEADY_STEP, offloads_checkpoints, outline_of, training_program
 from calc.training.refusals import findings_of
 from calc.training.stages import Place, rank_passes, stages_of
-from calc.training.tasks import TEXT
 from calc.training.timing import StepTime, step_time
 from calc.units import DTYPE_BYTES, GIB
 
@@ -181,7 +181,7 @@ class Workings:
         """`generate` replaces its cache at each token, and the program has only the first and the last."""
         if not self.generation:
             return 0
-        from calc.inference.generate import MOST_SLACK  # only a run that generates loads the serving code
+        from calc.serving.generate import MOST_SLACK  # only a run that generates loads the serving code
 
         spare = self.demand.peak - self.demand.tally.peaks[GENERATION]
         return max(int(MOST_SLACK * self.generation.cache_bytes) - spare, 0)

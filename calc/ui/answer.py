@@ -11,7 +11,7 @@ import streamlit as st
 
 from calc.errors import InputError
 from calc.estimation import estimate
-from calc.results import Verdict, further_warnings, is_refused_whatever_the_room, needs_a_fix
+from calc.results.records import Verdict, further_warnings, is_refused_whatever_the_room, needs_a_fix
 from calc.ui.actions import action_bar, open_panel
 from calc.ui.binding import open_tab
 from calc.ui.state.view import View

@@ -7,8 +7,8 @@ from typing import Any
 import plotly.graph_objects as go
 import streamlit as st
 
-from calc.hardware import Gpu
-from calc.palette import RED
+from calc.hardware.gpus import Gpu
+from calc.report.palette import RED
 from calc.ui.text import chart_text
 from calc.units import format_bytes
 

@@ -7,8 +7,8 @@ import streamlit as st
 
 from calc.access import current_access
 from calc.configs.edits import as_the_tool_runs
-from calc.planning.advice.best_fix import NO_FIX, Fix, best_fix
-from calc.planning.advice.space import Rules
+from calc.search.advice.best_fix import NO_FIX, Fix, best_fix
+from calc.search.advice.space import Rules
 from calc.store import digest
 from calc.ui.crowd import is_crowded
 from calc.ui.state.imports import imported

@@ -7,11 +7,11 @@ import streamlit as st
 
 from calc.access import current_access
 from calc.errors import InputError
+from calc.job.tasks import TEXT, takes, tasks_for
 from calc.models.dimensions import BLOCKS, DIMENSIONS
 from calc.models.presets import all_presets, find_preset
 from calc.models.screening import screened
 from calc.models.source import load_model, parse_config
-from calc.training.tasks import TEXT, takes, tasks_for
 from calc.ui.binding import control, uploader
 from calc.ui.state.view import FILE, HUB, PRESET, SOURCES, TYPED, View, source_of
 from calc.ui.text import escaped, show_error

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 
 import streamlit as st
 
-from calc.markdown import markdown_table
-from calc.results import Verdict
+from calc.report.markdown import markdown_table
+from calc.results.records import Verdict
 
 TRACING = "Tracing the model. The first new one takes longer, while PyTorch loads."
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import streamlit as st
 
-from calc.fields import as_text
-from calc.hardware import all_gpus, find_gpu
+from calc.hardware.gpus import all_gpus, find_gpu
 from calc.scenario import field_specs
+from calc.scenario.fields import as_text
 from calc.ui.binding import control
 from calc.ui.state.view import View
 from calc.ui.text import escaped

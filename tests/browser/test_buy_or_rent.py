@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from calc.planning.fleet.files import pack
+from calc.fleet.files import pack
 from tests.browser.tables import Table
 from tests.browser.test_plan import open_tab
 from tests.browser.test_plan_tables import linked_plan

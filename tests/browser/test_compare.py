@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import calc
-from calc.planning.fleet.files import pack
+from calc.fleet.files import pack
 from tests.support.browser import enter
 
 pytestmark = pytest.mark.browser

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from streamlit.proto.ForwardMsg_pb2 import ForwardMsg
 
 import calc
-from calc.planning.fleet.files import pack, read_plan, unpack
+from calc.fleet.files import pack, read_plan, unpack
 from tests.fleet.plans import job, plan_of
 from tests.release import cases
 from tests.support.browser import choose, link_of, open_page, press, until

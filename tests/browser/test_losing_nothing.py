@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from calc.planning.fleet.files import read_plan
+from calc.fleet.files import read_plan
 from tests.browser.test_plan import download, open_tab
 from tests.browser.test_plan_tables import NODES, TOKENS, linked_plan, opened
 from tests.browser.test_sweep import cell, click_table, verdict

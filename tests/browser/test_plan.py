@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 import calc
-from calc.planning.fleet.files import example_plan, pack, read_plan
+from calc.fleet.files import example_plan, pack, read_plan
 from calc.store import digest
 from calc.units import format_usd
 from tests.browser.tables import Table

@@ -6,8 +6,8 @@ import pytest
 from playwright.sync_api import expect
 
 import calc
-from calc.planning.fleet.defaults import trimmed
-from calc.planning.fleet.files import pack, read_plan, unpack
+from calc.fleet.defaults import trimmed
+from calc.fleet.files import pack, read_plan, unpack
 from calc.units import format_usd
 from tests.browser.tables import Table
 from tests.fleet.plans import job, plan_of

@@ -2,7 +2,7 @@ import pytest
 from playwright.sync_api import expect
 
 from calc.units import format_bytes
-from tests.inference.tiny import serve
+from tests.serving.tiny import serve
 from tests.support.browser import choose, enter, link_of, metric, press, tick
 
 pytestmark = pytest.mark.browser

@@ -1,7 +1,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.inference.discussions import add_discussions
+from tests.serving.discussions import add_discussions
 from tests.support.browser import choose, enter, streamlit_server
 from tests.support.hub import MockHub
 

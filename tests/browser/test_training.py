@@ -7,7 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 import calc
-from calc import accuracy
+from calc.accuracy import table as accuracy
 from calc.units import format_bytes
 from tests.support.browser import choose, enter, metric, tick
 from tests.training.support import SMALL

@@ -6,13 +6,13 @@ from random import Random
 from playwright.sync_api import expect
 
 import calc
-from calc.fields import as_text
-from calc.hardware import find_gpu
+from calc.fleet import what_if
+from calc.fleet.defaults import settled, trimmed
+from calc.fleet.files import pack, read_plan, unpack
+from calc.hardware.gpus import find_gpu
 from calc.models.presets import all_presets
-from calc.planning.fleet import what_if
-from calc.planning.fleet.defaults import settled, trimmed
-from calc.planning.fleet.files import pack, read_plan, unpack
 from calc.scenario import field_specs
+from calc.scenario.fields import as_text
 from calc.units import format_count, format_usd
 from tests.browser.tables import Table
 from tests.fleet.plans import job, plan_of

@@ -9,7 +9,7 @@ import calc
 from calc.cli import vramplan
 from calc.configs.exports import export
 from calc.configs.gaps import GAPS
-from calc.unmodelled import Footprint, bound_of, may_need_more
+from calc.job.unmodelled import Footprint, bound_of, may_need_more
 from tests.configs.helpers import read_text, sample
 
 TRL = "model_name_or_path: gpt2\nper_device_train_batch_size: 1\n"

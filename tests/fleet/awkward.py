@@ -2,8 +2,8 @@
 
 from hypothesis import strategies as st
 
-from calc.planning.fleet.entries import parse_name
-from calc.planning.fleet.format import Plan
+from calc.fleet.entries import parse_name
+from calc.fleet.format import Plan
 from tests.fleet.plans import BOUGHT, CLOUD, LAB, day
 
 NAMES = [

@@ -6,10 +6,10 @@ from random import Random
 import pytest
 
 import calc
-from calc.planning.fleet import what_if
-from calc.planning.fleet.files import as_plan, read_plan
-from calc.planning.fleet.sheets import read_workloads
-from calc.planning.fleet.tables import placement_rows
+from calc.fleet import what_if
+from calc.fleet.files import as_plan, read_plan
+from calc.fleet.sheets import read_workloads
+from calc.fleet.tables import placement_rows
 from tests.fleet.checker import check
 from tests.fleet.plans import BOUGHT, CLOUD, LAB, booking, day, job, plan_of
 from tests.fleet.test_planner import planned

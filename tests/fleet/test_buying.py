@@ -10,10 +10,10 @@ from pytest import approx
 
 import calc
 from calc.errors import UnavailableError
-from calc.planning.fleet import buy_or_rent, buying, charts, estimating, what_if
-from calc.planning.fleet.defaults import settled
-from calc.planning.fleet.files import as_plan, read_plan, to_yaml
-from calc.planning.fleet.report import html_report
+from calc.fleet import buy_or_rent, buying, charts, estimating, what_if
+from calc.fleet.defaults import settled
+from calc.fleet.files import as_plan, read_plan, to_yaml
+from calc.fleet.report import html_report
 from tests.fleet.brute_force import best_mix
 from tests.fleet.checker import check
 from tests.fleet.plans import AS_STATED, BOUGHT, CLOUD, LAB, booking, day, job, plan_of

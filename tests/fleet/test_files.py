@@ -11,8 +11,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import calc
-from calc.planning.fleet.dates import AmbiguousDateError, parse_date
-from calc.planning.fleet.files import as_plan, example_plan, pack, read_plan, to_json, to_yaml, unpack
+from calc.fleet.dates import AmbiguousDateError, parse_date
+from calc.fleet.files import as_plan, example_plan, pack, read_plan, to_json, to_yaml, unpack
 from tests.fleet.awkward import awkward_plans
 from tests.fleet.plans import LAB, day, job, plan_of, service
 

@@ -6,9 +6,9 @@ from click.testing import CliRunner
 
 import calc
 from calc.cli import vramplan
-from calc.planning.fleet import charts, tables, what_if
-from calc.planning.fleet.files import as_plan, to_yaml
-from calc.planning.fleet.report import html_report
+from calc.fleet import charts, tables, what_if
+from calc.fleet.files import as_plan, to_yaml
+from calc.fleet.report import html_report
 from tests.fleet.plans import AS_STATED, LAB, day, job, plan_of, service
 
 # Two days on the whole node, whatever the estimates say: 172,800 steps of a second.

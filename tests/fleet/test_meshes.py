@@ -1,7 +1,7 @@
 import pytest
 
 import calc
-from calc.planning.fleet import defaults, tables
+from calc.fleet import defaults, tables
 from tests.fleet.checker import check
 
 

@@ -11,8 +11,8 @@ from pytest import approx
 
 import calc
 from calc.cli import vramplan
-from calc.planning.fleet import charts
-from calc.planning.fleet.report import html_report
+from calc.fleet import charts
+from calc.fleet.report import html_report
 from calc.profiles import traces_forbidden
 from tests.fleet.plans import LAB, job, plan_of, random_plan
 

@@ -5,11 +5,11 @@ from pytest import approx
 
 import calc
 from calc.access import Access, acting_as
-from calc.planning.fleet import additions, sizing, what_if
-from calc.planning.fleet.defaults import for_the_planner, settled, trimmed
-from calc.planning.fleet.files import as_plan, example_plan
+from calc.fleet import additions, sizing, what_if
+from calc.fleet.defaults import for_the_planner, settled, trimmed
+from calc.fleet.files import as_plan, example_plan
 from calc.profiles import traces_forbidden
-from calc.results import Record
+from calc.results.records import Record
 from tests.fleet.checker import check
 from tests.fleet.plans import AS_STATED, LAB, day, job, plan_of, random_plan, service
 

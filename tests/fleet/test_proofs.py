@@ -9,12 +9,12 @@ import pytest
 from pytest import approx
 
 import calc
-from calc.planning.fleet import buy_or_rent, what_if
-from calc.planning.fleet.files import as_plan, example_plan
-from calc.planning.fleet.problem import UNITS_PER_USD
-from calc.planning.fleet.remarks import proof
-from calc.planning.fleet.search import WHOLE_WORK, solvers
-from calc.planning.fleet.sizing import problem_of
+from calc.fleet import buy_or_rent, what_if
+from calc.fleet.files import as_plan, example_plan
+from calc.fleet.problem import UNITS_PER_USD
+from calc.fleet.remarks import proof
+from calc.fleet.search import WHOLE_WORK, solvers
+from calc.fleet.sizing import problem_of
 from tests.fleet.brute_force import best_mix, best_score, minute, owning_usd
 from tests.fleet.checker import check, start_of
 from tests.fleet.plans import BOUGHT, CLOUD, LAB, booking, day, job, plan_of, service

@@ -4,9 +4,9 @@ import pytest
 
 import calc
 from calc.errors import UnavailableError
-from calc.planning.fleet import estimating, what_if
-from calc.planning.fleet.defaults import SAVINGS, settled, trimmed
-from calc.planning.fleet.files import as_plan
+from calc.fleet import estimating, what_if
+from calc.fleet.defaults import SAVINGS, settled, trimmed
+from calc.fleet.files import as_plan
 from tests.fleet.plans import LAB, day, job, plan_of, service
 from tests.fleet.test_planner import planned
 

@@ -9,12 +9,12 @@ import pytest
 from pytest import approx
 
 import calc
-from calc.planning.fleet import search
-from calc.planning.fleet.files import as_plan
-from calc.planning.fleet.greedy import first_schedule
-from calc.planning.fleet.problem import UNITS_PER_USD
-from calc.planning.fleet.shuffling import reshuffled
-from calc.planning.fleet.sizing import problem_of
+from calc.fleet import search
+from calc.fleet.files import as_plan
+from calc.fleet.greedy import first_schedule
+from calc.fleet.problem import UNITS_PER_USD
+from calc.fleet.shuffling import reshuffled
+from calc.fleet.sizing import problem_of
 from tests.fleet.brute_force import best_score, minute
 from tests.fleet.checker import check, start_of
 from tests.fleet.plans import LAB, day, job, plan_of, random_plan, service, tiny_plan

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from openpyxl import Workbook, load_workbook
 
 from calc.errors import InputError
-from calc.planning.fleet.dates import AmbiguousDateError
-from calc.planning.fleet.format import Workload
-from calc.planning.fleet.sheets import read_workloads, to_csv, to_xlsx
+from calc.fleet.dates import AmbiguousDateError
+from calc.fleet.format import Workload
+from calc.fleet.sheets import read_workloads, to_csv, to_xlsx
 from tests.fleet.awkward import awkward_plans
 from tests.fleet.plans import job
 

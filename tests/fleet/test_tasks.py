@@ -3,8 +3,8 @@
 import pytest
 
 import calc
-from calc.planning.fleet.format import Workload
-from calc.planning.fleet.sheets import read_workloads, to_csv, to_xlsx
+from calc.fleet.format import Workload
+from calc.fleet.sheets import read_workloads, to_csv, to_xlsx
 from tests.fleet.plans import LAB, job, plan_of
 
 SERVED = {"objective": "grpo", "rollout": "vllm_server", "micro_batch": 8, "tokens": 10**6, "sharding": "ddp"}

@@ -3,10 +3,10 @@
 import pytest
 
 import calc
-from calc.planning.fleet.defaults import settled, trimmed
-from calc.planning.fleet.format import Plan
-from calc.planning.fleet.sheets.columns import workload_of
-from calc.planning.fleet.what_if import with_double_the_users
+from calc.fleet.defaults import settled, trimmed
+from calc.fleet.format import Plan
+from calc.fleet.sheets.columns import workload_of
+from calc.fleet.what_if import with_double_the_users
 from calc.ui.planning.rows import entries_of, rows_of
 
 MODEL = {"kind": "inference", "model": "llama-3.3-70b", "quantization": "fp8"}

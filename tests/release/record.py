@@ -15,7 +15,7 @@ import yaml
 from playwright.sync_api import expect, sync_playwright
 
 import calc
-from calc.fields import as_text
+from calc.scenario.fields import as_text
 from tests.release import samples, surface
 from tests.support.browser import QUIET, Runs, chromium_path, enter, streamlit_server
 
@@ -101,7 +101,7 @@ def _save_plans(folder):
 
 
 def _example():
-    from calc.planning.fleet.files import example_plan
+    from calc.fleet.files import example_plan
 
     return example_plan().to_dict()
 

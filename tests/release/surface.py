@@ -76,7 +76,7 @@ def scenario_fields():
 
 
 def presets():
-    from calc.hardware import all_gpus
+    from calc.hardware.gpus import all_gpus
     from calc.models.presets import all_presets
 
     return {"models": list(all_presets()), "gpus": list(all_gpus())}

@@ -2,7 +2,7 @@
 
 import pytest
 
-from calc import accuracy
+from calc.accuracy import table as accuracy
 from tests.release import cases, surface
 
 _PLAIN = {"bool", "int", "float", "str"}

@@ -6,8 +6,8 @@ from urllib.parse import parse_qsl, urlsplit
 import pytest
 
 import calc
-from calc.planning.fleet.files import as_plan, read_plan, unpack
-from calc.planning.fleet.sheets import read_workloads
+from calc.fleet.files import as_plan, read_plan, unpack
+from calc.fleet.sheets import read_workloads
 from tests.release import cases, lost
 from tests.release.surface import as_json
 

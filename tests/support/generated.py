@@ -10,9 +10,9 @@ from unittest.mock import patch
 
 from click.testing import CliRunner
 
-from calc import accuracy
+from calc.accuracy import table as accuracy
 from calc.cli import vramplan
-from calc.markdown import markdown_table
+from calc.report.markdown import markdown_table
 from calc.scenario import field_specs
 from tests.support import ROOT
 

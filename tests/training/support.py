@@ -1,15 +1,15 @@
 """Small models of many architectures, and estimates made with the tracer in this process."""
 
-from calc.hardware import find_gpu
+from calc.hardware.gpus import find_gpu
+from calc.job.frameworks import sharding_of
+from calc.job.job import Job, graph_of, job_of
+from calc.job.objectives import OBJECTIVES
+from calc.job.resolving import completed
+from calc.job.settings import dependent_defaults
 from calc.profiles.graph import Regime
 from calc.profiles.profile import Profile
-from calc.resolving import completed
 from calc.scenario import Scenario
-from calc.training.frameworks import sharding_of
-from calc.training.job import Job, graph_of, job_of
-from calc.training.objectives import OBJECTIVES
 from calc.training.program import STEADY_STEP
-from calc.training.settings import dependent_defaults
 from calc.training.timeline import largest_parts
 from calc.training.workings import Workings
 

@@ -7,9 +7,9 @@ import pytest
 
 import calc
 from calc.device.program import Part
-from calc.hardware import find_gpu
+from calc.hardware.gpus import find_gpu
 from calc.training.curves import curve, scaling
-from calc.training.shorthands import OPTIMIZER_PRECISIONS, optimizer_precision, precision_fields, precision_level
+from calc.ui.training.shorthands import OPTIMIZER_PRECISIONS, optimizer_precision, precision_fields, precision_level
 from calc.units import GIB, MIB
 from tests.training.support import SMALL, codes, largest
 

@@ -7,8 +7,8 @@ import torch
 import transformers
 
 import calc
+from calc.job.job import job_of
 from calc.trace.building import build_model
-from calc.training.job import job_of
 from calc.training.program import FIRST_STEP, GENERATION, STEADY_STEP
 from calc.units import GIB
 from tests.support import unavailable

@@ -12,7 +12,7 @@ import calc
 from calc.models.decoder import decoder_of
 from calc.models.presets import all_presets
 from calc.models.source import load_model
-from calc.planning.layouts import global_batch_of
+from calc.search.layouts import global_batch_of
 from calc.training.program import FIRST_STEP, STEADY_STEP
 from calc.training.schedule import slots, stage_layers, telling_microbatches, timed_slots
 from calc.units import GIB

@@ -7,12 +7,12 @@ from hypothesis import strategies as st
 import calc
 from calc.device.playback import VARIATIONS, play
 from calc.device.program import Part
-from calc.hardware import find_gpu
+from calc.hardware.gpus import find_gpu
 from calc.profiles import traces_forbidden
 from calc.scenario import field_specs
 from calc.training.program import FIRST_STEP, STEADY_STEP
-from calc.training.shorthands import precision_fields
 from calc.training.timeline import timeline
+from calc.ui.training.shorthands import precision_fields
 from tests.training.support import largest
 
 MODELS = ("gpt2", "bert-large", "albert-base", "t5-3b", "llama-3.1-8b", "gemma-3-1b", "mixtral-8x7b", "qwen3.5-27b")

@@ -8,17 +8,17 @@ import yaml
 
 import calc
 from calc.errors import UnavailableError
-from calc.hardware import find_gpu
+from calc.hardware.gpus import find_gpu
 from calc.models import presets, ready
 from calc.models.presets import all_presets
 from calc.models.ready import ready_entry, ready_names, write_ready
 from calc.models.source import load_model
-from calc.planning.advice.best_fix import best_fix
 from calc.profiles import supply, traces_forbidden
 from calc.profiles.graph import Regime, profile_name
+from calc.search.advice.best_fix import best_fix
 from calc.store import PRESETS, digest
-from calc.training.shorthands import PRECISION_LEVELS, precision_fields
-from calc.worker import library_versions
+from calc.ui.training.shorthands import PRECISION_LEVELS, precision_fields
+from calc.worker.process import library_versions
 from maintenance.ready_graphs import ready_graphs, ready_lengths
 from tests.support import ROOT
 

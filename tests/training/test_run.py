@@ -8,12 +8,12 @@ import pytest
 from click.testing import CliRunner
 
 import calc
-from calc import choices
 from calc.cli import vramplan
+from calc.job.objectives import OBJECTIVES
+from calc.scenario import choices
 from calc.training import wording
 from calc.training.hazards import padded_peak_bytes
 from calc.training.measured import measured_runs
-from calc.training.objectives import OBJECTIVES
 from calc.training.optimizers import OPTIMIZERS
 from calc.training.shardings import SHARDINGS
 from calc.training.timeline import timeline

@@ -10,6 +10,7 @@ from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 import calc
+from calc.job.job import job_of
 from calc.models.images import token_grid
 from calc.models.source import load_model
 from calc.profiles import traces_forbidden
@@ -17,7 +18,6 @@ from calc.profiles.profile import Profile
 from calc.trace.building import make_config
 from calc.trace.profiling import direct_profile
 from calc.trace.real import cpu_allocations, warm_step
-from calc.training.job import job_of
 from calc.training.program import FIRST_STEP, STEADY_STEP
 from calc.training.workings import Workings
 from tests.training.support import DENSE, GEMMA3, GROUPED, SMALL, codes, peaks_on_cpu, traced_here

@@ -7,9 +7,9 @@ from streamlit.util import calc_hash
 
 import calc
 from calc.configs.comparing import resolve
-from calc.fields import as_text
-from calc.planning.fleet.files import pack, read_plan, unpack
+from calc.fleet.files import pack, read_plan, unpack
 from calc.scenario import field_specs
+from calc.scenario.fields import as_text
 from tests.release import lost
 from tests.support import ROOT
 

@@ -5,8 +5,8 @@ import json
 import pytest
 
 import calc
-from calc.results import verdict_word
-from calc.training.shorthands import PRECISION_LEVELS
+from calc.results.records import verdict_word
+from calc.ui.training.shorthands import PRECISION_LEVELS
 from calc.units import format_bytes, format_seconds
 from tests.fleet.plans import AS_STATED, day, job, plan_of
 from tests.ui.support import Visit, packed

@@ -3,8 +3,8 @@
 import pytest
 
 import calc
-from calc.planning.fleet import what_if
-from calc.planning.fleet.files import as_plan
+from calc.fleet import what_if
+from calc.fleet.files import as_plan
 from calc.ui.state import workloads
 from calc.ui.state.workspace import Workspace
 from tests.fleet.plans import job, plan_of, service

@@ -5,7 +5,7 @@ import json
 import pytest
 
 import calc
-from calc.planning.fleet.files import unpack
+from calc.fleet.files import unpack
 from tests.configs.helpers import sample
 from tests.fleet.plans import day, job, plan_of
 from tests.training.support import SMALL

@@ -7,8 +7,8 @@ from streamlit.testing.v1 import AppTest
 
 import calc
 from calc.access import current_access
-from calc.fields import as_text
 from calc.scenario import field_specs
+from calc.scenario.fields import as_text
 from calc.ui import answer
 from calc.ui.training.controls import SECTIONS
 from tests.support import ROOT

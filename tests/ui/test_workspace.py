@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import calc
-from calc.planning.fleet.files import MAX_LINK_CHARACTERS
-from calc.planning.fleet.format import Workload
+from calc.fleet.files import MAX_LINK_CHARACTERS
+from calc.fleet.format import Workload
 from calc.store import digest
 from calc.ui.state import link
 from calc.ui.state.draft import Draft

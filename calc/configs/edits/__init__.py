@@ -25,9 +25,9 @@ from calc.configs.tools.axolotl import CUT_CROSS_ENTROPY
 from calc.configs.tools.common import uses_deepspeed
 from calc.configs.tools.tool import Keys, Row
 from calc.errors import InputError
-from calc.results import Record
+from calc.job.settings import ZERO
+from calc.results.records import Record
 from calc.scenario import Scenario, as_scenario
-from calc.training.settings import ZERO
 
 _REFUSED = "refused"
 _OURS = ("scenario", "config")

@@ -11,7 +11,7 @@ from ruamel.yaml.error import YAMLError
 from calc.configs.documents import Document, looks_like_json, without_comments
 from calc.configs.edits.setting import Edit
 from calc.errors import InputError
-from calc.yaml_text import lines_of_keys
+from calc.scenario.yaml_text import lines_of_keys
 
 
 def key_lines(document: Document) -> dict[tuple[str, ...], int]:

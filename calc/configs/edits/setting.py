@@ -7,7 +7,7 @@ from typing import Any
 
 from calc.configs.findings import UNREAD
 from calc.configs.sheet import Entry, Sheet, is_on, plain_key, word
-from calc.results import Record
+from calc.results.records import Record
 
 _LEFT_AS_FOUND = ("lora_alpha", "beta")  # needed in a new block, but never ours to retune
 _MODEL_KEYS = (

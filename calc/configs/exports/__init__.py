@@ -18,15 +18,15 @@ from calc.configs.tools import common, deepspeed, torchtitan, trainer
 from calc.configs.tools.run import ALLOCATOR_VARIABLE
 from calc.errors import InputError, did_you_mean, quoted
 from calc.estimation import estimate
-from calc.hardware import find_gpu
+from calc.hardware.gpus import find_gpu
+from calc.job.job import job_of
+from calc.job.resolving import has_usual_host_ram
+from calc.job.settings import ZERO, applies
 from calc.models.source import load_model
-from calc.notes import refusals_among
-from calc.resolving import has_usual_host_ram
-from calc.results import Record
+from calc.results.notes import refusals_among
+from calc.results.records import Record
 from calc.scenario import Scenario, as_scenario, field_specs
-from calc.training.job import job_of
 from calc.training.refusals import findings_of
-from calc.training.settings import ZERO, applies
 
 _ALWAYS_CARRIED = ("gpu", "micro_batch", "checkpointing", "optimizer")  # tools differ in their defaults for these
 

@@ -26,10 +26,10 @@ from calc.configs.tools import (
 )
 from calc.configs.tools.run import ALLOCATOR_VARIABLE, EXPANDABLE
 from calc.configs.tools.tool import Keys, Table, nested, written
+from calc.job.resolving import has_usual_host_ram
 from calc.models.decoder import decoder_of
 from calc.models.source import load_model
-from calc.resolving import has_usual_host_ram
-from calc.results import plain
+from calc.results.records import plain
 from calc.scenario import FORMAT_VERSION, MEASURED_FIELDS, TRAFFIC_FIELDS, Scenario, field_specs
 
 # Facts about the hardware, the price, the traffic or the run's length, which no launch config needs.

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from calc.configs.exports.heads import HEADS
+from calc.job.objectives import OBJECTIVES
+from calc.job.settings import applies
 from calc.models.source import load_model
 from calc.scenario import Scenario
-from calc.training.objectives import OBJECTIVES
-from calc.training.settings import applies
 
 _AROUND_IT = "accelerate or deepspeed for the launch, or scenario"
 _TWO_WAY_IMAGES = ("gemma3", "paligemma", "molmo2")  # the model types that trl/trainer/sft_trainer.py checks for

@@ -9,9 +9,9 @@ from calc.configs.exports.keeping import ADAPTER_ARGUMENTS, TRAINING_ARGUMENTS
 from calc.configs.exports.weights import checkpoint
 from calc.configs.tools import common, trainer
 from calc.configs.tools.run import ALLOCATOR_VARIABLE, EXPANDABLE
+from calc.job.settings import SHARDS_WEIGHTS, applies
 from calc.models.source import Model, load_model
 from calc.scenario import Scenario
-from calc.training.settings import SHARDS_WEIGHTS, applies
 
 _DATA = """\
 # Random rows at full length, so that a short run shows the peak. Put your own data here, and drop max_steps.

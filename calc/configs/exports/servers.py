@@ -61,7 +61,7 @@ def _model(run: Scenario, kept: Keys) -> tuple[str, Keys]:
 
 
 def _own_cap(run: Scenario) -> int | None:
-    from calc.inference.vllm import chosen_cap  # only here, so that the training page starts without it
+    from calc.serving.vllm import chosen_cap  # only here, so that the training page starts without it
 
     result: Any = estimate(run)
     return chosen_cap(result._deployment, result._memory)
@@ -112,7 +112,7 @@ def write_sglang(run: Scenario, carried: dict[str, Any], kept: Keys) -> str:
 
 def write_llama_cpp(run: Scenario, carried: dict[str, Any], kept: Keys) -> str:
     """How many layers fit depends on the cache, so its context, slots and type are always given beside -ngl."""
-    from calc.inference.llama_cpp import shares_cache  # only here, so that the training page starts without it
+    from calc.serving.llama_cpp import shares_cache  # only here, so that the training page starts without it
 
     keys = written(llama_cpp.LLAMA_CPP.rows, one_server(run))
     layers = getattr(estimate(run), "gpu_layers", None)

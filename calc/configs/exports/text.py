@@ -7,7 +7,7 @@ from typing import Any
 
 from calc.configs.reading import CARRIED
 from calc.configs.tools.tool import Keys
-from calc.results import plain
+from calc.results.records import plain
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from calc.errors import InputError
-from calc.hardware import all_gpus, gpu_id
+from calc.hardware.gpus import all_gpus, gpu_id
 
 _NAMES_A_CARD = re.compile(r"accelerator|gpu[./_-]?(product|name|type|model|class)|gpu\.nvidia\.com/(class|model|name)")
 _NAMES_A_MACHINE = re.compile(r"instance-(type|family)$|machine-family$")

@@ -6,8 +6,8 @@ from calc.configs.findings import AUTO, SCRIPT
 from calc.configs.sheet import Sheet, is_on, word
 from calc.configs.tools import common, deepspeed, fsdp, heads, objectives, run, splits, trainer
 from calc.configs.tools.tool import Keys, Row, Tool, key, table
+from calc.job.settings import SHARDS_WEIGHTS
 from calc.scenario import Scenario
-from calc.training.settings import SHARDS_WEIGHTS
 from calc.units import GIB, parse_count, parse_switch
 
 if TYPE_CHECKING:

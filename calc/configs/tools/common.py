@@ -9,9 +9,9 @@ from calc.configs.findings import AUTO, PLACEHOLDER, Strength
 from calc.configs.sheet import Entry, Sheet, field_value, is_on, word
 from calc.configs.tools.tool import Keys, Row, only_if
 from calc.errors import InputError
+from calc.job.settings import QUANTIZED_BITS
 from calc.models.hub import parse_repo
 from calc.scenario import Scenario
-from calc.training.settings import QUANTIZED_BITS
 from calc.units import parse_count, parse_switch
 
 # Other names for optimizers that we model, without their punctuation and package.

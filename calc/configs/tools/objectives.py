@@ -8,8 +8,8 @@ from calc.configs.findings import PLACEHOLDER, Strength
 from calc.configs.sheet import Entry, Sheet, field_value, is_on, word
 from calc.configs.tools import common
 from calc.configs.tools.tool import Keys, Row
+from calc.job.settings import COLOCATED, applies
 from calc.scenario import Scenario
-from calc.training.settings import COLOCATED, applies
 from calc.units import parse_count, parse_number, parse_switch
 
 LIKE_DPO = ("dpo", "ipo", "sigmoid", "hinge", "robust")

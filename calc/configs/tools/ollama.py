@@ -7,7 +7,7 @@ from calc.configs.model_names import gguf_type, known_model
 from calc.configs.sheet import Sheet, word
 from calc.configs.tools import llama_cpp
 from calc.configs.tools.tool import Row, Tool, key, read_only, table
-from calc.hardware import find_gpu
+from calc.hardware.gpus import find_gpu
 from calc.units import parse_count
 
 if TYPE_CHECKING:

@@ -3,7 +3,6 @@
 import re
 from typing import TYPE_CHECKING
 
-from calc.choices import DRAFT_HEADS
 from calc.configs.findings import PLACEHOLDER
 from calc.configs.model_names import known_model
 from calc.configs.sheet import Entry, Sheet, is_on, word
@@ -12,6 +11,7 @@ from calc.models.gguf import names_draft
 from calc.models.presets import find_preset
 from calc.models.source import load_model
 from calc.scenario import Scenario
+from calc.scenario.choices import DRAFT_HEADS
 
 if TYPE_CHECKING:
     from calc.configs.merging import Merge
@@ -97,7 +97,7 @@ def conclude(merge: "Merge") -> None:
 
 
 def _length_limit(merge: "Merge") -> int | None:
-    from calc.inference.engines import ENGINES  # only here, so that the training page starts without them
+    from calc.serving.engines import ENGINES  # only here, so that the training page starts without them
 
     engine, version = ENGINES[merge.values.get("engine", "vllm")], merge.values.get("engine_version", "latest")
     return engine.length_limit(merge.model.inventory, version) if merge.model else None

@@ -3,8 +3,8 @@
 from calc.configs.sheet import Sheet, field_value, is_on, word
 from calc.configs.tools.tool import Keys, Row
 from calc.errors import InputError, quoted
+from calc.job.mesh import split_gpus
 from calc.scenario import Scenario
-from calc.training.mesh import split_gpus
 
 DEGREES = ("tensor_parallel", "pipeline_parallel", "context_parallel", "expert_parallel")
 LAYOUT_FIELDS = ("gpus", "nodes", "hybrid_shard", "sharding", *DEGREES, "context_parallel_kind")

@@ -8,8 +8,8 @@ from calc.configs.findings import AUTO, SUBCOMMAND, Strength
 from calc.configs.sheet import Sheet, is_on, word
 from calc.configs.tools import common, fsdp, heads, llamafactory, objectives, run, trainer
 from calc.configs.tools.tool import Keys, Row, Tool, key, only_if, table
+from calc.job.settings import COLOCATED
 from calc.scenario import Scenario
-from calc.training.settings import COLOCATED
 
 if TYPE_CHECKING:
     from calc.configs.merging import Merge

@@ -3,9 +3,9 @@
 from calc.configs.sheet import Sheet, is_on
 from calc.configs.tools import common, deepspeed, fsdp, heads, launcher, run, splits
 from calc.configs.tools.tool import Keys, Row, key, only_if, read_only, table
+from calc.job.liger import liger_patches
 from calc.models.source import load_model
 from calc.scenario import Scenario
-from calc.training.liger import liger_patches
 from calc.units import parse_switch
 
 # training_args.py, 5.27

@@ -9,9 +9,9 @@ from calc.configs.sheet import Sheet, field_value, word
 from calc.configs.tools import common, serving, trainer
 from calc.configs.tools.tool import Keys, Row, Tool, key, only_if, read_only, table
 from calc.errors import InputError
-from calc.fields import structured
 from calc.models.source import load_model
 from calc.scenario import Scenario
+from calc.scenario.fields import structured
 from calc.units import parse_count, parse_switch
 
 if TYPE_CHECKING:
@@ -74,7 +74,7 @@ def quantization_flag(scenario: Scenario) -> str | None:
 
 
 def version_number(run: Scenario) -> tuple[int, int]:
-    from calc.inference.vllm import number_of  # only here, so that the training page starts without it
+    from calc.serving.vllm import number_of  # only here, so that the training page starts without it
 
     return number_of(run.engine_version)
 
@@ -115,7 +115,7 @@ def tokens(value: object) -> int | str:
 
 def _utilization(scenario: Scenario) -> float | None:
     """Stating the default would pin it, and from 0.34 on a stated share is sized another way."""
-    from calc.inference.vllm import version_of  # only here, so that the training page starts without it
+    from calc.serving.vllm import version_of  # only here, so that the training page starts without it
 
     default = version_of(scenario.engine_version).utilization
     return None if scenario.gpu_memory_utilization == default else scenario.gpu_memory_utilization
@@ -189,7 +189,7 @@ def _conclude(merge: "Merge") -> None:
 
 def _assume_limits(merge: "Merge") -> None:
     """vLLM's own defaults, where they can stop it. Left out of a scenario, these would be chosen so that it starts."""
-    from calc.inference.vllm import batch_limits, is_recurrent  # as in `version_number`
+    from calc.serving.vllm import batch_limits, is_recurrent  # as in `version_number`
 
     values, (tokens, sequences) = merge.values, batch_limits(merge.gpu)
     reason = "vLLM's default on this card"

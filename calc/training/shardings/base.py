@@ -6,9 +6,9 @@ from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from calc.device.program import NOTHING, Part, Writer
-from calc.notes import Note
+from calc.job.mesh import Mesh
+from calc.results.notes import Note
 from calc.scenario import Scenario
-from calc.training.mesh import Mesh
 from calc.training.movement import Movement
 from calc.training.optimizers import Groups, Optimizer, StateBytes, optimizer_named
 from calc.training.passes import Pass, Passes

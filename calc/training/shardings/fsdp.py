@@ -7,9 +7,9 @@ from math import gcd
 from typing import Any, ClassVar
 
 from calc.device.program import Buffer, Part, Writer
-from calc.notes import Note, remark, warning
+from calc.job.mesh import Mesh
+from calc.results.notes import Note, remark, warning
 from calc.scenario import Scenario
-from calc.training.mesh import Mesh
 from calc.training.movement import Across, Collective, HiddenBehind, Movement
 from calc.training.passes import Pass
 from calc.training.shardings.base import Sharding, Turn

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from calc.device.program import Buffer, Part, Writer
-from calc.notes import Note, remark, warning
+from calc.results.notes import Note, remark, warning
 from calc.training.optimizers import Groups, vector
 from calc.training.passes import Pass, Visit
 from calc.training.shardings.base import Turn

@@ -5,8 +5,8 @@ from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from calc.device.program import Buffer, Part, Routine, Writer, routine
-from calc.notes import Note, refusal, remark, warning
 from calc.profiles.profile import Parameter
+from calc.results.notes import Note, refusal, remark, warning
 from calc.scenario import Scenario
 from calc.training.optimizers import OPTIMIZERS, Group, Groups
 from calc.training.passes import Pass, Visit

@@ -5,10 +5,10 @@ from functools import cached_property
 from typing import Any
 
 from calc.device.program import Buffer, Part, Writer
-from calc.notes import Note, remark
+from calc.job.mesh import Mesh
 from calc.profiles.profile import Parameter
+from calc.results.notes import Note, remark
 from calc.scenario import Scenario
-from calc.training.mesh import Mesh
 from calc.training.movement import Collective, HiddenBehind, Movement
 from calc.training.optimizers import Groups, vector
 from calc.training.schedule import telling_microbatches

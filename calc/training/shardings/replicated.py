@@ -4,10 +4,10 @@ from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
 from calc.device.program import Buffer, Part, Writer
-from calc.notes import Bound, Note, doubt, refusal, remark, warning
+from calc.job.mesh import Mesh
+from calc.results.notes import Bound, Note, doubt, refusal, remark, warning
 from calc.scenario import Scenario
 from calc.training.loading import load_whole
-from calc.training.mesh import Mesh
 from calc.training.movement import Collective, Movement
 from calc.training.optimizers import Group, Groups
 from calc.training.shardings.base import Sharding, Turn

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, ClassVar
 
 from calc.device.program import MAIN_STREAM, Buffer, Part
-from calc.notes import Note, remark, warning
+from calc.results.notes import Note, remark, warning
 from calc.scenario import Scenario
 from calc.training.optimizers import FUSED_ADAMW, Optimizer
 from calc.training.shardings.base import Sharding

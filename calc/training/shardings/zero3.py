@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple
 
 from calc.device.program import EMPTY_CACHE, MAIN_STREAM, Buffer, Part, Passage, Routine, Writer, routine, written
-from calc.notes import Note, remark
+from calc.results.notes import Note, remark
 from calc.training.movement import Collective, HiddenBehind, Movement
 from calc.training.optimizers import Groups, vector
 from calc.training.passes import Pass, Visit, one_by_one

@@ -2,9 +2,9 @@
 
 import streamlit as st
 
-from calc import palette
-from calc.accuracy import CREDITS, NEVER_CHECKED, SUMMARY_HEADER, stored
-from calc.inference.accuracy import Comparison
+from calc.accuracy.serving import Comparison
+from calc.accuracy.table import CREDITS, NEVER_CHECKED, SUMMARY_HEADER, stored
+from calc.report import palette
 from calc.ui import charts
 from calc.ui.binding import choice
 from calc.ui.state.workspace import Workspace

@@ -3,9 +3,9 @@
 import streamlit as st
 
 from calc.access import current_access
-from calc.planning.fleet.format import Plan
-from calc.planning.fleet.planner import make_schedule
-from calc.planning.fleet.schedule import Schedule
+from calc.fleet.format import Plan
+from calc.fleet.planner import make_schedule
+from calc.fleet.schedule import Schedule
 from calc.store import digest
 from calc.ui.planning import sidebar, summary, tabs
 from calc.ui.planning.showing import with_progress

@@ -4,9 +4,9 @@ from functools import partial
 
 import streamlit as st
 
-from calc.inference import wording
-from calc.inference.result import InferenceResult
 from calc.scenario import MEASURED_FIELDS
+from calc.serving import wording
+from calc.serving.result import InferenceResult
 from calc.ui.answer import Draw, Metric, Page, show_headline, show_page
 from calc.ui.serving import cache, controls, memory, traffic
 from calc.ui.state.view import View

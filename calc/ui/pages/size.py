@@ -6,9 +6,9 @@ from typing import Any
 
 import streamlit as st
 
-from calc import palette
 from calc.errors import InputError
 from calc.models.inventory import Inventory
+from calc.report import palette
 from calc.scenario import Scenario
 from calc.sizing.result import (
     QUANTISED_HEADER,

@@ -7,12 +7,12 @@ from typing import Any
 import streamlit as st
 
 from calc.errors import InputError
-from calc.fields import as_text
+from calc.fleet.dates import date_text
+from calc.fleet.entries import MAX_NAME
+from calc.fleet.format import NO_TEAM
 from calc.models.source import load_model
-from calc.planning.fleet.dates import date_text
-from calc.planning.fleet.entries import MAX_NAME
-from calc.planning.fleet.format import NO_TEAM
 from calc.scenario import Scenario
+from calc.scenario.fields import as_text
 from calc.ui.binding import choice
 from calc.ui.navigation import page
 from calc.ui.planning.rows import tokens_text

@@ -5,12 +5,12 @@ from typing import Any
 
 import streamlit as st
 
-from calc import palette
 from calc.configs.edits import as_the_tool_runs
-from calc.planning.advice.deployment_result import DeploymentAdvice
-from calc.planning.advice.result import Advice, Option, describe
-from calc.planning.advisor import ALLOWANCES, CAPS, rules_from, search
+from calc.report import palette
 from calc.scenario import field_specs
+from calc.search.advice.deployment_result import DeploymentAdvice
+from calc.search.advice.result import Advice, Option, describe
+from calc.search.advisor import ALLOWANCES, CAPS, rules_from, search
 from calc.store import digest
 from calc.ui import charts
 from calc.ui.binding import choice

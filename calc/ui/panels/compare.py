@@ -5,15 +5,15 @@ from typing import Any
 
 import streamlit as st
 
-from calc import palette
 from calc.configs.comparing import in_effect
 from calc.errors import InputError
 from calc.estimation import estimate
-from calc.hardware import find_gpu
-from calc.inference import wording
+from calc.hardware.gpus import find_gpu
 from calc.models.source import load_model
-from calc.results import verdict_word
+from calc.report import palette
+from calc.results.records import verdict_word
 from calc.scenario import field_specs
+from calc.serving import wording
 from calc.store import digest
 from calc.training.wording import HOST_TITLES, IF_IT_FITTED, TITLES, card_parts
 from calc.ui import charts

@@ -8,7 +8,7 @@ import streamlit as st
 from calc.diagnosis import diagnose
 from calc.diagnosis.log import MAX_CHARACTERS
 from calc.diagnosis.result import Diagnosis
-from calc.planning.advice.result import describe
+from calc.search.advice.result import describe
 from calc.store import digest
 from calc.ui.binding import choice, control
 from calc.ui.state import imports

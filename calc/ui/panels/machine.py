@@ -4,7 +4,7 @@ from typing import Any
 
 import streamlit as st
 
-from calc.machine import gpu_rows, this_machine
+from calc.hardware.machine import gpu_rows, this_machine
 from calc.ui.state.view import View
 from calc.ui.text import escaped, show_table
 from calc.units import format_bytes

@@ -5,13 +5,13 @@ from typing import Any
 
 import streamlit as st
 
-from calc.fields import as_text
-from calc.planning.advice.space import Changes
-from calc.planning.sweep import swept
-from calc.planning.sweep.result import Sweep
-from calc.planning.sweep.table import Column, basis, columns, row_title, runnable
-from calc.planning.sweep.values import MOST_ROWS, usual_values
 from calc.scenario import as_scenario, field_specs
+from calc.scenario.fields import as_text
+from calc.search.advice.space import Changes
+from calc.search.sweep import swept
+from calc.search.sweep.result import Sweep
+from calc.search.sweep.table import Column, basis, columns, row_title, runnable
+from calc.search.sweep.values import MOST_ROWS, usual_values
 from calc.store import digest
 from calc.ui.binding import choice
 from calc.ui.panels.sweep_charts import in_one_unit, show_sweep_chart

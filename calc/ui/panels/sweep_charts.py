@@ -5,11 +5,11 @@ from statistics import median_high
 
 import streamlit as st
 
-from calc import palette
-from calc.hardware import find_gpu
-from calc.planning.sweep.methods import method_title
-from calc.planning.sweep.result import Sweep
-from calc.planning.sweep.table import Column, row_title, runnable
+from calc.hardware.gpus import find_gpu
+from calc.report import palette
+from calc.search.sweep.methods import method_title
+from calc.search.sweep.result import Sweep
+from calc.search.sweep.table import Column, row_title, runnable
 from calc.ui import charts
 from calc.ui.binding import choice
 from calc.ui.state.view import View

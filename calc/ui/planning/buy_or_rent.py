@@ -5,9 +5,9 @@ from typing import Any
 import streamlit as st
 
 from calc.errors import InputError
-from calc.planning.fleet import buy_or_rent, tables
-from calc.planning.fleet.format import Plan
-from calc.planning.fleet.schedule import Mix, Schedule
+from calc.fleet import buy_or_rent, tables
+from calc.fleet.format import Plan
+from calc.fleet.schedule import Mix, Schedule
 from calc.ui.planning import editors
 from calc.ui.planning.showing import draw, show_figures, with_progress
 from calc.ui.planning.sidebar import try_change

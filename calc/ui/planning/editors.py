@@ -5,9 +5,9 @@ from typing import Any
 import streamlit as st
 from streamlit import column_config as columns
 
-from calc.hardware import all_gpus
-from calc.planning.fleet.entries import MAX_NAME
-from calc.planning.fleet.schedule import Schedule
+from calc.fleet.entries import MAX_NAME
+from calc.fleet.schedule import Schedule
+from calc.hardware.gpus import all_gpus
 from calc.ui.binding import choice, life_of, report_change
 from calc.ui.planning.rows import KINDS, Rows
 from calc.ui.state.draft import Draft

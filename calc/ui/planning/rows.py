@@ -6,11 +6,11 @@ from datetime import date
 from typing import Any
 
 from calc.errors import InputError
-from calc.fields import as_text
-from calc.planning.fleet.dates import date_text
-from calc.planning.fleet.entries import FieldError, parse_name, split_names
-from calc.planning.fleet.format import Plan, Pool, Workload, check_workloads
-from calc.planning.fleet.sheets.columns import BOOKING, OWN, TRAFFIC, fields_of, names_text, workload_of
+from calc.fleet.dates import date_text
+from calc.fleet.entries import FieldError, parse_name, split_names
+from calc.fleet.format import Plan, Pool, Workload, check_workloads
+from calc.fleet.sheets.columns import BOOKING, OWN, TRAFFIC, fields_of, names_text, workload_of
+from calc.scenario.fields import as_text
 from calc.units import format_count, parse_count
 
 Rows = list[dict[str, Any]]

@@ -7,9 +7,9 @@ from typing import TypeVar
 import streamlit as st
 
 from calc.errors import InputError
-from calc.planning.fleet.charts import Chart
-from calc.planning.fleet.schedule import Progress
-from calc.planning.fleet.tables import Row
+from calc.fleet.charts import Chart
+from calc.fleet.schedule import Progress
+from calc.fleet.tables import Row
 from calc.ui.charts import show_chart
 from calc.ui.text import show_error, show_table
 

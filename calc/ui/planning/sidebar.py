@@ -11,16 +11,16 @@ import streamlit as st
 
 from calc.access import acting_as, current_access
 from calc.errors import InputError
-from calc.hardware import all_gpus
-from calc.planning.fleet import sheets, what_if
-from calc.planning.fleet.currency import DOLLARS, parse_code
-from calc.planning.fleet.dates import YEARS, AmbiguousDateError, DateOrder, opening
-from calc.planning.fleet.defaults import settled, trimmed
-from calc.planning.fleet.files import read_plan, to_yaml
-from calc.planning.fleet.format import Plan
-from calc.planning.fleet.remarks import OBJECTIVES
-from calc.planning.fleet.report import html_report
-from calc.planning.fleet.schedule import Schedule
+from calc.fleet import sheets, what_if
+from calc.fleet.currency import DOLLARS, parse_code
+from calc.fleet.dates import YEARS, AmbiguousDateError, DateOrder, opening
+from calc.fleet.defaults import settled, trimmed
+from calc.fleet.files import read_plan, to_yaml
+from calc.fleet.format import Plan
+from calc.fleet.remarks import OBJECTIVES
+from calc.fleet.report import html_report
+from calc.fleet.schedule import Schedule
+from calc.hardware.gpus import all_gpus
 from calc.ui.binding import choice, control, uploader
 from calc.ui.state.draft import Draft, UndatedSheet, example
 from calc.ui.text import escaped

@@ -6,9 +6,9 @@ from functools import partial
 
 import streamlit as st
 
-from calc.planning.fleet import tables, what_if
-from calc.planning.fleet.remarks import proof
-from calc.planning.fleet.schedule import Addition, Schedule
+from calc.fleet import tables, what_if
+from calc.fleet.remarks import proof
+from calc.fleet.schedule import Addition, Schedule
 from calc.ui.planning.showing import show_rows
 from calc.ui.planning.sidebar import try_change
 from calc.ui.state.draft import Draft

@@ -5,8 +5,8 @@ from functools import partial
 
 import streamlit as st
 
-from calc.planning.fleet import charts, tables, what_if
-from calc.planning.fleet.schedule import Schedule
+from calc.fleet import charts, tables, what_if
+from calc.fleet.schedule import Schedule
 from calc.ui.binding import choice, open_tab
 from calc.ui.planning import buy_or_rent, editors
 from calc.ui.planning.showing import draw, show_figures, show_rows

@@ -4,13 +4,13 @@ from typing import Any
 
 import streamlit as st
 
-from calc import palette
-from calc.inference import wording
-from calc.inference.cache import KV_BYTES, CacheFormat, layer_bytes, sequence_bytes
-from calc.inference.cache_layout import LayerCache, Layers
-from calc.inference.result import InferenceResult
 from calc.models.screening import MAX_LAYERS
+from calc.report import palette
 from calc.scenario import MAX_BATCH, MAX_LENGTH
+from calc.serving import wording
+from calc.serving.cache import KV_BYTES, CacheFormat, layer_bytes, sequence_bytes
+from calc.serving.cache_layout import LayerCache, Layers
+from calc.serving.result import InferenceResult
 from calc.ui import charts
 from calc.ui.binding import choice
 from calc.ui.charts import Spec

@@ -7,12 +7,12 @@ from typing import Any
 import streamlit as st
 
 from calc.errors import InputError
-from calc.hardware import find_gpu
-from calc.inference.checkpoint import find_checkpoint
-from calc.inference.deployment import generates
-from calc.inference.engines import ENGINES, ENGINES_FIELDS, POOL_FIELDS
+from calc.hardware.gpus import find_gpu
 from calc.models.source import Model
 from calc.scenario import MEASURED_FIELDS, TRAFFIC_FIELDS, as_scenario
+from calc.serving.checkpoint import find_checkpoint
+from calc.serving.deployment import generates
+from calc.serving.engines import ENGINES, ENGINES_FIELDS, POOL_FIELDS
 from calc.ui.binding import control
 from calc.ui.model_picker import model_picker
 from calc.ui.state.view import View

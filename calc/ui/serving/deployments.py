@@ -5,10 +5,10 @@ from typing import Any
 
 import streamlit as st
 
-from calc import palette
-from calc.inference.traffic_wording import user_rate
-from calc.planning.advice.deployment_result import DeploymentAdvice, deployment_rows, deployment_text
-from calc.planning.advice.result import Option
+from calc.report import palette
+from calc.search.advice.deployment_result import DeploymentAdvice, deployment_rows, deployment_text
+from calc.search.advice.result import Option
+from calc.serving.traffic_wording import user_rate
 from calc.ui import charts
 from calc.ui.text import chart_text, escaped, show_list
 

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import streamlit as st
 
-from calc import palette
-from calc.inference import wording
-from calc.inference.cache import KV_BYTES
-from calc.inference.deployment import Deployment
-from calc.inference.device_map import loading_snippet
-from calc.inference.engines import concurrency_at, engine_of
-from calc.inference.llama_cpp import EXPERTS
-from calc.inference.result import InferenceResult
+from calc.report import palette
+from calc.serving import wording
+from calc.serving.cache import KV_BYTES
+from calc.serving.deployment import Deployment
+from calc.serving.device_map import loading_snippet
+from calc.serving.engines import concurrency_at, engine_of
+from calc.serving.llama_cpp import EXPERTS
+from calc.serving.result import InferenceResult
 from calc.ui import charts
 from calc.ui.charts import Series, Spec
 from calc.ui.text import chart_text, escaped, show_table

@@ -2,12 +2,12 @@
 
 import streamlit as st
 
-from calc import palette
-from calc.inference import wording
-from calc.inference.result import InferenceResult, Traffic
-from calc.inference.scheduler import Point
-from calc.inference.traffic import Service
-from calc.inference.traffic_wording import first_title, traffic_rows, traffic_title, user_rate
+from calc.report import palette
+from calc.serving import wording
+from calc.serving.result import InferenceResult, Traffic
+from calc.serving.scheduler import Point
+from calc.serving.traffic import Service
+from calc.serving.traffic_wording import first_title, traffic_rows, traffic_title, user_rate
 from calc.ui import charts
 from calc.ui.charts import Spec
 from calc.ui.text import escaped, show_table

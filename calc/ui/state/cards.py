@@ -9,10 +9,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from calc.errors import InputError
-from calc.fields import as_text
-from calc.hardware import Gpu, find_gpu
-from calc.planning.fleet.defaults import OF_A_CARD, STEP_TIMES
+from calc.fleet.defaults import OF_A_CARD, STEP_TIMES
+from calc.hardware.gpus import Gpu, find_gpu
 from calc.scenario import MEASURED_FIELDS, Scenario, field_specs
+from calc.scenario.fields import as_text
 from calc.store import digest
 
 Fields = dict[str, Any]

@@ -5,8 +5,8 @@ from functools import cache
 from typing import Any, NamedTuple
 
 from calc.errors import InputError, quoted
-from calc.planning.fleet.files import example_plan
-from calc.planning.fleet.format import Plan, Workload
+from calc.fleet.files import example_plan
+from calc.fleet.format import Plan, Workload
 from calc.ui.planning.rows import TABLES, Rows, entries_of, filled, renames, rows_of, with_renames, workload_row
 
 _UNDO_STEPS = 10  # each holds a whole plan

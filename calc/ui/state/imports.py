@@ -8,7 +8,7 @@ from calc.configs.gaps import GUESSES
 from calc.configs.reading import MAX_FILES, Reading, open_content, read_documents
 from calc.configs.runs import WHOLE_RUN, RivalFilesError
 from calc.errors import InputError
-from calc.fields import as_text
+from calc.scenario.fields import as_text
 from calc.ui.state.cards import PRICE, is_other_card
 from calc.ui.state.files import PASTED, Contents, Files
 from calc.ui.state.view import View

@@ -16,9 +16,9 @@ from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 from calc.access import current_access
 from calc.configs.documents import MAX_BYTES, parse
 from calc.errors import InputError
-from calc.planning.fleet.defaults import OF_A_CARD, settled, trimmed
-from calc.planning.fleet.files import MAX_LINK_CHARACTERS, pack, read_plan, to_json, unpack
-from calc.planning.fleet.format import MAX_WORKLOADS, Plan
+from calc.fleet.defaults import OF_A_CARD, settled, trimmed
+from calc.fleet.files import MAX_LINK_CHARACTERS, pack, read_plan, to_json, unpack
+from calc.fleet.format import MAX_WORKLOADS, Plan
 from calc.scenario import Scenario, as_scenario, field_specs
 from calc.ui.planning.rows import TABLES
 from calc.ui.state.cards import MOST_PUT_AWAY, PutAway

@@ -8,10 +8,10 @@ from typing import Any
 from calc.access import current_access
 from calc.configs.comparing import resolve
 from calc.errors import InputError
-from calc.fields import as_text
+from calc.fleet.defaults import OF_A_CARD
 from calc.models.presets import find_preset
-from calc.planning.fleet.defaults import OF_A_CARD
 from calc.scenario import Scenario, as_scenario, field_specs
+from calc.scenario.fields import as_text
 from calc.store import digest
 from calc.ui.state import cards
 from calc.ui.state.files import Files

@@ -4,8 +4,8 @@ from typing import Any
 
 from calc.configs.comparing import resolve
 from calc.errors import InputError, quoted
-from calc.planning.fleet.defaults import CHOSEN, LEFT_TO_THE_PLANNER, OF_THE_HARDWARE, for_the_planner, trimmed_scenario
-from calc.planning.fleet.format import Workload
+from calc.fleet.defaults import CHOSEN, LEFT_TO_THE_PLANNER, OF_THE_HARDWARE, for_the_planner, trimmed_scenario
+from calc.fleet.format import Workload
 from calc.scenario import Scenario, as_scenario, field_specs
 from calc.ui.state.cards import PRICE
 from calc.ui.state.draft import Draft, Opened

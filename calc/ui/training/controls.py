@@ -7,18 +7,18 @@ from typing import Any
 import streamlit as st
 
 from calc.errors import InputError
-from calc.hardware import find_gpu
+from calc.hardware.gpus import find_gpu
+from calc.job.frameworks import FRAMEWORKS
+from calc.job.objectives import OBJECTIVES
+from calc.job.settings import QUANTIZED_BITS, applies
+from calc.job.tasks import TEXT, fixed_length, takes, tasks_for
 from calc.models.inventory import Inventory
 from calc.models.source import Model, load_model
 from calc.scenario import Scenario, field_specs
-from calc.training import shorthands
-from calc.training.frameworks import FRAMEWORKS
-from calc.training.objectives import OBJECTIVES
-from calc.training.settings import QUANTIZED_BITS, applies
-from calc.training.tasks import TEXT, fixed_length, takes, tasks_for
 from calc.ui.binding import control
 from calc.ui.model_picker import model_picker
 from calc.ui.state.view import View
+from calc.ui.training import shorthands
 from calc.ui.widgets import field, folded, gpu_memory_field, gpu_picker, length_slider
 
 SECTIONS = {

@@ -4,16 +4,16 @@ from math import isfinite, lcm
 
 import streamlit as st
 
-from calc import palette
 from calc.device.rates import transfer_seconds
-from calc.resolving import has_usual_host_ram, host_ram_bytes
-from calc.results import VERDICT_WORDS
+from calc.job.resolving import has_usual_host_ram, host_ram_bytes
+from calc.job.settings import least_length
+from calc.job.tasks import fixed_length
+from calc.report import palette
+from calc.results.records import VERDICT_WORDS
 from calc.scenario import MAX_BATCH
 from calc.training import wording
 from calc.training.curves import curve
 from calc.training.result import TrainingResult
-from calc.training.settings import least_length
-from calc.training.tasks import fixed_length
 from calc.ui import charts
 from calc.ui.charts import Series
 from calc.ui.text import escaped

@@ -2,12 +2,12 @@
 
 import streamlit as st
 
-from calc import palette
 from calc.device.program import Part
-from calc.hardware import find_gpu
-from calc.planning.advice.result import LAYOUT_HEADER, Advice, describe, layout_rows
+from calc.hardware.gpus import find_gpu
+from calc.job.mesh import Mesh
+from calc.report import palette
+from calc.search.advice.result import LAYOUT_HEADER, Advice, describe, layout_rows
 from calc.training import wording
-from calc.training.mesh import Mesh
 from calc.training.result import TrainingResult
 from calc.training.schedule import timed_slots
 from calc.ui import charts

@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from calc import palette
+from calc.report import palette
 from calc.training import wording
 from calc.training.curves import scaling
 from calc.training.result import PRICED_TOKENS, TrainingResult

@@ -4,9 +4,9 @@ from itertools import groupby
 
 import streamlit as st
 
-from calc import palette
 from calc.device.playback import Failure
 from calc.device.program import Part
+from calc.report import palette
 from calc.training import wording
 from calc.training.program import STEADY_STEP
 from calc.training.result import TrainingResult

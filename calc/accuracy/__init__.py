@@ -1,0 +1,1 @@
+"""Our predictions beside measured runs, and the fits that rest on those runs."""

@@ -1,0 +1,94 @@
+"""Files and links hold every resolved field, so that they keep their meaning. Tables show only what was chosen."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from math import inf
+from typing import Any
+
+from calc.access import current_access
+from calc.configs.comparing import in_effect, resolve
+from calc.errors import InputError
+from calc.fleet.format import Plan
+from calc.scenario import MEASURED_FIELDS, Scenario, fewest_nodes, field_specs
+from calc.search.layouts import Degrees
+from calc.serving.engines import ENGINES
+
+CHOSEN = {"gpu", "gpus", "nodes", "sharding", "offload", "batch", *Degrees._fields}
+OF_THE_HARDWARE = CHOSEN | {"measured_step_seconds", "max_memory", "other_gpus", "tensor_split", *MEASURED_FIELDS}
+STEP_TIMES = ("measured_step_seconds", "mfu")
+OF_A_CARD = ("usd_per_gpu_hour", *STEP_TIMES, *MEASURED_FIELDS)  # they say nothing of another card
+_FROM_THE_POOL = {"host_ram_gib", "usd_per_gpu_hour"}
+# Their defaults depend on the GPU, on how many there are, or on the sharding.
+_FOLLOWING = {"weight_dtype", "autocast", "kbit_upcast", "overlap_comm", "gpu_memory_utilization", "max_batched_tokens"}
+_FOLLOWING |= {"context_parallel_kind", "sync_each_batch"}
+_OF_THE_WAY = CHOSEN | _FROM_THE_POOL | _FOLLOWING
+# They leave the result alone. The planner changes them only for a workload that it can't place otherwise.
+SAVINGS = {"checkpointing", "offload_checkpoints", "recompute", "attention", "expand_kv", "loss", "fused_kernels"}
+SAVINGS |= {"allocator", "rollout", "cpu_expert_layers"}
+LEFT_TO_THE_PLANNER = frozenset(_OF_THE_WAY | SAVINGS)
+_ALWAYS_SHOWN = ("model", "kind", "tokens")
+_LEADING = ("method", "framework", "objective", "rollout", "engine", "input_tokens", "output_tokens")
+_VISITOR_SECONDS = 10
+
+
+def settled(plan: Plan) -> Plan:
+    """With every default written out, but for the planner's."""
+    fleet = tuple(
+        pool if pool.has_own_costs else pool.model_copy(update={"usd_per_gpu_hour": pool.price}) for pool in plan.fleet
+    )
+    return _each_scenario(plan, _settled).model_copy(update={"fleet": fleet})
+
+
+def trimmed(plan: Plan) -> Plan:
+    """Without the scenario fields that only repeat their default."""
+    return _each_scenario(plan, trimmed_scenario)
+
+
+def _each_scenario(plan: Plan, change: Callable[[Scenario], Scenario]) -> Plan:
+    """A scenario whose model can't be read now, or not in time, stays as it was typed."""
+    deadline = inf if current_access().owner else time.monotonic() + _VISITOR_SECONDS
+    workloads = list(plan.workloads)
+    for index, workload in enumerate(workloads):
+        if workload.scenario and time.monotonic() < deadline:
+            with suppress(InputError):
+                workloads[index] = workload.model_copy(update={"scenario": change(workload.scenario)})
+    return plan.model_copy(update={"workloads": tuple(workloads)})
+
+
+def _settled(given: Scenario) -> Scenario:
+    values = in_effect(resolve(given)).items()
+    return given.model_copy(update={k: v for k, v in values if k not in LEFT_TO_THE_PLANNER and v not in (None, ())})
+
+
+def trimmed_scenario(scenario: Scenario) -> Scenario:
+    """A saving that is stated stays, since stating it keeps the planner from changing it."""
+    given = scenario.to_dict()
+    return Scenario(**_chosen(given) | {name: given[name] for name in SAVINGS & given.keys()})
+
+
+def _chosen(fields: dict[str, Any]) -> dict[str, Any]:
+    given = dict(fields)
+    # Other defaults follow from these, so they are dropped only where they are plain defaults themselves.
+    leading: dict[str, Any] = {name: given.pop(name) for name in _LEADING if name in given}
+    kept = {name: value for name, value in leading.items() if value != field_specs()[name].default}
+    kept |= {name: value for name, value in given.items() if name in _ALWAYS_SHOWN or name in _OF_THE_WAY}
+    defaults = resolve(Scenario(**kept)).to_dict() if given.keys() - kept.keys() else {}
+    return {name: value for name, value in given.items() if value != defaults.get(name)} | kept
+
+
+def for_the_planner(run: Scenario, keep_hardware: bool) -> dict[str, Any]:
+    """A result's scenario as a workload's. The pool gives the price and the RAM, and the hardware unless it is kept."""
+    fields = {name: value for name, value in in_effect(run).items() if value is not None}
+    has_slots = run.requests_per_second and not ENGINES[run.engine].pooled  # the batch is then no count of users
+    dropped = _FROM_THE_POOL | (set() if has_slots else {"batch"})
+    dropped |= SAVINGS - _chosen(Scenario(**fields).to_dict()).keys()
+    if not keep_hardware:
+        # A service's experts are split only where the user asks.
+        dropped |= OF_THE_HARDWARE - {"batch"} - ({"expert_parallel"} if run.kind == "inference" else set())
+        bare = {name: value for name, value in fields.items() if name not in _FOLLOWING}
+        defaults = resolve(Scenario(**bare))
+        dropped |= {name for name in _FOLLOWING & set(fields) if fields[name] == getattr(defaults, name)}
+    elif run.nodes == fewest_nodes(run.gpus):
+        dropped |= {"nodes"}  # only the default: a pool's nodes may be of another size
+    return {name: value for name, value in fields.items() if name not in dropped}

@@ -1,0 +1,161 @@
+"""A schedule's headline, its warnings and what it assumes."""
+
+import unicodedata
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import datetime, timedelta
+
+from calc.errors import quoted
+from calc.fleet.dates import date_text, opening
+from calc.fleet.format import Plan, Workload
+from calc.fleet.schedule import Placement, Schedule
+from calc.fleet.words import counted, listed, moment_text
+from calc.scenario import is_set
+from calc.search.advice.result import describe
+from calc.units import format_seconds
+
+OBJECTIVES = {"cost": "lowest cost", "time": "earliest finish"}
+
+
+def headline(plan: Plan, placements: Sequence[Placement], usd: float, idle_usd: float) -> str:
+    if not plan.workloads:
+        return "The plan has no workloads yet." + f" Its idle GPUs cost {plan.money(idle_usd)}." * bool(idle_usd)
+    bill = plan.money(usd) + f" ({plan.money(idle_usd)} for idle GPUs)" * bool(idle_usd)
+    on_time, total = sum(not placement.late for placement in placements), len(plan.workloads)
+    if on_time == total:
+        subject = "The workload runs" if total == 1 else f"All {total:,} workloads run"
+        return f"{subject} on time, for {bill}."
+    rest = {"late": len(placements) - on_time, "left out": total - len(placements)}
+    missed = " and ".join(f"{count:,} {'is' if count == 1 else 'are'} {what}" for what, count in rest.items() if count)
+    return f"{on_time:,} of {counted(total, 'workload')} on time; {missed}. The bill is {bill}."
+
+
+def lateness(placement: Placement, due: datetime) -> str:
+    """A job is due to end, and a service to start."""
+    verb, moment = ("starts", placement.span[0]) if placement.is_service else ("ends", placement.span[1])
+    delay = format_seconds((moment - due).total_seconds())
+    return f"{quoted(placement.workload, 110)} is {delay} late: it {verb} {moment_text(moment)}."
+
+
+def proof(schedule: Schedule) -> str:
+    goal = f"deadlines by priority, then the {OBJECTIVES[schedule._plan.objective]}"
+    if schedule.proven_best:
+        return f"Proven best for {goal}."
+    if schedule._proven_for_its_starts:
+        return "No schedule meets more deadlines by priority, and only starting a service later could cost less."
+    return f"The best found within the work limit for {goal}; not proven best."
+
+
+def _has_traffic(placement: Placement) -> bool:
+    return bool(placement.scenario and placement.scenario.input_tokens)
+
+
+def _lacks_traffic(placement: Placement) -> bool:
+    return placement.is_service and not _has_traffic(placement)
+
+
+def warnings(
+    plan: Plan, placements: Sequence[Placement], usd_by_team: Mapping[str, float], total_usd: float
+) -> Iterator[str]:
+    budgets = [("The plan", total_usd, plan.budget_usd)]
+    budgets += [(f"Team {quoted(team)}", usd_by_team[team], usd) for team, usd in plan.team_budgets_usd.items()]
+    for who, usd, budget in budgets:
+        if budget is not None and usd > budget:
+            yield f"{who} is {plan.money(usd - budget)} over its budget of {plan.money(budget)}."
+    if plan.end and plan.last_day != plan.end:
+        yield (
+            f"Some work can't start until after the plan's end, so the plan runs through {date_text(plan.last_day)}. "
+            "Owned nodes, and services with no deadline, are billed until then."
+        )
+    if doubly := [pool.name for pool in plan.fleet if pool.has_own_costs and pool.usd_per_gpu_hour]:
+        yield f"The purchase price and running cost take the place of usd_per_gpu_hour on {listed(doubly)}."
+    spellings: dict[str, str] = {}
+    for team in plan.teams:
+        first = spellings.setdefault(unicodedata.normalize("NFKC", team).casefold().rstrip(". "), team)
+        if first != team:
+            yield f"{quoted(first)} and {quoted(team)} are billed as two teams. If they are one, spell them alike."
+    for placement in placements:
+        if placement._savings:
+            yield f"To be placed, {quoted(placement.workload, 110)} must run with {describe(placement._savings)}."
+    if tight := [placement.workload for placement in placements if placement.verdict == "tight"]:
+        yield f"Tight, and may run out of memory: {listed(tight)}."
+    if rough := [placement.workload for placement in placements if placement.rough]:
+        yield f"Sized roughly, since the model could not be traced: {listed(rough)}."
+    if unsized := [placement.workload for placement in placements if _lacks_traffic(placement)]:
+        yield (
+            f"Sized by cache alone, as if prompts took no time, which may be far too few GPUs: {listed(unsized)}. "
+            "Give input_tokens, output_tokens and requests_per_second."
+        )
+    spans = {placement.workload: placement.span for placement in placements}
+    for workload in plan.workloads:
+        if workload.is_service and workload.after and workload.name in spans:
+            able: datetime = max(opening(workload.earliest or plan.start), *(spans[name][1] for name in workload.after))
+            if (wait := spans[workload.name][0] - able) > timedelta():
+                yield f"The service {quoted(workload.name)} waits {format_seconds(wait.total_seconds())} for GPUs."
+
+
+def assumptions(plan: Plan, placements: Sequence[Placement]) -> Iterator[str]:
+    placed = {placement.workload for placement in placements}
+    workloads = [workload for workload in plan.workloads if workload.name in placed]
+    yield from _about_jobs(plan, [workload for workload in workloads if not workload.is_service])
+    yield from _about_services(plan, placements)
+    yield from _about_prices(plan, workloads)
+    assumed = [pool for pool in plan.fleet if pool.host_ram_gib is None]
+    if usual := [f"{pool.ram_gib:,.0f} GiB on {pool.name}" for pool in assumed if pool.ram_gib]:
+        yield f"Host RAM is taken to be what such nodes usually have: {listed(usual)}."
+
+
+def _about_jobs(plan: Plan, jobs: Sequence[Workload]) -> Iterator[str]:
+    factor = f", times {plan.time_factor:g}" * (plan.time_factor != 1)
+    if booked := [job.name for job in jobs if job.scenario is None]:
+        yield f"A booking takes the hours that it gives{factor}. Its fit in memory is not checked: {listed(booked)}."
+    if anywhere := [job.name for job in jobs if job.scenario is None and job.gpu is None]:
+        yield f"A booking that names no gpu goes on any kind, and takes as long on each: {listed(anywhere)}."
+    runs = {job.name: job.scenario for job in jobs if job.scenario}
+    if runs:
+        yield (
+            f"A training job takes its expected step time{factor}, and its runs follow one another. Loading, "
+            "evaluation, checkpoints and failures are not counted; time_factor adds a margin."
+        )
+    if any(job.scenario and not is_set(job.scenario, "gpus") and not job.global_batch for job in jobs):
+        yield "micro_batch and grad_accum are per GPU, so the global batch follows the number of GPUs chosen."
+    timed = {name: run for name, run in runs.items() if run.measured_step_seconds}
+    if loose := [name for name, run in timed.items() if not (is_set(run, "gpu") and is_set(run, "gpus"))]:
+        yield f"The measured step time of {listed(loose)} is used on any GPUs. Set gpu and gpus too."
+
+
+def _about_services(plan: Plan, placements: Sequence[Placement]) -> Iterator[str]:
+    if any(map(_has_traffic, placements)):
+        yield (
+            "A service with traffic gets the fewest GPUs that meet its targets at our expected speeds, with no spare "
+            "for peaks or failures. Give the rate of its busiest hour."
+        )
+    if any(map(_lacks_traffic, placements)):
+        yield "Every user of a service without traffic fills the whole context at once, and rates are expected values."
+    if endless := [placement.workload for placement in placements if placement._open_ended]:
+        last_day = date_text(plan.last_day)
+        yield f"With no deadline, a service keeps its GPUs and is billed through {last_day}: {listed(endless)}."
+
+
+def _about_prices(plan: Plan, workloads: Sequence[Workload]) -> Iterator[str]:
+    if currency := plan.currency:
+        yield f"Money is shown in {currency.code}, at {currency.per_usd:,g} to the dollar. Prices are given in dollars."
+    if priced := [item.name for item in workloads if item.scenario and item.scenario.usd_per_gpu_hour is not None]:
+        yield f"Billed at the scenario's own price, not the pool's: {listed(priced)}."
+    if bought := [pool.name for pool in plan.fleet if pool.purchase_usd]:
+        yield (
+            f"The purchase of {listed(bought)} is spread evenly over its lifetime, with no interest or resale. A team "
+            f"pays for the hours that it holds a GPU, and the other hours through {date_text(plan.last_day)} are idle "
+            "cost. Until then the purchase is paid either way, so the schedule weighs only running costs against rent."
+        )
+    else:
+        yield "The bill counts the GPUs that a workload holds. Idle GPUs cost nothing unless a pool gives purchase_usd."
+    if free := [pool.name for pool in plan.fleet if pool.purchase_usd and pool.running_usd_per_gpu_hour is None]:
+        yield f"Power and cooling count as free on {listed(free)}, which favours buying. Set running_usd_per_gpu_hour."
+    for pool in plan.fleet:
+        if pool.usd_per_gpu_hour is not None or pool.has_own_costs:
+            continue
+        if pool.price:
+            hint = "" if pool.cloud else " For GPUs that you own, give purchase_usd, or 0 if they are paid for."
+            yield f"{quoted(pool.name)} has no price, so the {pool.card.name}'s is used ({pool.card.price_note}).{hint}"
+        else:
+            yield f"No price is on record for the {pool.card.name}, so {quoted(pool.name)} counts as free."

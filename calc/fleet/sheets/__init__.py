@@ -1,0 +1,6 @@
+"""Workloads in and out of CSV and xlsx."""
+
+from calc.fleet.sheets.reading import Imported, read_workloads
+from calc.fleet.sheets.writing import to_csv, to_xlsx
+
+__all__ = ["Imported", "read_workloads", "to_csv", "to_xlsx"]

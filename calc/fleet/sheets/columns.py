@@ -1,0 +1,139 @@
+"""A workload as one flat row: its own fields, and a column for each scenario field."""
+
+import json
+import re
+from collections.abc import Collection, Mapping
+from functools import cache
+from typing import Any
+
+from calc.configs.documents import parse
+from calc.errors import InputError
+from calc.fleet.entries import FieldError, plain_key, split_names
+from calc.fleet.format import BOOKING_FIELDS, Workload
+from calc.scenario import Scenario, field_specs
+
+# A booking and a scenario share the columns gpu and gpus.
+OWN = tuple(name for name in Workload.model_fields if name not in ("scenario", "gpu", "gpus"))
+BOOKING = "booking"  # in the column kind
+TRAFFIC = ("requests_per_second", "input_tokens", "output_tokens", "max_first_token_seconds")
+LEADING = ("name", "team", "kind", "model", "tokens", "gpu", "gpus", *OWN[2:], *TRAFFIC)
+DATES = ("earliest", "deadline")
+_OTHER_NAMES = {
+    "name": ("workload", "workloadname", "job", "jobname"),
+    "kind": ("type",),
+    "earliest": ("start", "startdate", "earlieststart", "earliestdate", "notbefore", "from"),
+    "deadline": ("due", "duedate", "end", "enddate", "until"),
+    "after": ("dependson", "dependencies", "dependency"),
+    "global_batch": ("globalbatchsize", "gbs"),
+    "concurrent_users": ("users",),
+    "min_tokens_per_second": ("mintokenss", "mindecoderate", "tokenss"),
+    "requests_per_second": ("rps", "qps", "requestss", "reqs", "requestrate"),
+    "input_tokens": ("prompttokens", "inputlength", "isl"),
+    "output_tokens": ("completiontokens", "outputlength", "osl"),
+    "max_first_token_seconds": ("ttft", "maxttft", "firsttokens"),
+    "gpu": ("gputype",),
+    "gpus": ("gpucount",),
+    "hours": ("hrs", "durationh", "durationhours", "walltime"),
+    "settings": ("settings", "othersettings"),
+}
+_SERVICE_WORDS = ("service", "services")
+_ESCAPED = re.compile(r"'*[=+@-]")
+
+
+def squashed(heading: object) -> str:
+    return re.sub(r"[\W_]", "", str(heading)[:200].lower())
+
+
+@cache
+def by_heading() -> dict[str, str]:
+    labels = {squashed(spec.label): name for name, spec in field_specs().items()}
+    others = {other: name for name, names in _OTHER_NAMES.items() for other in names}
+    return labels | others | {squashed(name): name for name in (*field_specs(), *OWN)}
+
+
+def number_type(name: str) -> type | None:
+    own: dict[str, type] = dict.fromkeys(("runs", "global_batch", "priority", "concurrent_users"), int)
+    own |= dict.fromkeys(("hours", "min_tokens_per_second"), float)
+    kind = field_specs()[name].type if name in field_specs() else own.get(name)
+    return kind if kind in (int, float) else None
+
+
+def escaped(text: str) -> str:
+    """A leading apostrophe keeps a spreadsheet from running the text as a formula."""
+    return f"'{text}" if _ESCAPED.match(text) else text
+
+
+def unescaped(text: str) -> str:
+    return text[1:] if text.startswith("'") and _ESCAPED.match(text) else text
+
+
+def names_text(names: Collection[str], known: Collection[str]) -> str:
+    text = "; ".join(names)
+    return text if split_names(text, known) == list(names) else json.dumps(list(names), ensure_ascii=False)
+
+
+def _with_settings(row: Mapping[str, Any]) -> dict[str, Any]:
+    """The page's table keeps the fields that have no column in one cell, and so does its download."""
+    columns = {name: cell for name, cell in row.items() if name != "settings"}
+    typed = str(row.get("settings", "")).strip().removeprefix("{")
+    if not typed:
+        return columns
+    spaced = re.sub(r"(^|,)(\s*\w+)\s*[=:]\s*", r"\1\2: ", typed)
+    try:
+        settings = parse("{" + spaced + "}" * (typed.count("{") == typed.count("}")), "Other settings")
+    except InputError as error:
+        raise FieldError(str(error), "settings") from None
+    if not isinstance(settings, dict) or None in settings.values():
+        raise FieldError("write other settings as in seq_len: 4096, method: lora", "settings")
+    settings = {plain_key(name): value for name, value in settings.items()}
+    if twice := sorted(set(settings) & set(columns)):
+        raise FieldError(f"{twice[0]} is in its own column and in other settings.", "settings")
+    return columns | settings
+
+
+def workload_of(row: Mapping[str, Any], names: Collection[str]) -> Workload:
+    """Raises a `FieldError`, whose field is the column at fault where that can be told."""
+    in_columns, row = set(row), _with_settings(row)
+    own = {name: value for name, value in row.items() if name in OWN}
+    fields = {name: value for name, value in row.items() if name not in OWN}
+    if "after" in own:
+        own["after"] = split_names(str(own["after"]), names)
+    if "model" not in fields and ("hours" in own or _kind(fields) == BOOKING):
+        return _booking(own, fields)
+    if _kind(fields) == BOOKING:
+        raise FieldError("a booking has no model. Empty the model, or change the kind.", "model")
+    if "model" not in fields:
+        raise FieldError("Name a model, or give gpus and hours for a job that we don't model.", "model")
+    has_load = "concurrent_users" in own or not fields.keys().isdisjoint(TRAFFIC)
+    serves = "kind" not in fields and has_load and "tokens" not in fields
+    if serves or _kind(fields) in _SERVICE_WORDS:
+        fields["kind"] = "inference"
+    try:
+        scenario = Scenario(**fields)
+    except InputError as error:
+        first_word = re.split(r"\W", str(error))[0]
+        named = first_word if first_word in fields else "model"
+        raise FieldError(str(error), named if named in in_columns or named not in fields else "settings") from None
+    return Workload(**own, scenario=scenario)
+
+
+def _kind(fields: Mapping[str, Any]) -> str:
+    return str(fields.get("kind", "")).strip().lower()
+
+
+def _booking(own: dict[str, Any], fields: dict[str, Any]) -> Workload:
+    if _kind(fields) not in ("", BOOKING, "training", "train", "job"):
+        raise FieldError("a row with hours and no model is a booking. Make that its kind, or give a model.", "kind")
+    for name in fields:
+        if name not in ("kind", *BOOKING_FIELDS):
+            raise FieldError(f"{name} is for a workload with a model, not for a booking of hours.", name)
+    if "hours" not in own:
+        raise FieldError("hours is missing. A booking gives gpus and hours, as in 8 and 200.", "hours")
+    return Workload(**own, gpu=fields.get("gpu"), gpus=fields.get("gpus"))
+
+
+def fields_of(workload: Workload) -> dict[str, Any]:
+    """What a row holds beside the columns in `OWN`."""
+    if workload.scenario:
+        return workload.scenario.to_dict()
+    return {"kind": BOOKING} | ({"gpu": workload.gpu} if workload.gpu else {}) | {"gpus": workload.gpus}

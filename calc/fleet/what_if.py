@@ -1,0 +1,91 @@
+"""Changes to try on a plan, and how a schedule compares with a baseline."""
+
+from collections.abc import Iterable
+
+from calc.fleet.additions import new_pool
+from calc.fleet.defaults import OF_A_CARD
+from calc.fleet.format import Plan, Workload
+from calc.fleet.remarks import headline
+from calc.fleet.schedule import Addition, Placement, Schedule
+from calc.fleet.tables import Row, until, when
+from calc.hardware.gpus import find_gpu
+from calc.scenario import is_set
+from calc.serving.resolving import measured_load
+
+SLOWER = 1.25
+_PRICES = ("usd_per_gpu_hour", "purchase_usd", "running_usd_per_gpu_hour")
+
+
+def with_additions(plan: Plan, additions: Iterable[Addition]) -> Plan:
+    fleet = {pool.name: pool for pool in plan.fleet}
+    for addition in additions:
+        pool = fleet.get(addition.pool)
+        fleet[addition.pool] = pool.changed(nodes=pool.nodes + addition.nodes) if pool else new_pool((), addition)
+    return plan.changed(fleet=tuple(fleet.values()))
+
+
+def with_one_more_node(plan: Plan, name: str) -> Plan:
+    return plan.changed(fleet=[pool.changed(nodes=pool.nodes + (pool.name == name)) for pool in plan.fleet])
+
+
+def with_gpu(plan: Plan, name: str, gpu: str) -> Plan:
+    """The pool's prices move with the list prices of the two cards, so that an owned pool's stay an owned pool's."""
+    old = next(pool for pool in plan.fleet if pool.name == name)
+    was, now = old.card.usd_per_hour, find_gpu(gpu).usd_per_hour
+    prices = {}
+    if was and now:
+        prices = {name: max(0.01, round(usd * now / was, 2)) for name in _PRICES if (usd := getattr(old, name))}
+    elif now is None and not old.has_own_costs:
+        prices = {"usd_per_gpu_hour": old.price}
+    new = old.changed(gpu=gpu, **prices)
+    gone = all(pool.gpu != old.gpu for pool in plan.fleet if pool is not old)
+
+    def following(workload: Workload) -> Workload:
+        if not gone or workload.asked_gpu != old.gpu:
+            return workload
+        if workload.scenario is None:
+            return workload.changed(gpu=gpu)
+        of_the_old_card = dict.fromkeys(OF_A_CARD) if gpu != old.gpu else {}
+        return workload.changed(scenario=workload.scenario.to_dict() | of_the_old_card | {"gpu": gpu})
+
+    fleet = [new if pool is old else pool for pool in plan.fleet]
+    return plan.changed(fleet=fleet, workloads=[following(workload) for workload in plan.workloads])
+
+
+def with_double_the_users(plan: Plan) -> Plan:
+    def doubled(service: Workload) -> Workload:
+        run = service.scenario
+        assert run
+        if rate := run.requests_per_second:
+            return service.changed(scenario=run.to_dict() | {"requests_per_second": 2 * rate} | measured_load(run))
+        replicas = max(1, run.gpus // (run.tensor_parallel * run.pipeline_parallel)) if is_set(run, "batch") else 1
+        return service.changed(concurrent_users=2 * (service.concurrent_users or run.batch * replicas))
+
+    return plan.changed(workloads=[doubled(item) if item.is_service else item for item in plan.workloads])
+
+
+def with_slower_jobs(plan: Plan) -> Plan:
+    return plan.changed(time_factor=round(plan.time_factor * SLOWER, 4))
+
+
+def baseline_headline(baseline: Schedule, schedule: Schedule) -> str:
+    """In the currency of `schedule`, like all that it is compared with."""
+    plan = baseline._plan.model_copy(update={"currency": schedule._plan.currency})
+    return headline(plan, baseline.placements, baseline.usd, baseline.idle_usd)
+
+
+def what_moved(baseline: Schedule, schedule: Schedule) -> list[Row]:
+    """The workloads whose place, dates or cost differ."""
+    before, after = _states(baseline, schedule._plan), _states(schedule, schedule._plan)
+    pairs = ((name, before.get(name, "not in the plan"), after.get(name, "not in the plan")) for name in before | after)
+    return [{"Workload": name, "Baseline": old, "Now": new} for name, old, new in pairs if old != new]
+
+
+def _states(schedule: Schedule, shown_by: Plan) -> dict[str, str]:
+    left_out = {entry.workload: "left out" for entry in schedule.unplaced}
+    return left_out | {placement.workload: _state(placement, shown_by) for placement in schedule.placements}
+
+
+def _state(placement: Placement, shown_by: Plan) -> str:
+    dates = f"{when(placement.start)} to {until(placement.end)}{' (late)' * placement.late}"
+    return f"{placement.gpus} on {placement.pool}, {dates}, {shown_by.money(placement.usd)}"

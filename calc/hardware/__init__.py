@@ -1,0 +1,1 @@
+"""GPUs, and the machine that we run on."""

@@ -1,0 +1,1 @@
+"""A scenario, resolved into the job that the engine sees."""

@@ -1,0 +1,211 @@
+"""Works out a training scenario's defaults, what the real tools would refuse, and which fields have an effect."""
+
+from collections.abc import Callable
+from math import lcm
+from typing import Any
+
+from calc.errors import InputError
+from calc.hardware.gpus import Gpu, find_gpu
+from calc.job.frameworks import FRAMEWORKS, mesh_refusals, sharding_of
+from calc.job.mesh import split_gpus
+from calc.job.objectives import OBJECTIVES
+from calc.job.resolving import completed
+from calc.job.tasks import (
+    CLIP_FRAMES,
+    LANGUAGE_TASKS,
+    SOUND,
+    TASKS,
+    TEXT,
+    fixed_length,
+    language_task,
+    own_task,
+    takes,
+    tasks_for,
+)
+from calc.models.images import image_tokens
+from calc.models.source import Model
+from calc.scenario import Scenario, field_specs, is_set
+from calc.training.shardings import SHARDINGS
+
+DEFAULT_LENGTH = 2048
+TRAINER_EVAL_BATCH = 8
+_TEXT_BESIDE = 512  # tokens, where images or a completion decide the default length
+_COLOCATED_SHARE = 0.3  # TRL's vllm_gpu_memory_utilization
+QUANTIZED_BITS = {"none": 0, "nf4": 4, "nf4-double": 4, "bnb-int8": 8}
+ZERO = tuple(name for name, sharding in SHARDINGS.items() if sharding.library == "deepspeed")
+SHARDS_WEIGHTS = tuple(name for name, sharding in SHARDINGS.items() if sharding.shards_weights)
+
+COLOCATED = ("vllm_colocated", "vllm_sleeping")
+
+_OF_SOUND = tuple(name for name, task in TASKS.items() if task.takes == SOUND)
+_SHARDING_FIELDS = tuple(dict.fromkeys(name for sharding in SHARDINGS.values() for name in sharding.fields))
+_OBJECTIVE_FIELDS = tuple(dict.fromkeys(name for objective in OBJECTIVES.values() for name in objective.fields))
+_FRAMEWORK_FIELDS = tuple(dict.fromkeys(name for framework in FRAMEWORKS.values() for name in framework.fields))
+_ADAPTER_FIELDS = ("lora_rank", "lora_targets", "lora_dropout", "lora_modules_to_save", "adapter_dtype")
+_CONDITIONS: dict[str, Callable[[Scenario], bool]] = {
+    **dict.fromkeys((*_ADAPTER_FIELDS, "quantization"), lambda run: run.method != "full"),
+    **dict.fromkeys(("kbit_upcast", "quantize_experts"), lambda run: run.quantization != "none"),
+    "offload_checkpoints": lambda run: run.checkpointing,
+    "legacy_fsdp1": lambda run: run.method != "full" and run.checkpointing,
+    "network_gbs": lambda run: run.nodes > 1,
+    "nodes": lambda run: run.gpus > 1,
+    "keep_outputs": lambda run: run.loss == "standard",
+    "expand_kv": lambda run: run.attention == "sdpa" and not run.padding,
+    "eval_rows_kept": lambda run: run.eval_batch is not None,
+    "loss": lambda run: has_vocabulary_head(run),
+    **dict.fromkeys(("padding", "use_cache"), lambda run: run.task not in ("image_classification", *_OF_SOUND)),
+    **dict.fromkeys(("completion_len", "rollout"), lambda run: OBJECTIVES[run.objective].generates(run)),
+    **dict.fromkeys(
+        ("gpu_memory_utilization", "rollout_context"), lambda run: applies(run, "rollout") and run.rollout in COLOCATED
+    ),
+    "images": lambda run: run.task == "causal_lm",
+    "image_size": lambda run: run.images > 0 or run.task == "image_classification",
+    "train_tower": lambda run: run.images > 0,
+    "sequence_parallel": lambda run: run.tensor_parallel > 1,
+    "context_parallel_kind": lambda run: run.context_parallel > 1,
+    "virtual_stages": lambda run: run.pipeline_parallel > 1,
+    "expert_imbalance": lambda run: run.expert_parallel > 1,
+    "recompute": lambda run: run.checkpointing,
+    "goodput": lambda run: run.tokens is not None,
+}
+
+
+def has_vocabulary_head(run: Scenario) -> bool:
+    return run.task in ("auto", *LANGUAGE_TASKS.values())
+
+
+def dependent_defaults(scenario: Scenario, max_length: int | None, gpu: Gpu) -> dict[str, Any]:
+    gpus = scenario.gpus if is_set(scenario, "gpus") else lcm(split_gpus(scenario), _expert_gpus(scenario))
+    of_framework = FRAMEWORKS[scenario.framework].defaults(scenario, gpus, gpu)
+    sharding = scenario.sharding if is_set(scenario, "sharding") else of_framework["sharding"]
+    return {
+        "seq_len": min(max_length or DEFAULT_LENGTH, DEFAULT_LENGTH),
+        "weight_dtype": "fp32" if scenario.method == "full" else gpu.half_dtype,
+        "autocast": gpu.half_dtype,
+        "quantization": "nf4-double" if scenario.method == "qlora" else "none",
+        "kbit_upcast": scenario.method == "qlora" and scenario.gpus == 1,
+        "gpus": gpus,
+        "eval_batch": TRAINER_EVAL_BATCH if scenario.eval_rows_kept else None,
+        "gpu_memory_utilization": _COLOCATED_SHARE,
+        **SHARDINGS[sharding].defaults,
+        **OBJECTIVES[scenario.objective].defaults,
+        **OBJECTIVES[scenario.objective].batch_defaults(scenario, gpus),
+        **of_framework,
+    }
+
+
+def _expert_gpus(scenario: Scenario) -> int:
+    """The fewest that its expert parallelism takes."""
+    beside = scenario.tensor_parallel if scenario.framework == "megatron" else 1
+    return scenario.expert_parallel * scenario.pipeline_parallel * beside
+
+
+def resolve(scenario: Scenario, model: Model, gpu: Gpu) -> Scenario:
+    defaults = dependent_defaults(scenario, model.inventory.max_length, gpu)
+    if "checkpointing" in model.inventory.unsupported:
+        defaults["checkpointing"] = False
+    run = completed(scenario, **defaults)
+    run = run.model_copy(update={"task": _task(run, model)})
+    run = run.model_copy(update=_lengths(scenario, run, model) | {"unmodelled": _with_own_doubts(run, model)})
+    if refusal := refusal_of(run, gpu) or _task_refusal(run, model) or next(mesh_refusals(run, model, gpu), None):
+        raise InputError(refusal)
+    return run
+
+
+def _task(run: Scenario, model: Model) -> str:
+    if run.task != "auto":
+        return run.task
+    possible = OBJECTIVES[run.objective].tasks
+    own = (own_task(model), language_task(model.inventory))
+    return next((task for task in own if not possible or task in possible), None) or (
+        "classification" if "classification" in possible else own[0]
+    )
+
+
+def least_length(run: Scenario, model: Model) -> int:
+    """Of a sequence that holds its images, its completion and a token more."""
+    completion = run.completion_len * OBJECTIVES[run.objective].generates(run)
+    return 1 + completion + (run.images and run.images * image_tokens(model, run.image_size))
+
+
+def _lengths(given: Scenario, run: Scenario, model: Model) -> dict[str, int]:
+    if length := fixed_length(run.task, run, model):
+        return {"seq_len": length}
+    if is_set(given, "seq_len"):
+        is_short = run.seq_len <= run.completion_len and not is_set(given, "completion_len")
+        return {"completion_len": max(run.seq_len // 2, 1)} if is_short and applies(run, "completion_len") else {}
+    if takes(model.inventory) == SOUND and not model.inventory.max_length:
+        return {"seq_len": CLIP_FRAMES}
+    least = least_length(run, model) - 1
+    return {"seq_len": least + _TEXT_BESIDE} if applies(run, "completion_len") or least >= run.seq_len else {}
+
+
+def _with_own_doubts(run: Scenario, model: Model) -> tuple[str, ...]:
+    """Ours travel in links and files too, and go again once their cause has."""
+    has_tower = any(not stack.text for stack in model.inventory.stacks)
+    doubts = {
+        "an unnamed teacher": OBJECTIVES[run.objective].has_teacher and run.teacher is None,
+        "fp8 under transformers": run.fp8 and run.framework == "transformers",
+        "context parallel recurrent layers": run.context_parallel > 1
+        and bool({"linear_attention", "mamba"} & set(model.inventory.config.get("layer_types") or ())),
+        "this model's images": run.images and has_tower and not model.inventory.tower,
+    }
+    given = [name for name in run.unmodelled if name not in doubts]
+    return *given, *(name for name, holds in doubts.items() if holds)
+
+
+def _task_refusal(run: Scenario, model: Model) -> str | None:
+    inventory, objective = model.inventory, OBJECTIVES[run.objective]
+    if objective.tasks and (run.task not in objective.tasks or takes(inventory) != TEXT):
+        return f"objective {run.objective} trains a {TASKS[objective.tasks[0]].title} on text. Change it, or the task."
+    if run.task not in tasks_for(inventory):
+        return f"{model.name} takes {takes(inventory)}, so its task is {' or '.join(tasks_for(inventory))}."
+    if run.images and takes(inventory) == TEXT and all(stack.text for stack in inventory.stacks):
+        return f"{model.name} has no vision tower. Set images to 0, or choose a vision-language model."
+    if run.seq_len < (least := least_length(run, model)):
+        return f"seq_len includes the images and the completion, which take {least - 1:,} tokens. Make it longer."
+    return None
+
+
+def refusal_of(run: Scenario, gpu: Gpu) -> str | None:
+    if run.quantization not in QUANTIZED_BITS:
+        return f"quantization {run.quantization} is for serving. Training takes nf4, nf4-double or bnb-int8."
+    if run.method == "full" and run.quantization != "none":
+        return "Quantised weights can't be trained. Set method to qlora, or quantization to none."
+    if run.method == "qlora" and run.quantization == "none":
+        return "QLoRA needs a quantised base. Set quantization to nf4-double, nf4 or bnb-int8, or method to lora."
+    if run.quantization == "bnb-int8" and run.sharding in SHARDS_WEIGHTS:
+        return f"{run.sharding} can't shard bitsandbytes' int8 weights. Use nf4, or sharding ddp or zero2."
+    if not gpu.traits.ampere_features:
+        if named := [name for name in ("weight_dtype", "autocast") if getattr(run, name) == "bf16"]:
+            return f"The {gpu.name} has no bf16. Set {' and '.join(named)} to fp16."
+        if run.attention == "flash":
+            return f"FlashAttention needs an Ampere or newer GPU, which the {gpu.name} is not. Set attention to sdpa."
+    if run.measured_step_seconds and run.mfu:
+        return "Give measured_step_seconds or mfu, not both: each replaces our step time."
+    return None
+
+
+def applies(run: Scenario, name: str) -> bool:
+    """Whether a field has any effect, given the others."""
+    if name in _SHARDING_FIELDS and name not in sharding_of(run).fields:
+        return False
+    framework = FRAMEWORKS[run.framework]
+    if name in framework.idle or (name in _FRAMEWORK_FIELDS and name not in framework.fields):
+        return False
+    if name in _OBJECTIVE_FIELDS and name not in OBJECTIVES[run.objective].fields:
+        return False
+    return name not in _CONDITIONS or _CONDITIONS[name](run)
+
+
+def idle_fields(run: Scenario) -> list[str]:
+    """Fields that were changed and have no effect. Older links and files state legacy_fsdp1 whatever the sharding."""
+    names = dict.fromkeys((*_SHARDING_FIELDS, *_OBJECTIVE_FIELDS, *_CONDITIONS))
+    defaults = {name: field_specs()[name].default for name in names if name != "legacy_fsdp1"}
+    defaults["gpu_memory_utilization"] = _COLOCATED_SHARE
+    defaults |= {
+        name: value
+        for name, value in FRAMEWORKS[run.framework].defaults(run, run.gpus, find_gpu(run.gpu)).items()
+        if name in defaults
+    }
+    return [name for name, default in defaults.items() if getattr(run, name) != default and not applies(run, name)]

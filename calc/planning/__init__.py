@@ -1,1 +1,0 @@
-"""The advisor and the fleet planner."""

@@ -1,6 +1,0 @@
-"""Workloads in and out of CSV and xlsx."""
-
-from calc.planning.fleet.sheets.reading import Imported, read_workloads
-from calc.planning.fleet.sheets.writing import to_csv, to_xlsx
-
-__all__ = ["Imported", "read_workloads", "to_csv", "to_xlsx"]

@@ -1,0 +1,1 @@
+"""The rows and sentences that every view lays out."""

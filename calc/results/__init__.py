@@ -1,0 +1,1 @@
+"""What every result is made of: records, notes, and the verdict that they decide."""

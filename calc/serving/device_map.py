@@ -1,0 +1,126 @@
+"""accelerate's device map for `max_memory`, with room left on each GPU for the cache and the working memory."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from calc.errors import InputError, quoted
+from calc.serving import generate
+from calc.serving.deployment import Deployment, Memory, Placed, layers_between
+from calc.serving.formats import BITSANDBYTES
+from calc.serving.weights import decoder_stack, sized_tensors
+from calc.store import MemoryCache, digest
+from calc.worker.process import JobError, cached_job
+
+MOST_GPUS = 64
+_UNITS = {"KIB": 2**10, "MIB": 2**20, "GIB": 2**30, "KB": 10**3, "MB": 10**6, "GB": 10**9}
+_maps: MemoryCache[list[list[Any]]] = MemoryCache(32)
+
+
+def parse_limit(limit: object) -> int:
+    """As accelerate reads it: GB is decimal, and a small b at the end of it means bits."""
+    found = re.fullmatch(r"(\d{1,18}(?:\.\d{1,9})?)\s*([kmg]i?b)?", str(limit).strip(), re.IGNORECASE)
+    if not found:
+        raise InputError(f"max_memory: {quoted(limit)} is not a size that accelerate reads, such as 20GiB or 500MB.")
+    unit = found[2] or ""
+    size = int(float(found[1]) * _UNITS.get(unit.upper(), 1))
+    return size // 8 if len(unit) == 2 and unit.endswith("b") else size
+
+
+def gpu_limits(max_memory: Mapping[str, Any]) -> dict[str, int]:
+    if odd := [device for device in max_memory if not re.fullmatch(r"0|[1-9]\d?|cpu|disk", device, re.ASCII)]:
+        raise InputError(f"max_memory: {quoted(odd[0])} is not a GPU's number, cpu or disk.")
+    gpus = sorted((device for device in max_memory if device.isdigit()), key=int)
+    if not 0 < len(gpus) <= MOST_GPUS:
+        raise InputError(f"max_memory needs a limit for 1 to {MOST_GPUS} GPUs, as in {{0: 20GiB, cpu: 64GiB}}.")
+    return {device: parse_limit(max_memory[device]) for device in gpus}
+
+
+def map_devices(deployment: Deployment) -> tuple[Memory, tuple[Placed, ...]]:
+    """The fullest GPU, and each module's device."""
+    scenario, weights = deployment.scenario, deployment.weights
+    assert scenario.max_memory
+    working, depth = generate.working_bytes(deployment), len(weights.blocks)
+    stack = decoder_stack(deployment.model.inventory)
+    blocks = [f"{stack.path}.{index}" for index in range(depth)] if stack else [""]
+    layers = [layers_between(deployment.layout, depth, index, index + 1) for index in range(depth)]
+    bare = generate.gpu_memory(deployment, 0, (), working)
+    per_block = [generate.gpu_memory(deployment, 0, kinds, working).needed - bare.needed for kinds in layers]
+    # A limit is for torch's tensors, so the context comes out of the card and not out of the limit.
+    usable = deployment.gpu.memory_bytes - bare.overhead
+    gpus = gpu_limits(scenario.max_memory)
+    limits = {device: min(limit, usable) - (bare.needed - bare.overhead) for device, limit in gpus.items()}
+    limits |= {device: parse_limit(limit) for device, limit in scenario.max_memory.items() if device not in gpus}
+    placed = _ask_accelerate(deployment, limits, dict(zip(blocks, per_block, strict=True)))
+    homes = {part.module: part.device for part in placed}
+    main = next((part.device for part in placed if part.device in gpus), next(iter(gpus)))
+    streamed = max((part.bytes for part in placed if part.device not in gpus), default=0)
+    found = []
+    for device in gpus:
+        # An offloaded layer runs on the first GPU, and leaves its cache there.
+        here = [homes.get(block) == device or (device == main and homes.get(block) not in gpus) for block in blocks]
+        cached = tuple(kind for kinds, own in zip(layers, here, strict=True) if own for kind in kinds)
+        held = sum(part.bytes for part in placed if part.device == device)
+        limit = gpus[device] if gpus[device] < usable else None
+        memory = generate.gpu_memory(deployment, held, cached, working, streamed * (device == main), limit)
+        over_limit = memory.device.low - memory.overhead > gpus[device] and bool(held or cached)
+        found.append(replace(memory, verdict="oom") if over_limit else memory)
+    return max(found, key=lambda memory: (memory.verdict == "oom", memory.needed)), placed
+
+
+def _ask_accelerate(deployment: Deployment, limits: dict[str, int], caches: dict[str, int]) -> tuple[Placed, ...]:
+    model = deployment.model
+    tensors = sized_tensors(model.inventory, deployment.loading)
+    arguments = {
+        "config": model.config,
+        "dtype": deployment.scenario.weight_dtype,
+        "quantised": {tensor.name: tensor.bytes for tensor in tensors if tensor.packed},
+        "only_on_gpu": deployment.loading.format.name in BITSANDBYTES,
+        "limits": limits,
+        "caches": caches,
+    }
+    key = digest(arguments)
+    try:
+        rows = _maps.get(key) or _maps.put(key, cached_job("placing.device_map", private=model.private, **arguments))
+    except JobError as error:
+        raise InputError(f"accelerate can't make a device map for {model.name}: {error}") from None
+    return tuple(Placed(*row) for row in rows)
+
+
+def loading_snippet(deployment: Deployment, device_map: Mapping[str, int | str]) -> str:
+    """Python that loads the model with this map."""
+    model, scenario, name = deployment.model, deployment.scenario, deployment.loading.format.name
+    source = str(model.folder) if model.folder else model.repo.id if model.repo else "path/to/model"
+    stated = "quantization_config" in model.config or deployment.checkpoint is not None
+    if name not in ("none", *BITSANDBYTES) and not stated:
+        source = f"path/to/the-{name}-checkpoint"  # only bitsandbytes quantises while it loads
+    dtype = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}[scenario.weight_dtype]
+    imports, arguments = (
+        [model.inventory.architecture],
+        [json.dumps(source), f"dtype=torch.{dtype}", "device_map=device_map"],
+    )
+    if model.repo and source == model.repo.id and model.repo.revision != "main":
+        arguments.append(f"revision={json.dumps(model.repo.revision)}")
+    if model.repo and source == model.repo.id and model.repo.folder:
+        arguments.append(f"subfolder={json.dumps(model.repo.folder)}")
+    if name in BITSANDBYTES and not stated:
+        imports.append("BitsAndBytesConfig")
+        arguments.append(f"quantization_config=BitsAndBytesConfig({_BITSANDBYTES_ARGUMENTS[name]})")
+    if "disk" in device_map.values():
+        arguments.append('offload_folder="offload"')
+    entries = "".join(f"    {json.dumps(module)}: {json.dumps(device)},\n" for module, device in device_map.items())
+    call = "".join(f"    {argument},\n" for argument in arguments)
+    return (
+        f"import torch\nfrom transformers import {', '.join(sorted(imports))}\n\n"
+        f"device_map = {{\n{entries}}}\nmodel = {model.inventory.architecture}.from_pretrained(\n{call})\n"
+    )
+
+
+_OFFLOAD = "llm_int8_enable_fp32_cpu_offload=True"
+_BITSANDBYTES_ARGUMENTS = {
+    "bnb-int8": f"load_in_8bit=True, {_OFFLOAD}",
+    "nf4": f'load_in_4bit=True, bnb_4bit_quant_type="nf4", {_OFFLOAD}',
+    "nf4-double": f'load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, {_OFFLOAD}',
+}

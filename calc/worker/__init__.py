@@ -1,0 +1,1 @@
+"""The process that traces models, so that its callers never import torch."""
