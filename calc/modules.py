@@ -5,8 +5,9 @@ from typing import Any
 
 from calc.errors import InputError
 from calc.hardware.gpus import find_gpu
-from calc.job.job import Job, graph_of
-from calc.job.objectives import OBJECTIVES
+from calc.job.building import assemble_job
+from calc.job.graphs import graph_of
+from calc.job.job import Job
 from calc.job.resolving import completed
 from calc.job.settings import dependent_defaults, refusal_of
 from calc.models.inventory import Inventory
@@ -15,9 +16,9 @@ from calc.profiles.graph import Graph
 from calc.profiles.profile import Profile
 from calc.scenario import Scenario, as_scenario, field_specs
 from calc.trace.module import built, dtype_of, module_profile
+from calc.training.gpu_memory import GpuMemory
+from calc.training.rank import Rank
 from calc.training.result import TrainingResult
-from calc.training.shardings import SHARDINGS
-from calc.training.workings import Workings
 
 # These change a transformers model or its batch. A module of one's own does such things in its own code.
 _NOT_FOR_A_MODULE = (
@@ -47,7 +48,7 @@ def estimate_module(
     def supply(_model: Model, graph: Graph, batch: int, _length: int) -> Profile:
         return Profile(_blaming("A step of the module", module_profile, module, inputs, graph, batch))
 
-    return TrainingResult(Workings(_job(given, type(module).__name__, dtype_of(module)), supply))
+    return TrainingResult(GpuMemory(Rank(_job(given, type(module).__name__, dtype_of(module)), supply)))
 
 
 def _job(given: Scenario, name: str, dtype: str) -> Job:
@@ -58,7 +59,7 @@ def _job(given: Scenario, name: str, dtype: str) -> Job:
         raise InputError(refusal)
     model = Model(name, {}, name, Inventory(name, "other", {}, 0, 0, None, False, (), (), ()))
     graph = graph_of(run, gpu)._replace(task="module")
-    return Job(given, run, model, gpu, SHARDINGS[run.sharding].mesh_of(run), OBJECTIVES[run.objective], graph)
+    return assemble_job(given, run, model, graph)
 
 
 def _blaming(what: str, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -68,5 +69,5 @@ def _blaming(what: str, function: Callable[..., Any], *arguments: Any) -> Any:
     except InputError:
         raise
     except Exception as error:
-        hint = " Leave the module and its inputs on the CPU." * ("cuda" in str(error).lower())
+        hint = " Leave the module and its inputs on the CPU." if "cuda" in str(error).lower() else ""
         raise InputError(f"{what} failed with no GPU and no values: {type(error).__name__}: {error}{hint}") from error

@@ -5,7 +5,7 @@ from itertools import product
 from typing import Any
 
 from calc.hardware.gpus import Gpu, find_gpu
-from calc.job.job import job_of
+from calc.job.building import job_of
 from calc.job.liger import liger_patches
 from calc.models.presets import all_presets
 from calc.models.source import Model

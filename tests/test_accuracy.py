@@ -60,7 +60,7 @@ def test_no_verdict_is_wrong_and_the_range_holds(fresh):
 def test_the_efficiency_constants_are_the_fit(generation):
     runs = [run for run in measured_runs() if run.step_seconds and run.group not in HELD_OUT]
     timed = [(calc.estimate(run.scenario), run.step_seconds) for run in runs]
-    own = [pair for pair in timed if pair[0]._workings.gpu.generation == generation]
+    own = [pair for pair in timed if pair[0].job.gpu.generation == generation]
     assert astuple(FITTED[generation]) == pytest.approx(astuple(fit(own)), rel=0.01)
     outside = [
         seconds

@@ -21,7 +21,7 @@ Timed = tuple[TrainingResult, float]
 
 
 def seconds_with(result: TrainingResult, efficiency: Efficiency) -> float:
-    time = result._workings.time_at(efficiency)
+    time = result.timing.modelled_at(efficiency)
     assert time is not None
     return time.seconds
 
@@ -32,7 +32,7 @@ def fit(runs: Sequence[Timed]) -> Efficiency:
     No share passes 1, and products stay under the best that one was measured to reach.
     """
     ceiling = np.zeros(len(astuple(PRIOR)))
-    ceiling[0] = np.log(max((result._workings.gpu.matmul_share or 1 for result, _ in runs), default=1))
+    ceiling[0] = np.log(max((result.job.gpu.matmul_share or 1 for result, _ in runs), default=1))
     prior = np.log(astuple(PRIOR))
 
     def residuals(logs: Floats) -> Floats:

@@ -4,11 +4,13 @@ from dataclasses import dataclass
 
 from calc.errors import InputError
 from calc.hardware.machine import this_machine
+from calc.job.building import assemble_job
 from calc.models.images import token_grid
 from calc.results.records import Record
 from calc.scenario import Scenario, as_scenario, is_set
 from calc.training.estimate import estimate_training
-from calc.training.workings import Workings
+from calc.training.gpu_memory import GpuMemory
+from calc.training.rank import Rank
 from calc.ui.training.shorthands import optimizer_precision
 from calc.units import format_bytes
 from calc.worker.process import JobError, Worker
@@ -73,9 +75,9 @@ def _check(run: Scenario) -> None:
 
 def _measure_on(worker: Worker, device: dict[str, str], scenario: Scenario, free_ram: int) -> Measurement:
     result = estimate_training(scenario.model_copy(update={"eval_batch": None, "saves": "none", "loss": "standard"}))
-    job = result._workings.job
-    run, model = job.run, job.model
-    if job.generates or job.teacher or job.task.sides > 1:
+    job = result.job
+    run, model = job.scenario, job.model
+    if job.rollout or job.teacher or job.task.sides > 1:
         raise InputError("measure runs one model's passes, so it can't run grpo, distill or an embedding's pairs.")
     if optimizer_precision(run) != optimizer_precision(run.model_copy(update={"optimizer_state_dtype": "auto"})):
         raise InputError("torch keeps states in the weights' dtype, so measure needs optimizer_state_dtype auto.")
@@ -88,7 +90,7 @@ def _measure_on(worker: Worker, device: dict[str, str], scenario: Scenario, free
         if graph.attention == "flash":
             raise InputError("FlashAttention does not run on a CPU. Set attention to sdpa.")
         graph = graph._replace(kernels="cpu")
-        on_cpu = Workings(job._replace(graph=graph), block_bytes=1)
+        on_cpu = GpuMemory(Rank(assemble_job(job.given, run, model, graph), block_bytes=1))
         peak = on_cpu.allocated_bytes["training"]
         if peak > free_ram:
             raise InputError(
@@ -98,7 +100,7 @@ def _measure_on(worker: Worker, device: dict[str, str], scenario: Scenario, free
         predicted = Figures(peak, None, result.step_seconds)
         notes.append(
             "There is no GPU here. The predicted peak is for the CPU's kernels; the predicted time is for the "
-            f"{result._workings.gpu.name}."
+            f"{result.job.gpu.name}."
         )
     reply = worker.run(
         "real.measure",
@@ -106,7 +108,7 @@ def _measure_on(worker: Worker, device: dict[str, str], scenario: Scenario, free
         graph=graph._asdict(),
         batch=batch,
         length=run.seq_len,
-        optimizer=run.optimizer,
+        optimizer=job.setup.optimizer.optim,
         grad_accum=run.grad_accum,
         device=device["device"],
         expandable=run.allocator == "expandable",

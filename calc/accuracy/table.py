@@ -134,7 +134,7 @@ def _training_comparisons(pairs: list[tuple[MeasuredRun, TrainingResult]]) -> It
             yield _row(run, CARD, result.device_bytes.expected / GIB, run.device_bytes / GIB)
         if run.step_seconds and result.step_seconds:
             yield _row(run, STEP, result.step_seconds, run.step_seconds)
-            if (generation := result._workings.gpu.generation) in FITTED and run.group not in HELD_OUT:
+            if (generation := result.job.gpu.generation) in FITTED and run.group not in HELD_OUT:
                 timed[generation].append((run, result, run.step_seconds))
     for own in timed.values():
         times = fit_leaving_out([rest[1:] for rest in own], [run.model_name for run, *_ in own])

@@ -5,6 +5,7 @@ from typing import Any
 from calc.hardware.gpus import find_gpu
 from calc.job import settings
 from calc.job.resolving import has_usual_host_ram
+from calc.job.tasks import task_of
 from calc.job.unmodelled import may_need_more
 from calc.models.presets import find_preset
 from calc.models.source import load_model
@@ -56,7 +57,7 @@ def differences(wanted: Scenario, actual: Scenario) -> dict[str, tuple[Any, Any]
     if "teacher" in found and all(found["teacher"]) and len({load_model(own).key for own in found["teacher"]}) == 1:
         del found["teacher"]
     saved_apart = set(wanted.lora_modules_to_save) ^ set(actual.lora_modules_to_save)
-    if saved_apart <= {"classifier", "score"} and not settings.has_vocabulary_head(wanted):  # trained in any case
+    if saved_apart <= {"classifier", "score"} and not task_of(wanted).language:  # trained in any case
         found.pop("lora_modules_to_save", None)
     if wanted.quantization == actual.quantization != "none":  # LoRA on a quantised base is QLoRA
         found.pop("method", None)

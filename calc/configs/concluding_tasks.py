@@ -8,8 +8,9 @@ from calc.configs.merging import Merge
 from calc.configs.model_names import is_path, known_model
 from calc.errors import InputError
 from calc.job.objectives import OBJECTIVES
-from calc.job.settings import COLOCATED, DEFAULT_LENGTH
-from calc.job.tasks import IMAGE, LANGUAGE_TASKS, SOUND, TEXT, language_task, own_task, takes, tasks_for
+from calc.job.rollouts import COLOCATED
+from calc.job.settings import DEFAULT_LENGTH
+from calc.job.tasks import IMAGE, LANGUAGE_TASKS, SOUND, TEXT, checkpoint_task, language_task, takes, tasks_for
 from calc.models.images import image_tokens
 from calc.models.source import Model, load_model
 from calc.scenario import MAX_BATCH, MAX_LENGTH, field_specs
@@ -25,7 +26,7 @@ def conclude_task(merge: Merge) -> None:
     if model and not merge.is_exact("task"):
         _suit_task_to(merge, model, task)
     objective = OBJECTIVES[values.get("objective", "sft")]
-    if objective.tasks and values.get("task") not in objective.tasks and not merge.is_exact("task"):
+    if objective.heads and values.get("task") not in objective.heads and not merge.is_exact("task"):
         values.pop("task", None)  # the trainer puts its own head on
     if generates(merge):
         _generation(merge)
@@ -39,7 +40,7 @@ def conclude_task(merge: Merge) -> None:
 
 
 def task_of(merge: Merge, model: Model) -> str:
-    return merge.values.get("task") or own_task(model)
+    return merge.values.get("task") or checkpoint_task(model)
 
 
 def _suit_task_to(merge: Merge, model: Model, task: str | None) -> None:
@@ -47,9 +48,12 @@ def _suit_task_to(merge: Merge, model: Model, task: str | None) -> None:
     kind = takes(model.inventory)
     if task and task not in tasks_for(model.inventory):
         suited = _CLASSIFIERS.get(kind) if task.endswith("classification") else None
-        merge.overrule("task", suited or own_task(model), f"this model takes {kind}")
+        merge.overrule("task", suited or checkpoint_task(model), f"this model takes {kind}")
     elif (
-        not task and kind == TEXT and merge.default("language_head") and own_task(model) not in LANGUAGE_TASKS.values()
+        not task
+        and kind == TEXT
+        and merge.default("language_head")
+        and checkpoint_task(model) not in LANGUAGE_TASKS.values()
     ):
         merge.assume("task", language_task(model.inventory), "this tool trains a language-model head")
 
@@ -139,7 +143,7 @@ def conclude_images(merge: Merge) -> None:
     model, values = merge.model, merge.values
     if model and takes(model.inventory) == IMAGE:
         return
-    if model is None or all(stack.text for stack in model.inventory.stacks) or task_of(merge, model) != "causal_lm":
+    if model is None or not model.inventory.has_tower or task_of(merge, model) != "causal_lm":
         for field in ("images", "image_size", "train_tower"):
             if model and not merge.is_exact(field):
                 values.pop(field, None)

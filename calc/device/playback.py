@@ -57,8 +57,8 @@ def play(tape: Tape, limit: float, expandable: bool, variation: Variation = USUA
     allocator = Allocator(limit, expandable=expandable, descending=variation.descending)
     levels = _played(allocator, tape, tape.order(variation.habit, sketch))
     state, peaks, failed_in, end = allocator.state, {}, None, 0
-    for name, passages in tape.program:
-        first, end = end, end + sum(len(passage.order) for passage in passages)
+    for name, subprograms in tape.program:
+        first, end = end, end + sum(len(subprogram.order) for subprogram in subprograms)
         peaks[name] = int(levels[first:end].max(initial=0))
         if state["failures"] and first <= state["first_failed_entry"] < end:
             failed_in = name

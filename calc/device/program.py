@@ -1,7 +1,7 @@
 """A run as a program of allocations on one GPU.
 
-A routine is a few allocations and frees that always come together. A passage plays routines in an order, and a
-program plays passages. A deep model has few distinct routines, so sums over it cost little.
+A routine is a few allocations and frees that always come together. A subprogram plays routines in an order, and a
+program plays subprograms. A deep model has few distinct routines, so sums over it cost little.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -100,16 +100,16 @@ EMPTY_CACHE, CATCH_UP = replace(NOTHING, signal="empty cache"), replace(NOTHING,
 
 
 @dataclass(frozen=True, eq=False)
-class Passage:
+class Subprogram:
     """Until it is `sized`, a routine may be a stand-in for one whose sizes follow the batch."""
 
     routines: Sequence[Any]
     order: np.ndarray[Any, np.dtype[np.intp]]
 
-    def sized(self, routine_for: Callable[[Any], Routine]) -> "Passage":
+    def sized(self, routine_for: Callable[[Any], Routine]) -> "Subprogram":
         if all(isinstance(own, Routine) for own in self.routines):
             return self
-        return Passage([own if isinstance(own, Routine) else routine_for(own) for own in self.routines], self.order)
+        return Subprogram([own if isinstance(own, Routine) else routine_for(own) for own in self.routines], self.order)
 
     @cached_property
     def _sums(self) -> tuple[Floats, float, float]:
@@ -144,14 +144,14 @@ class Section(NamedTuple):
     """A stretch of the run with a name, such as the first step."""
 
     name: str
-    passages: tuple[Passage, ...]
+    subprograms: tuple[Subprogram, ...]
 
 
 Program = tuple[Section, ...]
 
 
 class Writer:
-    """Writes one passage."""
+    """Writes one subprogram."""
 
     def __init__(self) -> None:
         self._numbers: dict[Any, int] = {}
@@ -187,14 +187,14 @@ class Writer:
             yield item
             self._order += self._order[start:] * (times - 1)
 
-    def include(self, passage: Passage) -> None:
+    def include(self, subprogram: Subprogram) -> None:
         numbers = np.array(
-            [self._numbers.setdefault(own, len(self._numbers)) for own in passage.routines], dtype=np.intp
+            [self._numbers.setdefault(own, len(self._numbers)) for own in subprogram.routines], dtype=np.intp
         )
-        self._order += numbers[passage.order].tolist()
+        self._order += numbers[subprogram.order].tolist()
 
-    def passage(self) -> Passage:
-        return Passage(list(self._numbers), np.array(self._order, dtype=np.intp))
+    def subprogram(self) -> Subprogram:
+        return Subprogram(list(self._numbers), np.array(self._order, dtype=np.intp))
 
 
 @lru_cache(maxsize=4096)
@@ -202,7 +202,7 @@ def _all_of(buffers: tuple[Buffer, ...], count: int, late: bool) -> Routine:
     return routine(tuple((buffer, count) for buffer in buffers), late)
 
 
-def written(write: Callable[..., None], *arguments: Any) -> Passage:
+def written(write: Callable[..., None], *arguments: Any) -> Subprogram:
     writer = Writer()
     write(writer, *arguments)
-    return writer.passage()
+    return writer.subprogram()

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from calc.device.program import Allocation, Floats, Part, Passage, Program, Routine
+from calc.device.program import Allocation, Floats, Part, Program, Routine, Subprogram
 
 
 @dataclass(frozen=True)
@@ -14,22 +14,22 @@ class Moment:
     """The highest point of one routine of a program."""
 
     section: str
-    before: tuple[Passage, ...]
-    passage: Passage
-    position: int  # in the passage's order
+    before: tuple[Subprogram, ...]
+    subprogram: Subprogram
+    position: int  # in the subprogram's order
 
     @property
     def played(self) -> list[Routine]:
-        """The passage's routines up to and with this one."""
-        return [self.passage.routines[number] for number in self.passage.order[: self.position + 1].tolist()]
+        """The subprogram's routines up to and with this one."""
+        return [self.subprogram.routines[number] for number in self.subprogram.order[: self.position + 1].tolist()]
 
     @cached_property
     def held(self) -> dict[tuple[Allocation, int], int]:
         """How many copies are live of each allocation, by it and its size."""
         times: Counter[Routine] = Counter()
-        for passage, end in (*((passage, None) for passage in self.before), (self.passage, self.position)):
-            for number, count in enumerate(np.bincount(passage.order[:end]).tolist()):
-                times[passage.routines[number]] += count
+        for subprogram, end in (*((subprogram, None) for subprogram in self.before), (self.subprogram, self.position)):
+            for number, count in enumerate(np.bincount(subprogram.order[:end]).tolist()):
+                times[subprogram.routines[number]] += count
         last = self.played[-1]
         copies: Counter[tuple[Allocation, int]] = Counter()
         for routine, count, end in (*((*own, None) for own in times.items()), (last, 1, last.events_to_top)):
@@ -51,10 +51,10 @@ class Tally:
         self.peaks: dict[str, int] = {}  # by section
         self.ends: dict[str, int] = {}
         level = 0.0
-        for name, passages in program:
+        for name, subprograms in program:
             highest = level
-            for passage in passages:
-                highest, level = max(highest, level + passage.rise), level + passage.net
+            for subprogram in subprograms:
+                highest, level = max(highest, level + subprogram.rise), level + subprogram.net
             self.peaks[name], self.ends[name] = int(highest), int(level)
 
     @property
@@ -62,25 +62,27 @@ class Tally:
         return max(self.peaks.values())
 
     def highest_moment(self, section: str) -> Moment:
-        before: list[Passage] = []
+        before: list[Subprogram] = []
         level, candidates = 0.0, []
-        for name, passages in self.program:
-            for passage in passages:
-                if name == section and len(passage.order):
-                    position = int(passage.tops.argmax())
-                    candidates.append((level + passage.tops[position], Moment(name, tuple(before), passage, position)))
-                before.append(passage)
-                level += passage.net
+        for name, subprograms in self.program:
+            for subprogram in subprograms:
+                if name == section and len(subprogram.order):
+                    position = int(subprogram.tops.argmax())
+                    candidates.append(
+                        (level + subprogram.tops[position], Moment(name, tuple(before), subprogram, position))
+                    )
+                before.append(subprogram)
+                level += subprogram.net
         return max(candidates, key=lambda candidate: candidate[0])[1]
 
     @cached_property
     def parts_by_routine(self) -> list[Floats]:
-        """For each passage in turn, the bytes of each part at the highest point of each routine that it plays."""
+        """For each subprogram in turn, the bytes of each part at the highest point of each routine that it plays."""
         found, level = [], np.zeros(len(Part))
-        for _, passages in self.program:
-            for passage in passages:
-                changes = np.array([_by_part(routine) for routine in passage.routines]).reshape(-1, 2, len(Part))
-                nets, rises = changes[passage.order, 0], changes[passage.order, 1]
+        for _, subprograms in self.program:
+            for subprogram in subprograms:
+                changes = np.array([_by_part(routine) for routine in subprogram.routines]).reshape(-1, 2, len(Part))
+                nets, rises = changes[subprogram.order, 0], changes[subprogram.order, 1]
                 found.append(level + nets.cumsum(axis=0) - nets + rises)
                 level = level + nets.sum(axis=0)
         return found

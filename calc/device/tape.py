@@ -3,7 +3,7 @@
 import numpy as np
 
 from calc.device.allocator import SMALL_BYTES, Integers
-from calc.device.program import Allocation, Passage, Program, Routine
+from calc.device.program import Allocation, Program, Routine, Subprogram
 
 
 class Tape:
@@ -11,8 +11,8 @@ class Tape:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self._passages = [passage for section in program for passage in section.passages]
-        usual = [own for passage in self._passages for own in passage.routines]
+        self._passages = [subprogram for section in program for subprogram in section.subprograms]
+        usual = [own for subprogram in self._passages for own in subprogram.routines]
         others = [own.otherwise for own in usual if own.otherwise]
         self.habits = {habit for habit, _ in others}
         routines = dict.fromkeys((*usual, *(other for _, other in others)))
@@ -30,13 +30,15 @@ class Tape:
 
     def order(self, habit: str | None, sketch: bool) -> Integers:
         """Each cue as it plays, and whether it is sketched: then it places only what it keeps."""
-        numbers = [self._numbers_in(passage, habit) for passage in self._passages]
-        sketched = [passage.is_inner_repeat & sketch for passage in self._passages]
+        numbers = [self._numbers_in(subprogram, habit) for subprogram in self._passages]
+        sketched = [subprogram.is_inner_repeat & sketch for subprogram in self._passages]
         return np.column_stack((np.concatenate(numbers), np.concatenate(sketched)))
 
-    def _numbers_in(self, passage: Passage, habit: str | None) -> Integers:
-        played = [own.otherwise[1] if own.otherwise and own.otherwise[0] == habit else own for own in passage.routines]
-        return np.array([self._cue_numbers[own] for own in played], dtype=np.int64)[passage.order]
+    def _numbers_in(self, subprogram: Subprogram, habit: str | None) -> Integers:
+        played = [
+            own.otherwise[1] if own.otherwise and own.otherwise[0] == habit else own for own in subprogram.routines
+        ]
+        return np.array([self._cue_numbers[own] for own in played], dtype=np.int64)[subprogram.order]
 
     def _large_events(self, routine: Routine) -> np.ndarray:
         """An event is lasting unless it is of a traced temporary that comes and goes inside the routine."""

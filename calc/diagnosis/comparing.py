@@ -11,7 +11,8 @@ from calc.diagnosis.pytorch import BY_PLACE
 from calc.diagnosis.result import Cause, Diagnosis
 from calc.estimation import estimate
 from calc.hardware.gpus import all_gpus, find_gpu
-from calc.job.settings import COLOCATED, applies
+from calc.job.rollouts import COLOCATED
+from calc.job.settings import applies
 from calc.scenario import Scenario, is_set
 from calc.search.advice.result import describe
 from calc.search.advisor import advise
@@ -125,8 +126,8 @@ def _best_match(diagnosis: Diagnosis, result: TrainingResult) -> Match | None:
         return None
     place, held = diagnosis.observed.get("place"), diagnosis.observed.get("allocated_bytes")
     if place == PLACE_NAMES["gathering"]:
-        return gathered_logits(result._workings, *diagnosis._request_range)
-    found = list(matches(result._workings, *diagnosis._request_range))
+        return gathered_logits(result.memory, *diagnosis._request_range)
+    found = list(matches(result.memory, *diagnosis._request_range))
     if place:
         phase = place if place in _OTHER_PHASES else "training"
         in_loading = place == PLACE_NAMES["optimizer"]  # DeepSpeed makes its states as it starts
@@ -135,15 +136,14 @@ def _best_match(diagnosis: Diagnosis, result: TrainingResult) -> Match | None:
         found = [own for own in found if own.phase in phases]
     if place == PLACE_NAMES["optimizer"]:
         found = [own for own in found if own.part == Part.OPTIMIZER] or found
-    target = result._workings.gpu.memory_bytes if held is None else held
+    target = result.job.gpu.memory_bytes if held is None else held
     return min(found, key=lambda own: abs(own.held_bytes - target), default=None)
 
 
 def _cause_in_estimate(match: Match | None, result: TrainingResult) -> Cause | None:
-    workings = result._workings
-    resting = workings.demand.peak - workings.demand.passing_bytes
-    gradients = workings.weights.trained_bytes if result.scenario.sharding in ("none", "ddp") else 0
-    if resting + gradients > workings.fit.room_bytes:
+    resting = result.memory.demand.peak - result.memory.demand.passing_bytes
+    gradients = result.rank.weights.trained_bytes if not result.job.sharding.shards_optimizer else 0
+    if resting + gradients > result.memory.fit.room_bytes:
         return "states"
     if match is None or match.phase != "training":
         return None
@@ -176,11 +176,9 @@ def _serving_differences(diagnosis: Diagnosis, result: InferenceResult) -> Itera
 
 def _on_verdict(diagnosis: Diagnosis, result: TrainingResult | InferenceResult) -> str:
     if diagnosis.cause == "host_ram" and isinstance(result, TrainingResult):
-        phase, need = result._workings.host_need
+        phase, need = result.host.peak
         sentence = f"We count {format_bytes(need)} of host RAM on each node in {phase}, without the data."
-        return (
-            sentence if result._workings.host_verdict != "fits" else f"{sentence} Check that against the job's limit."
-        )
+        return sentence if result.host.verdict != "fits" else f"{sentence} Check that against the job's limit."
     ours = result.headline
     if isinstance(result, InferenceResult) and _is_past_the_log(diagnosis, result.longest_context):
         ours = ours.replace(result._ways, "")

@@ -5,8 +5,8 @@ from math import ceil
 from typing import Any
 
 from calc.job.mesh import split_gpus
-from calc.job.objectives import OBJECTIVES
-from calc.job.tasks import TASKS, TEXT
+from calc.job.objectives import objective_of
+from calc.job.tasks import TEXT, task_of
 from calc.scenario import Scenario
 
 
@@ -24,8 +24,8 @@ def run_tokens(rows: dict[str, Any], arguments: dict[str, Any], run: Scenario) -
     """All that passes through the model, with the padding, which takes as long as any token."""
     is_grouped = arguments.get("group_by_length") or arguments.get("train_sampling_strategy") == "group_by_length"
     drawn = 1 if is_grouped or rows["flattened"] else run.micro_batch
-    objective, task = OBJECTIVES[run.objective], TASKS.get(run.task, TASKS["causal_lm"])
-    completion = run.completion_len * objective.generates(run)
+    objective, task = objective_of(run), task_of(run)
+    completion = run.completion_len * objective.generates
     width = min(mean_batch_width(rows["widths"], drawn) + completion, run.seq_len)
     if task.takes != TEXT:  # the encoder's work does not shrink with the transcript
         width = run.seq_len

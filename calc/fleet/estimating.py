@@ -47,14 +47,14 @@ def _quick_verdict(result: Any, allow_tight: bool) -> str:
     """The allocator takes most of an estimate's time, and few of a job's ways are ever used."""
     if _has_room_to_spare(result):
         return "fits"
-    fit = result._workings.fit
+    fit = result.memory.fit
     return result.verdict if allow_tight or fit.is_hopeless or fit.fits else "near"
 
 
 def _has_room_to_spare(result: Any) -> bool:
-    workings, fit = result._workings, result._workings.fit
+    fit = result.memory.fit
     has_room = fit.gpu.memory_bytes - fit.hopeful_bytes >= _SPARE_SHARE * fit.demand.passing_bytes + _SPARE_BYTES
-    return has_room and not workings.findings and workings.host_verdict == "fits"
+    return has_room and not result.findings and result.host.verdict == "fits"
 
 
 class ScenarioSizer(Sizer):
@@ -129,10 +129,10 @@ class ScenarioSizer(Sizer):
             too_slow = bool(traffic and not traffic.meets_targets)
             trial = Outcome(result.verdict, run, result.host_bytes, rate, 0, result.max_concurrency, too_slow)
             return self._trials.put(key, trial)
-        _, ram = result._workings.host_need
+        _, ram = result.host.peak
         verdict = _quick_verdict(result, self._plan.allow_tight) if trusting else result.verdict
         trial = Outcome(verdict, run, ram, result.tokens_per_second, result.step_seconds)
-        return self._trials.put(key, trial._replace(safe_ram_bytes=result._workings.host_needed_bytes))
+        return self._trials.put(key, trial._replace(safe_ram_bytes=result.host.needed_bytes))
 
     def _accepts(self, trial: Outcome) -> bool:
         fits = trial.verdict == "fits" or (trial.verdict == "tight" and self._plan.allow_tight)

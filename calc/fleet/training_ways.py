@@ -207,7 +207,7 @@ def _fastest(ways: Iterable[Way | None]) -> Way | None:
 def _with_server(way: Way, trial: Outcome, pool: Pool, most_nodes: int) -> Way | str:
     """A job whose vLLM has GPUs of its own holds those too: beside it on its one node, or on further nodes."""
     result: Any = estimate(trial.source)  # type: ignore[arg-type]
-    gpus = result._workings.server_gpus
+    gpus = result.rank.server_gpus
     if way.nodes == 1 and way.gpus + gpus <= pool.gpus_per_node:
         return replace(way, gpus_per_node=way.gpus + gpus)
     nodes = way.nodes + ceil(gpus / pool.gpus_per_node)

@@ -1,42 +1,65 @@
 """What each training framework defaults to, how it holds a model's states, and what it refuses."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 from calc.hardware.gpus import Gpu
 from calc.job.mesh import split_gpus
+from calc.job.objectives import OBJECTIVES
+from calc.job.shardings import SHARDINGS, Fsdp2, MegatronDdp, MegatronDistributedOptimizer, PipelinedFsdp2, Sharding
+from calc.job.tasks import task_of
+from calc.models.decoder import as_traced, decoder_of
 from calc.models.source import Model
 from calc.results.notes import Note, remark
 from calc.scenario import Scenario, is_set
-from calc.training.shardings import SHARDINGS, Sharding
-from calc.training.shardings.megatron import Megatron
-from calc.training.shardings.staged_fsdp import StagedFsdp2
-
-if TYPE_CHECKING:
-    from calc.models.decoder import Decoder
 
 
-class Transformers:
-    """With accelerate: distributed/ in the one, and parallelism_config.py in the other."""
-
+class Framework(ABC):
     fields: ClassVar[tuple[str, ...]] = ()  # the scenario fields that only some frameworks read
-    idle: ClassVar[tuple[str, ...]] = ()  # and those that this one alone does not
-    shardings: ClassVar[tuple[str, ...]] = tuple(SHARDINGS)
-    has_own_model = False
+    idle: ClassVar[tuple[str, ...]] = ()  # the fields that this framework alone ignores
+    has_own_model: ClassVar[bool] = False  # It builds a decoder from the model's dimensions, and can pipeline it.
+    experts_beside_tensor: ClassVar[bool] = False  # Expert parallelism takes other GPUs than tensor parallelism does.
 
-    def defaults(self, given: Scenario, gpus: int, gpu: Gpu) -> dict[str, Any]:
-        is_ulysses = given.context_parallel_kind == "all_to_all" and given.context_parallel > 1
-        holders = gpus // given.tensor_parallel
-        is_split = split_gpus(given) * given.expert_parallel > 1
-        sharding = "none" if holders <= 1 else "zero3" if is_ulysses else "fsdp2" if is_split else "ddp"
-        is_deepspeed = is_set(given, "sharding") and given.sharding.startswith("zero") and given.context_parallel > 1
-        return {"sharding": sharding, "context_parallel_kind": "all_to_all" if is_deepspeed else "all_gather"}
+    @abstractmethod
+    def defaults(self, given: Scenario, gpus: int, gpu: Gpu) -> dict[str, Any]: ...
+
+    def can_run(self, sharding: type[Sharding]) -> bool:
+        return True
+
+    @property
+    def shardings(self) -> tuple[str, ...]:
+        return tuple(name for name, sharding in SHARDINGS.items() if self.can_run(sharding))
 
     def sharding(self, run: Scenario) -> type[Sharding]:
+        """The class with which this framework runs the scenario's sharding."""
         return SHARDINGS[run.sharding]
 
     def traced(self, model: Model) -> Model:
         return model
+
+    @abstractmethod
+    def refusals(self, run: Scenario, model: Model) -> Iterator[str]: ...
+
+    @abstractmethod
+    def notes(self, run: Scenario) -> Iterator[Note]: ...
+
+
+class Transformers(Framework):
+    """After transformers' distributed/ and accelerate's parallelism_config.py."""
+
+    def defaults(self, given: Scenario, gpus: int, gpu: Gpu) -> dict[str, Any]:
+        if gpus // given.tensor_parallel <= 1:
+            sharding = "none"
+        elif given.context_parallel > 1 and given.context_parallel_kind == "all_to_all":
+            sharding = "zero3"
+        elif split_gpus(given) * given.expert_parallel > 1:
+            sharding = "fsdp2"
+        else:
+            sharding = "ddp"
+        asks_for_deepspeed = is_set(given, "sharding") and SHARDINGS[given.sharding].library == "deepspeed"
+        is_ulysses = asks_for_deepspeed and given.context_parallel > 1
+        return {"sharding": sharding, "context_parallel_kind": "all_to_all" if is_ulysses else "all_gather"}
 
     def refusals(self, run: Scenario, model: Model) -> Iterator[str]:
         tensor, context, expert = run.tensor_parallel, run.context_parallel, run.expert_parallel
@@ -44,19 +67,20 @@ class Transformers:
             yield "transformers' pipeline is for inference only. Set framework to megatron or torchtitan."
         if tensor * context * expert == 1:
             return
-        if run.task != "causal_lm" or run.objective not in ("sft", "dpo") or run.images:
+        sharding, is_ulysses = SHARDINGS[run.sharding], run.context_parallel_kind == "all_to_all"
+        if not task_of(run).is_causal or not OBJECTIVES[run.objective].can_be_split or run.images:
             yield "We split only a causal language model on text, under sft or dpo."
         if tensor * expert > 1 and (run.quantization != "none" or run.shared_groups):
             yield "Tensor and expert parallelism take neither quantised nor shared weights."
-        if tensor * expert > 1 and run.gpus > tensor and run.sharding != "fsdp2":
+        if tensor * expert > 1 and run.gpus > tensor and sharding.fsdp_version != 2:
             yield "Beside tensor or expert parallelism, transformers shares the work with fsdp2 only."
         if tensor > 1 and run.loss != "standard":
             yield "Under tensor parallelism transformers gathers whole logits. Set loss to standard."
         if expert > 1 and (expert % tensor or run.gpus // context % expert):
             yield "In transformers, expert_parallel must be a multiple of tensor_parallel, and divide the GPUs."
-        if context > 1 and (run.context_parallel_kind == "all_to_all") != run.sharding.startswith("zero"):
+        if context > 1 and is_ulysses != (sharding.library == "deepspeed"):
             yield "In accelerate, all_to_all (Ulysses) goes with ZeRO, and the other kinds of context with fsdp2."
-        if context > 1 and run.context_parallel_kind != "all_to_all" and run.sharding != "fsdp2":
+        if context > 1 and not is_ulysses and sharding.fsdp_version != 2:
             yield "accelerate's context parallelism needs sharding fsdp2."
         config = model.inventory.config
         if tensor > 1 and (config.get("num_key_value_heads") or tensor) % tensor:
@@ -68,7 +92,7 @@ class Transformers:
             yield remark("whole_logits", wording)
 
 
-class OwnModel(Transformers):
+class DecoderFramework(Framework):
     """A framework that builds its own decoder from a model's dimensions."""
 
     fields = ("sequence_parallel", "virtual_stages", "recompute", "fp8")
@@ -77,24 +101,25 @@ class OwnModel(Transformers):
     )
     has_own_model = True
 
-    def _decoder(self, model: Model) -> "Decoder":
-        from calc.models.decoder import decoder_of  # here and below, so that other runs start without it
-
-        return decoder_of(model)
-
     def traced(self, model: Model) -> Model:
-        from calc.models.decoder import as_traced
-
         return as_traced(model)
 
     def refusals(self, run: Scenario, model: Model) -> Iterator[str]:
-        modelled = {"method": "full", "objective": "sft", "task": "causal_lm", "images": 0, "shared_groups": None}
-        modelled |= {"offload": "none", "offload_checkpoints": False}
-        if others := [name for name, value in modelled.items() if getattr(run, name) != value]:
+        is_unmodelled = {
+            "method": run.method != "full",
+            "objective": not OBJECTIVES[run.objective].is_supervised,
+            "task": not task_of(run).is_causal,
+            "images": run.images > 0,
+            "shared_groups": run.shared_groups is not None,
+            "offload": run.offload != "none",
+            "offload_checkpoints": run.offload_checkpoints,
+        }
+        others = [name for name, holds in is_unmodelled.items() if holds]
+        if others:
             yield f"For {run.framework} we model full training on text, on the GPUs. Leave {', '.join(others)} unset."
-        if run.sharding not in self.shardings:
+        if not self.can_run(SHARDINGS[run.sharding]):
             yield f"{run.framework}'s sharding is {' or '.join(self.shardings)}, not {run.sharding}."
-        sizes, stages = self._decoder(model), run.pipeline_parallel * run.virtual_stages
+        sizes, stages = decoder_of(model), run.pipeline_parallel * run.virtual_stages
         if run.pipeline_parallel > 1 and stages > sizes.layers:
             yield f"{sizes.layers} layers can't make {stages} stages."
         if run.pipeline_parallel > 1 and run.virtual_stages > 1 and run.grad_accum % run.pipeline_parallel:
@@ -103,11 +128,14 @@ class OwnModel(Transformers):
             yield "With experts, tensor parallelism needs sequence_parallel."
 
 
-class MegatronCore(OwnModel):
+class MegatronCore(DecoderFramework):
     """With Transformer Engine: megatron/training/arguments.py and core/transformer/transformer_config.py."""
 
-    shardings = ("none", "ddp", "zero1")
-    idle = (*OwnModel.idle, "loss")
+    idle = (*DecoderFramework.idle, "loss")
+    experts_beside_tensor = True
+
+    def can_run(self, sharding: type[Sharding]) -> bool:
+        return not sharding.shards_gradients
 
     def defaults(self, given: Scenario, gpus: int, gpu: Gpu) -> dict[str, Any]:
         holders = gpus // (given.tensor_parallel * given.pipeline_parallel)
@@ -122,11 +150,11 @@ class MegatronCore(OwnModel):
         }
 
     def sharding(self, run: Scenario) -> type[Sharding]:
-        return Megatron
+        return MegatronDistributedOptimizer if SHARDINGS[run.sharding].shards_optimizer else MegatronDdp
 
     def refusals(self, run: Scenario, model: Model) -> Iterator[str]:
         yield from super().refusals(run, model)
-        groups, tensor = self._decoder(model).kv_heads, run.tensor_parallel
+        groups, tensor = decoder_of(model).kv_heads, run.tensor_parallel
         if groups % tensor and tensor % groups:
             yield f"{groups} KV heads are neither a multiple nor a divisor of tensor_parallel {tensor}."
         if run.gpus // (tensor * run.pipeline_parallel) % run.expert_parallel:
@@ -140,20 +168,21 @@ class MegatronCore(OwnModel):
         )
 
 
-class Torchtitan(OwnModel):
+class Torchtitan(DecoderFramework):
     """distributed/parallel_dims.py and models/common/decoder.py."""
 
-    shardings = ("fsdp2",)
+    def can_run(self, sharding: type[Sharding]) -> bool:
+        return sharding.fsdp_version == 2
 
     def defaults(self, given: Scenario, gpus: int, gpu: Gpu) -> dict[str, Any]:
         return {"sharding": "fsdp2", "reduce_dtype": "fp32", "sequence_parallel": True, "sync_each_batch": True}
 
     def sharding(self, run: Scenario) -> type[Sharding]:
-        return StagedFsdp2 if run.pipeline_parallel > 1 else SHARDINGS["fsdp2"]
+        return PipelinedFsdp2 if run.pipeline_parallel > 1 else Fsdp2
 
     def refusals(self, run: Scenario, model: Model) -> Iterator[str]:
         yield from super().refusals(run, model)
-        sizes = self._decoder(model)
+        sizes = decoder_of(model)
         if sizes.kv_heads % run.tensor_parallel:
             yield f"{sizes.kv_heads} KV heads don't divide among {run.tensor_parallel} GPUs."
         if run.gpus // run.pipeline_parallel % run.expert_parallel:
@@ -167,14 +196,20 @@ class Torchtitan(OwnModel):
 
     def notes(self, run: Scenario) -> Iterator[Note]:
         wording = "This is torchtitan's own model of these dimensions. fused_kernels stands for compiled blocks."
-        yield remark("torchtitan", wording + " Today's configs chunk the loss." * (run.loss == "standard"))
+        if run.loss == "standard":
+            wording += " Today's configs chunk the loss."
+        yield remark("torchtitan", wording)
 
 
-FRAMEWORKS = {"transformers": Transformers(), "megatron": MegatronCore(), "torchtitan": Torchtitan()}
+FRAMEWORKS: dict[str, Framework] = {
+    "transformers": Transformers(),
+    "megatron": MegatronCore(),
+    "torchtitan": Torchtitan(),
+}
 
 
-def sharding_of(run: Scenario) -> type[Sharding]:
-    return FRAMEWORKS[run.framework].sharding(run)
+def sharding_of(run: Scenario) -> Sharding:
+    return FRAMEWORKS[run.framework].sharding(run).of(run)
 
 
 def mesh_refusals(run: Scenario, model: Model, gpu: Gpu) -> Iterator[str]:
@@ -182,12 +217,16 @@ def mesh_refusals(run: Scenario, model: Model, gpu: Gpu) -> Iterator[str]:
     config, tensor, context = model.inventory.config, run.tensor_parallel, run.context_parallel
     if run.gpus % split_gpus(run):
         yield f"{run.gpus:,} GPUs don't divide into groups of {split_gpus(run):,}: tensor x pipeline x context."
-    heads, is_ulysses = config.get("num_attention_heads"), context > 1 and run.context_parallel_kind == "all_to_all"
-    if tensor * context > 1 and type(heads) is int and heads % (ways := tensor * (context if is_ulysses else 1)):
-        yield f"{heads} attention heads don't divide among {ways} GPUs."
+    heads = config.get("num_attention_heads")
+    is_ulysses = context > 1 and run.context_parallel_kind == "all_to_all"
+    head_ways = tensor * context if is_ulysses else tensor
+    if type(heads) is int and heads % head_ways:
+        yield f"{heads} attention heads don't divide among {head_ways} GPUs."
     if context > 1 and (run.attention == "eager" or type(heads) is not int):
         yield "Context parallelism needs a fused attention kernel. Set attention to sdpa or flash."
-    if context > 1 and run.seq_len % (pieces := context * (1 if is_ulysses else 2)):
+    # A ring gives each GPU an early and a late piece of the sequence, to even out causal attention.
+    pieces = context if is_ulysses else 2 * context
+    if context > 1 and run.seq_len % pieces:
         yield f"With context_parallel {context}, seq_len must be a multiple of {pieces}."
     if run.expert_parallel > 1:
         stacks = [tensor.shape[0] for tensor, _ in model.inventory.counted if tensor.role == "experts"]

@@ -30,13 +30,27 @@ class Mesh(NamedTuple):
     context: int = 1
     pipeline: int = 1
     expert: int = 1
+    virtual_stages: int = 1  # of the pipeline, on each of its GPUs
 
     @classmethod
     def of(cls, run: Scenario, shards: int | None = None) -> "Mesh":
         """With no `shards` given, all that hold the same part share it."""
         ranks = run.gpus // (run.tensor_parallel * run.pipeline_parallel)
-        degrees = run.tensor_parallel, run.context_parallel, run.pipeline_parallel, run.expert_parallel
-        return cls(ranks // (shards or ranks), shards or ranks, run.nodes, *degrees)
+        shards = shards or ranks
+        return cls(
+            replicas=ranks // shards,
+            shards=shards,
+            nodes=run.nodes,
+            tensor=run.tensor_parallel,
+            context=run.context_parallel,
+            pipeline=run.pipeline_parallel,
+            expert=run.expert_parallel,
+            virtual_stages=run.virtual_stages if run.pipeline_parallel > 1 else 1,
+        )
+
+    @property
+    def stages(self) -> int:
+        return self.pipeline * self.virtual_stages
 
     @property
     def data_parallel(self) -> int:
@@ -66,7 +80,8 @@ class Mesh(NamedTuple):
         """For which NCCL keeps buffers: each ring, and each peer on the node that an all-to-all reaches."""
         near = max(self.per_node // self.tensor, 2)
         peers = sum(min(ways, near) - 1 for ways in (self.context, self.expert))
-        return (self.gpus > 1) + (1 < self.tensor < self.gpus) + (self.pipeline > 1) + peers
+        rings = [self.gpus > 1, 1 < self.tensor < self.gpus, self.pipeline > 1]
+        return rings.count(True) + peers
 
     @property
     def groups(self) -> dict[str, Group]:

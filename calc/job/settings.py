@@ -6,26 +6,28 @@ from typing import Any
 
 from calc.errors import InputError
 from calc.hardware.gpus import Gpu, find_gpu
-from calc.job.frameworks import FRAMEWORKS, mesh_refusals, sharding_of
+from calc.job.frameworks import FRAMEWORKS, mesh_refusals
 from calc.job.mesh import split_gpus
-from calc.job.objectives import OBJECTIVES
+from calc.job.objectives import OBJECTIVES, objective_of
 from calc.job.resolving import completed
+from calc.job.rollouts import ROLLOUTS
+from calc.job.shardings import SHARDINGS
 from calc.job.tasks import (
     CLIP_FRAMES,
-    LANGUAGE_TASKS,
+    IMAGE,
     SOUND,
     TASKS,
     TEXT,
+    checkpoint_task,
     fixed_length,
     language_task,
-    own_task,
     takes,
+    task_of,
     tasks_for,
 )
 from calc.models.images import image_tokens
 from calc.models.source import Model
 from calc.scenario import Scenario, field_specs, is_set
-from calc.training.shardings import SHARDINGS
 
 DEFAULT_LENGTH = 2048
 TRAINER_EVAL_BATCH = 8
@@ -35,10 +37,8 @@ QUANTIZED_BITS = {"none": 0, "nf4": 4, "nf4-double": 4, "bnb-int8": 8}
 ZERO = tuple(name for name, sharding in SHARDINGS.items() if sharding.library == "deepspeed")
 SHARDS_WEIGHTS = tuple(name for name, sharding in SHARDINGS.items() if sharding.shards_weights)
 
-COLOCATED = ("vllm_colocated", "vllm_sleeping")
 
-_OF_SOUND = tuple(name for name, task in TASKS.items() if task.takes == SOUND)
-_SHARDING_FIELDS = tuple(dict.fromkeys(name for sharding in SHARDINGS.values() for name in sharding.fields))
+_SHARDING_FIELDS = tuple(dict.fromkeys(name for sharding in SHARDINGS.values() for name in sharding.special_fields()))
 _OBJECTIVE_FIELDS = tuple(dict.fromkeys(name for objective in OBJECTIVES.values() for name in objective.fields))
 _FRAMEWORK_FIELDS = tuple(dict.fromkeys(name for framework in FRAMEWORKS.values() for name in framework.fields))
 _ADAPTER_FIELDS = ("lora_rank", "lora_targets", "lora_dropout", "lora_modules_to_save", "adapter_dtype")
@@ -52,14 +52,15 @@ _CONDITIONS: dict[str, Callable[[Scenario], bool]] = {
     "keep_outputs": lambda run: run.loss == "standard",
     "expand_kv": lambda run: run.attention == "sdpa" and not run.padding,
     "eval_rows_kept": lambda run: run.eval_batch is not None,
-    "loss": lambda run: has_vocabulary_head(run),
-    **dict.fromkeys(("padding", "use_cache"), lambda run: run.task not in ("image_classification", *_OF_SOUND)),
-    **dict.fromkeys(("completion_len", "rollout"), lambda run: OBJECTIVES[run.objective].generates(run)),
+    "loss": lambda run: bool(task_of(run).language),
+    **dict.fromkeys(("padding", "use_cache"), lambda run: task_of(run).takes == TEXT),
+    **dict.fromkeys(("completion_len", "rollout"), lambda run: objective_of(run).generates),
     **dict.fromkeys(
-        ("gpu_memory_utilization", "rollout_context"), lambda run: applies(run, "rollout") and run.rollout in COLOCATED
+        ("gpu_memory_utilization", "rollout_context"),
+        lambda run: applies(run, "rollout") and ROLLOUTS[run.rollout].is_colocated,
     ),
-    "images": lambda run: run.task == "causal_lm",
-    "image_size": lambda run: run.images > 0 or run.task == "image_classification",
+    "images": lambda run: run.task != "auto" and task_of(run).is_causal,
+    "image_size": lambda run: run.images > 0 or task_of(run).takes == IMAGE,
     "train_tower": lambda run: run.images > 0,
     "sequence_parallel": lambda run: run.tensor_parallel > 1,
     "context_parallel_kind": lambda run: run.context_parallel > 1,
@@ -68,10 +69,6 @@ _CONDITIONS: dict[str, Callable[[Scenario], bool]] = {
     "recompute": lambda run: run.checkpointing,
     "goodput": lambda run: run.tokens is not None,
 }
-
-
-def has_vocabulary_head(run: Scenario) -> bool:
-    return run.task in ("auto", *LANGUAGE_TASKS.values())
 
 
 def dependent_defaults(scenario: Scenario, max_length: int | None, gpu: Gpu) -> dict[str, Any]:
@@ -96,7 +93,7 @@ def dependent_defaults(scenario: Scenario, max_length: int | None, gpu: Gpu) -> 
 
 def _expert_gpus(scenario: Scenario) -> int:
     """The fewest that its expert parallelism takes."""
-    beside = scenario.tensor_parallel if scenario.framework == "megatron" else 1
+    beside = scenario.tensor_parallel if FRAMEWORKS[scenario.framework].experts_beside_tensor else 1
     return scenario.expert_parallel * scenario.pipeline_parallel * beside
 
 
@@ -106,63 +103,76 @@ def resolve(scenario: Scenario, model: Model, gpu: Gpu) -> Scenario:
         defaults["checkpointing"] = False
     run = completed(scenario, **defaults)
     run = run.model_copy(update={"task": _task(run, model)})
-    run = run.model_copy(update=_lengths(scenario, run, model) | {"unmodelled": _with_own_doubts(run, model)})
-    if refusal := refusal_of(run, gpu) or _task_refusal(run, model) or next(mesh_refusals(run, model, gpu), None):
+    run = run.model_copy(update=_lengths(scenario, run, model) | {"unmodelled": _unmodelled(run, model)})
+    refusal = refusal_of(run, gpu) or _task_refusal(run, model) or next(mesh_refusals(run, model, gpu), None)
+    if refusal:
         raise InputError(refusal)
     return run
 
 
 def _task(run: Scenario, model: Model) -> str:
+    """For `auto`, the first head that the objective can train: the checkpoint's, the language model's, a classifier."""
     if run.task != "auto":
         return run.task
-    possible = OBJECTIVES[run.objective].tasks
-    own = (own_task(model), language_task(model.inventory))
-    return next((task for task in own if not possible or task in possible), None) or (
-        "classification" if "classification" in possible else own[0]
-    )
+    candidates = (checkpoint_task(model), language_task(model.inventory), "classification")
+    for name in candidates:
+        if OBJECTIVES[run.objective].can_train(TASKS[name]):
+            return name
+    return candidates[0]
 
 
 def least_length(run: Scenario, model: Model) -> int:
     """Of a sequence that holds its images, its completion and a token more."""
-    completion = run.completion_len * OBJECTIVES[run.objective].generates(run)
-    return 1 + completion + (run.images and run.images * image_tokens(model, run.image_size))
+    length = 1
+    if objective_of(run).generates:
+        length += run.completion_len
+    if run.images:
+        length += run.images * image_tokens(model, run.image_size)
+    return length
 
 
 def _lengths(given: Scenario, run: Scenario, model: Model) -> dict[str, int]:
-    if length := fixed_length(run.task, run, model):
+    if length := fixed_length(run, model):
         return {"seq_len": length}
     if is_set(given, "seq_len"):
         is_short = run.seq_len <= run.completion_len and not is_set(given, "completion_len")
-        return {"completion_len": max(run.seq_len // 2, 1)} if is_short and applies(run, "completion_len") else {}
+        if is_short and applies(run, "completion_len"):
+            return {"completion_len": max(run.seq_len // 2, 1)}
+        return {}
     if takes(model.inventory) == SOUND and not model.inventory.max_length:
         return {"seq_len": CLIP_FRAMES}
-    least = least_length(run, model) - 1
-    return {"seq_len": least + _TEXT_BESIDE} if applies(run, "completion_len") or least >= run.seq_len else {}
+    taken = least_length(run, model) - 1
+    if applies(run, "completion_len") or taken >= run.seq_len:
+        return {"seq_len": taken + _TEXT_BESIDE}
+    return {}
 
 
-def _with_own_doubts(run: Scenario, model: Model) -> tuple[str, ...]:
-    """Ours travel in links and files too, and go again once their cause has."""
-    has_tower = any(not stack.text for stack in model.inventory.stacks)
-    doubts = {
+def _unmodelled(run: Scenario, model: Model) -> tuple[str, ...]:
+    """The names that the user gave, and those that follow from the job.
+
+    A saved scenario holds both kinds, so a name of the second kind is dropped once its cause has gone.
+    """
+    layer_types = set(model.inventory.config.get("layer_types") or ())
+    derived = {
         "an unnamed teacher": OBJECTIVES[run.objective].has_teacher and run.teacher is None,
-        "fp8 under transformers": run.fp8 and run.framework == "transformers",
-        "context parallel recurrent layers": run.context_parallel > 1
-        and bool({"linear_attention", "mamba"} & set(model.inventory.config.get("layer_types") or ())),
-        "this model's images": run.images and has_tower and not model.inventory.tower,
+        "fp8 under transformers": run.fp8 and not FRAMEWORKS[run.framework].has_own_model,
+        "context parallel recurrent layers": run.context_parallel > 1 and layer_types & {"linear_attention", "mamba"},
+        "this model's images": run.images and model.inventory.has_tower and not model.inventory.tower,
     }
-    given = [name for name in run.unmodelled if name not in doubts]
-    return *given, *(name for name, holds in doubts.items() if holds)
+    given = [name for name in run.unmodelled if name not in derived]
+    return *given, *(name for name, holds in derived.items() if holds)
 
 
 def _task_refusal(run: Scenario, model: Model) -> str | None:
     inventory, objective = model.inventory, OBJECTIVES[run.objective]
-    if objective.tasks and (run.task not in objective.tasks or takes(inventory) != TEXT):
-        return f"objective {run.objective} trains a {TASKS[objective.tasks[0]].title} on text. Change it, or the task."
-    if run.task not in tasks_for(inventory):
+    if objective.heads and (not objective.can_train(task_of(run)) or takes(inventory) != TEXT):
+        return f"objective {run.objective} trains a {TASKS[objective.heads[0]].title} on text. Change it, or the task."
+    if task_of(run).takes != takes(inventory):
         return f"{model.name} takes {takes(inventory)}, so its task is {' or '.join(tasks_for(inventory))}."
-    if run.images and takes(inventory) == TEXT and all(stack.text for stack in inventory.stacks):
+    if run.images and takes(inventory) == TEXT and not inventory.has_tower:
         return f"{model.name} has no vision tower. Set images to 0, or choose a vision-language model."
-    if run.seq_len < (least := least_length(run, model)):
+    least = least_length(run, model)
+    if run.seq_len < least:
         return f"seq_len includes the images and the completion, which take {least - 1:,} tokens. Make it longer."
     return None
 
@@ -174,7 +184,7 @@ def refusal_of(run: Scenario, gpu: Gpu) -> str | None:
         return "Quantised weights can't be trained. Set method to qlora, or quantization to none."
     if run.method == "qlora" and run.quantization == "none":
         return "QLoRA needs a quantised base. Set quantization to nf4-double, nf4 or bnb-int8, or method to lora."
-    if run.quantization == "bnb-int8" and run.sharding in SHARDS_WEIGHTS:
+    if run.quantization == "bnb-int8" and SHARDINGS[run.sharding].shards_weights:
         return f"{run.sharding} can't shard bitsandbytes' int8 weights. Use nf4, or sharding ddp or zero2."
     if not gpu.traits.ampere_features:
         if named := [name for name in ("weight_dtype", "autocast") if getattr(run, name) == "bf16"]:
@@ -188,7 +198,7 @@ def refusal_of(run: Scenario, gpu: Gpu) -> str | None:
 
 def applies(run: Scenario, name: str) -> bool:
     """Whether a field has any effect, given the others."""
-    if name in _SHARDING_FIELDS and name not in sharding_of(run).fields:
+    if name in _SHARDING_FIELDS and name not in FRAMEWORKS[run.framework].sharding(run).special_fields():
         return False
     framework = FRAMEWORKS[run.framework]
     if name in framework.idle or (name in _FRAMEWORK_FIELDS and name not in framework.fields):

@@ -93,6 +93,11 @@ class Inventory:
     def parameters(self) -> int:
         return sum(tensor.elements * count for tensor, count in self.counted)
 
+    @property
+    def has_tower(self) -> bool:
+        """Whether some stack of blocks reads images or sound. `tower` describes it, where we can run it."""
+        return any(not stack.text for stack in self.stacks)
+
     @cached_property
     def has_experts(self) -> bool:
         return any(tensor.role == "experts" for tensor, _ in self.counted)

@@ -159,7 +159,7 @@ def _space(given: Scenario, current: Any, rules: Rules) -> Space:
 
 def _tensor_need(result: Any) -> int:
     """What a change saves is told in tensors, since fragmentation moves with any change."""
-    return result._workings.fit.tensor_bytes if result.scenario.kind == "training" else result.needed_bytes
+    return result.memory.fit.tensor_bytes if result.scenario.kind == "training" else result.needed_bytes
 
 
 def _savings(current: Any, singles: Iterable[Trial]) -> list[Saving]:

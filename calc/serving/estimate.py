@@ -275,7 +275,7 @@ def _notes(given: Scenario, deployment: Deployment) -> Iterator[Note]:
     scenario, inventory, gpu = deployment.scenario, deployment.model.inventory, deployment.gpu
     if inventory.task == "seq2seq":
         yield remark("encoder_decoder", "The encoder and the decoder each get the whole context.")
-    if not all(stack.text for stack in inventory.stacks) and scenario.engine != "llama.cpp":
+    if inventory.has_tower and scenario.engine != "llama.cpp":
         wording = "A vision or audio tower's activations are not counted. Count an image's tokens in the context."
         yield remark("tower", wording)
     if not engine_of(deployment).pooled:

@@ -228,5 +228,5 @@ def notes(deployment: Deployment) -> Iterator[Note]:
     if weights:
         wording = "The projector takes {weights:bytes} in 16 bits, and {buffers:bytes} is allowed for its buffers."
         yield remark("tower", wording, weights=weights, buffers=buffers)
-    elif not all(stack.text for stack in inventory.stacks):
+    elif inventory.has_tower:
         yield remark("tower", "The vision or audio tower is a separate mmproj file. Turn projector on to count it.")

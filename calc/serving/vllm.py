@@ -168,7 +168,7 @@ def buffer_bytes(deployment: Deployment) -> int:
     """What the runner keeps: its input embeddings, an encoder's outputs and the experts' workspace."""
     inventory, size = deployment.model.inventory, deployment.storage.model_bytes
     token_work, tokens = token_work_of(inventory), deployment.scenario.max_batched_tokens
-    multimodal = not all(stack.text for stack in inventory.stacks)
+    multimodal = inventory.has_tower
     inner = token_work.expert_width // deployment.loading.expert_slices
     # Joined replicas gather one another's tokens.
     workspace = (

@@ -17,7 +17,7 @@ from calc.sizing.result import DtypeSize, QuantisedSize, SizeResult, Stages
 from calc.training.estimate import estimate_training
 from calc.training.program import STEADY_STEP
 from calc.training.result import TrainingResult
-from calc.training.timeline import UPDATE, courses
+from calc.training.timeline import UPDATE, section_timelines
 from calc.training.wording import batch_text
 from calc.units import format_count
 
@@ -84,8 +84,8 @@ def _stages_from_weights(parameters: int) -> dict[str, Stages]:
 
 def _phase_peaks(step: TrainingResult) -> tuple[int, int]:
     """Of the forward and backward passes, and of the optimizer step."""
-    course = courses(step._workings)[STEADY_STEP]
-    heights, update = course.parts.sum(axis=1), course.doing.index(UPDATE)
+    step_timeline = section_timelines(step.memory)[STEADY_STEP]
+    heights, update = step_timeline.parts.sum(axis=1), step_timeline.doing.index(UPDATE)
     return int(heights[:update].max()), int(heights[update:].max())
 
 

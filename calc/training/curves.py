@@ -32,13 +32,13 @@ def curve(run: Scenario, name: str, first: int, last: int, step: int = 1) -> Cur
 
     def fits(value: int) -> bool:
         is_refused = any(name in note.remedy for note in at(value).refusals)
-        return at(value)._workings.fit.fits and not is_refused
+        return at(value).memory.fit.fits and not is_refused
 
     drawn = [min(first, last)]
-    while drawn[-1] < last and (len(drawn) < 2 or not at(drawn[-2])._workings.fit.is_hopeless):
+    while drawn[-1] < last and (len(drawn) < 2 or not at(drawn[-2]).memory.fit.is_hopeless):
         drawn.append(min(2 * drawn[-1], last))
     shown = sorted({*drawn, getattr(run, name)})
-    ample = [value for value in drawn if at(value)._workings.fit.is_ample and fits(value)]
+    ample = [value for value in drawn if at(value).memory.fit.is_ample and fits(value)]
     passed, failed = max(ample, default=0), None
     while passed < last and failed is None:
         value = min(max(passed + max(passed // _PROBES // step, 1) * step, first), last)
@@ -56,13 +56,15 @@ def scaling(run: Scenario) -> dict[int, TrainingResult]:
     A measured step time holds where it was measured, and elsewhere corrects our estimate by the same factor.
     """
     per_node = run.gpus // run.nodes if run.nodes > 1 else max(GPUS_PER_NODE, run.gpus)
-    own = estimate_training(run)
-    ours = own._workings.time
+    current = estimate_training(run)
+    ours = current.timing.modelled
     factor = run.measured_step_seconds / ours.seconds if run.measured_step_seconds and ours else None
     results = {}
     for gpus in _counts(run.gpus, per_node):
         changes = {"gpus": gpus, "nodes": -(-gpus // per_node), "measured_step_seconds": None}
-        sharding = {"sharding": "ddp"} if run.sharding == "none" and gpus > split_gpus(run) else {}
+        sharding = (
+            {"sharding": "ddp"} if not current.job.sharding.exchanges_gradients and gpus > split_gpus(run) else {}
+        )
         try:
             result = estimate_training(run.model_copy(update=changes | sharding))
         except InputError:  # its mesh doesn't go into this many
@@ -71,10 +73,10 @@ def scaling(run: Scenario) -> dict[int, TrainingResult]:
             corrected = {"measured_step_seconds": factor * result.step_seconds}
             result = estimate_training(result.scenario.model_copy(update=corrected))
         results[gpus] = result
-    return results | {run.gpus: own}
+    return results | {run.gpus: current}
 
 
-def _counts(own: int, per_node: int) -> Iterable[int]:
+def _counts(current: int, per_node: int) -> Iterable[int]:
     inside = [2**power for power in range(per_node.bit_length())]
     across = [per_node * 2**power for power in range(15)]
-    return sorted({own, *(count for count in (*inside, *across) if count <= min(max(64, 8 * own), MAX_GPUS))})
+    return sorted({current, *(count for count in (*inside, *across) if count <= min(max(64, 8 * current), MAX_GPUS))})

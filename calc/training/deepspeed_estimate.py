@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
+from calc.job.mesh import Mesh
+from calc.job.shardings import Sharding
 from calc.results.records import Record
+from calc.training.weights import Weights
 
 
 @dataclass(frozen=True)
@@ -13,20 +16,20 @@ class DeepSpeedEstimate(Record):
     host_bytes: int
 
 
-def deepspeed_estimate(
-    stage: str, parameters: int, largest: int, gpus: int, nodes: int, offload: str, zero_init: bool
-) -> DeepSpeedEstimate | None:
-    per_node = gpus // nodes
-    if stage == "zero2":
+def deepspeed_estimate(sharding: Sharding, mesh: Mesh, weights: Weights) -> DeepSpeedEstimate | None:
+    """None for another library, and for stage 1, which has no estimator."""
+    if sharding.zero_stage < 2:
+        return None
+    parameters, largest, offload = weights.parameters, weights.largest_elements, sharding.offload
+    gpus, nodes, per_node = mesh.gpus, mesh.nodes, mesh.per_node
+    if sharding.zero_stage == 2:
         gpu = 2 * parameters + (18 * parameters / gpus if offload == "none" else 0)
         host = 4 * parameters * per_node if offload == "none" else parameters * max(4 * gpus, 16)
-    elif stage == "zero3":
+    else:
         on_gpu, on_host = {"none": (18, 0), "optimizer": (2, 16), "all": (0, 18)}[offload]
         gpu = 4 * largest + on_gpu * parameters / gpus
-        if zero_init:
+        if sharding.sharded_init:
             host = int(on_host * parameters / nodes) or 4 * largest * per_node
         else:
             host = int(parameters * max(4 * per_node, on_host / nodes))
-    else:
-        return None  # it has no estimator for stage 1
     return DeepSpeedEstimate(int(gpu), int(1.5 * host))

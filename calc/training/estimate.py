@@ -1,10 +1,11 @@
 """A training scenario's result."""
 
-from calc.job.job import job_of
+from calc.job.building import job_of
 from calc.scenario import Scenario
+from calc.training.gpu_memory import fullest_gpu
+from calc.training.rank import Rank
 from calc.training.result import TrainingResult
-from calc.training.workings import Workings
 
 
 def estimate_training(scenario: Scenario) -> TrainingResult:
-    return TrainingResult(Workings(job_of(scenario)).fullest)
+    return TrainingResult(fullest_gpu(Rank(job_of(scenario))))

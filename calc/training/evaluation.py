@@ -1,53 +1,73 @@
 """The Trainer's evaluation_loop: forward passes, and the logits that it gathers for compute_metrics."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from math import ceil
 
-from calc.device.program import Buffer, Part, Passage, Writer, written
+from calc.device.program import Buffer, Part, Subprogram, Writer, written
 from calc.training.passes import Sizes
-from calc.training.shardings import Sharding
+from calc.training.shardings.base import Wrapper
 
 
-class Evaluation(NamedTuple):
-    passages: tuple[Passage, ...]
-    kept_bytes: float  # on each GPU at the end, and then in each process's host RAM
+@dataclass(frozen=True)
+class Evaluation:
+    sizes: Sizes  # of one batch
+    batch_rows: int  # on each GPU
+    rows_kept: int  # whose logits compute_metrics gets
+    ranks: int  # that evaluate at once
 
+    @property
+    def kept_bytes(self) -> float:
+        """On each GPU at the end, and then in each process's host RAM."""
+        return self.rows_kept * self._row_bytes
 
-def evaluation_of(sharding: Sharding, sizes: Sizes) -> Evaluation:
-    """`sizes` are those of one batch of evaluation."""
-    run, ranks, release = sharding.run, sharding.mesh.data_parallel, sizes.passes.release
-    forward = sizes.sized(written(sharding.forward, sizes.passes.forward))
-    if not run.eval_rows_kept:
-        return Evaluation((forward, sizes.sized(written(Writer.run, release))), 0)
+    @property
+    def _row_bytes(self) -> float:
+        return -self.sizes.routine(self.sizes.passes.release).net / self.batch_rows
 
-    rows_at_once = ranks * (run.eval_batch or 1)
-    row_bytes = -sizes.routine(release).net / (run.eval_batch or 1)
-    batches = -(-run.eval_rows_kept // rows_at_once)
+    @property
+    def _rows_at_once(self) -> int:
+        return self.ranks * self.batch_rows
 
-    def kept(batch: int) -> Buffer:
-        """Those of all the batches so far. The first batch's are kept as they are."""
-        rows = min(batch * rows_at_once, run.eval_rows_kept)
-        return own(1) if batch == 1 else Buffer("logits kept for compute_metrics", Part.ACTIVATIONS, rows * row_bytes)
+    def subprograms(self, wrapper: Wrapper) -> tuple[Subprogram, ...]:
+        sizes = self.sizes
+        forward = sizes.sized(written(wrapper.forward, sizes.passes.forward))
+        if not self.rows_kept:
+            return forward, sizes.sized(written(Writer.run, sizes.passes.release))
 
-    def own(batch: int) -> Buffer:
+        # Only the size of what is kept changes from batch to batch, so those in the middle are left out.
+        last = ceil(self.rows_kept / self._rows_at_once)
+        subprograms, previous = [], 0
+        for batch in sorted({1, min(2, last), max(last - 1, 1), last}):
+            if batch > previous + 1:
+                subprograms.append(written(Writer.replace, self._kept(previous), self._kept(batch - 1)))
+            subprograms += [forward, sizes.sized(written(self._gather, batch))]
+            previous = batch
+        left = dict.fromkeys((self._logits(last), self._kept(last)))
+        return *subprograms, written(Writer.free, *left)
+
+    def _logits(self, batch: int) -> Buffer:
         """On one GPU the last batch may be short. On several it is filled up."""
-        rows = min(rows_at_once, run.eval_rows_kept - (batch - 1) * rows_at_once) if ranks == 1 else rows_at_once
-        return Buffer("logits of one batch", Part.ACTIVATIONS, rows * row_bytes)
+        rows = self._rows_at_once
+        if self.ranks == 1:
+            rows = min(rows, self.rows_kept - (batch - 1) * rows)
+        return Buffer("logits of one batch", Part.ACTIVATIONS, rows * self._row_bytes)
 
-    def gather(program: Writer, batch: int) -> None:
+    def _kept(self, batch: int) -> Buffer:
+        """The logits of all the batches so far. The first batch's are kept as they are."""
+        if batch == 1:
+            return self._logits(1)
+        rows = min(batch * self._rows_at_once, self.rows_kept)
+        return Buffer("logits kept for compute_metrics", Part.ACTIVATIONS, rows * self._row_bytes)
+
+    def _gather(self, program: Writer, batch: int) -> None:
         """Every rank gets every rank's logits, and joins them to the earlier ones in a new tensor."""
-        program.free(*[own(batch - 1)] * (batch > 2))
-        program.allocate(*[own(batch)] * (ranks > 1))
-        program.run(release)
-        program.allocate(*[own(batch)] * (ranks == 1))
+        if batch > 2:
+            program.free(self._logits(batch - 1))
+        if self.ranks > 1:
+            program.allocate(self._logits(batch))
+            program.run(self.sizes.passes.release)
+        else:  # One GPU keeps the model's own output.
+            program.run(self.sizes.passes.release)
+            program.allocate(self._logits(batch))
         if batch > 1:
-            program.replace(kept(batch - 1), kept(batch))
-
-    # Only the size of what is kept changes from batch to batch, so those in the middle are left out.
-    passages, previous = [], 0
-    for batch in sorted({1, min(2, batches), max(batches - 1, 1), batches}):
-        if batch > previous + 1:
-            passages.append(written(Writer.replace, kept(previous), kept(batch - 1)))
-        passages += [forward, sizes.sized(written(gather, batch))]
-        previous = batch
-    passages.append(written(Writer.free, *dict.fromkeys((own(batches), kept(batches)))))
-    return Evaluation(tuple(passages), run.eval_rows_kept * row_bytes)
+            program.replace(self._kept(batch - 1), self._kept(batch))

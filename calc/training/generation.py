@@ -1,46 +1,116 @@
 """The phase in which a step's completions are made and scored, as TRL runs it with each kind of rollout."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
-from calc.device.program import EMPTY_CACHE, Buffer, Part, Passage, Writer, written
+from calc.device.program import EMPTY_CACHE, Buffer, Part, Subprogram, Writer, written
 from calc.device.rates import peer_gbs
 from calc.job.job import Job
+from calc.job.rollouts import Rollout, Vllm
 from calc.results.notes import Note, refusal, remark, warning
 from calc.scenario import MAX_BATCH, Scenario
+from calc.serving.estimate import estimate_inference
+from calc.serving.result import InferenceResult
+from calc.serving.speed import FullContext
 from calc.training.passes import Sizes
-from calc.training.shardings import Sharding
-
-if TYPE_CHECKING:
-    from calc.serving.result import InferenceResult
+from calc.training.program import BetweenSteps
+from calc.training.shardings.base import Wrapper
 
 _VLLM_BATCHED_TOKENS = 4096  # trl/generation/vllm_generation.py
 _SERVER_GPUS = (1, 2, 4, 8)
 Sizer = Callable[..., Sizes]  # for a graph, so many sequences, and a length if it is not the run's
 
 
-class Rollout:
+@dataclass(frozen=True)
+class _Completing:
+    """`generate` at its two ends: the pass over the prompts, and the one for the last token."""
+
+    prompts: Sizes
+    last_token: Sizes
+
+    def subprograms(self, wrapper: Wrapper) -> tuple[Subprogram, ...]:
+        start, finish = written(self._start, wrapper), written(self._finish, wrapper)
+        return self.prompts.sized(start), self.last_token.sized(finish)
+
+    def _start(self, program: Writer, wrapper: Wrapper) -> None:
+        passes = self.prompts.passes
+        wrapper.generate(program, passes.forward + passes.decode)
+        program.run(passes.release)
+
+    def _finish(self, program: Writer, wrapper: Wrapper) -> None:
+        passes = self.last_token.passes
+        program.run(passes.left_by_forward)
+        wrapper.generate(program, passes.decode)
+        program.run(passes.release)
+
+
+@dataclass(frozen=True)
+class _Scoring:
+    """The reference's pass over one microbatch of completions."""
+
+    sizes: Sizes
+
+    def subprograms(self, wrapper: Wrapper) -> tuple[Subprogram, ...]:
+        program = Writer()
+        wrapper.forward(program, self.sizes.passes.forward)
+        program.run(self.sizes.passes.release)
+        return (self.sizes.sized(program.subprogram()),)
+
+
+@dataclass(frozen=True)
+class _SendingWeights:
+    """The new weights go to vLLM as they would to a file, one at a time."""
+
+    woken: Buffer | None = None  # what a sleeping vLLM takes back meanwhile
+
+    def subprograms(self, wrapper: Wrapper) -> tuple[Subprogram, ...]:
+        if self.woken is None:
+            return (written(wrapper.save),)
+        program = Writer()
+        program.run(EMPTY_CACHE)
+        program.allocate(self.woken)
+        wrapper.save(program)
+        program.free(self.woken)
+        program.run(EMPTY_CACHE)
+        return (program.subprogram(),)
+
+
+class Generation:
     """By the trained model's own `generate`."""
 
-    server_gpus = 0
+    def __init__(self, job: Job, rollout: Rollout, wrapper: Wrapper, sizer: Sizer) -> None:
+        self.job, self.rollout, self._wrapper = job, rollout, wrapper
+        self.sequences = job.batch.micro_batch * job.batch.grad_accum  # on each GPU, all at once
+        self.scoring = sizer(job.evaluation_graph, job.batch.micro_batch) if job.objective.has_reference else None
+        self._generate = None if rollout.uses_vllm else self._trace_generate(sizer)
 
-    def __init__(self, job: Job, sharding: Sharding, sizer: Sizer) -> None:
-        self.job, self.run, self._sharding = job, job.run, sharding
-        self.sequences = job.run.micro_batch * job.run.grad_accum  # on each GPU, all at once
-        scores = "reference_model" in job.objective.fields and job.run.reference_model
-        self.scoring = sizer(job.evaluation_graph, job.run.micro_batch) if scores else None
-        self.own_passes = self._own_passes(sizer)
+    def _trace_generate(self, sizer: Sizer) -> _Completing:
+        job, length = self.job, self.job.batch.seq_len
+        # The copies of one prompt are equally long, but different prompts are not.
+        is_padded = job.batch.padding or self.sequences > job.objective.completions_per_prompt
+        graph = job.forward_graph(
+            evaluation="token",
+            loss="standard",
+            use_cache=False,
+            padding=is_padded,
+            expand_kv=job.graph.expand_kv and not is_padded,
+        )
+        if job.precision.has_adapters:  # peft's generate goes past the forward that accelerate wraps.
+            graph = graph._replace(autocast="none")
+        prompts = sizer(graph, self.sequences, length - self.rollout.completion_len)
+        return _Completing(prompts, sizer(graph, self.sequences, length - 1))
 
-    def _own_passes(self, sizer: Sizer) -> tuple[Sizes, ...]:
-        """Over the prompts, and for the last token."""
-        run = self.run
-        is_padded = run.padding or self.sequences > run.generations  # one prompt's copies are equally long
-        options: dict[str, object] = {"padding": is_padded, "expand_kv": self.job.graph.expand_kv and not is_padded}
-        if run.method != "full":  # peft's generate goes past the forward that accelerate wraps
-            options["autocast"] = "none"
-        graph = self.job.forward_graph(evaluation="token", loss="standard", use_cache=False, **options)
-        return tuple(sizer(graph, self.sequences, run.seq_len - less) for less in (run.completion_len, 1))
+    @property
+    def all_sizes(self) -> list[Sizes]:
+        found = [self._generate.prompts, self._generate.last_token] if self._generate else []
+        if self.scoring:
+            found.append(self.scoring)
+        return found
+
+    @property
+    def server_gpus(self) -> int:
+        return 0
 
     @property
     def resident(self) -> tuple[Buffer, ...]:
@@ -49,62 +119,53 @@ class Rollout:
 
     @property
     def cache_bytes(self) -> float:
-        """Where it is made anew for each token, a little larger."""
-        return sum(-last.routine(last.passes.release).net for last in self.own_passes[1:])
+        """Of a cache that is made anew for each token, a little larger."""
+        if not self._generate:
+            return 0
+        last = self._generate.last_token
+        return -last.routine(last.passes.release).net
 
     @property
-    def passages(self) -> tuple[Passage, ...]:
-        return *self._completing(), *((self.scoring.sized(written(self._score, self.scoring)),) if self.scoring else ())
+    def parts(self) -> tuple[BetweenSteps, ...]:
+        completing = self._generate or self._sending_weights()
+        return (completing, _Scoring(self.scoring)) if self.scoring else (completing,)
 
-    def _completing(self) -> tuple[Passage, ...]:
-        prompts, last = self.own_passes
-        return prompts.sized(written(self._start, prompts)), last.sized(written(self._finish, last))
+    def _sending_weights(self) -> _SendingWeights:
+        return _SendingWeights()
 
-    def _start(self, program: Writer, sizes: Sizes) -> None:
-        self._sharding.generate(program, sizes.passes.forward + sizes.passes.decode)
-        program.run(sizes.passes.release)
-
-    def _finish(self, program: Writer, sizes: Sizes) -> None:
-        program.run(sizes.passes.left_by_forward)
-        self._sharding.generate(program, sizes.passes.decode)
-        program.run(sizes.passes.release)
-
-    def _score(self, program: Writer, sizes: Sizes) -> None:
-        self._sharding.forward(program, sizes.passes.forward)
-        program.run(sizes.passes.release)
-
-    def _served(self, **fields: object) -> "InferenceResult":
-        from calc.serving.estimate import estimate_inference  # only a run that generates loads the serving code
-
-        run = self.run
-        half_way = run.seq_len - run.completion_len // 2
-        usual = {"model": run.model, "gpu": run.gpu, "batch": min(self.sequences, MAX_BATCH), "context": half_way}
-        usual["engine"] = "vllm"  # on a Mac too, since TRL has no llama.cpp
+    def _served(self, **fields: object) -> InferenceResult:
+        job = self.job
+        usual = {
+            "model": job.scenario.model,
+            "gpu": job.scenario.gpu,
+            "engine": "vllm",  # TRL has no llama.cpp, which is a Mac's default.
+            "batch": min(self.sequences, MAX_BATCH),
+            "context": job.batch.seq_len - self.rollout.completion_len // 2,
+        }
         return estimate_inference(Scenario(kind="inference", **usual | fields))
 
     @cached_property
-    def serving(self) -> "InferenceResult":
+    def serving(self) -> InferenceResult:
         """The same work as a deployment, whose rates it takes."""
         dtype = self.job.graph.compute_dtype
-        return self._served(engine="transformers", weight_dtype=dtype, quantization=self.run.quantization)
+        return self._served(engine="transformers", weight_dtype=dtype, quantization=self.job.precision.quantization)
 
     @property
     def gathers(self) -> int:
-        return self._sharding.gathers_to_generate(self.run.completion_len)
+        return self._wrapper.gathers_to_generate(self.rollout.completion_len)
 
     @property
     def seconds(self) -> float:
         """Without the scoring and the gathering of weights."""
         return self._seconds_for(self.sequences, self.serving)
 
-    def _seconds_for(self, sequences: int, served: "InferenceResult") -> float:
+    def _seconds_for(self, sequences: int, served: InferenceResult) -> float:
         """Also where the engine would refuse, since a run that doesn't fit still has a time."""
-        from calc.serving.speed import FullContext  # as in `_served`
-
-        run, batch, speed = self.run, served.scenario.batch, FullContext(served._deployment, served._spill)
+        batch, speed = served.scenario.batch, FullContext(served._deployment, served._spill)
+        completion = self.rollout.completion_len
         first = speed.first_token_seconds(batch)
-        reading = (first.expected if first else 0) * (run.seq_len - run.completion_len) / served.scenario.context
-        return sequences / batch * reading + sequences * run.completion_len / speed.decode_rate(batch).expected
+        reading = (first.expected if first else 0) * (self.job.batch.seq_len - completion) / served.scenario.context
+        return sequences / batch * reading + sequences * completion / speed.decode_rate(batch).expected
 
     def refusals(self) -> Iterator[Note]:
         return iter(())
@@ -115,22 +176,24 @@ class Rollout:
             yield warning("sharded_generation", wording)
 
 
-class Colocated(Rollout):
+class Colocated(Generation):
     """vLLM has its share of each training GPU throughout."""
 
-    def _own_passes(self, sizer: Sizer) -> tuple[Sizes, ...]:
-        return ()
+    rollout: Vllm
 
     @cached_property
-    def _engine(self) -> "InferenceResult":
-        return self._served(**self._settings, context=max(self.run.rollout_context or 0, self.run.seq_len))
+    def _engine(self) -> InferenceResult:
+        return self._served(**self._settings, context=max(self.rollout.rollout_context or 0, self.job.batch.seq_len))
 
     @property
     def _settings(self) -> dict[str, object]:
-        return {"gpu_memory_utilization": self.run.gpu_memory_utilization, "max_batched_tokens": _VLLM_BATCHED_TOKENS}
+        return {
+            "gpu_memory_utilization": self.rollout.gpu_memory_utilization,
+            "max_batched_tokens": _VLLM_BATCHED_TOKENS,
+        }
 
     @cached_property
-    def serving(self) -> "InferenceResult":
+    def serving(self) -> InferenceResult:
         """With as many sequences at once as its cache holds, half-way through their completions."""
         room = int(self._served(**self._settings).max_concurrency)
         return self._served(**self._settings, batch=max(min(self._requests, room, MAX_BATCH), 1))
@@ -141,14 +204,11 @@ class Colocated(Rollout):
 
     @property
     def _share_bytes(self) -> float:
-        return self.run.gpu_memory_utilization * self.job.gpu.memory_bytes
+        return self.rollout.gpu_memory_utilization * self.job.gpu.memory_bytes
 
     @property
     def resident(self) -> tuple[Buffer, ...]:
         return (Buffer("vLLM's weights and cache", Part.ROLLOUT, self._share_bytes, "vLLM"),)
-
-    def _completing(self) -> tuple[Passage, ...]:
-        return (written(self._sharding.save),)  # the new weights go to vLLM as they would to a file, one at a time
 
     def refusals(self) -> Iterator[Note]:
         for note in self._engine.refusals:
@@ -160,14 +220,14 @@ class Colocated(Rollout):
             "no_room_for_vllm",
             "vLLM's share of {share:g} can't hold its {weights:bytes} of weights and one sequence of {context:,} "
             "tokens. Raise gpu_memory_utilization, lower rollout_context, or give vLLM its own GPUs.",
-            share=self.run.gpu_memory_utilization,
+            share=self.rollout.gpu_memory_utilization,
             weights=self._engine.weights_bytes,
             context=self._engine.scenario.context,
         )
 
     @property
     def gathers(self) -> int:
-        return int(self._sharding.shards_weights)
+        return 1 if self.job.sharding.shards_weights else 0
 
     def notes(self) -> Iterator[Note]:
         wording = (
@@ -191,23 +251,16 @@ class Sleeping(Colocated):
         size = max(self._engine.breakdown["overhead"] - self.job.gpu.traits.context_bytes, 0)
         return (Buffer("vLLM's graphs and buffers", Part.ROLLOUT, min(size, self._share_bytes), "vLLM"),)
 
-    def _completing(self) -> tuple[Passage, ...]:
-        return (written(self._awake),)
-
-    def _awake(self, program: Writer) -> None:
-        woken = Buffer("vLLM's weights and cache", Part.ROLLOUT, self._share_bytes - self.resident[0].bytes, "vLLM")
-        program.run(EMPTY_CACHE)
-        program.allocate(woken)
-        self._sharding.save(program)
-        program.free(woken)
-        program.run(EMPTY_CACHE)
+    def _sending_weights(self) -> _SendingWeights:
+        size = self._share_bytes - self.resident[0].bytes
+        return _SendingWeights(Buffer("vLLM's weights and cache", Part.ROLLOUT, size, "vLLM"))
 
 
 class Server(Colocated):
     """vLLM has GPUs of its own, of the same kind: the fewest on which it starts."""
 
     @cached_property
-    def server_gpus(self) -> int:  # type: ignore[override]
+    def server_gpus(self) -> int:
         fitting = (gpus for gpus in _SERVER_GPUS if self._served(**_split(gpus), batch=1).verdict == "fits")
         return next(fitting, _SERVER_GPUS[-1])
 
@@ -242,4 +295,14 @@ def _split(gpus: int) -> dict[str, object]:
     return {"gpus": gpus, "tensor_parallel": gpus}
 
 
-ROLLOUTS = {"transformers": Rollout, "vllm_colocated": Colocated, "vllm_sleeping": Sleeping, "vllm_server": Server}
+def generation_of(job: Job, wrapper: Wrapper, sizer: Sizer) -> Generation | None:
+    rollout = job.rollout
+    if rollout is None:
+        return None
+    if not rollout.uses_vllm:
+        return Generation(job, rollout, wrapper, sizer)
+    if not rollout.is_colocated:
+        return Server(job, rollout, wrapper, sizer)
+    if rollout.sleeps:
+        return Sleeping(job, rollout, wrapper, sizer)
+    return Colocated(job, rollout, wrapper, sizer)

@@ -6,24 +6,24 @@ from dataclasses import replace
 from calc.job.tasks import TEXT
 from calc.profiles.format import MATH_ATTENTION
 from calc.results.notes import Note, remark, warning
+from calc.training.gpu_memory import GpuMemory
 from calc.training.program import STEADY_STEP
-from calc.training.timeline import courses
-from calc.training.workings import Workings
+from calc.training.timeline import section_timelines
 from calc.units import DTYPE_BYTES, GIB
 
 _MUCH = 0.1  # of the peak
 
 
-def hazards(workings: Workings) -> Iterator[Note]:
-    yield from _fragmentation(workings)
-    yield from _math_kernel(workings)
-    yield from _padding(workings)
-    yield from _upcast(workings)
-    yield from _kept_logits(workings)
+def hazards(memory: GpuMemory) -> Iterator[Note]:
+    yield from _fragmentation(memory)
+    yield from _math_kernel(memory)
+    yield from _padding(memory)
+    yield from _upcast(memory)
+    yield from _kept_logits(memory)
 
 
-def _fragmentation(workings: Workings) -> Iterator[Note]:
-    fit = workings.fit
+def _fragmentation(memory: GpuMemory) -> Iterator[Note]:
+    fit = memory.fit
     if not fit.is_fragmented or fit.demand.expandable:
         return
     helps = replace(fit, demand=fit.demand.with_expandable_segments()).verdict == "fits"
@@ -37,18 +37,18 @@ def _fragmentation(workings: Workings) -> Iterator[Note]:
     )
 
 
-def _heads(workings: Workings) -> tuple[int, int, int]:
+def _heads(memory: GpuMemory) -> tuple[int, int, int]:
     """Of attention: how many, how many for K and V, and their size. Zeros for a model with none."""
-    inventory = workings.job.model.inventory
+    inventory = memory.job.model.inventory
     config, heads = inventory.config, inventory.config.get("num_attention_heads")
     if (
         not isinstance(heads, int)
         or heads < 1
-        or workings.job.graph.attention != "sdpa"
-        or workings.job.task.takes != TEXT
-        or workings.job.framework.has_own_model
-        or workings.job.mesh.context > 1
-        or "no_sdpa" in dict(workings.profile.notes)
+        or memory.job.graph.attention != "sdpa"
+        or memory.job.task.takes != TEXT
+        or memory.job.framework.has_own_model
+        or memory.job.mesh.context > 1
+        or "no_sdpa" in dict(memory.rank.profile.notes)
     ):
         return 0, 0, 0
     grouped, size = config.get("num_key_value_heads"), config.get("head_dim")
@@ -59,10 +59,10 @@ def _heads(workings: Workings) -> tuple[int, int, int]:
     )
 
 
-def _math_kernel(workings: Workings) -> Iterator[Note]:
-    if heads := workings.profile.kernels.get(MATH_ATTENTION):
-        scores = 4 * workings.job.sequences * heads * workings.job.run.seq_len**2
-        note = warning if 4 * scores > _MUCH * workings.demand.peak else remark
+def _math_kernel(memory: GpuMemory) -> Iterator[Note]:
+    if heads := memory.rank.profile.kernels.get(MATH_ATTENTION):
+        scores = 4 * memory.job.sequences * heads * memory.job.batch.seq_len**2
+        note = warning if 4 * scores > _MUCH * memory.demand.peak else remark
         yield note(
             "math_kernel",
             "On this GPU and dtype, SDPA has only its math kernel for grouped K and V. It keeps fp32 scores of "
@@ -71,29 +71,31 @@ def _math_kernel(workings: Workings) -> Iterator[Note]:
         )
 
 
-def padded_peak_bytes(workings: Workings) -> int:
+def padded_peak_bytes(memory: GpuMemory) -> int:
     """About the step's peak if one token were padding. A trace with `padding` gives it exactly."""
-    job, sizes = workings.job, workings.sizes
-    heads, grouped, head_size = _heads(workings)
-    tokens, itemsize = job.sequences * job.run.seq_len, DTYPE_BYTES[job.graph.compute_dtype]
-    mask = tokens * job.run.seq_len * bool(heads)
+    job, sizes = memory.job, memory.rank.sizes
+    heads, grouped, head_size = _heads(memory)
+    tokens, itemsize = job.sequences * job.batch.seq_len, DTYPE_BYTES[job.graph.compute_dtype]
+    mask = tokens * job.batch.seq_len if heads else 0
     # Each layer saves the mask as numbers, and K and V for every head.
-    saved = mask * itemsize + 2 * tokens * (heads - grouped) * head_size * itemsize * (not job.graph.expand_kv)
-    peak = workings.allocated_bytes["training"]
+    saved = mask * itemsize
+    if not job.graph.expand_kv:
+        saved += 2 * tokens * (heads - grouped) * head_size * itemsize
+    peak = memory.allocated_bytes["training"]
     if not job.graph.checkpointing:
         return peak + mask + saved * sizes.passes.depth
-    course = courses(workings)[STEADY_STEP]
-    in_blocks = course.parts.sum(axis=1)[course.in_block].max(initial=0)
+    section = section_timelines(memory)[STEADY_STEP]
+    in_blocks = section.parts.sum(axis=1)[section.in_block].max(initial=0)
     return int(max(peak, in_blocks + saved)) + mask
 
 
-def _padding(workings: Workings) -> Iterator[Note]:
-    job, fit = workings.job, workings.fit
+def _padding(memory: GpuMemory) -> Iterator[Note]:
+    job, fit = memory.job, memory.fit
     # A window's mask and the math kernel's scores are there already.
-    is_masked = any(window <= job.run.seq_len for window in job.model.inventory.windows) and job.sequences == 1
-    if job.run.padding or is_masked or MATH_ATTENTION in workings.profile.kernels or fit.verdict != "fits":
+    is_masked = any(window <= job.batch.seq_len for window in job.model.inventory.windows) and job.sequences == 1
+    if job.batch.padding or is_masked or MATH_ATTENTION in memory.rank.profile.kernels or fit.verdict != "fits":
         return
-    more = padded_peak_bytes(workings) - fit.demand.peak
+    more = padded_peak_bytes(memory) - fit.demand.peak
     has_room = fit.demand.ample_bytes + fit.margin_bytes + 2 * more <= fit.room_bytes
     if more > 0 and not has_room and fit.needed_bytes + more > job.gpu.memory_bytes:
         yield warning(
@@ -104,12 +106,12 @@ def _padding(workings: Workings) -> Iterator[Note]:
         )
 
 
-def _upcast(workings: Workings) -> Iterator[Note]:
-    if not workings.job.graph.kbit_upcast:
+def _upcast(memory: GpuMemory) -> Iterator[Note]:
+    if not memory.job.graph.kbit_upcast:
         return
-    widening = 4 - DTYPE_BYTES[workings.job.run.weight_dtype]
-    size = workings.weights.over_tensors(lambda tensor: widening * tensor.elements * (tensor.state == "frozen"))
-    if size > min(_MUCH * workings.demand.peak, GIB):
+    widening = 4 - DTYPE_BYTES[memory.job.precision.weight_dtype]
+    size = widening * memory.rank.weights.elements_where(lambda tensor: tensor.state == "frozen")
+    if size > min(_MUCH * memory.demand.peak, GIB):
         yield warning(
             "kbit_upcast",
             "kbit_upcast adds {size:bytes} of weights, and makes the hidden states fp32. That is what "
@@ -118,9 +120,9 @@ def _upcast(workings: Workings) -> Iterator[Note]:
         )
 
 
-def _kept_logits(workings: Workings) -> Iterator[Note]:
-    evaluation = workings.evaluation
-    if evaluation and evaluation.kept_bytes > _MUCH * workings.demand.peak:
+def _kept_logits(memory: GpuMemory) -> Iterator[Note]:
+    evaluation = memory.rank.evaluation
+    if evaluation and evaluation.kept_bytes > _MUCH * memory.demand.peak:
         yield warning(
             "kept_logits",
             "compute_metrics gathers {size:bytes} of logits on each GPU, and holds them twice while it joins them. "

@@ -1,21 +1,24 @@
 """A training verdict as one sentence, which names the phase that fails."""
 
-from calc.job.resolving import has_usual_host_ram, host_ram_bytes
+from calc.job.job import Host
 from calc.results.records import worst
+from calc.training.gpu_memory import GpuMemory
+from calc.training.host_memory import HostMemory
 from calc.training.program import NEXT_STEP, PHASES
-from calc.training.workings import Workings
 from calc.units import GIB
 
 
-def headline_of(workings: Workings) -> str:
-    on_gpu = workings.fit.verdict
-    sentence = _on_gpu(workings) if worst(on_gpu, workings.host_verdict) == on_gpu else _on_host(workings)
-    return sentence + " (rough)" * bool(workings.profile.rough)
+def headline_of(memory: GpuMemory, host: HostMemory) -> str:
+    is_gpu_worst = worst(memory.fit.verdict, host.verdict) == memory.fit.verdict
+    sentence = _on_gpu(memory) if is_gpu_worst else _on_host(host, memory.job.host)
+    return f"{sentence} (rough)" if memory.rank.profile.rough else sentence
 
 
-def _on_gpu(workings: Workings) -> str:
-    fit, capacity = workings.fit, workings.gpu.memory_bytes
-    of_card = f"of {_gib(capacity)} GiB" + " on each GPU" * (workings.job.mesh.gpus > 1)
+def _on_gpu(memory: GpuMemory) -> str:
+    fit, capacity = memory.fit, memory.job.gpu.memory_bytes
+    of_card = f"of {_gib(capacity)} GiB"
+    if memory.job.mesh.gpus > 1:
+        of_card += " on each GPU"
     used = f"{_gib(fit.shown.expected)} {of_card}"
     if fit.verdict == "fits":
         return f"Fits: {used}"
@@ -30,17 +33,16 @@ def _on_gpu(workings: Workings) -> str:
         return f"Does not fit: {phase} needs {used}, though without fragmentation {tensors} would do"
     in_phase = max(size for name, size in fit.playback.peaks.items() if PHASES[name] == PHASES[section])
     if in_phase < 0.99 * fit.playback.peak:
-        own = _gib(in_phase + fit.outside_bytes)
-        return f"Does not fit: {phase} needs {own} {of_card}, and the whole run {_gib(fit.shown.expected)}"
+        of_phase = _gib(in_phase + fit.outside_bytes)
+        return f"Does not fit: {phase} needs {of_phase} {of_card}, and the whole run {_gib(fit.shown.expected)}"
     return f"Does not fit: {phase} needs {used}"
 
 
-def _on_host(workings: Workings) -> str:
-    phase, need = workings.host_need
-    opening = "Does not fit in" if workings.host_verdict == "oom" else "Tight in"
-    run = workings.job.run
-    ram = _gib(host_ram_bytes(run))
-    of_node = f"the usual {ram}" if has_usual_host_ram(run) else ram
+def _on_host(memory: HostMemory, host: Host) -> str:
+    phase, need = memory.peak
+    opening = "Does not fit in" if memory.verdict == "oom" else "Tight in"
+    ram = _gib(host.ram_bytes)
+    of_node = f"the usual {ram}" if host.is_usual else ram
     return f"{opening} host RAM: {phase} takes {_gib(need)} of {of_node} GiB on each node"
 
 

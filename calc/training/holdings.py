@@ -6,9 +6,9 @@ from typing import NamedTuple
 from calc.device.program import Allocation, Buffer, Part
 from calc.device.tally import Moment
 from calc.profiles.format import BACKWARD, GRADIENT, MEDIA, OUTSIDE, REFERENCE, RELEASE, WORKSPACE
+from calc.training.gpu_memory import GpuMemory
 from calc.training.passes import Sizes, TracedTensor
 from calc.training.program import EVALUATION, GENERATION, LOADING, SAVING
-from calc.training.workings import Workings
 
 _ONE_TOKEN_EACH = [1, 0, 0, 1, 1, 0]  # the term of batch x length
 
@@ -19,19 +19,19 @@ class Holding(NamedTuple):
     bytes: int  # of all the copies
 
 
-def largest_tensors(workings: Workings, moment: Moment, most: int = 8) -> list[Holding]:
+def largest_tensors(memory: GpuMemory, moment: Moment, most: int = 8) -> list[Holding]:
     """Of all that is not a weight or the optimizer's state. Like tensors count together."""
     copies: Counter[str] = Counter()
     totals: Counter[str] = Counter()
     for (allocation, size), count in moment.held.items():
         if allocation.part not in (Part.WEIGHTS, Part.OPTIMIZER) and count > 0:
-            description = described(allocation, size, workings)
+            description = described(allocation, size, memory)
             copies[description] += count
             totals[description] += count * size
     return [Holding(description, copies[description], size) for description, size in totals.most_common(most)]
 
 
-def described(allocation: Allocation, size: int, workings: Workings) -> str:
+def described(allocation: Allocation, size: int, memory: GpuMemory) -> str:
     if isinstance(allocation, Buffer):
         return allocation.name
     assert isinstance(allocation, TracedTensor)
@@ -39,8 +39,10 @@ def described(allocation: Allocation, size: int, workings: Workings) -> str:
         return "cuBLAS workspace"
     profile = allocation.profile
     term = allocation.term
-    own = [sizes for sizes in workings.all_sizes if sizes.passes.profile is profile]
-    sizes = min(own, key=lambda sizes: abs(sizes.values[term] - size))  # generation plays one profile at two lengths
+    candidates = [sizes for sizes in memory.rank.all_sizes if sizes.passes.profile is profile]
+    sizes = min(
+        candidates, key=lambda sizes: abs(sizes.values[term] - size)
+    )  # generation plays one profile at two lengths
     label = profile.label(profile.tensors[allocation.number].label)
     shape = [side for dimension in label.shape for side in _dimensions(dimension, sizes)]
     follows_batch = any(profile.terms[term][1:])
@@ -61,21 +63,21 @@ def _dimensions(term: int, sizes: Sizes) -> list[int]:
     return [int(sizes.values[term])]
 
 
-def place_of(workings: Workings, moment: Moment) -> str:
+def place_of(memory: GpuMemory, moment: Moment) -> str:
     """As it follows "in"."""
     if moment.section in (LOADING, GENERATION, EVALUATION, SAVING):
         return moment.section
-    if not any(own.origin for own in moment.passage.routines):
+    if not any(routine.origin for routine in moment.subprogram.routines):
         return "the optimizer step"
-    segments = [own.origin for own in moment.played if own.origin and own.origin.phase != RELEASE]
+    segments = [routine.origin for routine in moment.played if routine.origin and routine.origin.phase != RELEASE]
     if not segments:
         return "the start of forward"
-    last, depth = segments[-1], workings.passes.depth
-    if last.phase == REFERENCE and workings.passes.teacher:
+    last, depth = segments[-1], memory.rank.passes.depth
+    if last.phase == REFERENCE and memory.rank.passes.teacher:
         return "the teacher's pass and the loss"
     direction = "reference pass" if last.phase == REFERENCE else last.phase
     done = sum(segment.phase == last.phase and segment.unit != OUTSIDE for segment in segments)
-    if not depth or workings.job.task.sides > 1:
+    if not depth or memory.job.task.sides > 1:
         return f"the {direction}"
     if last.unit != OUTSIDE:
         return f"the {direction} of block {depth + 1 - done if last.phase == BACKWARD else done} of {depth}"

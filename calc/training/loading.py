@@ -41,7 +41,9 @@ def _as_loaded(tensor: Parameter, itemsize: int, upcasts: bool) -> Parameter:
 
 @lru_cache(maxsize=1024)
 def _loaded_bytes(unit: Unit, itemsize: int, upcasts: bool) -> int:
-    return sum(stored_bytes(_as_loaded(own, itemsize, upcasts), unit.quantization) for own in _from_checkpoint(unit))
+    return sum(
+        stored_bytes(_as_loaded(tensor, itemsize, upcasts), unit.quantization) for tensor in _from_checkpoint(unit)
+    )
 
 
 @lru_cache(maxsize=1024)

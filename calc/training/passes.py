@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calc.device.program import BLOCK_BYTES, MAIN_STREAM, Part, Passage, Routine
+from calc.device.program import BLOCK_BYTES, MAIN_STREAM, Part, Routine, Subprogram
 from calc.profiles.format import (
     ACTIVATION,
     BACKWARD,
@@ -62,14 +62,14 @@ class Template:
         return list(zip(self.tensors, map(int, self.counts), strict=True))
 
     @cached_property
-    def again(self) -> "Template":
-        """For a second time in one passage, when the workspaces are there."""
+    def without_workspaces(self) -> "Template":
+        """For a second play in one subprogram, when cuBLAS has made its workspaces already."""
         return Template((event for event in self.events if event[0].kind != WORKSPACE), self.segment)
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
-    """A segment, with each way to play it."""
+class SegmentTemplates:
+    """The ways to play one segment of a profile."""
 
     plain: Template  # each gradient goes as soon as it is whole: into a sum, a bucket or the host
     keeping: Template  # the gradients stay
@@ -77,10 +77,10 @@ class Stretch:
     gradient_bytes: int
 
 
-class Visit(NamedTuple):
-    """A pass runs one unit."""
+class ModuleCall(NamedTuple):
+    """One pass through one unit: a block, the embeddings or the head."""
 
-    stretch: Stretch
+    templates: SegmentTemplates
     unit: Unit
     in_block: bool
     at_head: bool  # after the last block, where the loss is too
@@ -88,15 +88,15 @@ class Visit(NamedTuple):
     upcoming: Unit | None  # the block that this pass runs next
     previous: Unit | None  # and the one that it ran last, whose buffers may be around still
 
-    def playing(self, keeps_gradients: bool = False) -> Template:
-        return self.stretch.keeping if keeps_gradients and self.owns else self.stretch.plain
+    def template(self, keeps_gradients: bool = False) -> Template:
+        return self.templates.keeping if keeps_gradients and self.owns else self.templates.plain
 
 
-Pass = tuple[tuple[Visit, int], ...]  # runs of equal visits
+Pass = tuple[tuple[ModuleCall, int], ...]  # runs of equal calls
 
 
-def one_by_one(visits: Pass) -> list[Visit]:
-    return [visit for visit, times in visits for _ in range(times)]
+def one_by_one(calls: Pass) -> list[ModuleCall]:
+    return [call for call, times in calls for _ in range(times)]
 
 
 class Passes:
@@ -113,32 +113,34 @@ class Passes:
             )
             for number, traced in enumerate(profile.tensors)
         ]
-        self._stretches = {segment: self._stretch(segment) for segment in dict.fromkeys(profile.order)}
+        self._segment_templates = {segment: self._templates_of(segment) for segment in dict.fromkeys(profile.order)}
         self._owns = self._ownership(groups)
         self.forward, self.reference, self.backward = (self._pass(phase) for phase in (FORWARD, REFERENCE, BACKWARD))
         self.decode = self._pass(DECODE)
-        self._release = next(own for segment, own in self._stretches.items() if segment.phase == RELEASE)
+        self._release = next(
+            templates for segment, templates in self._segment_templates.items() if segment.phase == RELEASE
+        )
         self.release = self._release.plain
-        if teacher:  # its output stays until the student's loss, which is all of the student's own reference pass
-            letting_go = Visit(teacher._release, _NO_WEIGHTS, False, True, True, None, None)
+        if teacher:  # The teacher's output stays until the student's loss, which is the student's whole reference pass.
+            letting_go = ModuleCall(teacher._release, _NO_WEIGHTS, False, True, True, None, None)
             self.reference = (*teacher.forward, *self.reference, (letting_go, 1))
-        self.depth = sum(times for visit, times in self.forward if visit.in_block)
+        self.depth = sum(times for call, times in self.forward if call.in_block)
         self.scales = self._scales()
 
-    def _stretch(self, segment: Segment) -> Stretch:
+    def _templates_of(self, segment: Segment) -> SegmentTemplates:
         events = [(self._tensors[number], count) for number, count in zip(segment.tensors, segment.counts, strict=True)]
         handed_over = [(tensor, count) for tensor, count in events if tensor.kind == GRADIENT and count < 0]
         passing = [(t._replace(part=Part.TEMPORARY) if t.kind == GRADIENT else t, count) for t, count in events]
         staying = [(tensor, count) for tensor, count in events if tensor.kind != GRADIENT or count > 0]
         size = sum(self.profile.terms[tensor.term][0] * -count for tensor, count in handed_over)
-        return Stretch(Template(passing, segment), Template(staying, segment), Template(handed_over), size)
+        return SegmentTemplates(Template(passing, segment), Template(staying, segment), Template(handed_over), size)
 
     def _ownership(self, groups: int | None) -> list[bool]:
         """For each block that forward runs. A tower that never runs is not among them."""
         ran = {segment.unit for segment in self.profile.order}
         stacks = [stack for stack in self.profile.stacks if ran & set(stack)]
         owned = [owners(len(stack), groups) for stack in stacks]
-        return [place in own for stack, own in zip(stacks, owned, strict=True) for place in range(len(stack))]
+        return [place in places for stack, places in zip(stacks, owned, strict=True) for place in range(len(stack))]
 
     def _revisited(self, units: list[Unit]) -> list[bool]:
         """For each block of forward, whether backward comes to it. It skips a frozen tower, or its unused end."""
@@ -155,25 +157,28 @@ class Passes:
         units = [self.weights.by_number[segment.unit] for segment in segments if segment.unit != OUTSIDE]
         owns = self._owns if len(self._owns) == len(units) else [True] * len(units)
         if phase == FORWARD and len(self._owns) == len(units):
-            owns = [own and is_revisited for own, is_revisited in zip(owns, self._revisited(units), strict=True)]
+            owns = [
+                is_owner and is_revisited for is_owner, is_revisited in zip(owns, self._revisited(units), strict=True)
+            ]
         owns = owns[::-1] if phase == BACKWARD else owns
-        visits, done = [], 0
+        calls, done = [], 0
         for segment in segments:
-            stretch, in_block = self._stretches[segment], segment.unit != OUTSIDE
+            templates, in_block = self._segment_templates[segment], segment.unit != OUTSIDE
             previous = units[done - 1] if done else None
-            done += in_block
+            if in_block:
+                done += 1
             upcoming = units[done] if done < len(units) else None
             if in_block:
-                visits.append(Visit(stretch, units[done - 1], True, False, owns[done - 1], upcoming, previous))
+                calls.append(ModuleCall(templates, units[done - 1], True, False, owns[done - 1], upcoming, previous))
                 continue
             at_head = done == (0 if phase == BACKWARD else len(units))
             unit = self.weights.head if at_head and self.weights.head.tensors else self.weights.embeddings
-            visits.append(Visit(stretch, unit, False, at_head, True, upcoming, previous))
-        return tuple((visit, len(list(run))) for visit, run in groupby(visits))
+            calls.append(ModuleCall(templates, unit, False, at_head, True, upcoming, previous))
+        return tuple((call, len(list(run))) for call, run in groupby(calls))
 
     def _scales(self) -> dict[int, float]:
         """By kind, where the traced tensors are not quite the model's."""
-        made = sum(visit.stretch.gradient_bytes * times for visit, times in self.backward if visit.owns)
+        made = sum(call.templates.gradient_bytes * times for call, times in self.backward if call.owns)
         if self.profile.rough and made:  # its gradients and casts are its dense twin's
             return dict.fromkeys((GRADIENT, WEIGHT_CAST), self.weights.trained_bytes / made)
         if not all(self._owns):  # autocast copies a shared weight once
@@ -182,19 +187,19 @@ class Passes:
 
     def through_depth(self, attribute: str) -> float:
         """A figure of the units, summed over one pass. A shared block counts each time it runs."""
-        blocks = sum(getattr(visit.unit, attribute) * times for visit, times in self.forward if visit.in_block)
+        blocks = sum(getattr(call.unit, attribute) * times for call, times in self.forward if call.in_block)
         return blocks + getattr(self.weights.outside, attribute)
 
     @cached_property
     def made_in_forward(self) -> set[TracedTensor]:
-        return {tensor for visit, _ in self.forward for tensor, count in visit.playing().events if count > 0}
+        return {tensor for call, _ in self.forward for tensor, count in call.template().events if count > 0}
 
     @cached_property
     def left_by_forward(self) -> Template:
         """Makes at once all that a forward pass leaves behind."""
         held: Counter[TracedTensor] = Counter()
-        for visit, times in self.forward:
-            for tensor, count in visit.playing().events:
+        for call, times in self.forward:
+            for tensor, count in call.template().events:
                 held[tensor] += times * count
         return Template((+held).items())
 
@@ -236,17 +241,21 @@ class Sizes:
 
     def made_by_forward(self, kind: int) -> int:
         """The bytes of one kind, in all blocks together."""
-        templates = [(visit.stretch.plain, times) for visit, times in self.passes.forward]
-        return int(sum(times * self._bytes[own.terms] @ (own.counts * (own.kinds == kind)) for own, times in templates))
+        total = 0.0
+        for call, times in self.passes.forward:
+            template = call.template()
+            of_kind = template.kinds == kind
+            total += times * self._bytes[template.terms[of_kind]] @ template.counts[of_kind]
+        return int(total)
 
-    def sized(self, passage: Passage, workspace_bytes: int = 0) -> Passage:
-        """Only the first passage that a process plays makes cuBLAS's workspaces."""
-        return passage.sized(lambda template: self.routine(template, workspace_bytes * template.makes_workspace))
+    def sized(self, subprogram: Subprogram, workspace_bytes: int = 0) -> Subprogram:
+        """Only the first subprogram that a process plays makes cuBLAS's workspaces."""
+        return subprogram.sized(lambda template: self.routine(template, workspace_bytes))
 
     def routine(self, template: Template, workspace_bytes: int = 0) -> Routine:
         if self.teacher and template.tensors and template.tensors[0].profile is self.teacher.passes.profile:
             return self.teacher.routine(template)
-        key = template, workspace_bytes
+        key = template, workspace_bytes if template.makes_workspace else 0
         if key not in self._routines:
             sizes = self._bytes[template.terms]
             if template.makes_workspace:

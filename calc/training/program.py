@@ -1,16 +1,21 @@
-"""A whole run as one GPU's program: loading, the first step, generation, a steady step, evaluation and saving."""
+"""A whole run as one GPU's program: loading, the first step, generation, a steady step, evaluation and saving.
 
-from dataclasses import dataclass
+Each cached function here takes only frozen values and reads nothing else, so its arguments are its key.
+"""
+
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from operator import attrgetter
+from typing import Protocol
 
-from calc.device.program import Buffer, Passage, Program, Section, Writer, written
-from calc.job.tasks import TASKS
-from calc.scenario import Scenario
-from calc.store import MemoryCache
-from calc.training.passes import Sizes
-from calc.training.shardings import SHARDINGS, Sharding
-from calc.training.shardings.base import Turn
+from calc.device.fit import Demand
+from calc.device.program import Buffer, Program, Section, Subprogram, Writer, written
+from calc.device.tally import Tally
+from calc.job.job import Setup
+from calc.job.optimizers import FUSED_ADAMW
+from calc.training.passes import Passes, Sizes, Template
+from calc.training.shardings import wrap
+from calc.training.shardings.base import Microbatch, Wrapper
+from calc.training.weights import Weights
 
 LOADING, FIRST_STEP, STEADY_STEP = "loading", "first step", "steady step"
 GENERATION, EVALUATION, SAVING, NEXT_STEP = "generation", "evaluation", "saving", "step after evaluation"
@@ -23,100 +28,110 @@ PHASES = {
     SAVING: "saving",
     NEXT_STEP: "training",
 }
-_CHECKPOINTS_ON_GPU = 2  # when they are offloaded: the one in use, and the one in flight
-
-# With the profile, the mesh and the turns, these are all that a sharding's allocations depend on.
-_WRITTEN_FROM = (
-    *("sharding", "offload", "sharded_init", "offload_checkpoints", "master_weights", "objective"),
-    *("task", "reference_model", "fp8"),
-    *("method", "weight_dtype", "adapter_dtype", "autocast", "kbit_upcast", "checkpointing"),
-    *sorted({name for sharding in SHARDINGS.values() for name in sharding.fields}),
-)
-_written_from = attrgetter(*_WRITTEN_FROM)
+_CHECKPOINTS_ON_GPU = 2  # Where checkpoints are offloaded, one is in use and one is in flight.
 
 
-@dataclass(frozen=True, eq=False)
-class Outline:
-    """The passages that hold for any batch and length."""
+class BetweenSteps(Protocol):
+    """Work that the wrapped model does between two optimizer steps. It must be frozen and hashable."""
 
-    loading: Passage
-    microbatches: tuple[Passage, ...]  # one for each turn
-    release: Passage
-    saving: Passage
+    def subprograms(self, wrapper: Wrapper) -> tuple[Subprogram, ...]: ...
 
 
-_outlines: MemoryCache[Outline] = MemoryCache(1024)
-_updates: MemoryCache[tuple[Passage, Passage]] = MemoryCache(2048)
+@dataclass(frozen=True)
+class ProgramInputs:
+    """All that one GPU's program is written from. It names no card, so a search tries one program on many."""
 
-
-def outline_of(sharding: Sharding) -> Outline:
-    turns = sharding.turns()
-    key = sharding.passes, sharding.layout, _written_from(sharding.run)
-    if outline := _outlines.get(key):
-        return outline
-    release = _release_of(sharding.passes.release)
-    microbatches = tuple(written(_microbatch, sharding, turn) for turn in turns)
-    return _outlines.put(key, Outline(written(sharding.load), microbatches, release, written(sharding.save)))
+    setup: Setup
+    passes: Passes
+    frozen_models: tuple[Weights, ...]
+    sizes: Sizes
+    workspace_bytes: int  # cuBLAS's
+    resident: tuple[Buffer, ...]  # what else comes once the model is loaded, and stays
+    generation: tuple[BetweenSteps, ...]
+    evaluation: BetweenSteps | None
 
 
 @lru_cache(maxsize=256)
-def _release_of(template: object) -> Passage:
+def demand_of(inputs: ProgramInputs, expandable_segments: bool) -> Demand:
+    tally = Tally(_program(inputs))
+    return Demand(tally, expandable_segments, tally.ends[STEADY_STEP])
+
+
+def _program(inputs: ProgramInputs) -> Program:
+    setup, sizes = inputs.setup, inputs.sizes
+    models = inputs.passes, inputs.frozen_models
+    # Only the updates depend on the optimizer, so every optimizer shares the rest.
+    templates = _step_templates(replace(setup, optimizer=FUSED_ADAMW), *models)
+    first_update, update = (sizes.sized(template) for template in _updates(setup, *models))
+    microbatches = [sizes.sized(template) for template in templates.microbatches]
+    release = sizes.sized(templates.release)
+
+    first_step = [sizes.sized(templates.microbatches[0], inputs.workspace_bytes)]
+    if len(microbatches) > 1:
+        first_step.append(microbatches[-1])
+    steady_step = (*microbatches, update, release)
+    resident = [written(Writer.allocate, buffer) for buffer in inputs.resident]
+    sections = [
+        Section(LOADING, (templates.loading, *resident)),
+        Section(FIRST_STEP, (*first_step, first_update, release)),
+    ]
+    if inputs.generation:
+        wrapper = wrap(setup, *models)
+        generating = [subprogram for part in inputs.generation for subprogram in part.subprograms(wrapper)]
+        sections.append(Section(GENERATION, tuple(generating)))
+    sections.append(Section(STEADY_STEP, steady_step))
+    if inputs.evaluation:
+        sections.append(Section(EVALUATION, inputs.evaluation.subprograms(wrap(setup, *models))))
+    if setup.saves != "none":
+        sections.append(Section(SAVING, (templates.saving,)))
+    if inputs.evaluation:  # Evaluation leaves the allocator's cache in another shape.
+        sections.append(Section(NEXT_STEP, steady_step))
+    return tuple(sections)
+
+
+@dataclass(frozen=True, eq=False)
+class _StepTemplates:
+    """The subprograms that hold for any batch and length."""
+
+    loading: Subprogram
+    microbatches: tuple[Subprogram, ...]  # those of a step that differ in memory
+    release: Subprogram
+    saving: Subprogram
+
+
+@lru_cache(maxsize=1024)
+def _step_templates(setup: Setup, passes: Passes, frozen_models: tuple[Weights, ...]) -> _StepTemplates:
+    wrapper = wrap(setup, passes, frozen_models)
+    microbatches = tuple(written(_microbatch, wrapper, microbatch) for microbatch in wrapper.distinct_microbatches())
+    return _StepTemplates(written(wrapper.load), microbatches, _release(passes.release), written(wrapper.save))
+
+
+@lru_cache(maxsize=256)
+def _release(template: Template) -> Subprogram:
     return written(Writer.run, template)
 
 
-def _microbatch(program: Writer, sharding: Sharding, turn: Turn) -> None:
-    pinned = min(_CHECKPOINTS_ON_GPU, sharding.passes.depth) * offloads_checkpoints(sharding.run)
-    program.run(sharding.passes.block_inputs(pinned))
+def _microbatch(program: Writer, wrapper: Wrapper, microbatch: Microbatch) -> None:
+    passes = wrapper.passes
+    on_gpu = min(_CHECKPOINTS_ON_GPU, passes.depth) if wrapper.setup.offloads_checkpoints else 0
+    program.run(passes.block_inputs(on_gpu))
     # A pair's other side runs forward before this one, and backward after it.
-    passes, task = sharding.passes, TASKS.get(sharding.run.task)
-    has_other_side = task is not None and task.sides > 1
-    for visit in program.each(passes.forward * has_other_side):
-        program.run(visit.playing().again)
-    sharding.microbatch(program, turn)
-    for visit in program.each(passes.backward * has_other_side):
-        program.run(visit.playing().again)
+    has_other_side = wrapper.setup.sides > 1
     if has_other_side:
+        for call in program.each(passes.forward):
+            program.run(call.template().without_workspaces)
+    wrapper.microbatch(program, microbatch)
+    if has_other_side:
+        for call in program.each(passes.backward):
+            program.run(call.template().without_workspaces)
         program.run(passes.release)
-    program.run(sharding.passes.block_inputs(-pinned))
-    if not turn.last:
-        program.run(sharding.passes.release)
+    program.run(passes.block_inputs(-on_gpu))
+    if not microbatch.last:
+        program.run(passes.release)
 
 
-def offloads_checkpoints(run: Scenario) -> bool:
-    return run.offload_checkpoints and run.checkpointing
-
-
-def updates_of(sharding: Sharding, outline: Outline) -> tuple[Passage, Passage]:
-    """The first optimizer step, and a later one."""
-    key = outline, sharding.optimizer
-    return _updates.get(key) or _updates.put(key, (written(sharding.update, True), written(sharding.update, False)))
-
-
-def training_program(
-    sharding: Sharding,
-    sizes: Sizes,
-    workspace_bytes: int,
-    resident: tuple[Buffer, ...],
-    generation: tuple[Passage, ...],
-    evaluation: tuple[Passage, ...],
-) -> Program:
-    """`resident` is what else comes once the model is loaded, and stays."""
-    outline = outline_of(sharding)
-    first_update, update = map(sizes.sized, updates_of(sharding, outline))
-    microbatches = [sizes.sized(passage) for passage in outline.microbatches]
-    release = sizes.sized(outline.release)
-    opening = sizes.sized(outline.microbatches[0], workspace_bytes)
-    steady = (*microbatches, update, release)
-    sections = [
-        Section(LOADING, (outline.loading, *[written(Writer.allocate, own) for own in resident])),
-        Section(FIRST_STEP, (opening, *microbatches[1:][-1:], first_update, release)),
-        *[Section(GENERATION, generation)] * bool(generation),
-        Section(STEADY_STEP, steady),
-    ]
-    if evaluation:
-        sections.append(Section(EVALUATION, evaluation))
-    if sharding.run.saves != "none":
-        sections.append(Section(SAVING, (outline.saving,)))
-    if evaluation:  # it leaves the cache in another shape
-        sections.append(Section(NEXT_STEP, steady))
-    return tuple(sections)
+@lru_cache(maxsize=2048)
+def _updates(setup: Setup, passes: Passes, frozen_models: tuple[Weights, ...]) -> tuple[Subprogram, Subprogram]:
+    """The first optimizer step, which makes the states, and a later one."""
+    wrapper = wrap(setup, passes, frozen_models)
+    return written(wrapper.update, True), written(wrapper.update, False)

@@ -3,10 +3,8 @@
 from collections.abc import Iterable, Iterator
 from math import inf
 
-from calc.job.frameworks import sharding_of
 from calc.job.job import Job
 from calc.job.resolving import hardware_refusals
-from calc.job.settings import applies
 from calc.job.tasks import fixed_length
 from calc.results.notes import Bound, Note, doubt, refusal
 
@@ -28,7 +26,7 @@ def findings_of(job: Job, of_the_rollout: Iterable[Note] = ()) -> Iterator[Note]
     """Refusals, and as doubts those that rest on a setting which we don't know."""
     for note in (*_refusals(job), *of_the_rollout):
         leaving_open = (*_ANY_SETTING, *_LEFT_OPEN_BY.get(note.code, ()))
-        open_names = tuple(name for name in job.run.unmodelled if name in leaving_open)
+        open_names = tuple(name for name in job.unmodelled if name in leaving_open)
         if open_names:
             wording = "If the settings are as we took them, it won't start. {reason}"
             yield doubt(note.code, open_names, Bound(more_bytes=inf), wording, reason=note.text)
@@ -37,12 +35,12 @@ def findings_of(job: Job, of_the_rollout: Iterable[Note] = ()) -> Iterator[Note]
 
 
 def _refusals(job: Job) -> Iterator[Note]:
-    yield from hardware_refusals(job.run, job.gpu)
+    yield from hardware_refusals(job.scenario, job.gpu)
     yield from _of_the_model(job)
-    yield from sharding_of(job.run).refusals(job.run)
-    yield from job.objective.refusals(job.run)
+    yield from job.sharding.refusals(job.precision, job.setup.optimizer)
+    yield from job.objective.refusals(job.batch, job.mesh.gpus)
     yield from _of_the_teacher(job)
-    if applies(job.run, "rollout_context") and job.run.quantization == "bnb-int8":
+    if job.rollout and job.rollout.is_colocated and job.precision.quantization == "bnb-int8":
         yield refusal("int8_rollout", "TRL can't hand int8 weights to vLLM. Use nf4, or rollout transformers.")
 
 
@@ -52,17 +50,17 @@ def position_limit(job: Job) -> int | None:
 
 
 def _of_the_model(job: Job) -> Iterator[Note]:
-    run, inventory = job.run, job.model.inventory
+    length, inventory = job.batch.seq_len, job.model.inventory
     if job.framework.has_own_model:
         return
     limit = position_limit(job)
-    if limit and run.seq_len > limit and not fixed_length(run.task, run, job.model):
+    if limit and length > limit and not fixed_length(job.scenario, job.model):
         wording = "This model has a table of {limit:,} positions, and fails on {length:,} tokens. Lower seq_len."
-        yield refusal("past_length_limit", wording, limit=limit, length=run.seq_len).mended_by(seq_len=limit)
-    if run.attention != job.graph.attention:
+        yield refusal("past_length_limit", wording, limit=limit, length=length).mended_by(seq_len=limit)
+    if job.attention != job.graph.attention:
         wording = "FlashAttention refuses fp32. Set attention to sdpa, or turn autocast on."
         yield refusal("flash_in_fp32", wording).mended_by(attention="sdpa")
-    if run.checkpointing and "checkpointing" in inventory.unsupported:
+    if job.setup.checkpointing and "checkpointing" in inventory.unsupported:
         wording = "transformers can't checkpoint {architecture}. Turn checkpointing off."
         yield refusal("no_checkpointing", wording, architecture=inventory.architecture).mended_by(checkpointing=False)
 
@@ -78,6 +76,6 @@ def _of_the_teacher(job: Job) -> Iterator[Note]:
             theirs=teacher.vocabulary,
             ours=student.vocabulary,
         )
-    if teacher.position_limit and job.run.seq_len > teacher.position_limit:
+    if teacher.position_limit and job.batch.seq_len > teacher.position_limit:
         wording = "The teacher has a table of {limit:,} positions, and fails on {length:,} tokens. Lower seq_len."
-        yield refusal("past_teacher_length", wording, limit=teacher.position_limit, length=job.run.seq_len)
+        yield refusal("past_teacher_length", wording, limit=teacher.position_limit, length=job.batch.seq_len)

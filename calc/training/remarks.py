@@ -8,18 +8,20 @@ from calc.device.rates import ASSUMED_HOST_GBS, FITTED
 from calc.hardware.gpus import find_gpu
 from calc.job.job import Job
 from calc.job.resolving import common_notes, host_ram_notes
-from calc.job.settings import has_vocabulary_head, idle_fields
+from calc.job.settings import idle_fields
+from calc.job.shardings import SHARDINGS
 from calc.job.tasks import fixed_length
 from calc.profiles.format import MATH_ATTENTION
 from calc.results.notes import Note, remark, warning
 from calc.scenario import field_specs
+from calc.training.gpu_memory import GpuMemory
 from calc.training.hazards import hazards
+from calc.training.host_memory import HostMemory
 from calc.training.measured import measured_settings
 from calc.training.refusals import position_limit
 from calc.training.schedule import stage_layers
 from calc.training.task_notes import task_notes
 from calc.training.timing import has_tuned_attention
-from calc.training.workings import Workings
 
 # How to name a value that no measured run has.
 _CHECKED_FIELDS = {
@@ -54,50 +56,56 @@ def _split_of(fields: dict[str, Any]) -> tuple[Any, ...]:
     return fields.get("framework", "transformers"), *(fields.get(name, 1) > 1 for name in _DEGREES)
 
 
-def unchecked(workings: Workings) -> list[str]:
+def unchecked(memory: GpuMemory) -> list[str]:
     """What no run in the measured table covers."""
-    run, inventory, measured = workings.job.run, workings.job.model.inventory, _measured_values()
+    run, inventory, measured = memory.job.scenario, memory.job.model.inventory, _measured_values()
     values = {name: getattr(run, name) for name in _CHECKED_FIELDS}
+    # A sharding or an optimizer is what it does, whichever name it goes by.
+    values["optimizer"] = memory.job.setup.optimizer.optim
+    for name in measured["sharding"]:
+        if issubclass(SHARDINGS[run.sharding], SHARDINGS[name]):
+            values["sharding"] = name
     found = [_CHECKED_FIELDS[name].format(value) for name, value in values.items() if value not in measured[name]]
     others = {
         "offload in a full fine-tune": run.offload in measured["offload"] - {"none"} and run.method == "full",
-        workings.job.objective.title: run.objective != "sft",
-        "this task's head": not has_vocabulary_head(run) and run.task not in measured["task"],
+        memory.job.objective.title: not memory.job.objective.is_supervised,
+        "this task's head": not memory.job.task.language and memory.job.task.head not in measured["task"],
         "evaluation": run.eval_batch is not None,
-        "SDPA's math kernel": MATH_ATTENTION in workings.profile.kernels,
+        "SDPA's math kernel": MATH_ATTENTION in memory.rank.profile.kernels,
         "shared weights": run.shared_groups is not None,
         "more than 128 GPUs": run.gpus > 128,
         "this split under this framework": _split_of(vars(run)) not in measured["split"],
         "mixture-of-experts models on one GPU": inventory.has_experts and run.gpus == 1,
-        "state-space and linear-attention layers": workings.profile.scans,
-        f"{workings.gpu.generation.capitalize()} GPUs": workings.gpu.generation not in measured["generation"],
+        "state-space and linear-attention layers": memory.rank.profile.scans,
+        f"{memory.job.gpu.generation.capitalize()} GPUs": memory.job.gpu.generation not in measured["generation"],
     }
     return found + [name for name, is_used in others.items() if is_used]
 
 
-def notes_on(workings: Workings) -> Iterator[Note]:
-    job, run = workings.job, workings.job.run
-    yield from _on_the_model(workings)
-    yield from hazards(workings)
-    yield from common_notes(job.given, job.run, job.gpu)
-    yield from host_ram_notes(run, workings.host_need[1])
+def notes_on(memory: GpuMemory, host: HostMemory, findings: tuple[Note, ...]) -> Iterator[Note]:
+    job, run = memory.job, memory.job.scenario
+    yield from _on_the_model(memory, findings)
+    yield from hazards(memory)
+    yield from common_notes(job.given, job.scenario, job.gpu)
+    yield from host_ram_notes(run, host.peak[1])
     yield from job.framework.notes(run)
-    yield from _on_the_mesh(workings)
-    yield from workings.sharding.notes()
-    yield from _on_the_optimizer(workings)
-    yield from job.objective.notes(run)
-    yield from workings.generation.notes() if workings.generation else ()
-    yield from task_notes(job, workings.profile)
+    yield from _on_the_mesh(memory)
+    yield from memory.rank.wrapper.notes()
+    yield from _on_the_optimizer(memory)
+    yield from job.objective.notes(job.batch, job.precision)
+    if memory.rank.generation:
+        yield from memory.rank.generation.notes()
+    yield from task_notes(job, memory.rank.profile)
     if idle := idle_fields(run):
         yield remark("idle_fields", "These have no effect with the other settings: {names:list}.", names=idle)
-    yield from _on_time_and_cost(workings)
-    if names := unchecked(workings):
+    yield from _on_time_and_cost(memory)
+    if names := unchecked(memory):
         yield remark("unchecked", "Never checked on a GPU: {names:list}.", names=names)
 
 
-def _on_the_model(workings: Workings) -> Iterator[Note]:
-    run, graph, model, profile = workings.job.run, workings.job.graph, workings.job.model, workings.profile
-    inventory, refused = model.inventory, {note.code for note in workings.findings}
+def _on_the_model(memory: GpuMemory, findings: tuple[Note, ...]) -> Iterator[Note]:
+    run, graph, model, profile = memory.job.scenario, memory.job.graph, memory.job.model, memory.rank.profile
+    inventory, refused = model.inventory, {note.code for note in findings}
     yield from (warning(code, "{text}", text=text) for code, text in profile.notes if code not in refused)
     yield from (remark("model", "{text}", text=text) for text in model.notes)
     if profile.rough:
@@ -112,14 +120,14 @@ def _on_the_model(workings: Workings) -> Iterator[Note]:
         yield remark(
             "inexact", "Some of this model's sizes do not follow batch and length simply, so the range is wider."
         )
-    if _is_past_its_training(workings.job):
+    if _is_past_its_training(memory.job):
         wording = (
             "{length:,} tokens is past the {limit:,} that this model was made for. It runs, but learns poorly there "
             "until its positions are extended."
         )
         yield warning("past_length_limit", wording, length=run.seq_len, limit=inventory.max_length)
-    is_skipped = (run.loss != graph.loss and has_vocabulary_head(run)) or run.fused_kernels != graph.fused_kernels
-    if is_skipped and not workings.job.framework.has_own_model:
+    is_skipped = (run.loss != graph.loss and memory.job.task.language) or run.fused_kernels != graph.fused_kernels
+    if is_skipped and not memory.job.framework.has_own_model:
         wording = "Liger silently skips {architecture}, so these figures are without its fused loss and kernels."
         yield warning("no_liger", wording, architecture=inventory.architecture)
     if profile.scans:
@@ -141,24 +149,26 @@ def _on_the_model(workings: Workings) -> Iterator[Note]:
 
 def _is_past_its_training(job: Job) -> bool:
     """Positions that are worked out, as rotary ones are, have no end. Running past a table of them is a refusal."""
-    run, inventory = job.run, job.model.inventory
-    if not inventory.max_length or fixed_length(run.task, run, job.model):
+    run, inventory = job.scenario, job.model.inventory
+    if not inventory.max_length or fixed_length(run, job.model):
         return False
     return run.seq_len > inventory.max_length and not position_limit(job)
 
 
-def _on_the_mesh(workings: Workings) -> Iterator[Note]:
-    job, mesh = workings.job, workings.job.mesh
+def _on_the_mesh(memory: GpuMemory) -> Iterator[Note]:
+    job, mesh = memory.job, memory.job.mesh
     if mesh.pipeline > 1:
-        layers = [len(own) for own in stage_layers(workings.whole.depth, mesh.pipeline * job.virtual_stages)]
+        layers = [len(stage) for stage in stage_layers(memory.rank.model_passes.depth, mesh.stages)]
         wording = "These figures are for the fullest of the pipeline's GPUs, number {rank} of {ranks}."
         if min(layers) < max(layers):
             wording += (
                 " Stages have {most} layers, and the {fewer} nearest the ends one less: give the framework that layout."
             )
         fewer = layers.count(min(layers))
-        yield remark("pipeline", wording, rank=workings.rank + 1, ranks=mesh.pipeline, most=max(layers), fewer=fewer)
-    if mesh.expert > 1 and job.run.expert_imbalance == 1:
+        yield remark(
+            "pipeline", wording, rank=memory.rank.number + 1, ranks=mesh.pipeline, most=max(layers), fewer=fewer
+        )
+    if mesh.expert > 1 and job.scenario.expert_imbalance == 1:
         wording = "Every expert is taken to get as many tokens. Early in a run some get far more: set expert_imbalance."
         yield warning("even_experts", wording)
     if mesh.tensor > mesh.per_node:
@@ -170,16 +180,16 @@ def _on_the_mesh(workings: Workings) -> Iterator[Note]:
         yield remark("tuned_attention", wording)
 
 
-def _on_the_optimizer(workings: Workings) -> Iterator[Note]:
-    run, sharding = workings.job.run, workings.sharding
-    yield from sharding.optimizer.notes(run.optimizer, run.weight_dtype, on_gpu=not sharding.offloads)
-    roles = {tensor.role for group, _ in sharding.updated for tensor in group}
-    if sharding.optimizer.storage == "8-bit" and "embedding" in roles:
+def _on_the_optimizer(memory: GpuMemory) -> Iterator[Note]:
+    wrapper = memory.rank.wrapper
+    yield from wrapper.optimizer.notes(wrapper.precision.weight_dtype, on_gpu=not wrapper.offloads)
+    roles = {tensor.role for group, _ in wrapper.updated for tensor in group}
+    if wrapper.optimizer.storage == "8-bit" and "embedding" in roles:
         yield remark("embedding_states", "As in the Trainer, the embeddings' optimizer states stay 32-bit.")
 
 
-def _on_time_and_cost(workings: Workings) -> Iterator[Note]:
-    run, gpu = workings.job.run, workings.gpu
+def _on_time_and_cost(memory: GpuMemory) -> Iterator[Note]:
+    run, gpu = memory.job.scenario, memory.job.gpu
     if not gpu.half_tflops and not run.measured_step_seconds:
         yield remark(
             "no_rate",

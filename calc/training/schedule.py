@@ -21,23 +21,30 @@ def stage_layers(depth: int, stages: int) -> tuple[range, ...]:
 
 
 def slots(rank: int, ranks: int, chunks: int, microbatches: int) -> list[TimedPass]:
-    """Some forward passes to fill the pipeline, then one of each in turn, then the backward passes that are left."""
-    total, later = chunks * microbatches, ranks - rank - 1
-    filling = min(later if chunks == 1 else 2 * later + (chunks - 1) * ranks, total)
+    """One rank's passes, in the order of 1F1B."""
+    total, later_ranks = chunks * microbatches, ranks - rank - 1
+    in_flight = later_ranks if chunks == 1 else 2 * later_ranks + (chunks - 1) * ranks
+    warm_up = min(in_flight, total)
 
     def slot(is_forward: bool, number: int) -> TimedPass:
         round_, within = divmod(number, ranks * chunks)
         chunk = within // ranks
         return TimedPass(is_forward, chunk if is_forward else chunks - 1 - chunk, round_ * ranks + within % ranks)
 
-    order = [slot(True, number) for number in range(filling)]
-    for number in range(total):
-        order += [slot(True, filling + number)] * (filling + number < total) + [slot(False, number)]
+    # The warm-up fills the pipeline with forward passes.
+    order = [slot(True, number) for number in range(warm_up)]
+    # In the steady state each forward pass is followed by a backward one.
+    for number in range(total - warm_up):
+        order.append(slot(True, warm_up + number))
+        order.append(slot(False, number))
+    # The cool-down runs the backward passes that are left.
+    for number in range(total - warm_up, total):
+        order.append(slot(False, number))
     return order
 
 
-def telling_microbatches(ranks: int, chunks: int, microbatches: int) -> int:
-    """As many as reach the most in flight, with each stage in turn."""
+def microbatches_to_peak(ranks: int, chunks: int, microbatches: int) -> int:
+    """The fewest microbatches with which every stage has as many in flight as it ever will."""
     return min(microbatches, ranks + 1 if chunks == 1 else 3 * ranks)
 
 
@@ -50,15 +57,15 @@ def timed_slots(
     done: list[list[tuple[TimedPass, float, float]]] = [[] for _ in range(ranks)]
     ends: dict[tuple[bool, int, int], float] = {}
     while any(waiting):
-        for rank, own in enumerate(waiting):
-            while own:
-                is_forward, chunk, microbatch = own[-1]
+        for rank, queue in enumerate(waiting):
+            while queue:
+                is_forward, chunk, microbatch = queue[-1]
                 stage = chunk * ranks + rank
                 before = stage - 1 if is_forward else stage + 1
                 ready = ends.get((is_forward, before, microbatch)) if 0 <= before < len(seconds) else 0.0
                 if ready is None:
                     break
                 start = max(ready, done[rank][-1][2] if done[rank] else 0)
-                ends[is_forward, stage, microbatch] = end = start + seconds[stage][not is_forward]
-                done[rank].append((own.pop(), start, end))
+                ends[is_forward, stage, microbatch] = end = start + seconds[stage][0 if is_forward else 1]
+                done[rank].append((queue.pop(), start, end))
     return done

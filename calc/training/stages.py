@@ -5,10 +5,10 @@ from functools import cached_property, lru_cache
 from itertools import groupby
 from typing import NamedTuple
 
-from calc.device.program import Passage, Writer, written
+from calc.device.program import Subprogram, Writer, written
 from calc.profiles.profile import Segment
-from calc.training.passes import Passes, Template, TracedTensor, Visit, one_by_one
-from calc.training.schedule import slots, stage_layers, telling_microbatches
+from calc.training.passes import ModuleCall, Passes, Template, TracedTensor, one_by_one
+from calc.training.schedule import microbatches_to_peak, slots, stage_layers
 from calc.training.weights import Unit, Weights
 
 
@@ -24,37 +24,43 @@ class Stage:
 
     @cached_property
     def segments(self) -> tuple[Segment, ...]:
-        return tuple(own for visit in (*self.forward, *self.backward) if (own := visit.playing().segment))
+        segments = (call.template().segment for call in (*self.forward, *self.backward))
+        return tuple(segment for segment in segments if segment)
 
     @cached_property
-    def passages(self) -> tuple[Passage, Passage]:
+    def subprograms(self) -> tuple[Subprogram, Subprogram]:
         """Forward and backward. What other stages make for it comes first, and what they free goes last."""
         held: Counter[TracedTensor] = Counter()
         lacking: Counter[TracedTensor] = Counter()
-        for visit in (*self.forward, *self.backward):
-            for tensor, count in visit.playing().again.events:
+        for call in (*self.forward, *self.backward):
+            for tensor, count in call.template().without_workspaces.events:
                 held[tensor] += count
                 lacking[tensor] = max(lacking[tensor], -held[tensor])
         arriving, leaving = +lacking, lacking + Counter()
         leaving.update(held)
         of_forward = self._passes.made_in_forward
 
-        def one_way(program: Writer, visits: list[Visit], is_forward: bool) -> None:
-            program.run(Template(own for own in arriving.items() if (own[0] in of_forward) == is_forward))
-            for visit in visits:
-                program.run(visit.playing().again)
-            # An output has gone on to the next stage. What this stage's own backward frees has to stay.
-            gone = (
-                own for own in (+leaving).items() if (own[0] in of_forward and own[0] not in arriving) == is_forward
-            )
-            program.run(Template((tensor, -count) for tensor, count in gone))
+        def one_way(program: Writer, calls: list[ModuleCall], is_forward: bool) -> None:
+            received = [(tensor, count) for tensor, count in arriving.items() if (tensor in of_forward) == is_forward]
+            program.run(Template(received))
+            for call in calls:
+                program.run(call.template().without_workspaces)
+            sent = []
+            for tensor, count in (+leaving).items():
+                # An output goes on to the next stage after forward. What this stage's backward frees has to stay.
+                goes_after_forward = tensor in of_forward and tensor not in arriving
+                if goes_after_forward == is_forward:
+                    sent.append((tensor, -count))
+            program.run(Template(sent))
 
         return written(one_way, self.forward, True), written(one_way, self.backward, False)
 
 
-def _among(visits: list[Visit], blocks: range, with_start: bool, with_end: bool) -> list[Visit]:
-    places = [place for place, visit in enumerate(visits) if visit.in_block]
-    return visits[0 if with_start else places[blocks.start] : None if with_end else places[blocks.stop - 1] + 1]
+def _among(calls: list[ModuleCall], blocks: range, with_start: bool, with_end: bool) -> list[ModuleCall]:
+    places = [place for place, call in enumerate(calls) if call.in_block]
+    start = 0 if with_start else places[blocks.start]
+    stop = len(calls) if with_end else places[blocks.stop - 1] + 1
+    return calls[start:stop]
 
 
 @lru_cache(maxsize=256)
@@ -65,8 +71,8 @@ def stages_of(passes: Passes, count: int) -> tuple[Stage, ...]:
     return tuple(distinct.setdefault(stage.segments, stage) for stage in stages)
 
 
-class Place(NamedTuple):
-    """Of a rank in its pipeline."""
+class PipelineRank(NamedTuple):
+    """A GPU's place in its pipeline."""
 
     rank: int
     ranks: int
@@ -74,26 +80,27 @@ class Place(NamedTuple):
 
 
 class RankPasses(Passes):
-    """Its weights and visits are those of the rank's own stages."""
+    """Its weights and calls are those of the rank's own stages."""
 
-    def __init__(self, whole: Passes, place: Place) -> None:
+    def __init__(self, whole: Passes, place: PipelineRank) -> None:
         vars(self).update(vars(whole))
         self.place = place
         self.stages = stages_of(whole, place.ranks * place.chunks)[place.rank :: place.ranks]
-        self.forward = _runs([visit for stage in self.stages for visit in stage.forward])
-        self.backward = _runs([visit for stage in self.stages[::-1] for visit in stage.backward])
+        self.forward = _runs([call for stage in self.stages for call in stage.forward])
+        self.backward = _runs([call for stage in self.stages[::-1] for call in stage.backward])
         self.release = Template(())
-        blocks = [visit.unit for visit in one_by_one(self.forward) if visit.in_block]
+        blocks = [call.unit for call in one_by_one(self.forward) if call.in_block]
         self.depth = len(blocks)
         self.weights = _weights(whole.weights, blocks, self.stages[0].is_first, self.stages[-1].is_last)
 
     def play(self, program: Writer, microbatches: int) -> None:
-        for slot in slots(*self.place, telling_microbatches(self.place.ranks, self.place.chunks, microbatches)):
-            program.include(self.stages[slot.chunk].passages[not slot.is_forward])
+        for slot in slots(*self.place, microbatches_to_peak(self.place.ranks, self.place.chunks, microbatches)):
+            forward, backward = self.stages[slot.chunk].subprograms
+            program.include(forward if slot.is_forward else backward)
 
 
-def _runs(visits: list[Visit]) -> tuple[tuple[Visit, int], ...]:
-    return tuple((visit, len(list(run))) for visit, run in groupby(visits))
+def _runs(calls: list[ModuleCall]) -> tuple[tuple[ModuleCall, int], ...]:
+    return tuple((call, len(list(run))) for call, run in groupby(calls))
 
 
 def _weights(whole: Weights, blocks: list[Unit], is_first: bool, is_last: bool) -> Weights:

@@ -12,10 +12,10 @@ from calc.scenario import is_set
 
 
 def task_notes(job: Job, profile: Profile) -> Iterator[Note]:
-    run = job.run
+    run = job.scenario
     if job.graph.task not in ("language", "module"):
-        yield remark("head", f"The head is that of task {{task}}. {job.task.note}".strip(), task=run.task)
-    if fixed_length(run.task, run, job.model) and is_set(job.given, "seq_len") and job.given.seq_len != run.seq_len:
+        yield remark("head", f"The head is that of task {{task}}. {job.task.note}".strip(), task=job.task.head)
+    if fixed_length(run, job.model) and is_set(job.given, "seq_len") and job.given.seq_len != run.seq_len:
         yield remark("own_length", "This model's input has a length of its own, so seq_len has no effect.")
     if CONVOLUTION in profile.kernels:
         wording = "A convolution's workspace is taken to be a copy of its input and output. cuDNN may choose another."
@@ -24,16 +24,19 @@ def task_notes(job: Job, profile: Profile) -> Iterator[Note]:
 
 
 def _on_images(job: Job) -> Iterator[Note]:
-    run, inventory = job.run, job.model.inventory
+    run, inventory = job.scenario, job.model.inventory
     if not job.graph.images or inventory.tower is None:
-        if any(not stack.text for stack in inventory.stacks) and job.graph.task == "language":
+        if inventory.has_tower and job.graph.task == "language":
             wording = "Only the text path runs: the vision or audio tower counts as frozen weights, with no images."
-            yield remark("text_only", wording + " Set images for it to run." * bool(inventory.tower))
+            if inventory.tower:
+                wording += " Set images for it to run."
+            yield remark("text_only", wording)
         return
+    each = image_tokens(job.model, run.image_size)
     yield remark(
         "images",
         "Each image is {each:,} tokens, so images are {all:,} of the {length:,}. The tower is {state}.",
-        each=(each := image_tokens(job.model, run.image_size)),
+        each=each,
         all=each * run.images,
         length=run.seq_len,
         state="trained" if run.train_tower else "frozen",

@@ -2,15 +2,31 @@
 
 from collections import Counter
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
-from calc.device.rates import Efficiency, Links, host_update_seconds, kernel_seconds, peer_gbs, transfer_seconds
+from calc.device.rates import (
+    FITTED,
+    Efficiency,
+    Links,
+    efficiency_of,
+    host_update_seconds,
+    kernel_seconds,
+    peer_gbs,
+    transfer_seconds,
+)
 from calc.job.job import Job
-from calc.profiles.format import BACKWARD, CONTEXT, EXPERT, FORWARD, RECOMPUTE, REFERENCE, TENSOR
+from calc.profiles.format import BACKWARD, CONTEXT, CONVOLUTION, EXPERT, FORWARD, RECOMPUTE, REFERENCE, TENSOR
 from calc.profiles.profile import Work
-from calc.training.movement import Movement
+from calc.training.movement import Collective, Movement
+from calc.training.rank import Rank
+from calc.training.stages import stages_of
 
 PARTS = ("forward", "recompute", "backward", "optimizer", "collectives", "host transfer", "generation", "bubble")
+# Factors either side of our step time: enough for every measured run, and more where nothing like the run was timed.
+_TIME_SPREAD = 1.4
+_UNTIMED_SPREAD = 1.7
+_CLOSELY_FITTED = FITTED.keys() - {"hopper"}  # Hopper's runs come from many hosts, and some wait on their CPU.
 _PASSES = (FORWARD, REFERENCE, RECOMPUTE, BACKWARD)
 
 
@@ -36,7 +52,94 @@ class StepTime(NamedTuple):
         return sum(self.parts.values())
 
 
-def step_time(
+class Timing:
+    """One optimizer step's work and traffic, and how long they take."""
+
+    def __init__(self, rank: Rank) -> None:
+        self._rank, self._job = rank, rank.job
+
+    @cached_property
+    def movement(self) -> Movement:
+        rank, job = self._rank, self._job
+        movement = rank.wrapper.movement()
+        checkpoints = job.batch.grad_accum * rank.offloaded_checkpoint_bytes
+        movement.to_host += checkpoints
+        movement.to_gpu += checkpoints
+        gathers = rank.generation.gathers if rank.generation else 0
+        if job.sharding.shards_weights:  # A pair's other side gathers for its own forward and backward.
+            gathers += 2 * (job.task.sides - 1) * job.batch.grad_accum
+        if gathers:
+            size, calls = rank.passes.through_depth("bytes"), rank.passes.depth + 1
+            movement.collectives.append(Collective("all-gather", gathers * size, gathers * calls, "nothing"))
+        return movement
+
+    @cached_property
+    def work(self) -> Work:
+        """Of one microbatch, with the reference's pass over it wherever that comes."""
+        work, generation, sides = self._rank.sizes.work, self._rank.generation, self._job.task.sides
+        if sides > 1:
+            return Counter({name: sides * amount for name, amount in work.items()})
+        if generation and generation.scoring:
+            return work + generation.scoring.work_as_reference
+        return work
+
+    @cached_property
+    def _stage_work(self) -> list[Work]:
+        """For each stage of the pipeline, or for the whole model as one."""
+        rank, mesh = self._rank, self._job.mesh
+        if mesh.pipeline == 1:
+            return [self.work]
+        stages = stages_of(rank.model_passes, mesh.stages)
+        work = {stage: rank.profile.work(rank.sizes.extent, stage.segments) for stage in set(stages)}
+        return [work[stage] for stage in stages]
+
+    @cached_property
+    def modelled(self) -> StepTime | None:
+        """By our own rates, whatever the user has measured."""
+        return self.modelled_at(efficiency_of(self._job.gpu))
+
+    def modelled_at(self, efficiency: Efficiency) -> StepTime | None:
+        rank, job = self._rank, self._job
+        generating = rank.generation.seconds if rank.generation and job.gpu.half_tflops else 0
+        return _step_time(job, self._stage_work, rank.hidden_bytes, self.movement, efficiency, generating)
+
+    @property
+    def ideal_seconds(self) -> float | None:
+        """The step's model FLOPs at the GPU's peak rate."""
+        job = self._job
+        tflops = job.gpu.fp32_tflops if job.graph.compute_dtype == "fp32" else job.gpu.half_tflops
+        flops = job.batch.grad_accum * model_flops(self.work) / job.mesh.pipeline
+        return flops / (1e12 * tflops) if tflops else None
+
+    @cached_property
+    def _calibrated_seconds(self) -> float | None:
+        calibration = self._job.calibration
+        if calibration.measured_step_seconds:
+            return calibration.measured_step_seconds
+        if calibration.mfu and self.ideal_seconds:
+            return self.ideal_seconds / calibration.mfu
+        return None
+
+    @property
+    def seconds(self) -> float | None:
+        if self._calibrated_seconds:
+            return self._calibrated_seconds
+        return self.modelled.seconds if self.modelled else None
+
+    @property
+    def spread(self) -> float:
+        """The factor by which `seconds` may be off."""
+        if self._calibrated_seconds:
+            return 1.0
+        job, profile = self._job, self._rank.profile
+        is_unusual_model = profile.rough or profile.scans or profile.expert_row_bytes or CONVOLUTION in profile.kernels
+        is_unusual_run = job.sharding.offloads or job.mesh.nodes > 1 or job.rollout is not None
+        if is_unusual_model or is_unusual_run or job.gpu.generation not in _CLOSELY_FITTED:
+            return _UNTIMED_SPREAD
+        return _TIME_SPREAD
+
+
+def _step_time(
     job: Job,
     stage_work: list[Work],
     hidden_bytes: float,
@@ -45,7 +148,7 @@ def step_time(
     generation_seconds: float,
 ) -> StepTime | None:
     """The slowest rank of a pipeline sets its pace. None where the GPU's rates are not on record."""
-    gpu, microbatches, ranks = job.gpu, job.run.grad_accum, job.mesh.pipeline
+    gpu, microbatches, ranks = job.gpu, job.batch.grad_accum, job.mesh.pipeline
     if not gpu.half_tflops:
         return None
     if has_tuned_attention(job):
@@ -56,17 +159,17 @@ def step_time(
     stages = [timed[id(work)] for work in stage_work]
     lengths = [sum(stage.forward_and_backward) for stage in stages]
     slowest = max(range(ranks), key=lambda rank: sum(lengths[rank::ranks]))
-    own = stages[slowest::ranks]
+    its_stages = stages[slowest::ranks]
     forward, reference, recompute, backward = (
-        microbatches * sum(stage.passes[phase] for stage in own) for phase in _PASSES
+        microbatches * sum(stage.passes[phase] for stage in its_stages) for phase in _PASSES
     )
     forward += reference
-    waited = microbatches * sum(sum(stage.waits.values()) for stage in own)
+    waited = microbatches * sum(sum(stage.waits.values()) for stage in its_stages)
     bubble = 0.0
     if ranks > 1:  # the first microbatch passes the other ranks before this one starts, and the last after it ends
         sending = 2 * links["pipeline"].send_seconds(hidden_bytes)
-        bubble = (sum(lengths) - sum(lengths[slowest::ranks])) / len(own) + (ranks - 1) * sending
-        waited += microbatches * len(own) * sending
+        bubble = (sum(lengths) - sum(lengths[slowest::ranks])) / len(its_stages) + (ranks - 1) * sending
+        waited += microbatches * len(its_stages) * sending
     optimizer = kernel_seconds({"bytes": movement.optimizer_bytes}, gpu, efficiency)
     optimizer += host_update_seconds(movement.cpu_updates, job.mesh.per_node, movement.cpu_fused)
 
@@ -88,13 +191,13 @@ def step_time(
 
 def has_tuned_attention(job: Job) -> bool:
     """There, `flash` is taken to be FlashAttention-3 or Transformer Engine's choice. SDPA runs FlashAttention-2."""
-    return job.run.attention == "flash" and job.gpu.generation in ("hopper", "blackwell")
+    return job.attention == "flash" and job.gpu.generation in ("hopper", "blackwell")
 
 
 def _links(job: Job) -> dict[str, Links]:
     per_node, inside = job.mesh.per_node, peer_gbs(job.gpu)
     return {
-        name: Links(group.size, max(per_node // group.stride, 1), inside, job.run.network_gbs)
+        name: Links(group.size, max(per_node // group.stride, 1), inside, job.network_gbs)
         for name, group in job.mesh.groups.items()
     }
 
@@ -103,19 +206,19 @@ def _stage_time(job: Job, work: Work, links: dict[str, Links], efficiency: Effic
     by_phase: dict[str, Counter[str]] = {phase: Counter() for phase in _PASSES}
     for (phase, kind), amount in work.items():
         by_phase[phase][kind] = amount
-    passes = {phase: kernel_seconds(dict(own), job.gpu, efficiency) for phase, own in by_phase.items()}
-    return StageTime(passes, {phase: _waits(job, own, links, efficiency) for phase, own in by_phase.items()})
+    passes = {phase: kernel_seconds(dict(amounts), job.gpu, efficiency) for phase, amounts in by_phase.items()}
+    return StageTime(passes, {phase: _waits(job, amounts, links, efficiency) for phase, amounts in by_phase.items()})
 
 
 def _waits(job: Job, work: Counter[str], links: dict[str, Links], efficiency: Efficiency) -> float:
     """Only a ring of K and V runs beside the kernels: it hides behind attention itself."""
     seconds = 0.0
     for group in (name for name in (TENSOR, CONTEXT, EXPERT) if work[f"{name}_calls"]):
-        kind = job.graph.context_kind if group == CONTEXT else "all_to_all" if group == EXPERT else "all_gather"
+        kind = {TENSOR: "all_gather", CONTEXT: job.graph.context_kind, EXPERT: "all_to_all"}[group]
         moving = links[group].exchange_seconds if kind == "all_to_all" else links[group].ring_seconds
-        own = moving(work[f"{group}_bytes"], work[f"{group}_calls"])
+        moving_seconds = moving(work[f"{group}_bytes"], work[f"{group}_calls"])
         attending = kernel_seconds({"attention_flops": work["attention_flops"]}, job.gpu, efficiency)
-        seconds += max(own - attending, 0) if kind == "ring" else own
+        seconds += max(moving_seconds - attending, 0) if kind == "ring" else moving_seconds
     return seconds
 
 

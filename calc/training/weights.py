@@ -69,6 +69,8 @@ class Weights:
 
     @cached_property
     def frozen(self) -> "Weights":
+        if not self.trainable:
+            return self
         blocks = tuple((unit.frozen, times) for unit, times in self.blocks)
         return Weights(self.embeddings.frozen, self.head.frozen, blocks, tuple(unit.frozen for unit in self.by_number))
 
@@ -89,6 +91,9 @@ class Weights:
     def over_tensors(self, amount: Callable[[Parameter], float]) -> float:
         return self.total(lambda unit: sum(map(amount, unit.tensors)))
 
+    def elements_where(self, counts: Callable[[Parameter], bool]) -> int:
+        return int(self.over_tensors(lambda tensor: tensor.elements if counts(tensor) else 0))
+
     @cached_property
     def bytes(self) -> int:
         return int(self.total(lambda unit: unit.bytes + unit.scale_bytes))
@@ -99,7 +104,7 @@ class Weights:
 
     @cached_property
     def parameters(self) -> int:
-        return int(self.over_tensors(lambda tensor: tensor.elements * (tensor.role not in (*ADDED_ROLES, "buffer"))))
+        return self.elements_where(lambda tensor: tensor.role not in (*ADDED_ROLES, "buffer"))
 
     @cached_property
     def trainable(self) -> int:

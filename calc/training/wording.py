@@ -5,7 +5,6 @@ from collections.abc import Callable
 from calc.device.program import Part
 from calc.device.rates import efficiency_of
 from calc.device.tally import Moment
-from calc.job.settings import has_vocabulary_head
 from calc.job.tasks import SOUND
 from calc.results.records import further_warnings
 from calc.training.holdings import largest_tensors, place_of
@@ -42,21 +41,21 @@ HOST_TITLES = {
 
 
 def summary(result: TrainingResult) -> str:
-    run, workings = result.scenario, result._workings
+    run = result.scenario
     method = METHOD_TITLES[run.method]
     degrees = {name: getattr(run, f"{name}_parallel") for name in ("tensor", "context", "pipeline", "expert")}
     layout = [run.framework] * (run.framework != "transformers") + [run.sharding] * (run.sharding != "none")
     sharding = "".join(
         f", {part}" for part in (*layout, *(f"{name} {ways}" for name, ways in degrees.items() if ways > 1))
     )
-    job = workings.job
-    doing = [method, job.objective.title, "" if has_vocabulary_head(run) else job.task.title, batch_text(result)]
+    job = result.job
+    doing = [method, job.objective.title, "" if result.job.task.language else job.task.title, batch_text(result)]
     size, what = format_count(result.parameters), ", ".join(filter(None, doing))
-    return f"{job.model.name} ({size}), {what}, on {run.gpus:,} x {workings.gpu.name}{sharding}"
+    return f"{job.model.name} ({size}), {what}, on {run.gpus:,} x {result.job.gpu.name}{sharding}"
 
 
 def batch_text(result: TrainingResult) -> str:
-    job, run = result._workings.job, result.scenario
+    job, run = result.job, result.scenario
     if job.graph.task == "module":
         return f"a microbatch of {run.micro_batch:,}"
     if job.graph.image_size:
@@ -75,12 +74,12 @@ def _counted(count: int, noun: str) -> str:
 
 def card_parts(result: TrainingResult) -> dict[str, int]:
     """The whole card at the run's highest moment. They sum to `device_bytes.expected`."""
-    return _card_at(result, result._workings.run_peak, result._workings.fit.playback.peak)
+    return _card_at(result, result.memory.run_peak, result.memory.fit.playback.peak)
 
 
 def card_parts_by_phase(result: TrainingResult) -> dict[str, dict[str, int]]:
     """For a run that generates: the whole card at the highest moment of each of its phases after loading."""
-    tally, reserved = result._workings.demand.tally, result._workings.fit.playback.peaks
+    tally, reserved = result.memory.demand.tally, result.memory.fit.playback.peaks
     sections = [name for name in (GENERATION, STEADY_STEP, EVALUATION) if name in reserved]
     return {
         PHASES[name].capitalize(): _card_at(result, tally.highest_moment(name), reserved[name]) for name in sections
@@ -88,7 +87,7 @@ def card_parts_by_phase(result: TrainingResult) -> dict[str, dict[str, int]]:
 
 
 def _card_at(result: TrainingResult, moment: Moment, reserved: int) -> dict[str, int]:
-    fit, parts = result._workings.fit, dict(zip(PART_NAMES, moment.parts, strict=True))
+    fit, parts = result.memory.fit, dict(zip(PART_NAMES, moment.parts, strict=True))
     return parts | {
         "uncounted": fit.paged_bytes + fit.shared_bytes,
         "context": fit.context_bytes + fit.nccl_bytes,
@@ -97,7 +96,7 @@ def _card_at(result: TrainingResult, moment: Moment, reserved: int) -> dict[str,
 
 
 def host_parts(result: TrainingResult) -> dict[str, int]:
-    return {PART_NAMES[part]: size for part, size in result._workings.host_parts.items()}
+    return {PART_NAMES[part]: size for part, size in result.rank.host_parts.items()}
 
 
 def in_host_ram(result: TrainingResult) -> str:
@@ -106,7 +105,7 @@ def in_host_ram(result: TrainingResult) -> str:
 
 def optimizer_home(result: TrainingResult) -> tuple[float, str]:
     """The states' size for one GPU, and where they live."""
-    sharding = result._workings.sharding
+    sharding = result.rank.wrapper
     size = sharding.state_bytes.total + sharding.master_bytes
     if sharding.offloads:
         return sharding.host_parts()[Part.OPTIMIZER], in_host_ram(result)
@@ -114,8 +113,8 @@ def optimizer_home(result: TrainingResult) -> tuple[float, str]:
 
 
 def explanations(result: TrainingResult) -> dict[str, str]:
-    run, workings = result.scenario, result._workings
-    fit, shards, trained = workings.fit, workings.job.mesh.shards, result.trainable_parameters
+    run = result.scenario
+    fit, shards, trained = result.memory.fit, result.job.mesh.shards, result.trainable_parameters
     state, home = optimizer_home(result)
     is_sharded = run.sharding not in ("none", "ddp")
     per_parameter = state * (shards if is_sharded else 1) / max(trained, 1)
@@ -127,7 +126,7 @@ def explanations(result: TrainingResult) -> dict[str, str]:
         + (f", plus {trained:,} in adapters" if run.method != "full" else "")
         + (f", laid out by {run.sharding} over {shards:,} GPUs." if is_sharded else ".")
         + "".join(
-            f" A frozen model of {other.parameters:,} lies beside it." for other in workings.sharding.frozen_models
+            f" A frozen model of {other.parameters:,} lies beside it." for other in result.rank.wrapper.frozen_models
         ),
         "gradients": f"For {trained:,} trained parameters. "
         + ("They leave for the host as they are made." if run.offload != "none" else "They build up during backward."),
@@ -151,10 +150,10 @@ def memory_rows(result: TrainingResult) -> list[tuple[str, str, str]]:
     span = f"{format_bytes(shown.low)} to {format_bytes(shown.high)}"
     return [
         *rows,
-        ("Allocated peak", format_bytes(result._workings.demand.peak), f"torch's own count, in {peak_place(result)}."),
+        ("Allocated peak", format_bytes(result.memory.demand.peak), f"torch's own count, in {peak_place(result)}."),
         (
             "Reserved peak",
-            format_bytes(result._workings.fit.playback.peak),
+            format_bytes(result.memory.fit.playback.peak),
             "What torch's allocator takes from the card.",
         ),
         ("Whole card", format_bytes(shown.expected), f"As nvidia-smi would show it: {span}."),
@@ -162,12 +161,12 @@ def memory_rows(result: TrainingResult) -> list[tuple[str, str, str]]:
 
 
 def peak_place(result: TrainingResult) -> str:
-    return place_of(result._workings, result._workings.run_peak)
+    return place_of(result.memory, result.memory.run_peak)
 
 
 def tensor_rows(result: TrainingResult) -> list[tuple[str, str, str]]:
     """The largest at the run's highest moment, beside the weights and the optimizer's states."""
-    holdings = largest_tensors(result._workings, result._workings.run_peak)
+    holdings = largest_tensors(result.memory, result.memory.run_peak)
     return [(own.description, f"{own.copies:,}", format_bytes(own.bytes)) for own in holdings]
 
 
@@ -193,7 +192,7 @@ def step_range(result: TrainingResult, scale: float = 1, text: Callable[[float],
 
 def time_rows(result: TrainingResult) -> list[tuple[str, str, str]]:
     """Each as a title, a figure, and its range or basis."""
-    run, gpu, seconds = result.scenario, result._workings.gpu, result.step_seconds
+    run, gpu, seconds = result.scenario, result.job.gpu, result.step_seconds
     if seconds is None or result.tokens_per_second is None:
         return []
     rows = [
@@ -229,7 +228,7 @@ def cost_texts(result: TrainingResult) -> tuple[str, str]:
 def as_html(result: TrainingResult) -> str:
     from calc.report import html as notebook
 
-    gpu, timed = result._workings.gpu, time_rows(result)
+    gpu, timed = result.job.gpu, time_rows(result)
     return notebook.card(
         result.headline,
         notebook.remarks([summary(result), *further_warnings(result)]),
@@ -240,19 +239,19 @@ def as_html(result: TrainingResult) -> str:
 
 
 def time_basis(result: TrainingResult) -> str:
-    run, workings = result.scenario, result._workings
-    gpu, efficiency = workings.gpu, efficiency_of(workings.gpu)
-    attention = efficiency.tuned_attention if has_tuned_attention(workings.job) else efficiency.attention
-    moved = sum(amount for (_, kind), amount in workings.work.items() if kind == "bytes")
+    run = result.scenario
+    gpu, efficiency = result.job.gpu, efficiency_of(result.job.gpu)
+    attention = efficiency.tuned_attention if has_tuned_attention(result.job) else efficiency.attention
+    moved = sum(amount for (_, kind), amount in result.timing.work.items() if kind == "bytes")
     text = (
-        f"One microbatch is {model_flops(workings.work) / 1e12:,.1f} TFLOP without recomputation, and moves "
+        f"One microbatch is {model_flops(result.timing.work) / 1e12:,.1f} TFLOP without recomputation, and moves "
         f"{format_bytes(moved)}. The {gpu.name} is taken to reach {efficiency.half_matmul:.0%} of its "
         f"{gpu.half_tflops or 0:,.0f} TFLOP/s in 16-bit products, {attention:.0%} in attention, and "
         f"{efficiency.bandwidth:.0%} of its {gpu.bandwidth_gbs:,.0f} GB/s."
     )
-    if workings.time and run.gpus > 1:
-        hidden = workings.time.collective_seconds - workings.time.parts["collectives"]
-        text += f" Collectives take {format_seconds(workings.time.collective_seconds)}, of which "
+    if result.timing.modelled and run.gpus > 1:
+        hidden = result.timing.modelled.collective_seconds - result.timing.modelled.parts["collectives"]
+        text += f" Collectives take {format_seconds(result.timing.modelled.collective_seconds)}, of which "
         text += f"{format_seconds(max(hidden, 0))} runs beside the passes."
     return text
 
@@ -260,7 +259,7 @@ def time_basis(result: TrainingResult) -> str:
 def deepspeed_remark(result: TrainingResult) -> str | None:
     theirs = result.deepspeed_estimate
     if theirs is None:
-        return "DeepSpeed has no estimator for stage 1." if result._workings.sharding.library == "deepspeed" else None
+        return "DeepSpeed has no estimator for stage 1." if result.job.sharding.library == "deepspeed" else None
     return (
         f"DeepSpeed's own estimator gives {format_bytes(theirs.gpu_bytes)} for each GPU, beside our "
         f"{format_bytes(result.device_bytes.expected)}, and {format_bytes(theirs.host_bytes)} of host RAM. It counts "

@@ -58,7 +58,7 @@ def _choose_preset(view: View, preset: str) -> None:
     clashes = {
         "task": view.given.get("task", "auto") not in ("auto", *tasks_for(inventory)),
         "objective": takes(inventory) != TEXT and view.value("objective") != "sft",
-        "images": all(stack.text for stack in inventory.stacks) and view.value("images"),
+        "images": not inventory.has_tower and view.value("images"),
     }
     view.set_with({"model": preset}, {name: None for name, clash in clashes.items() if clash}, "The new model")
 

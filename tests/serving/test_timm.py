@@ -59,7 +59,7 @@ def test_a_step_is_within_2_percent_of_a_real_one():
     import timm
     import torch
 
-    from calc.job.job import job_of
+    from calc.job.building import job_of
     from calc.trace.real import cpu_allocations, warm_step
     from tests.training.support import peaks_on_cpu
 
@@ -74,5 +74,5 @@ def test_a_step_is_within_2_percent_of_a_real_one():
                 optimizer.step()
                 optimizer.zero_grad()
     fields = {"micro_batch": 16, "image_size": 128, "autocast": "none", "checkpointing": False}
-    run = job_of(calc.Scenario(model={"architecture": "resnet18", "num_classes": 10}, **fields)).run
+    run = job_of(calc.Scenario(model={"architecture": "resnet18", "num_classes": 10}, **fields)).scenario
     assert peaks_on_cpu(run)["training"] == pytest.approx(peak(), rel=0.02)

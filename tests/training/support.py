@@ -1,17 +1,17 @@
 """Small models of many architectures, and estimates made with the tracer in this process."""
 
 from calc.hardware.gpus import find_gpu
-from calc.job.frameworks import sharding_of
-from calc.job.job import Job, graph_of, job_of
-from calc.job.objectives import OBJECTIVES
+from calc.job.building import assemble_job, job_of
+from calc.job.graphs import graph_of
 from calc.job.resolving import completed
 from calc.job.settings import dependent_defaults
 from calc.profiles.graph import Regime
 from calc.profiles.profile import Profile
 from calc.scenario import Scenario
+from calc.training.gpu_memory import GpuMemory
 from calc.training.program import STEADY_STEP
+from calc.training.rank import Rank
 from calc.training.timeline import largest_parts
-from calc.training.workings import Workings
 
 DENSE = {"hidden_size": 128, "intermediate_size": 320, "num_hidden_layers": 6, "num_attention_heads": 4}
 DENSE |= {"vocab_size": 1000, "max_position_embeddings": 4096, "pad_token_id": 0}
@@ -60,8 +60,7 @@ def graph_for(run, **changes):
 
 def job_for(run, graph=None):
     """With no model behind it, which would take the worker."""
-    mesh = sharding_of(run).mesh_of(run)
-    return Job(run, run, None, find_gpu(run.gpu), mesh, OBJECTIVES[run.objective], graph or graph_for(run))
+    return assemble_job(run, run, None, graph or graph_for(run))
 
 
 def traced_directly(run, graph):
@@ -92,20 +91,20 @@ def traced_here(model, graph, batch, length):
 
 def peaks_on_cpu(run):
     """By phase."""
-    return Workings(job_of(run), traced_here, block_bytes=1).allocated_bytes
+    return GpuMemory(Rank(job_of(run), traced_here, block_bytes=1)).allocated_bytes
 
 
-def workings_of(run, profile, block_bytes=512):
-    return Workings(job_for(run), lambda *_: profile, block_bytes)
+def memory_of(run, profile, block_bytes=512):
+    return GpuMemory(Rank(job_for(run), lambda *_: profile, block_bytes))
 
 
 def peak_of(run, profile, block_bytes=512):
-    return workings_of(run, profile, block_bytes).demand.tally.peaks[STEADY_STEP]
+    return memory_of(run, profile, block_bytes).demand.tally.peaks[STEADY_STEP]
 
 
 def largest(result, part):
     """A part at its own highest moment of a steady step."""
-    return largest_parts(result._workings)[part]
+    return largest_parts(result.memory)[part]
 
 
 def codes(result):

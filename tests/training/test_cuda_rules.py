@@ -16,7 +16,7 @@ from calc.trace.recording import record
 from calc.trace.shape import Shape
 from calc.trace.trainee import prepare
 from calc.training.timeline import largest_parts
-from tests.training.support import SMALL, graph_for, resolved, traced_at_primes, workings_of
+from tests.training.support import SMALL, graph_for, memory_of, resolved, traced_at_primes
 
 
 def listed_in_header(macro):
@@ -58,7 +58,7 @@ def test_a_gpt_block_saves_what_korthikanti_et_al_count():
             weight_dtype="fp16",
             autocast="none",
         )
-        saved.append(largest_parts(workings_of(run, traced_at_primes(run, graph_for(run))))[Part.ACTIVATIONS])
+        saved.append(largest_parts(memory_of(run, traced_at_primes(run, graph_for(run))))[Part.ACTIVATIONS])
     assert saved[1] - saved[0] == pytest.approx(1024 * 4 * 1024 * (34 + 5 * 16), rel=0.002)
 
 

@@ -126,7 +126,7 @@ def test_a_loss_without_logits_saves_them(loss):
 
 def test_paged_states_are_on_the_card_but_outside_torchs_count():
     plain, paged = (estimate(optimizer=name) for name in ("adamw_bnb_8bit", "paged_adamw_8bit"))
-    assert paged._workings.fit.tensor_bytes == pytest.approx(plain._workings.fit.tensor_bytes, rel=1e-6)
+    assert paged.memory.fit.tensor_bytes == pytest.approx(plain.memory.fit.tensor_bytes, rel=1e-6)
     assert paged.breakdown.optimizer < plain.breakdown.optimizer / 100
     small = {"base": "t4", "memory_gib": (paged.peak_allocated_bytes + GIB) / GIB}
     assert estimate(optimizer="paged_adamw_8bit", gpu=small).verdict == "tight"
@@ -135,7 +135,7 @@ def test_paged_states_are_on_the_card_but_outside_torchs_count():
 def test_the_verdict_changes_at_the_stated_sizes():
     result = estimate(micro_batch=8)
     tensors = result.peak_allocated_bytes + find_gpu("a100-sxm-80gb").traits.context_bytes
-    least = result._workings.fit.least_bytes
+    least = result.memory.fit.least_bytes
     assert tensors < least
     sizes = (tensors - MIB, least + MIB, result.needed_bytes - MIB, result.needed_bytes + MIB)
     verdicts = [estimate(micro_batch=8, gpu={"base": "a100", "memory_gib": size / GIB}).verdict for size in sizes]

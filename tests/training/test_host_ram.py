@@ -21,7 +21,7 @@ def test_a_70b_does_not_fit_a_desktop_by_offloading(stated):
     result = calc.estimate(OFFLOADED | stated)
     assert result.verdict == "oom" and "of the usual 64.0 GiB" in result.headline
     assert "usual_host_ram" in [note.code for note in result.warnings]
-    assert calc.estimate(OFFLOADED | {"host_ram_gib": 4096})._workings.host_verdict == "fits"
+    assert calc.estimate(OFFLOADED | {"host_ram_gib": 4096}).host.verdict == "fits"
 
 
 def test_the_best_fix_needs_no_more_ram_than_the_machine_has():

@@ -10,7 +10,7 @@ from torch.nn import functional
 import calc
 from calc import modules
 from calc.trace.real import cpu_allocations, warm_step
-from calc.training.workings import Workings
+from calc.training.rank import Rank
 
 
 def convolutions(inside, outside):
@@ -107,7 +107,7 @@ def test_the_peak_is_within_2_percent_of_a_real_run(build, monkeypatch):
     torch.set_num_threads(1)
     on_a_gpu = modules.graph_of
     monkeypatch.setattr(modules, "graph_of", lambda *given: on_a_gpu(*given)._replace(kernels="cpu"))
-    monkeypatch.setattr(modules, "Workings", lambda *given: Workings(*given, block_bytes=1))
+    monkeypatch.setattr(modules, "Rank", lambda *given: Rank(*given, block_bytes=1))
     result = calc.estimate_module(build, NETS[build], {"micro_batch": 16})
     assert result.peak_allocated_bytes == pytest.approx(real_peak(build, NETS[build], 16), rel=0.02)
     assert result.parameters == sum(parameter.numel() for parameter in build().parameters())

@@ -7,7 +7,7 @@ import torch
 import transformers
 
 import calc
-from calc.job.job import job_of
+from calc.job.building import job_of
 from calc.trace.building import build_model
 from calc.training.program import FIRST_STEP, GENERATION, STEADY_STEP
 from calc.units import GIB
@@ -156,7 +156,7 @@ def real_peaks(run, make_trainer, folder):
     ids=lambda value: getattr(value, "__name__", None) or " ".join(value),
 )
 def test_each_phase_is_within_5_percent_of_trl(make_trainer, fields, tmp_path):
-    run = job_of(calc.Scenario(**RUN | fields)).run
+    run = job_of(calc.Scenario(**RUN | fields)).scenario
     real, ours = real_peaks(run, make_trainer, tmp_path), peaks_on_cpu(run)
     del ours["loading"]
     assert ("generation" in ours) == ("completion_len" in fields)
@@ -171,7 +171,7 @@ def test_vllm_keeps_its_share_or_gives_it_back_or_has_its_own_gpu():
         calc.estimate(GRPO | {"rollout": f"vllm_{mode}", "gpu_memory_utilization": 0.5})
         for mode in ("colocated", "sleeping", "server")
     )
-    share, alone = 0.5 * colocated._workings.gpu.memory_bytes, server.phases
+    share, alone = 0.5 * colocated.job.gpu.memory_bytes, server.phases
     assert colocated.peak_allocated_bytes == pytest.approx(server.peak_allocated_bytes + share, abs=512)
     assert sleeping.phases["generation"].allocated_bytes == pytest.approx(alone["generation"].allocated_bytes + share)
     assert 0 <= sleeping.peak_allocated_bytes - server.peak_allocated_bytes < GIB
@@ -183,7 +183,7 @@ def test_a_step_takes_its_generation_too():
     result = calc.estimate(GRPO | {"rollout": "vllm_colocated"})
     served = calc.estimate({"kind": "inference", "model": GRPO["model"], "gpu": "l4", "batch": 8, "context": 768})
     decoding = 8 * 512 / served.batch_tokens_per_second.expected
-    assert decoding < result._workings.time.parts["generation"] < 1.2 * decoding < 1.2 * result.step_seconds
+    assert decoding < result.timing.modelled.parts["generation"] < 1.2 * decoding < 1.2 * result.step_seconds
 
 
 def test_a_share_too_small_for_the_weights_will_not_run():
@@ -211,6 +211,6 @@ def test_a_teacher_is_resident_and_an_unnamed_one_leaves_the_verdict_open():
 )
 def test_each_phase_frees_what_it_made_under_every_sharding(sharding, fields):
     result = calc.estimate(RUN | {"gpus": 2, "sharding": sharding} | fields)
-    ends = result._workings.demand.tally.ends
+    ends = result.memory.demand.tally.ends
     assert ends[FIRST_STEP] == ends[STEADY_STEP] == ends.get(GENERATION, ends[FIRST_STEP])
-    assert min(result._workings.run_peak.held.values()) > 0 and result.to_dict()["verdict"] == "fits"
+    assert min(result.memory.run_peak.held.values()) > 0 and result.to_dict()["verdict"] == "fits"

@@ -13,8 +13,9 @@ from calc.models.decoder import decoder_of
 from calc.models.presets import all_presets
 from calc.models.source import load_model
 from calc.search.layouts import global_batch_of
+from calc.training.gpu_memory import GpuMemory
 from calc.training.program import FIRST_STEP, STEADY_STEP
-from calc.training.schedule import slots, stage_layers, telling_microbatches, timed_slots
+from calc.training.schedule import microbatches_to_peak, slots, stage_layers, timed_slots
 from calc.units import GIB
 from tests.training.support import SMALL, codes
 
@@ -45,7 +46,7 @@ def test_microbatches_in_flight_are_those_of_torchs_schedules(ranks, chunks, mic
         theirs = [
             (own.computation_type == schedules.F, own.stage_index // ranks, own.microbatch_index) for own in order
         ]
-        played = slots(rank, ranks, chunks, telling_microbatches(ranks, chunks, microbatches))
+        played = slots(rank, ranks, chunks, microbatches_to_peak(ranks, chunks, microbatches))
         assert most_in_flight(slot.is_forward for slot in played) == most_in_flight(action[0] for action in theirs)
         assert chunks == 1 or slots(rank, ranks, chunks, microbatches) == theirs
 
@@ -57,7 +58,7 @@ def test_the_bubble_is_what_playing_the_schedule_leaves(chunks):
     assert last / (3 * chunks * 8) == pytest.approx(1 + 3 / (chunks * 8))
     model = all_presets()["llama-3.1-70b"].config | {"num_hidden_layers": 48, "vocab_size": 1024}
     fields = {"model": model, "pipeline_parallel": 4, "virtual_stages": chunks, "grad_accum": 8}
-    time = calc.estimate(MEGATRON | fields)._workings.time
+    time = calc.estimate(MEGATRON | fields).timing.modelled
     played = timed_slots([stage.forward_and_backward for stage in time.stages], 4, 8)
     passes = sum(time.parts[name] for name in ("forward", "backward", "bubble"))
     assert passes == pytest.approx(max(end for rank in played for *_, end in rank), rel=0.01)
@@ -107,11 +108,11 @@ def meshes(draw):
 @given(meshes())
 def test_every_rank_frees_what_it_made_and_none_is_fuller_than_the_result(fields):
     result = calc.estimate(fields)
-    assert result._workings.profile.exact and result.parameters == load_model(fields["model"]).inventory.parameters
+    assert result.rank.profile.exact and result.parameters == load_model(fields["model"]).inventory.parameters
     for rank in range(fields["pipeline_parallel"]):
-        own = result._workings.at_rank(rank)
+        own = GpuMemory(result.rank.peer(rank))
         assert own.demand.tally.ends[FIRST_STEP] == own.demand.tally.ends[STEADY_STEP]
-        assert min(own.step_peak.held.values()) > 0 and own.demand.peak <= result._workings.demand.peak
+        assert min(own.step_peak.held.values()) > 0 and own.demand.peak <= result.memory.demand.peak
     assume(fields["seq_len"] > 64)
     assert 0 < result.mfu < 1
 

@@ -53,11 +53,11 @@ def estimate(scenario, **changes):
 def test_the_parts_sum_to_the_peak_which_tops_the_timeline(scenario):
     result = estimate(scenario)
     assert sum(result.breakdown.to_dict().values()) == result.peak_allocated_bytes < result.device_bytes.expected
-    run = timeline(result._workings)
+    run = timeline(result.memory)
     steady = run.parts.sum(axis=1)[[section == STEADY_STEP for section in run.sections]]
     assert steady.max() == pytest.approx(result.peak_allocated_bytes, rel=1e-6)
     assert result.peak_allocated_bytes <= result.peak_reserved_bytes <= run.reserved.max()
-    assert min(result._workings.time.parts.values()) >= 0 and 0 < result.mfu < 1
+    assert min(result.timing.modelled.parts.values()) >= 0 and 0 < result.mfu < 1
 
 
 @given(scenarios(), st.sampled_from(["micro_batch", "seq_len"]), st.sampled_from([1, 2, 100, 3000]))
@@ -70,15 +70,15 @@ def test_a_larger_batch_or_length_never_lowers_the_peak(scenario, name, more):
 def test_more_gpus_never_raise_the_sharded_states(scenario):
     fewer, more = (estimate(scenario, gpus=scenario["gpus"] * times) for times in (1, 2))
     assert largest(more, Part.WEIGHTS) <= largest(fewer, Part.WEIGHTS)
-    assert more._workings.sharding.state_bytes.total <= fewer._workings.sharding.state_bytes.total
+    assert more.rank.wrapper.state_bytes.total <= fewer.rank.wrapper.state_bytes.total
 
 
 @settings(max_examples=200)
 @given(scenarios())
 def test_a_step_frees_exactly_what_it_made(scenario):
-    workings = estimate(scenario)._workings
-    assert workings.demand.tally.ends[STEADY_STEP] == workings.demand.tally.ends[FIRST_STEP]
-    assert min(workings.step_peak.held.values()) > 0
+    memory = estimate(scenario).memory
+    assert memory.demand.tally.ends[STEADY_STEP] == memory.demand.tally.ends[FIRST_STEP]
+    assert min(memory.step_peak.held.values()) > 0
 
 
 @settings(max_examples=30)
@@ -86,7 +86,7 @@ def test_a_step_frees_exactly_what_it_made(scenario):
 def test_what_counts_as_ample_is_enough_for_the_allocator(scenario, variation):
     demand = estimate(
         scenario, micro_batch=1 + scenario["micro_batch"] % 8, seq_len=1 + scenario["seq_len"] % 2048
-    )._workings.demand
+    ).memory.demand
     assert play(demand.tape, demand.ample_bytes, demand.expandable, variation).failed_in is None
 
 
@@ -95,7 +95,7 @@ def test_what_counts_as_ample_is_enough_for_the_allocator(scenario, variation):
 def test_it_fits_a_card_of_the_size_that_it_needs(scenario):
     scenario |= {"micro_batch": 1 + scenario["micro_batch"] % 8, "seq_len": 1 + scenario["seq_len"] % 2048}
     card = {"base": scenario["gpu"], "memory_gib": estimate(scenario).needed_bytes / 2**30}
-    assert estimate(scenario, gpu=card)._workings.fit.verdict == "fits"
+    assert estimate(scenario, gpu=card).memory.fit.verdict == "fits"
 
 
 @given(scenarios(), st.sampled_from(["optimizer", "all"]))

@@ -7,11 +7,11 @@ from tests.training.support import (
     HYBRIDS,
     SMALL,
     graph_for,
+    memory_of,
     peak_of,
     resolved,
     traced_at_primes,
     traced_directly,
-    workings_of,
 )
 
 # The activations must make the peak, or the comparison would hold for any replay.
@@ -29,7 +29,7 @@ def replay_error(run, chunked_experts=False):
     assert replayed.exact
     direct = traced_directly(run, graph)
     # Every free names its allocation, so the allocator sees the same run too.
-    reserved = [workings_of(run, profile).demand.on(2**50).peak for profile in (replayed, direct)]
+    reserved = [memory_of(run, profile).demand.on(2**50).peak for profile in (replayed, direct)]
     assert chunked_experts or reserved[0] == pytest.approx(reserved[1], rel=0.02)
     return abs(peak_of(run, replayed) / peak_of(run, direct) - 1)
 

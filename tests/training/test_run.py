@@ -10,12 +10,12 @@ from click.testing import CliRunner
 import calc
 from calc.cli import vramplan
 from calc.job.objectives import OBJECTIVES
+from calc.job.optimizers import OPTIMIZERS
+from calc.job.shardings import SHARDINGS
 from calc.scenario import choices
 from calc.training import wording
 from calc.training.hazards import padded_peak_bytes
 from calc.training.measured import measured_runs
-from calc.training.optimizers import OPTIMIZERS
-from calc.training.shardings import SHARDINGS
 from calc.training.timeline import timeline
 from calc.units import GIB
 from tests.training.support import codes
@@ -46,7 +46,7 @@ def test_the_result_has_each_phase_that_the_run_has():
     assert list(phases) == ["loading", "training", "evaluation", "saving"]
     assert phases["training"] == {"allocated_bytes": plain.peak_allocated_bytes, "host_bytes": 0}
     assert phases["loading"]["allocated_bytes"] == pytest.approx(4 * plain.parameters, rel=1e-3)
-    assert list(dict.fromkeys(timeline(whole._workings).sections)) == [
+    assert list(dict.fromkeys(timeline(whole.memory).sections)) == [
         *("loading", "first step", "steady step", "evaluation", "saving")
     ]
 
@@ -96,9 +96,9 @@ def test_loading_is_named_where_it_is_what_fails():
 def test_fragmentation_is_named_and_expandable_segments_are_offered():
     fields = failed_at_the_edge()
     result = calc.estimate(fields)
-    assert result.verdict != "fits" and result.peak_allocated_bytes + GIB / 2 < result._workings.gpu.memory_bytes
+    assert result.verdict != "fits" and result.peak_allocated_bytes + GIB / 2 < result.job.gpu.memory_bytes
     assert "fragmentation" in codes(result)
-    assert result._workings.demand.worst_failure().stranded_bytes > GIB / 2
+    assert result.memory.demand.worst_failure().stranded_bytes > GIB / 2
     assert calc.estimate(fields | {"allocator": "expandable"}).verdict == "fits"
     locked = "loss,attention,sharding,offload,checkpointing,offload_checkpoints,kbit_upcast,micro_batch,optimizer"
     assert [option.changes for option in calc.advise(fields, lock=locked).options] == [{"allocator": "expandable"}]
@@ -109,7 +109,7 @@ def test_one_pad_token_costs_a_mask_and_is_warned_of_where_it_would_overflow():
     packed, padded = (estimate(**LONG_ROWS, gpu=CARD_OF_24, padding=on) for on in (False, True))
     mask = 3 * 32_768**2
     assert 3 * mask <= padded.peak_allocated_bytes - packed.peak_allocated_bytes <= 3.5 * mask
-    assert padded_peak_bytes(packed._workings) == pytest.approx(padded.peak_allocated_bytes, rel=0.03)
+    assert padded_peak_bytes(packed.memory) == pytest.approx(padded.peak_allocated_bytes, rel=0.03)
     assert (packed.verdict, padded.verdict) == ("fits", "oom") and "padding" in codes(packed)
     assert "padding" not in codes(estimate(**LONG_ROWS)) + codes(
         estimate(**LONG_ROWS, gpu=CARD_OF_24, attention="flash")

@@ -160,7 +160,7 @@ def test_fsdp2_does_not_run_with_bitsandbytes_optimizers():
 
 def test_fused_adamw_on_the_host_takes_as_long_as_deepspeeds():
     def update_seconds(**fields):
-        return estimate(gpus=8, offload="all", **fields)._workings.time.parts["optimizer"]
+        return estimate(gpus=8, offload="all", **fields).timing.modelled.parts["optimizer"]
 
     fused = update_seconds(sharding="fsdp2")
     assert fused == pytest.approx(update_seconds(sharding="zero3"))

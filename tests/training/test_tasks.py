@@ -10,7 +10,7 @@ from torch.nn import functional
 from torch.utils.flop_counter import FlopCounterMode
 
 import calc
-from calc.job.job import job_of
+from calc.job.building import job_of
 from calc.models.images import token_grid
 from calc.models.source import load_model
 from calc.profiles import traces_forbidden
@@ -18,8 +18,10 @@ from calc.profiles.profile import Profile
 from calc.trace.building import make_config
 from calc.trace.profiling import direct_profile
 from calc.trace.real import cpu_allocations, warm_step
+from calc.training.gpu_memory import GpuMemory
 from calc.training.program import FIRST_STEP, STEADY_STEP
-from calc.training.workings import Workings
+from calc.training.rank import Rank
+from calc.training.timing import Timing
 from tests.training.support import DENSE, GEMMA3, GROUPED, SMALL, codes, peaks_on_cpu, traced_here
 
 VIT = {"hidden_size": 64, "intermediate_size": 160, "num_hidden_layers": 6, "num_attention_heads": 4, "patch_size": 8}
@@ -134,7 +136,7 @@ def run_of(model, **fields):
         "seq_len": LENGTH,
         "checkpointing": False,
     }
-    return job_of(calc.Scenario(model=MODELS[model], **usual | fields)).run
+    return job_of(calc.Scenario(model=MODELS[model], **usual | fields)).scenario
 
 
 LORA = {"method": "lora", "lora_targets": "q_proj,v_proj"}
@@ -185,7 +187,7 @@ def test_images_replay_as_a_whole_trace_at_their_own_shape(model, size, sharding
         images = {"images": 2 * batch, "image_grid": token_grid(model, size) if size else (1, 1)}
         return Profile(direct_profile(model.config, graph._replace(kernels="cpu"), batch, length, **images))
 
-    ours, whole = (Workings(job, supply, block_bytes=1) for supply in (traced_here, directly))
+    ours, whole = (GpuMemory(Rank(job, supply, block_bytes=1)) for supply in (traced_here, directly))
     assert ours.profile.exact and ours.demand.peak == pytest.approx(whole.demand.peak, rel=0.01)
     assert ours.demand.tally.ends[FIRST_STEP] == ours.demand.tally.ends[STEADY_STEP]
 
@@ -195,7 +197,7 @@ def test_convolutions_count_the_flops_that_torch_counts():
     model = CLASSES[run.task].from_config(make_config(run.model))
     with FlopCounterMode(display=False) as counter:
         model(**batch_for(run, model.config)).loss.backward()
-    work = Workings(job_of(run), traced_here).work
+    work = Timing(Rank(job_of(run), traced_here)).work
     assert sum(size for (_, kind), size in work.items() if "flops" in kind) == counter.get_total_flops()
 
 
@@ -215,7 +217,7 @@ def test_convolutions_count_the_flops_that_torch_counts():
     ],
 )
 def test_the_head_is_the_checkpoints_own(model, name, task):
-    assert job_of(calc.Scenario(model=MODELS[model] | {"architectures": [name]})).run.task == task
+    assert job_of(calc.Scenario(model=MODELS[model] | {"architectures": [name]})).scenario.task == task
 
 
 @pytest.mark.parametrize("size", ["30x20", "224x224", "1280x960", "1000x333", "6000x5000"])

@@ -138,6 +138,6 @@ def test_each_point_of_a_curve_has_its_own_verdict_and_the_edge_is_below_the_fir
 
 
 def test_the_holes_that_are_drawn_explain_why_the_card_is_too_small():
-    fit = calc.estimate(UNLUCKY)._workings.fit
+    fit = calc.estimate(UNLUCKY).memory.fit
     assert fit.demand.peak < fit.room_bytes < fit.demand.peak + fit.worst_failure().stranded_bytes
     assert f"{format_bytes(fit.worst_failure().stranded_bytes)} lies free" in Visit(**UNLUCKY).text("markdown")

@@ -31,7 +31,7 @@ def test_the_largest_tensors_are_listed():
 
 def test_fragmentation_is_said_and_its_holes_are_drawn():
     fields = {"model": "gpt2-large", "micro_batch": 8}
-    tensors = calc.estimate(fields)._workings.fit.hopeful_bytes
+    tensors = calc.estimate(fields).memory.fit.hopeful_bytes
     visit = Visit(**fields, gpu={"base": "a100", "memory_gib": tensors / 2**30 + 0.01})
     assert "The cause is fragmentation" in visit.text("warning")
     segments, holes = visit.chart("holes")["data"]

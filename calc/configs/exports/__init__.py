@@ -19,7 +19,7 @@ from calc.configs.tools.run import ALLOCATOR_VARIABLE
 from calc.errors import InputError, did_you_mean, quoted
 from calc.estimation import estimate
 from calc.hardware.gpus import find_gpu
-from calc.job.job import job_of
+from calc.job.building import job_of
 from calc.job.resolving import has_usual_host_ram
 from calc.job.settings import ZERO, applies
 from calc.models.source import load_model
@@ -113,7 +113,7 @@ def _carried(scenario: Scenario, form: ExportFormat) -> dict[str, Any]:
     if has_usual_host_ram(scenario):
         fields.pop("host_ram_gib", None)
     served = servers.carried_by(_name_of(form), scenario) if scenario.kind == "inference" else {}
-    has_tower = "images" in fields and any(not stack.text for stack in load_model(scenario.model).inventory.stacks)
+    has_tower = "images" in fields and load_model(scenario.model).inventory.has_tower
     return (
         served
         | ({"images": 0} if has_tower else {})

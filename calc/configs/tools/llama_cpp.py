@@ -144,7 +144,7 @@ def _write_draft(scenario: Scenario) -> Keys:
 
 
 def has_tower(model: Model | None) -> bool:
-    return bool(model and not all(stack.text for stack in model.inventory.stacks))
+    return bool(model and model.inventory.has_tower)
 
 
 def _read_projector(sheet: Sheet) -> None:

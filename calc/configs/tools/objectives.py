@@ -8,7 +8,8 @@ from calc.configs.findings import PLACEHOLDER, Strength
 from calc.configs.sheet import Entry, Sheet, field_value, is_on, word
 from calc.configs.tools import common
 from calc.configs.tools.tool import Keys, Row
-from calc.job.settings import COLOCATED, applies
+from calc.job.rollouts import COLOCATED
+from calc.job.settings import applies
 from calc.scenario import Scenario
 from calc.units import parse_count, parse_number, parse_switch
 

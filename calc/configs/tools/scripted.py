@@ -8,7 +8,7 @@ from calc.configs.findings import AUTO, TRL_TRAINER
 from calc.configs.sheet import Sheet
 from calc.configs.tools import homemade, peft, trainer, trl
 from calc.configs.tools.tool import Row, Tool, table
-from calc.job.settings import COLOCATED
+from calc.job.rollouts import COLOCATED
 
 if TYPE_CHECKING:
     from calc.configs.merging import Merge

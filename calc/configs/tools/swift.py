@@ -8,7 +8,7 @@ from calc.configs.findings import AUTO, SUBCOMMAND, Strength
 from calc.configs.sheet import Sheet, is_on, word
 from calc.configs.tools import common, fsdp, heads, llamafactory, objectives, run, trainer
 from calc.configs.tools.tool import Keys, Row, Tool, key, only_if, table
-from calc.job.settings import COLOCATED
+from calc.job.rollouts import COLOCATED
 from calc.scenario import Scenario
 
 if TYPE_CHECKING:

@@ -8,7 +8,8 @@ from calc.configs.findings import SCRIPT, TRL_TRAINER
 from calc.configs.sheet import Entry, Sheet, word
 from calc.configs.tools import common, objectives, run, trainer
 from calc.configs.tools.tool import Keys, Row, Tool, key, table
-from calc.job.settings import COLOCATED, SHARDS_WEIGHTS, applies
+from calc.job.rollouts import COLOCATED
+from calc.job.settings import SHARDS_WEIGHTS, applies
 from calc.scenario import Scenario
 
 if TYPE_CHECKING:

@@ -61,7 +61,7 @@ class Layout(Record):
     @classmethod
     def of(cls, trial: Trial) -> "Layout":
         usd = trial.usd if isfinite(trial.usd) else None
-        return cls(trial.changes, trial.result._workings.fit.tensor_bytes, trial.result.step_seconds, usd)
+        return cls(trial.changes, trial.result.memory.fit.tensor_bytes, trial.result.step_seconds, usd)
 
 
 @dataclass(frozen=True)

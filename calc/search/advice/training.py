@@ -7,7 +7,8 @@ from calc.hardware.gpus import find_gpu
 from calc.job.frameworks import FRAMEWORKS
 from calc.job.liger import liger_patches
 from calc.job.mesh import split_gpus
-from calc.job.settings import COLOCATED, applies
+from calc.job.rollouts import COLOCATED
+from calc.job.settings import applies
 from calc.models.source import load_model
 from calc.scenario import MAX_BATCH, Scenario, is_set
 from calc.search.advice.space import Changes, Choice, Effect, Rules, Space

@@ -70,13 +70,15 @@ class Trial:
         price = scenario.usd_per_gpu_hour
         gpus = result._billed_gpus if scenario.kind == "training" else scenario.gpus
         usd = inf if price is None or not rate else seconds / 3600 * price * gpus
-        workings = result._workings if scenario.kind == "training" else None
-        host_bytes = workings.host_needed_bytes if workings else result.host_bytes
+        is_training = scenario.kind == "training"
+        host_bytes = result.host.needed_bytes if is_training else result.host_bytes
         host_short = int(max(0, host_bytes - host_ram_bytes(scenario)))
-        short = (workings.fit.hopeful_bytes if workings else result.needed_bytes) - find_gpu(scenario.gpu).memory_bytes
-        if workings is None:
+        short = (result.memory.fit.hopeful_bytes if is_training else result.needed_bytes) - find_gpu(
+            scenario.gpu
+        ).memory_bytes
+        if not is_training:
             return cls(changes, effect, result, seconds, usd, short, host_short, result.verdict == "fits", True)
-        may_fit = short <= 0 and workings.host_verdict == "fits" and not workings.refusals
+        may_fit = short <= 0 and result.host.verdict == "fits" and not result.refusals
         return cls(changes, effect, result, seconds, usd, short, host_short, may_fit, not may_fit)
 
 

@@ -20,7 +20,7 @@ _KEPT_IN_SERVING = frozenset({"gpu", "quantization", "kv_dtype"})
 def fits_as_modelled(result: Any) -> bool:
     """Whatever is in `unmodelled` aside. A service must also meet its targets."""
     if result.scenario.kind == "training":
-        return bool(result._workings.fit.fits) and result._workings.verdict == "fits"
+        return bool(result.memory.fit.fits) and result.modelled_verdict == "fits"
     if result.scenario.unmodelled:
         result = estimate(result.scenario.model_copy(update={"unmodelled": ()}))
     return result.verdict == "fits" and (result.traffic is None or result.traffic.meets_targets)

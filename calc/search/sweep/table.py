@@ -101,7 +101,7 @@ def _method_text(result: Any) -> str:
 
 def memory_bytes(result: Any) -> int:
     """On the fullest GPU. For training it leaves out the allocator's cache, which the verdict does not."""
-    return result._workings.fit.tensor_bytes if result.scenario.kind == "training" else result.needed_bytes
+    return result.memory.fit.tensor_bytes if result.scenario.kind == "training" else result.needed_bytes
 
 
 def _user_rate(result: Any) -> float | None:

@@ -1,16 +1,17 @@
-"""What every sharding must say."""
+"""What every sharding's wrapper must say."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import NamedTuple
 
-from calc.device.program import NOTHING, Part, Writer
-from calc.job.mesh import Mesh
+from calc.device.program import NOTHING, Buffer, Part, Writer
+from calc.job.job import Setup
+from calc.job.optimizers import Optimizer
 from calc.results.notes import Note
-from calc.scenario import Scenario
 from calc.training.movement import Movement
-from calc.training.optimizers import Groups, Optimizer, StateBytes, optimizer_named
+from calc.training.optimizer_step import Groups, StateBytes, state_bytes
 from calc.training.passes import Pass, Passes
 from calc.training.weights import Weights
 from calc.units import DTYPE_BYTES
@@ -18,44 +19,32 @@ from calc.units import DTYPE_BYTES
 _SAVED_FILE_BYTES = 50 * 10**9  # save_pretrained's max_shard_size: one file's tensors are on the host at once
 
 
-class Turn(NamedTuple):
+class Microbatch(NamedTuple):
     """A microbatch's place in its optimizer step."""
 
     first: bool
     last: bool
 
 
-class Sharding(ABC):
+class Wrapper(ABC):
     """A method that takes a `program` writes one GPU's allocations into it, whatever the batch and length."""
 
-    fields: ClassVar[tuple[str, ...]] = ()  # the scenario fields that only some shardings read
-    defaults: ClassVar[dict[str, Any]] = {}
-    library: ClassVar[str] = "torch"
-    shards_weights: ClassVar[bool] = False
-    pins_host_memory: ClassVar[bool] = False  # for the weights and gradients that it offloads
-    is_staged: ClassVar[bool] = False  # it plays a pipeline's schedule, if only one of a single stage
-    replaces_linear: ClassVar[bool] = False  # with one that saves its input even for a frozen weight
-
-    def __init__(self, run: Scenario, mesh: Mesh, passes: Passes, frozen_models: tuple[Weights, ...]) -> None:
-        self.run, self.mesh, self.passes, self.frozen_models = run, mesh, passes, frozen_models
+    def __init__(self, setup: Setup, passes: Passes, frozen_models: tuple[Weights, ...]) -> None:
+        self.setup, self.passes, self.frozen_models = setup, passes, frozen_models
+        self.sharding, self.mesh, self.precision = setup.sharding, setup.mesh, setup.precision
         self.weights = passes.weights
         self.models = (passes.weights, *frozen_models)
-        self.offloads = run.offload != "none"
-        self.loaded_itemsize = DTYPE_BYTES[run.weight_dtype]
+        self.offloads = setup.sharding.offloads
+        self.loaded_itemsize = DTYPE_BYTES[setup.precision.weight_dtype]
 
-    @classmethod
-    def mesh_of(cls, run: Scenario) -> Mesh:
-        return Mesh.of(run)
+    def simplest_setup(self) -> Setup:
+        """A setup with the same allocations on one GPU, so that runs which differ only in scale share a program."""
+        mesh = self.mesh._replace(replicas=1, nodes=1)
+        return replace(self.setup, mesh=mesh, grad_accum=self._microbatches_to_peak())
 
-    @classmethod
-    def precision(cls, run: Scenario) -> dict[str, Any]:
-        """The fields of the traced graph that this library changes."""
-        return {}
-
-    @classmethod
-    def refusals(cls, run: Scenario) -> Iterator[Note]:
-        """Why the real run would stop, whatever the memory."""
-        return iter(())
+    def _microbatches_to_peak(self) -> int:
+        """The fewest microbatches in a step that take as much memory as this step's do."""
+        return len(self.distinct_microbatches())
 
     def doubts(self) -> Iterator[Note]:
         return iter(())
@@ -63,30 +52,39 @@ class Sharding(ABC):
     @abstractmethod
     def load(self, program: Writer) -> None: ...
 
-    def forward(self, program: Writer, visits: Pass) -> None:
+    def forward(self, program: Writer, calls: Pass) -> None:
         """A pass that no backward follows."""
-        for visit in program.each(visits):
-            program.run(visit.playing())
+        for call in program.each(calls):
+            program.run(call.template())
 
-    def generate(self, program: Writer, visits: Pass) -> None:
+    def generate(self, program: Writer, calls: Pass) -> None:
         """One of the passes of `generate`."""
-        self.forward(program, visits)
+        self.forward(program, calls)
 
     def gathers_to_generate(self, tokens: int) -> int:
         """How often all the weights are gathered for a completion of so many."""
-        return tokens * self.shards_weights
+        return tokens if self.sharding.shards_weights else 0
 
     @abstractmethod
-    def microbatch(self, program: Writer, turn: Turn) -> None: ...
+    def microbatch(self, program: Writer, microbatch: Microbatch) -> None: ...
 
-    def turns(self) -> list[Turn]:
-        """Those that differ in memory."""
-        return [Turn(True, True)] if self.run.grad_accum == 1 else [Turn(True, False), Turn(False, True)]
+    def distinct_microbatches(self) -> list[Microbatch]:
+        """Those of a step that differ in memory."""
+        if self.setup.grad_accum == 1:
+            return [Microbatch(first=True, last=True)]
+        microbatches = [Microbatch(first=True, last=False), Microbatch(first=False, last=True)]
+        if self.setup.grad_accum > 2 and self._middle_microbatch_differs:
+            microbatches.insert(1, Microbatch(first=False, last=False))
+        return microbatches
 
     @property
-    def layout(self) -> tuple[Any, ...]:
-        """With the passes and its own fields, all that its allocations depend on."""
-        return self.mesh.shards, self.mesh.gpus > 1, len(self.turns())
+    def _middle_microbatch_differs(self) -> bool:
+        """Whether it may take more than the last one, which reduces the gradients."""
+        return False
+
+    def pipeline_buffers(self, hidden_bytes: float) -> list[Buffer]:
+        """What stays allocated to receive the hidden states of other stages. `hidden_bytes` are one microbatch's."""
+        return []
 
     @abstractmethod
     def update(self, program: Writer, first: bool) -> None:
@@ -103,11 +101,11 @@ class Sharding(ABC):
 
     @property
     def optimizer(self) -> Optimizer:
-        return optimizer_named(self.run.optimizer, self.run.optimizer_state_dtype)
+        return self.setup.optimizer
 
     @cached_property
     def state_bytes(self) -> StateBytes:
-        return self.optimizer.state_bytes(self.updated)
+        return state_bytes(self.optimizer, self.updated)
 
     @property
     def master_bytes(self) -> float:
@@ -127,7 +125,7 @@ class Sharding(ABC):
 
         torch's CachingHostAllocator rounds each pinned buffer up to a power of two, and keeps those that are freed.
         """
-        parts = self.host_parts() if self.pins_host_memory else {}
+        parts = self.host_parts() if self.sharding.pins_host_memory else {}
         return parts.get(Part.WEIGHTS, 0) + parts.get(Part.GRADIENTS, 0)
 
     def host_saving_bytes(self) -> float:

@@ -4,18 +4,19 @@ from collections.abc import Iterator
 from functools import cached_property
 
 from calc.device.program import Buffer, Part, Writer
+from calc.job.shardings import Fsdp1
 from calc.results.notes import Note, remark, warning
-from calc.training.optimizers import Groups, vector
-from calc.training.passes import Pass, Visit
-from calc.training.shardings.base import Turn
-from calc.training.shardings.fsdp import GATHERING, REDUCING, Fsdp
+from calc.training.optimizer_step import Groups, vector
+from calc.training.passes import ModuleCall, Pass
+from calc.training.shardings.base import Microbatch
+from calc.training.shardings.fsdp import GATHERING, REDUCING, FsdpWrapper
 from calc.training.weights import Unit
 
 _CASTING = "pre-unshard"  # a stream
 
 
-class Fsdp1(Fsdp):
-    fields = (*Fsdp.fields, "backward_prefetch", "legacy_fsdp1")
+class Fsdp1Wrapper(FsdpWrapper):
+    sharding: Fsdp1
 
     def shard_bytes(self, unit: Unit) -> float:
         return self._frozen_bytes(unit) / self.mesh.shards + self.gradient_shard_bytes(unit)
@@ -39,7 +40,7 @@ class Fsdp1(Fsdp):
         """A unit comes to the GPU, is flattened, and keeps its shard. Then accelerate raises the trained shards."""
 
         def loaded(unit: Unit, share: float) -> Buffer:
-            size = self._frozen_bytes(unit) + unit.trained_elements * self.own_itemsize
+            size = self._frozen_bytes(unit) + unit.trained_elements * self.loaded_trained_itemsize
             return Buffer(f"flat {unit.name}", Part.WEIGHTS, size * share)
 
         for model in self.models:
@@ -50,7 +51,7 @@ class Fsdp1(Fsdp):
                 if not self.offloads:
                     program.allocate(loaded(unit, 1 / self.mesh.shards))
                 program.free(whole)
-        if self.trained_itemsize != self.own_itemsize and not self.offloads:
+        if self.trained_itemsize != self.loaded_trained_itemsize and not self.offloads:
             for unit in program.each(self.wrapped(self.weights)):
                 raised = Buffer(f"flat {unit.name}", Part.WEIGHTS, self.shard_bytes(unit))
                 program.replace(loaded(unit, 1 / self.mesh.shards), raised)
@@ -61,67 +62,67 @@ class Fsdp1(Fsdp):
     def _unshard(self, program: Writer, unit: Unit) -> None:
         """The rate limiter first waits for all but the latest of the units that were freed."""
         program.catch_up()
-        is_cast = self.frozen_widening > 1 or (self.run.method == "full" and self.raises_trained)
+        is_cast = self.frozen_widening > 1 or (not self.precision.has_adapters and self.raises_trained)
         shard = Buffer("shard in the compute dtype", Part.COMMUNICATION, unit.bytes / self.mesh.shards, _CASTING)
         copy = [shard] if is_cast or self.offloads else []
         program.allocate(*copy, self._gathered(unit))
         program.free(*copy, late=True)
 
-    def _forward(self, program: Writer, visits: Pass, keeps: bool) -> None:
+    def _forward(self, program: Writer, calls: Pass, keeps: bool) -> None:
         """The root stays gathered."""
-        self._unshard(program, self._root_of(visits))
-        for visit in program.each(visits):
-            if visit.in_block:
-                self._unshard(program, visit.unit)
-            program.run(visit.playing())
-            if visit.in_block and not (keeps and visit.owns):
-                program.free(self._gathered(visit.unit), late=True)
+        self._unshard(program, self._root_of(calls))
+        for call in program.each(calls):
+            if call.in_block:
+                self._unshard(program, call.unit)
+            program.run(call.template())
+            if call.in_block and not (keeps and call.owns):
+                program.free(self._gathered(call.unit), late=True)
 
-    def forward(self, program: Writer, visits: Pass) -> None:
-        if visits:
-            self._forward(program, visits, keeps=False)
-            program.free(self._gathered(self._root_of(visits)), late=True)
+    def forward(self, program: Writer, calls: Pass) -> None:
+        if calls:
+            self._forward(program, calls, keeps=False)
+            program.free(self._gathered(self._root_of(calls)), late=True)
 
     @cached_property
     def _leaks_inputs(self) -> bool:
-        return self.run.legacy_fsdp1 and self.run.method != "full" and self.run.checkpointing
+        return self.sharding.legacy_fsdp1 and self.precision.has_adapters and self.setup.checkpointing
 
-    def microbatch(self, program: Writer, turn: Turn) -> None:
-        run, visits = self.run, self.passes.backward
-        self._forward(program, self.passes.forward, keeps=not run.reshard_after_forward)
+    def microbatch(self, program: Writer, microbatch: Microbatch) -> None:
+        calls = self.passes.backward
+        self._forward(program, self.passes.forward, keeps=not self.sharding.reshard_after_forward)
         self.forward(program, self.passes.reference)
 
-        prefetches = run.backward_prefetch and run.reshard_after_forward
-        if prefetches and (first := visits[0][0].upcoming):
+        prefetches = self.sharding.backward_prefetch and self.sharding.reshard_after_forward
+        if prefetches and (first := calls[0][0].upcoming):
             self._unshard(program, first)
-        for visit in program.each(visits):
-            if visit.in_block and prefetches and visit.upcoming:
-                self._unshard(program, visit.upcoming)
-            elif visit.in_block and not prefetches and (run.reshard_after_forward or not visit.owns):
-                self._unshard(program, visit.unit)
-            program.run(visit.playing(keeps_gradients=True))
-            if visit.in_block:
-                self._post_backward(program, visit.unit, [visit], turn)
-            if visit.in_block and self._leaks_inputs:
+        for call in program.each(calls):
+            if call.in_block and prefetches and call.upcoming:
+                self._unshard(program, call.upcoming)
+            elif call.in_block and not prefetches and (self.sharding.reshard_after_forward or not call.owns):
+                self._unshard(program, call.unit)
+            program.run(call.template(keeps_gradients=True))
+            if call.in_block:
+                self._post_backward(program, call.unit, [call], microbatch)
+            if call.in_block and self._leaks_inputs:
                 # The hook that reshards a frozen block holds the recomputed input, and so its gradient too.
                 program.run(self.passes.block_inputs(2))
-        self._post_backward(program, self.weights.outside, [visit for visit, _ in visits if not visit.in_block], turn)
+        self._post_backward(program, self.weights.outside, [call for call, _ in calls if not call.in_block], microbatch)
         if self._leaks_inputs:
-            program.run(self.passes.block_inputs(-2 * sum(times for visit, times in visits if visit.in_block)))
+            program.run(self.passes.block_inputs(-2 * sum(times for call, times in calls if call.in_block)))
 
-    def _post_backward(self, program: Writer, unit: Unit, visits: list[Visit], turn: Turn) -> None:
-        if not unit.trained or not all(visit.owns for visit in visits):
+    def _post_backward(self, program: Writer, unit: Unit, calls: list[ModuleCall], microbatch: Microbatch) -> None:
+        if not unit.trained or not all(call.owns for call in calls):
             program.free(self._gathered(unit), late=True)
             return
         # Autograd joins the unit's gradients into one flat tensor.
         flat = Buffer(f"flat gradient of the {unit.name}", Part.GRADIENTS, unit.trained_bytes)
         program.allocate(flat)
-        for visit in visits:
-            program.run(visit.stretch.gradient_frees)
-        if self.defers_reduction and not turn.first:
+        for call in calls:
+            program.run(call.templates.gradient_frees)
+        if self.defers_reduction and not microbatch.first:
             program.free(flat)
         program.free(self._gathered(unit), late=True)
-        if self.defers_reduction and not turn.last:
+        if self.defers_reduction and not microbatch.last:
             return
 
         reduced = self.reduce_itemsize * unit.trained_elements
@@ -130,7 +131,7 @@ class Fsdp1(Fsdp):
             passing.append(Buffer("gradient in the reduction's dtype", Part.COMMUNICATION, reduced, REDUCING))
         if self.reduce_itemsize != self.trained_itemsize:
             passing.append(Buffer("reduce-scatter output", Part.COMMUNICATION, reduced / self.mesh.shards, REDUCING))
-        self._reduce_into_shard(program, unit, turn, passing)
+        self._reduce_into_shard(program, unit, microbatch, passing)
         program.free(flat, late=True)
 
     def save(self, program: Writer) -> None:
@@ -146,7 +147,7 @@ class Fsdp1(Fsdp):
         yield from super().notes()
         if self.optimizer.needs_matrices:
             wording = "FSDP1 flattens each block, so {name} sees no matrices and saves less."
-            yield warning("flattened", wording, name=self.run.optimizer)
+            yield warning("flattened", wording, name=self.setup.optimizer.optim)
         if self._leaks_inputs:
             yield remark(
                 "legacy_fsdp1",

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from calc.device.program import Buffer, Part, Routine, Writer, routine
+from calc.job.shardings import Fsdp2
 from calc.profiles.profile import Parameter
-from calc.results.notes import Note, refusal, remark, warning
-from calc.scenario import Scenario
-from calc.training.optimizers import OPTIMIZERS, Group, Groups
-from calc.training.passes import Pass, Visit
-from calc.training.shardings.base import Turn
-from calc.training.shardings.fsdp import GATHERING, REDUCING, Fsdp
+from calc.results.notes import Note, remark, warning
+from calc.training.optimizer_step import Group, Groups
+from calc.training.passes import ModuleCall, Pass
+from calc.training.shardings.base import Microbatch
+from calc.training.shardings.fsdp import GATHERING, REDUCING, FsdpWrapper
 from calc.training.weights import Unit, Weights, stored_bytes
 
 _NOTICEABLE_PADDING = 1.05
@@ -33,22 +33,22 @@ class _Wrapped(NamedTuple):
 def _wrap(unit: Unit, ways: int, expert_ways: int, trained_itemsize: int, frozen_widening: float) -> _Wrapped:
     loading, shards, updated, gathered, reduced = [], [], [], [], 0
     for tensor in unit.tensors:
-        own_ways = expert_ways if tensor.role == "experts" else ways
-        share = _share(tensor, own_ways)
+        tensor_ways = expert_ways if tensor.role == "experts" else ways
+        share = _share(tensor, tensor_ways)
         traced = stored_bytes(tensor, unit.quantization)
         kept = traced * (1 if tensor.state == "quantized" else frozen_widening)
         if tensor.state == "trained":
             kept = tensor.elements * trained_itemsize
             rows = tensor.shape[:1] and (round(tensor.shape[0] * share),)
             updated.append(tensor._replace(shape=(*rows, *tensor.shape[1:]), itemsize=trained_itemsize))
-            reduced += own_ways * updated[-1].elements
+            reduced += tensor_ways * updated[-1].elements
         whole, shard = (
             Buffer(tensor.name, Part.TEMPORARY, kept),
             Buffer(f"shard of {tensor.name}", Part.WEIGHTS, kept * share),
         )
         loading += [(whole, 1), (shard, 1), (whole, -1)]
         shards.append(shard)
-        gathered.append(Buffer(f"gathered {tensor.name}", Part.COMMUNICATION, traced * share * own_ways))
+        gathered.append(Buffer(f"gathered {tensor.name}", Part.COMMUNICATION, traced * share * tensor_ways))
     flat = sum(buffer.bytes for buffer in gathered) if ways > 1 else 0  # one rank copies straight from its shard
     return _Wrapped(
         routine(tuple(loading)),
@@ -67,19 +67,13 @@ def _share(tensor: Parameter, ways: int) -> float:
     return -(-rows // ways) / max(rows, 1)
 
 
-class Fsdp2(Fsdp):
-    fields = (*Fsdp.fields, "shard_embeddings")
-
-    @classmethod
-    def refusals(cls, run: Scenario) -> Iterator[Note]:
-        if OPTIMIZERS[run.optimizer].bitsandbytes:
-            wording = "bitsandbytes' {name} can't update FSDP2's sharded tensors. Use another optimizer, or ZeRO."
-            yield refusal("sharded_bitsandbytes", wording, name=run.optimizer)
+class Fsdp2Wrapper(FsdpWrapper):
+    sharding: Fsdp2
 
     @property
     def raises_trained(self) -> bool:
         """accelerate leaves the adapters of a 4-bit model as they are (utils/fsdp_utils.py)."""
-        return self.run.autocast != "none" and self.run.quantization == "none"
+        return self.precision.has_autocast and not self.precision.is_quantized
 
     @cached_property
     def _could_split_root(self) -> bool:
@@ -88,7 +82,7 @@ class Fsdp2(Fsdp):
     @cached_property
     def _splits_root(self) -> bool:
         """Otherwise the embedding and the head make up the root, which stays gathered through the step."""
-        return self.run.shard_embeddings and self._could_split_root
+        return self.sharding.shard_embeddings and self._could_split_root
 
     def wrapped(self, model: Weights) -> tuple[tuple[Unit, int], ...]:
         return model.units if self._splits_root else super().wrapped(model)
@@ -102,10 +96,6 @@ class Fsdp2(Fsdp):
         """Experts that are shared out are not split by tensor, so they are sharded over those ranks too."""
         mesh = self.mesh
         return max(mesh.shards * mesh.tensor // mesh.expert, 1) if mesh.expert > 1 else mesh.shards
-
-    @property
-    def layout(self) -> tuple[Any, ...]:
-        return *super().layout, self._expert_ways
 
     def _of(self, unit: Unit) -> _Wrapped:
         return _wrap(unit, self.mesh.shards, self._expert_ways, self.trained_itemsize, self.frozen_widening)
@@ -128,16 +118,16 @@ class Fsdp2(Fsdp):
                 if self.offloads:
                     program.free(*self._of(unit).shards)
 
-    def _has_own_unit(self, visit: Visit) -> bool:
+    def _has_own_unit(self, call: ModuleCall) -> bool:
         """Otherwise the root's weights serve."""
-        return visit.in_block or self._splits_root
+        return call.in_block or self._splits_root
 
     def _all_gather(self, program: Writer, unit: Unit) -> None:
         buffers = self._of(unit)
         program.allocate(buffers.copy_in, buffers.arriving)
         program.free(buffers.copy_in)
 
-    def _forward(self, program: Writer, visits: Pass, keeps: bool) -> list[Unit]:
+    def _forward(self, program: Writer, calls: Pass, keeps: bool) -> list[Unit]:
         """Gives the units that are gathered still. A flat buffer lives on until the next unit's has arrived."""
         kept: list[Unit] = []
         previous: list[Buffer] = []
@@ -149,64 +139,66 @@ class Fsdp2(Fsdp):
             previous[:] = [self._of(unit).arriving]
 
         if not self._splits_root:
-            kept.append(self._root_of(visits))
+            kept.append(self._root_of(calls))
             unshard(kept[0])
-        for visit in program.each(visits):
-            if not self._has_own_unit(visit) or visit.unit in kept:
-                program.run(visit.playing())
+        for call in program.each(calls):
+            if not self._has_own_unit(call) or call.unit in kept:
+                program.run(call.template())
                 continue
-            unshard(visit.unit)
-            program.run(visit.playing())
-            if not (visit.at_head or (keeps and visit.owns)):
-                program.free(*self._of(visit.unit).gathered)
-            elif not visit.in_block:
-                kept.append(visit.unit)
+            unshard(call.unit)
+            program.run(call.template())
+            if not (call.at_head or (keeps and call.owns)):
+                program.free(*self._of(call.unit).gathered)
+            elif not call.in_block:
+                kept.append(call.unit)
         program.free(*previous)
         return kept
 
-    def forward(self, program: Writer, visits: Pass) -> None:
-        for unit in self._forward(program, visits, keeps=False) if visits else ():
+    def forward(self, program: Writer, calls: Pass) -> None:
+        if not calls:
+            return
+        for unit in self._forward(program, calls, keeps=False):
             program.free(*self._of(unit).gathered)
 
-    def microbatch(self, program: Writer, turn: Turn) -> None:
-        kept = self._forward(program, self.passes.forward, keeps=not self.run.reshard_after_forward)
+    def microbatch(self, program: Writer, microbatch: Microbatch) -> None:
+        kept = self._forward(program, self.passes.forward, keeps=not self.sharding.reshard_after_forward)
         self.forward(program, self.passes.reference)
-        self._backward(program, turn, kept)
+        self._backward(program, microbatch, kept)
 
-    def _backward(self, program: Writer, turn: Turn, kept: list[Unit]) -> None:
+    def _backward(self, program: Writer, microbatch: Microbatch, kept: list[Unit]) -> None:
         """`kept` are the units outside the blocks that are gathered."""
-        unfinished: list[Visit] = []  # of the root or the embeddings, whose backward ends last
+        unfinished: list[ModuleCall] = []  # of the root or the embeddings, whose backward ends last
         reducing: list[Buffer] = []
         if not self._splits_root:
             self._prefetch(program, self.passes.backward[0][0])
-        for visit in program.each(self.passes.backward):
-            self._pre_backward(program, visit, kept)
-            program.run(visit.playing(self._holds_new_gradients(turn)))
-            if visit.in_block:
-                self._post_backward(program, visit.unit, [visit], turn, reducing)
-            elif visit.at_head and self._splits_root:  # the head's backward starts after the loss's
-                self._prefetch(program, visit)
-                self._post_backward(program, visit.unit, [visit], turn, reducing)
-                kept.remove(visit.unit)
+        for call in program.each(self.passes.backward):
+            self._pre_backward(program, call, kept)
+            program.run(call.template(self._holds_new_gradients(microbatch)))
+            if call.in_block:
+                self._post_backward(program, call.unit, [call], microbatch, reducing)
+            elif call.at_head and self._splits_root:  # the head's backward starts after the loss's
+                self._prefetch(program, call)
+                self._post_backward(program, call.unit, [call], microbatch, reducing)
+                kept.remove(call.unit)
             else:
-                unfinished.append(visit)
+                unfinished.append(call)
         for unit in kept:
-            self._post_backward(program, unit, unfinished, turn, reducing)
+            self._post_backward(program, unit, unfinished, microbatch, reducing)
         program.free(*reducing)
 
-    def _pre_backward(self, program: Writer, visit: Visit, kept: list[Unit]) -> None:
-        if visit.in_block and self.run.reshard_after_forward:
-            self._copy_out(program, visit.unit)
-            self._prefetch(program, visit)
-        elif self._has_own_unit(visit) and not (visit.owns if visit.in_block else visit.unit in kept):
-            self._all_gather(program, visit.unit)
-            self._copy_out(program, visit.unit)
-            if not visit.in_block:
-                kept.append(visit.unit)
+    def _pre_backward(self, program: Writer, call: ModuleCall, kept: list[Unit]) -> None:
+        if call.in_block and self.sharding.reshard_after_forward:
+            self._copy_out(program, call.unit)
+            self._prefetch(program, call)
+        elif self._has_own_unit(call) and not (call.owns if call.in_block else call.unit in kept):
+            self._all_gather(program, call.unit)
+            self._copy_out(program, call.unit)
+            if not call.in_block:
+                kept.append(call.unit)
 
-    def _prefetch(self, program: Writer, visit: Visit) -> None:
-        if self.run.reshard_after_forward and visit.upcoming:
-            self._all_gather(program, visit.upcoming)
+    def _prefetch(self, program: Writer, call: ModuleCall) -> None:
+        if self.sharding.reshard_after_forward and call.upcoming:
+            self._all_gather(program, call.upcoming)
 
     def _copy_out(self, program: Writer, unit: Unit) -> None:
         program.allocate(*self._of(unit).gathered)
@@ -216,23 +208,24 @@ class Fsdp2(Fsdp):
     def _accumulates_wider(self) -> bool:
         return self.defers_reduction and self.reduce_itemsize > self.compute_itemsize
 
-    def _holds_new_gradients(self, turn: Turn) -> bool:
+    def _holds_new_gradients(self, microbatch: Microbatch) -> bool:
         """Otherwise autograd adds them to those of the earlier microbatches."""
-        return turn.first or not self.defers_reduction or self._accumulates_wider
+        return microbatch.first or not self.defers_reduction or self._accumulates_wider
 
     def _post_backward(
-        self, program: Writer, unit: Unit, visits: list[Visit], turn: Turn, reducing: list[Buffer]
+        self, program: Writer, unit: Unit, calls: list[ModuleCall], microbatch: Microbatch, reducing: list[Buffer]
     ) -> None:
         """`reducing` holds the last reduction's input, which goes just before the next is made."""
         program.free(*self._of(unit).gathered)
-        if not unit.trained or not all(visit.owns for visit in visits):
+        if not unit.trained or not all(call.owns for call in calls):
             return
         wider = [Buffer(f"accumulated gradient of {t.name}", Part.GRADIENTS, 4 * t.elements) for t in unit.trained]
         if self._accumulates_wider:
-            program.allocate(*wider * turn.first)
-            for visit in visits:
-                program.run(visit.stretch.gradient_frees)
-        if self.defers_reduction and not turn.last:
+            if microbatch.first:
+                program.allocate(*wider)
+            for call in calls:
+                program.run(call.templates.gradient_frees)
+        if self.defers_reduction and not microbatch.last:
             return
 
         size = self._of(unit).gradient_elements * self.reduce_itemsize
@@ -242,11 +235,11 @@ class Fsdp2(Fsdp):
         if self._accumulates_wider:
             program.free(*wider)
         else:
-            for visit in visits:
-                program.run(visit.stretch.gradient_frees)
+            for call in calls:
+                program.run(call.templates.gradient_frees)
         output = Buffer("reduce-scatter output", Part.COMMUNICATION, size / self.mesh.shards, REDUCING)
         cast = [output] if self.reduce_itemsize != self.trained_itemsize else []
-        self._reduce_into_shard(program, unit, turn, cast)
+        self._reduce_into_shard(program, unit, microbatch, cast)
 
     def save(self, program: Writer) -> None:
         """Each tensor is gathered in turn, and moved to the host."""
@@ -254,7 +247,7 @@ class Fsdp2(Fsdp):
 
     def notes(self) -> Iterator[Note]:
         yield from super().notes()
-        if self._could_split_root and not self.run.shard_embeddings:
+        if self._could_split_root and not self.sharding.shard_embeddings:
             yield remark(
                 "root_unit",
                 "This allows for the embedding and the head staying gathered, as when only the blocks are wrapped. "

@@ -2,18 +2,15 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any
 
 from calc.device.program import Buffer, Part, Writer
-from calc.job.mesh import Mesh
+from calc.job.shardings import MegatronDdp
 from calc.profiles.profile import Parameter
 from calc.results.notes import Note, remark
-from calc.scenario import Scenario
 from calc.training.movement import Collective, HiddenBehind, Movement
-from calc.training.optimizers import Groups, vector
-from calc.training.schedule import telling_microbatches
-from calc.training.shardings.base import Sharding, Turn
-from calc.training.shardings.zero import Zero
+from calc.training.optimizer_step import Groups, vector, write_step
+from calc.training.schedule import microbatches_to_peak
+from calc.training.shardings.base import Microbatch, Wrapper
 from calc.training.stages import RankPasses
 from calc.training.weights import Unit
 from calc.units import DTYPE_BYTES
@@ -21,40 +18,34 @@ from calc.units import DTYPE_BYTES
 _BUCKET_ELEMENTS = 40_000_000  # distributed/distributed_data_parallel.py
 
 
-class Megatron(Sharding):
-    fields = ("reduce_dtype", "overlap_comm")
-    library = "megatron"
-    is_staged = True
+class MegatronWrapper(Wrapper):
+    sharding: MegatronDdp
     passes: RankPasses
 
-    @classmethod
-    def mesh_of(cls, run: Scenario) -> Mesh:
-        return Mesh.of(run, None if run.sharding == "zero1" else 1)
-
-    @classmethod
-    def precision(cls, run: Scenario) -> dict[str, Any]:
-        return Zero.precision(run)
+    @cached_property
+    def _dtype(self) -> str:
+        return self.sharding.traced_precision(self.precision).weight_dtype
 
     @cached_property
     def itemsize(self) -> int:
-        return DTYPE_BYTES[self.precision(self.run)["weight_dtype"]]
+        return DTYPE_BYTES[self._dtype]
 
     @cached_property
     def gradient_itemsize(self) -> int:
         """bf16 gradients are summed in fp32 unless told otherwise."""
-        usual = 2 if self.precision(self.run)["weight_dtype"] == "fp16" else 4
-        return DTYPE_BYTES.get(self.run.reduce_dtype, usual)
+        usual = 2 if self._dtype == "fp16" else 4
+        return DTYPE_BYTES.get(self.sharding.reduce_dtype, usual)
 
     def _ways(self, tensor: Parameter) -> int:
         """Fewer ranks hold the same experts."""
         return max(self.mesh.shards // (self.mesh.expert if tensor.role == "experts" else 1), 1)
 
-    def _own_share(self, unit: Unit) -> tuple[Parameter, ...]:
+    def _shard_of(self, unit: Unit) -> tuple[Parameter, ...]:
         return tuple(vector(tensor.name, -(-tensor.elements // self._ways(tensor)), 4) for tensor in unit.trained)
 
     @cached_property
     def updated(self) -> Groups:
-        return tuple((self._own_share(unit), times) for unit, times in self.weights.units)
+        return tuple((self._shard_of(unit), times) for unit, times in self.weights.units)
 
     @cached_property
     def _updated_elements(self) -> int:
@@ -62,12 +53,10 @@ class Megatron(Sharding):
 
     @property
     def master_bytes(self) -> float:
-        return 4 * self._updated_elements * (self.itemsize < 4)
+        return 4 * self._updated_elements if self.itemsize < 4 else 0
 
-    @property
-    def layout(self) -> tuple[Any, ...]:
-        _, ranks, chunks = self.passes.place
-        return *super().layout, telling_microbatches(ranks, chunks, self.run.grad_accum)
+    def _microbatches_to_peak(self) -> int:
+        return microbatches_to_peak(self.mesh.pipeline, self.mesh.virtual_stages, self.setup.grad_accum)
 
     def load(self, program: Writer) -> None:
         trained, distinct = self.weights.trainable, dict.fromkeys(unit for unit, _ in self.weights.units)
@@ -76,25 +65,30 @@ class Megatron(Sharding):
         program.allocate(Buffer("master copy", Part.OPTIMIZER, self.master_bytes))
         # A product adds its gradient into that buffer, and hands autograd a stand-in that is kept for each shape.
         shapes = {
-            own.shape[-2:] for unit in distinct for own in unit.tensors if own.role in ("linear", "head", "experts")
+            tensor.shape[-2:]
+            for unit in distinct
+            for tensor in unit.tensors
+            if tensor.role in ("linear", "head", "experts")
         }
-        shapes |= {self.passes.profile.head_shape} if self.passes.stages[-1].is_last else set()
+        if self.passes.stages[-1].is_last:
+            shapes.add(self.passes.profile.head_shape)
         for rows, columns in sorted(shapes):
             program.allocate(Buffer("stand-in for a weight's gradient", Part.TEMPORARY, rows * columns * self.itemsize))
-        if self.run.fp8:
-            size = self.weights.over_tensors(lambda own: 2 * own.elements * (own.role in ("linear", "experts")))
+        if self.precision.fp8:
+            size = 2 * self.weights.elements_where(lambda tensor: tensor.role in ("linear", "experts"))
             program.allocate(Buffer("fp8 weights, by rows and by columns", Part.WEIGHTS, size))
 
-    def turns(self) -> list[Turn]:
-        return [Turn(True, True)]
+    def distinct_microbatches(self) -> list[Microbatch]:
+        return [Microbatch(first=True, last=True)]
 
-    def microbatch(self, program: Writer, turn: Turn) -> None:
-        self.passes.play(program, self.run.grad_accum)
+    def microbatch(self, program: Writer, microbatch: Microbatch) -> None:
+        self.passes.play(program, self.setup.grad_accum)
 
     def update(self, program: Writer, first: bool) -> None:
-        widened = Buffer("fp32 gradients", Part.TEMPORARY, 4 * self._updated_elements * (self.gradient_itemsize < 4))
+        size = 4 * self._updated_elements if self.gradient_itemsize < 4 else 0
+        widened = Buffer("fp32 gradients", Part.TEMPORARY, size)
         program.allocate(widened)
-        self.optimizer.step(program, self.updated, first)
+        write_step(program, self.optimizer, self.updated, first)
         program.free(widened)
 
     def host_parts(self) -> dict[Part, float]:
@@ -105,17 +99,19 @@ class Megatron(Sharding):
 
     def host_saving_bytes(self) -> float:
         """Each rank writes its own part."""
-        states = self.master_bytes + self.state_bytes.total if self.run.saves == "all" else 0
+        states = self.master_bytes + self.state_bytes.total if self.setup.saves == "all" else 0
         return self.mesh.per_node * (self.weights.bytes / self.mesh.shards + states)
 
     def movement(self) -> Movement:
         holders = self.mesh.replicas * self.mesh.shards
         # The ranks that hold the same experts are fewer, and a ring of n sends (n - 1) / n.
         others = max(holders - self.mesh.expert, 0) / max(holders - 1, 1)
-        elements = self.weights.over_tensors(lambda own: own.elements * (others if own.role == "experts" else 1))
-        calls = elements / max(_BUCKET_ELEMENTS, 10**6 * holders) + 1 if self.run.overlap_comm else 1
-        back: HiddenBehind = "last backward" if self.run.overlap_comm else "nothing"
-        ahead: HiddenBehind = "first forward" if self.run.overlap_comm else "nothing"
+        elements = self.weights.over_tensors(
+            lambda tensor: tensor.elements * (others if tensor.role == "experts" else 1)
+        )
+        calls = elements / max(_BUCKET_ELEMENTS, 10**6 * holders) + 1 if self.sharding.overlap_comm else 1
+        back: HiddenBehind = "last backward" if self.sharding.overlap_comm else "nothing"
+        ahead: HiddenBehind = "first forward" if self.sharding.overlap_comm else "nothing"
         collectives = [Collective("all-reduce", self.gradient_itemsize * elements, calls, back)]
         if self.mesh.shards > 1:
             collectives = [

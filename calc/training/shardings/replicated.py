@@ -4,32 +4,27 @@ from collections.abc import Iterator
 from functools import cached_property, lru_cache
 
 from calc.device.program import Buffer, Part, Writer
-from calc.job.mesh import Mesh
-from calc.results.notes import Bound, Note, doubt, refusal, remark, warning
-from calc.scenario import Scenario
+from calc.job.shardings import Ddp
+from calc.results.notes import Bound, Note, doubt, remark, warning
 from calc.training.loading import load_whole
 from calc.training.movement import Collective, Movement
-from calc.training.optimizers import Group, Groups
-from calc.training.shardings.base import Sharding, Turn
+from calc.training.optimizer_step import Group, Groups, write_step
+from calc.training.shardings.base import Microbatch, Wrapper
 from calc.training.weights import Unit, Weights
 from calc.units import MIB
 
 _DDP_BUCKET_BYTES = 25 * MIB  # torch/nn/parallel/distributed.py
 
 
-class Unsharded(Sharding):
-    @classmethod
-    def mesh_of(cls, run: Scenario) -> Mesh:
-        return Mesh.of(run, shards=1)
-
+class UnshardedWrapper(Wrapper):
     @cached_property
     def master_bytes(self) -> float:
         is_narrow = self.weights.trained_bytes < 4 * self.weights.trainable
-        return 4 * self.weights.trainable if self.run.master_weights and is_narrow else 0
+        return 4 * self.weights.trainable if self.precision.master_weights and is_narrow else 0
 
     @cached_property
     def _streams_blocks(self) -> bool:
-        return self.run.offload == "all" and self.passes.depth > 0
+        return self.sharding.offload == "all" and self.passes.depth > 0
 
     @cached_property
     def updated(self) -> Groups:
@@ -41,7 +36,7 @@ class Unsharded(Sharding):
         for model in self.models:
             quantized = model.embeddings.quantization != "none"
             resident = Weights(model.embeddings, model.head, (), ()) if self._streams_blocks else model
-            load_whole(program, resident, self.loaded_itemsize, upcasts=quantized and self.run.kbit_upcast)
+            load_whole(program, resident, self.loaded_itemsize, upcasts=quantized and self.precision.kbit_upcast)
         if self._streams_blocks:  # one is running, and one arriving
             sizes = sorted(
                 unit.bytes + unit.scale_bytes for unit, times in self.weights.blocks for _ in range(min(times, 2))
@@ -51,18 +46,18 @@ class Unsharded(Sharding):
             for unit in program.each(self.weights.units):
                 program.allocate(*_fp32_copies(unit, "master copy", Part.OPTIMIZER))
 
-    def microbatch(self, program: Writer, turn: Turn) -> None:
+    def microbatch(self, program: Writer, microbatch: Microbatch) -> None:
         self.forward(program, self.passes.forward)
         self.forward(program, self.passes.reference)
-        self._backward(program, turn)
+        self._backward(program, microbatch)
 
-    def _backward(self, program: Writer, turn: Turn) -> None:
+    def _backward(self, program: Writer, microbatch: Microbatch) -> None:
         # Offloaded, a gradient goes down as soon as it is whole. A shared block's is whole only after its last use.
-        shared = [visit.unit.trained_bytes for visit, _ in self.passes.backward if not visit.owns and self.offloads]
+        shared = [call.unit.trained_bytes for call, _ in self.passes.backward if not call.owns and self.offloads]
         waiting = [Buffer("gradient of a shared block", Part.GRADIENTS, max(shared))] if shared else []
         program.allocate(*waiting)
-        for visit in program.each(self.passes.backward):
-            program.run(visit.playing(keeps_gradients=turn.first and not self.offloads))
+        for call in program.each(self.passes.backward):
+            program.run(call.template(keeps_gradients=microbatch.first and not self.offloads))
         program.free(*waiting)
 
     def update(self, program: Writer, first: bool) -> None:
@@ -72,20 +67,20 @@ class Unsharded(Sharding):
         for unit in program.each(with_masters):
             program.allocate(*_fp32_copies(unit, "fp32 gradient", Part.TEMPORARY))
         # A split embedding's gradient is whole, unless a tied head's joined it, and the step cuts its part out.
-        is_whole = self.run.tensor_parallel > 1 and self.weights.head.tensors
+        is_whole = self.mesh.tensor > 1 and self.weights.head.tensors
         split = [tensor for tensor in self.weights.embeddings.trained if tensor.role == "embedding" and is_whole]
         parts = [Buffer(f"part of the gradient of {t.name}", Part.TEMPORARY, t.elements * t.itemsize) for t in split]
         program.allocate(*parts)
-        self.optimizer.step(program, self.updated, first)
+        write_step(program, self.optimizer, self.updated, first)
         program.free(*parts)
         for unit in program.each(with_masters):
             program.free(*_fp32_copies(unit, "fp32 gradient", Part.TEMPORARY))
         self._zero_grad(program)
 
     def _zero_grad(self, program: Writer) -> None:
-        for visit in program.each(self.passes.backward):
-            if visit.owns:
-                program.run(visit.stretch.gradient_frees)
+        for call in program.each(self.passes.backward):
+            if call.owns:
+                program.run(call.templates.gradient_frees)
 
     def host_parts(self) -> dict[Part, float]:
         if not self.offloads:
@@ -95,37 +90,36 @@ class Unsharded(Sharding):
         return {Part.WEIGHTS: weights, Part.GRADIENTS: updated, Part.OPTIMIZER: self.state_bytes.total}
 
     def host_loading_bytes(self) -> float:
-        one_at_a_time = self.run.sharded_init or self.run.quantization != "none"
+        one_at_a_time = self.sharding.sharded_init or self.precision.is_quantized
         each = 4 * self.weights.largest_elements if one_at_a_time else sum(model.bytes for model in self.models)
         return self.mesh.per_node * each
 
     def movement(self) -> Movement:
-        run, gradients, masters = self.run, self.weights.trained_bytes, self.master_bytes
+        gradients, masters = self.weights.trained_bytes, self.master_bytes
         if not self.offloads:
             states = self.state_bytes.total + (masters or gradients)
             return Movement(optimizer_bytes=self.optimizer.passes * (2 * states + gradients) + 2 * masters)
-        down = run.grad_accum * gradients
+        down = self.setup.grad_accum * gradients
         movement = Movement([], down, gradients, down, 0, self.weights.trainable, self.optimizer.passes == 1)
         if self._streams_blocks:
             blocks = sum((unit.bytes + unit.scale_bytes) * times for unit, times in self.weights.blocks)
-            streamed = run.grad_accum * (self.forward_passes + 1) * blocks
+            streamed = self.setup.grad_accum * (self.forward_passes + 1) * blocks
             movement.to_gpu = streamed + self.weights.outside.trained_bytes
             movement.overlapped += streamed
         return movement
 
     def notes(self) -> Iterator[Note]:
-        run = self.run
-        if self.mesh.replicas > 1 and run.sharding == "none":
+        if self.mesh.replicas > 1 and not self.sharding.exchanges_gradients:
             wording = "With sharding none, the {gpus} GPUs never exchange gradients. Use ddp for one run."
-            yield warning("no_gradient_exchange", wording, gpus=run.gpus)
-        if run.master_weights and not self.master_bytes:
+            yield warning("no_gradient_exchange", wording, gpus=self.mesh.gpus)
+        if self.precision.master_weights and not self.master_bytes:
             yield remark("idle_masters", "The trained weights are fp32 already, so master_weights adds nothing.")
         if self._streams_blocks:
             wording = "Offloaded blocks are streamed two at a time; the embeddings and the head stay on the GPU."
             yield remark("streamed_blocks", wording)
 
     def doubts(self) -> Iterator[Note]:
-        if self.run.offload == "all" and self.run.quantization != "none":
+        if self.sharding.offload == "all" and self.precision.is_quantized:
             yield doubt(
                 "streamed_quantized",
                 ("whether your tool streams quantised weights",),
@@ -133,47 +127,34 @@ class Unsharded(Sharding):
                 "bitsandbytes does not stream quantised weights from the host; these figures assume a tool that does.",
             )
 
-    @classmethod
-    def refusals(cls, run: Scenario) -> Iterator[Note]:
-        """torch's GradScaler unscales neither fp16 nor bf16 gradients."""
-        field = "weight_dtype" if run.method == "full" else "adapter_dtype"
-        if run.autocast == "fp16" and getattr(run, field) != "fp32" and not run.master_weights:
-            yield refusal(
-                "fp16_scaler",
-                "The Trainer refuses to train {dtype} weights under fp16 autocast: its scaler needs fp32 gradients. "
-                "Set {field} to fp32.",
-                dtype=getattr(run, field),
-                field=field,
-            ).mended_by(**{field: "fp32"})
 
-
-class Ddp(Unsharded):
+class DdpWrapper(UnshardedWrapper):
     """torch/csrc/distributed/c10d/reducer.cpp. The buckets are a second, permanent copy of the gradients."""
 
-    fields = ("gradient_as_bucket_view",)
+    sharding: Ddp
 
     @property
     def _uses_views(self) -> bool:
-        return self.run.gradient_as_bucket_view and not self.offloads
+        return self.sharding.gradient_as_bucket_view and not self.offloads
 
     def load(self, program: Writer) -> None:
         super().load(program)
         part = Part.GRADIENTS if self._uses_views else Part.COMMUNICATION
         program.allocate(Buffer("gradient buckets", part, self.weights.trained_bytes))
 
-    def _backward(self, program: Writer, turn: Turn) -> None:
+    def _backward(self, program: Writer, microbatch: Microbatch) -> None:
         """A gradient becomes a view of its bucket only when it is reduced. Until then it has memory of its own."""
-        if not (self._uses_views and turn.last):
-            super()._backward(program, turn)
+        if not (self._uses_views and microbatch.last):
+            super()._backward(program, microbatch)
             return
-        for visit in program.each(self.passes.backward):
-            program.run(visit.playing())
-            if visit.owns and not turn.first:
-                program.run(visit.stretch.gradient_frees)
+        for call in program.each(self.passes.backward):
+            program.run(call.template())
+            if call.owns and not microbatch.first:
+                program.run(call.templates.gradient_frees)
 
-    def turns(self) -> list[Turn]:
-        first, *rest = super().turns()
-        return [first, Turn(False, False), *rest] if self._uses_views and self.run.grad_accum > 2 else [first, *rest]
+    @property
+    def _middle_microbatch_differs(self) -> bool:
+        return self._uses_views
 
     def _zero_grad(self, program: Writer) -> None:
         if not self._uses_views:
@@ -187,7 +168,7 @@ class Ddp(Unsharded):
 
     def notes(self) -> Iterator[Note]:
         yield from super().notes()
-        if self._uses_views and self.run.grad_accum > 1:
+        if self._uses_views and self.setup.grad_accum > 1:
             wording = (
                 "With accumulation, gradient_as_bucket_view saves nothing: only the last microbatch uses the views."
             )

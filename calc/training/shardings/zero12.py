@@ -5,14 +5,14 @@ from functools import cached_property, lru_cache
 from calc.device.program import Buffer, Part, Writer
 from calc.training.loading import load_whole
 from calc.training.movement import Collective, HiddenBehind, Movement
-from calc.training.optimizers import Groups, vector
-from calc.training.passes import Visit, one_by_one
-from calc.training.shardings.base import Turn
-from calc.training.shardings.zero import Zero
+from calc.training.optimizer_step import Groups, vector, write_step
+from calc.training.passes import ModuleCall, one_by_one
+from calc.training.shardings.base import Microbatch
+from calc.training.shardings.zero import ZeroWrapper
 from calc.training.weights import Unit, weight_buffer
 
 
-class Zero2(Zero):
+class Zero2Wrapper(ZeroWrapper):
     """Each microbatch's gradients pass through the bucket, and a rank keeps only its partition of them."""
 
     @cached_property
@@ -27,7 +27,7 @@ class Zero2(Zero):
 
     @cached_property
     def _buckets(self) -> list[Buffer]:
-        return [self.bucket] * (1 + self.run.overlap_comm)
+        return [self.bucket, self.bucket] if self.sharding.overlap_comm else [self.bucket]
 
     def load(self, program: Writer) -> None:
         for model in self.models:
@@ -46,36 +46,36 @@ class Zero2(Zero):
             program.allocate(clone)
             program.replace(clone, Buffer("master copy of the partition", Part.OPTIMIZER, self.master_bytes))
 
-    def microbatch(self, program: Writer, turn: Turn) -> None:
+    def microbatch(self, program: Writer, microbatch: Microbatch) -> None:
         self.forward(program, self.passes.forward)
         self.forward(program, self.passes.reference)
-        self._backward(program, turn)
+        self._backward(program, microbatch)
 
-    def _backward(self, program: Writer, turn: Turn) -> None:
+    def _backward(self, program: Writer, microbatch: Microbatch) -> None:
         self._reduce_during_backward(program, held_before=False)
-        if not turn.first and not self.offloads:  # it is added to the first microbatch's
+        if not microbatch.first and not self.offloads:  # it is added to the first microbatch's
             program.free(self._partition)
 
     def _reduce_during_backward(self, program: Writer, held_before: bool) -> None:
         """The buckets appear with the first gradient, and the partition with the first reduction."""
         capacity = self.bucket.bytes
         filled, has_buckets, has_partition = 0.0, False, self.offloads
-        for visit in one_by_one(self.passes.backward):
-            made = visit.stretch.gradient_bytes * visit.owns
+        for call in one_by_one(self.passes.backward):
+            made = call.templates.gradient_bytes if call.owns else 0
             overflows = filled + made > capacity
             # Inside a block the gradients come early. At the head they follow the loss's peak.
-            if not visit.in_block:
-                program.run(visit.playing())
+            if not call.in_block:
+                program.run(call.template())
             if made and not has_buckets:
                 program.allocate(*self._buckets)
                 has_buckets = True
-            copies = self._reduction_copies(visit) if overflows else []
+            copies = self._reduction_copies(call) if overflows else []
             program.allocate(*copies)
-            if visit.in_block:
-                program.run(visit.playing())
+            if call.in_block:
+                program.run(call.template())
             program.free(*copies)
             if held_before and made:
-                program.run(visit.stretch.gradient_frees)
+                program.run(call.templates.gradient_frees)
             if overflows and not has_partition:
                 program.allocate(self._partition)
                 has_partition = True
@@ -83,11 +83,12 @@ class Zero2(Zero):
         program.briefly(*self._copies_of(filled / self.itemsize))
         if not has_partition:
             program.allocate(self._partition)
-        program.free(*self._buckets * has_buckets)
+        if has_buckets:
+            program.free(*self._buckets)
 
-    def _reduction_copies(self, visit: Visit) -> list[Buffer]:
+    def _reduction_copies(self, call: ModuleCall) -> list[Buffer]:
         return self._copies_of(
-            min(max(self.run.reduce_bucket_size, _largest_trained(visit.unit)), self.weights.trainable)
+            min(max(self.sharding.reduce_bucket_size, _largest_trained(call.unit)), self.weights.trainable)
         )
 
     def _copies_of(self, elements: float) -> list[Buffer]:
@@ -105,7 +106,7 @@ class Zero2(Zero):
         if wide != flat:
             program.replace(flat, wide)
         program.free(self._partition)
-        self.optimizer.step(program, self.updated, first)
+        write_step(program, self.optimizer, self.updated, first)
         program.free(wide)
 
     def host_parts(self) -> dict[Part, float]:
@@ -114,17 +115,17 @@ class Zero2(Zero):
         staged = self.itemsize * self.elements
         return {
             Part.WEIGHTS: staged,  # on their way up
-            Part.GRADIENTS: 4 * self.elements + staged * (self.run.grad_accum > 1),
+            Part.GRADIENTS: 4 * self.elements + staged * (self.setup.grad_accum > 1),
             Part.OPTIMIZER: self.master_bytes + self.state_bytes.total,
         }
 
     @property
     def _reductions(self) -> int:
-        return self.run.grad_accum
+        return self.setup.grad_accum
 
     @property
     def _reduction_hides_behind(self) -> HiddenBehind:
-        return "backward" if self.run.overlap_comm else "nothing"
+        return "backward" if self.sharding.overlap_comm else "nothing"
 
     def movement(self) -> Movement:
         trainable, reductions = self.weights.trainable, self._reductions
@@ -138,35 +139,37 @@ class Zero2(Zero):
         if not self.offloads:
             return Movement(collectives, optimizer_bytes=self.optimizer_traffic())
         partition = self.itemsize * self.elements
-        accumulated = reductions * partition * (reductions > 1)
+        accumulated = reductions * partition if reductions > 1 else 0
         down, up = 4 * self.elements + accumulated, max(partition, accumulated)
         return Movement(collectives, down, up, down + up - partition, cpu_updates=self.elements)
 
 
-class Zero1(Zero2):
+class Zero1Wrapper(Zero2Wrapper):
     """Whole gradients build up, and only the last microbatch reduces them."""
 
-    def _backward(self, program: Writer, turn: Turn) -> None:
-        if turn.last and self.run.overlap_comm:
-            self._reduce_during_backward(program, held_before=not turn.first)
+    def _backward(self, program: Writer, microbatch: Microbatch) -> None:
+        if microbatch.last and self.sharding.overlap_comm:
+            self._reduce_during_backward(program, held_before=not microbatch.first)
             return
         (head, _), *rest = self.passes.backward
-        program.run(head.playing(keeps_gradients=turn.first))
+        program.run(head.template(keeps_gradients=microbatch.first))
         # Without overlap_comm nothing lets go of the bucket until the reduction.
-        program.allocate(*self._buckets * (turn.first or self.run.overlap_comm))
-        for visit in program.each(rest):
-            program.run(visit.playing(keeps_gradients=turn.first))
-        if turn.last:
+        if microbatch.first or self.sharding.overlap_comm:
+            program.allocate(*self._buckets)
+        for call in program.each(rest):
+            program.run(call.template(keeps_gradients=microbatch.first))
+        if microbatch.last:
             self._reduce_afterwards(program)
-        program.free(*self._buckets * (turn.last or self.run.overlap_comm))
+        if microbatch.last or self.sharding.overlap_comm:
+            program.free(*self._buckets)
 
     def _reduce_afterwards(self, program: Writer) -> None:
         """A gradient that enters the bucket gives up its own memory."""
         moved, is_reducing = 0, False
-        for visit in reversed(one_by_one(self.passes.backward)):
-            if visit.owns:
-                program.run(visit.stretch.gradient_frees)
-                moved += visit.stretch.gradient_bytes
+        for call in reversed(one_by_one(self.passes.backward)):
+            if call.owns:
+                program.run(call.templates.gradient_frees)
+                moved += call.templates.gradient_bytes
             if moved > self.bucket.bytes and not is_reducing:
                 self._begin_reducing(program)
                 is_reducing = True

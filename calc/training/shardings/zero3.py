@@ -3,58 +3,58 @@
 from collections.abc import Iterator
 from functools import cached_property, lru_cache
 from itertools import takewhile
-from typing import Any, ClassVar, NamedTuple
+from typing import NamedTuple
 
-from calc.device.program import EMPTY_CACHE, MAIN_STREAM, Buffer, Part, Passage, Routine, Writer, routine, written
+from calc.device.program import EMPTY_CACHE, MAIN_STREAM, Buffer, Part, Routine, Subprogram, Writer, routine, written
+from calc.job.shardings import Zero3
 from calc.results.notes import Note, remark
 from calc.training.movement import Collective, HiddenBehind, Movement
-from calc.training.optimizers import Groups, vector
-from calc.training.passes import Pass, Visit, one_by_one
-from calc.training.shardings.base import Turn
-from calc.training.shardings.zero import Zero
+from calc.training.optimizer_step import Groups, vector, write_step
+from calc.training.passes import ModuleCall, Pass, one_by_one
+from calc.training.shardings.base import Microbatch
+from calc.training.shardings.zero import ZeroWrapper
 from calc.training.weights import Unit, stored_bytes
 
 _PERSISTENT_ELEMENTS = 100_000  # stage3_param_persistence_threshold: smaller tensors stay gathered
 
 
-class Zero3(Zero):
-    fields = (*Zero.fields, "prefetch_bucket_size", "max_live_parameters", "max_reuse_distance", "sub_group_size")
-    defaults: ClassVar[dict[str, Any]] = {"overlap_comm": True}
-    shards_weights = replaces_linear = True
+class Zero3Wrapper(ZeroWrapper):
+    sharding: Zero3
 
     @property
     def _gathers(self) -> bool:
         """One GPU that keeps its weights just points at them."""
-        return self.mesh.shards > 1 or self.run.offload == "all"
+        return self.mesh.shards > 1 or self.sharding.offload == "all"
 
     @property
     def master_bytes(self) -> float:
-        return 4 * self.elements * (self.itemsize < 4 or self.offloads)  # fp32 shards are their own masters
+        if self.itemsize == 4 and not self.offloads:  # fp32 shards are their own masters.
+            return 0
+        return 4 * self.elements
 
     @cached_property
     def updated(self) -> Groups:
         """Sub-groups, each of at least one tensor."""
         least = -(-self.weights.largest_trained // self.mesh.shards)
-        piece = max(min(self.run.sub_group_size or self.elements, self.elements), least, 1)
+        piece = max(min(self.sharding.sub_group_size or self.elements, self.elements), least, 1)
         pieces = ((piece, self.elements // piece), (self.elements % piece, 1))
         return tuple(((vector("a sub-group", size, 4),), times) for size, times in pieces if size and times)
 
     def load(self, program: Writer) -> None:
-        ways, keeps = self.mesh.shards, self.run.offload != "all"
+        ways, keeps = self.mesh.shards, self.sharding.offload != "all"
         for model in self.models:
             # Without zero.Init the engine moves the whole model to the GPU before it partitions.
-            for unit in program.each(() if self.run.sharded_init else model.units):
+            for unit in program.each(() if self.sharding.sharded_init else model.units):
                 program.allocate(*_whole(unit))
             for unit in program.each(model.units):
                 program.allocate(*unit.scales)
-                program.run(_partitioning(unit, ways if keeps else None, self.run.sharded_init))
+                program.run(_partitioning(unit, ways if keeps else None, self.sharding.sharded_init))
         # The trained shards go to the host, and come back as one flat tensor.
         for unit in program.each(self.weights.units if keeps else ()):
             program.free(*_trained_shards(unit, ways))
         program.run(EMPTY_CACHE)
-        program.allocate(
-            Buffer("flat shard of the trained weights", Part.WEIGHTS, self.itemsize * self.elements * keeps)
-        )
+        if keeps:
+            program.allocate(Buffer("flat shard of the trained weights", Part.WEIGHTS, self.itemsize * self.elements))
         if not self.offloads:
             for (piece,) in program.each(self.updated if self.master_bytes else ()):
                 program.allocate(Buffer("master copy of a sub-group", Part.OPTIMIZER, 4 * piece.elements))
@@ -64,42 +64,43 @@ class Zero3(Zero):
     @cached_property
     def _persistent(self) -> Buffer:
         size = self.weights.total(lambda unit: _fetched(unit, "").persistent_bytes)
-        return Buffer("small tensors that stay gathered", Part.COMMUNICATION, size * self._gathers)
+        return Buffer("small tensors that stay gathered", Part.COMMUNICATION, size if self._gathers else 0)
 
-    def forward(self, program: Writer, visits: Pass) -> None:
-        self._walk(program, visits, ())
+    def forward(self, program: Writer, calls: Pass) -> None:
+        self._walk(program, calls, ())
 
-    def generate(self, program: Writer, visits: Pass) -> None:
+    def generate(self, program: Writer, calls: Pass) -> None:
         """TRL gathers the whole model first."""
         whole = self.weights.units if self._gathers else ()
         for unit in program.each(whole):
             program.allocate(*_fetched(unit, MAIN_STREAM).buffers)
-        super().forward(program, visits)
+        super().forward(program, calls)
         for unit in program.each(whole):
             program.free(*_fetched(unit, MAIN_STREAM).buffers)
 
     def gathers_to_generate(self, tokens: int) -> int:
         return 1
 
-    def microbatch(self, program: Writer, turn: Turn) -> None:
+    def microbatch(self, program: Writer, microbatch: Microbatch) -> None:
         self._walk(program, self.passes.forward + self.passes.reference, self.passes.backward)
 
     def _walk(self, program: Writer, forward: Pass, backward: Pass) -> None:
-        run = self.run
         # A reduction works in the bucket itself, unless it needs another dtype or a tensor is too large for it.
-        is_copied = self.reduce_itemsize != self.itemsize or self.weights.largest_trained > run.reduce_bucket_size
+        is_copied = (
+            self.reduce_itemsize != self.itemsize or self.weights.largest_trained > self.sharding.reduce_bucket_size
+        )
         copy = Buffer(
             "bucket being reduced",
             Part.COMMUNICATION,
-            self.in_flight * self.reduce_itemsize * is_copied,
+            self.in_flight * self.reduce_itemsize if is_copied else 0,
             self.side_stream("reduction"),
         )
         limits = _Limits(0, 0, 0, "")
         if self._gathers:
-            live = run.max_live_parameters if run.prefetch_bucket_size else 0
+            live = self.sharding.max_live_parameters if self.sharding.prefetch_bucket_size else 0
             fetched_bytes = self.weights.bytes - self._persistent.bytes
-            flat = min(run.prefetch_bucket_size * self.itemsize, fetched_bytes) * (self.mesh.shards > 1)
-            limits = _Limits(live, run.max_reuse_distance, flat, self.side_stream("all-gather"))
+            flat = min(self.sharding.prefetch_bucket_size * self.itemsize, fetched_bytes) if self.mesh.shards > 1 else 0
+            limits = _Limits(live, self.sharding.max_reuse_distance, flat, self.side_stream("all-gather"))
         program.include(_coordinated(forward, backward, limits, copy))
 
     def update(self, program: Writer, first: bool) -> None:
@@ -110,13 +111,13 @@ class Zero3(Zero):
             program.allocate(flat)
             if wide != flat:
                 program.replace(flat, wide)
-            self.optimizer.step(program, (((piece,), 1),), first)
+            write_step(program, self.optimizer, (((piece,), 1),), first)
             program.free(wide)
         program.allocate(self._persistent)
 
     def save(self, program: Writer) -> None:
         """Each module is gathered in turn."""
-        size = self.itemsize * self.weights.largest_trained * self._gathers
+        size = self.itemsize * self.weights.largest_trained if self._gathers else 0
         program.briefly(Buffer("module gathered for saving", Part.COMMUNICATION, size))
 
     @cached_property
@@ -127,7 +128,7 @@ class Zero3(Zero):
         if not self.offloads:
             return {}
         return {
-            Part.WEIGHTS: self._shard_bytes * (self.run.offload == "all"),
+            Part.WEIGHTS: self._shard_bytes if self.sharding.offload == "all" else 0,
             Part.GRADIENTS: (4 + self.itemsize) * self.elements,
             Part.OPTIMIZER: self.master_bytes + self.state_bytes.total,
         }
@@ -138,30 +139,34 @@ class Zero3(Zero):
 
     def host_loading_bytes(self) -> float:
         one_at_a_time = self.mesh.per_node * 4 * self.weights.largest_elements
-        return one_at_a_time if self.run.sharded_init else super().host_loading_bytes()
+        return one_at_a_time if self.sharding.sharded_init else super().host_loading_bytes()
 
     def movement(self) -> Movement:
-        run, forwards = self.run, self.forward_passes
-        units = run.grad_accum * (self.passes.depth + 1)
-        gathered = run.grad_accum * self.passes.through_depth("bytes")
-        hidden: HiddenBehind = "backward" if run.overlap_comm else "nothing"
+        forwards = self.forward_passes
+        units = self.setup.grad_accum * (self.passes.depth + 1)
+        gathered = self.setup.grad_accum * self.passes.through_depth("bytes")
+        hidden: HiddenBehind = "backward" if self.sharding.overlap_comm else "nothing"
         collectives = [
-            Collective("all-gather", forwards * gathered, forwards * units, "forward" if run.overlap_comm else hidden),
+            Collective(
+                "all-gather", forwards * gathered, forwards * units, "forward" if self.sharding.overlap_comm else hidden
+            ),
             Collective("all-gather", gathered, units, hidden),
-            Collective("reduce-scatter", run.grad_accum * self.reduce_itemsize * self.weights.trainable, units, hidden),
+            Collective(
+                "reduce-scatter", self.setup.grad_accum * self.reduce_itemsize * self.weights.trainable, units, hidden
+            ),
         ]
         if not self.offloads:
             return Movement(collectives, optimizer_bytes=self.optimizer_traffic())
         partition = self.itemsize * self.elements
-        down, up = 4 * self.elements + run.grad_accum * partition, run.grad_accum * partition
-        if run.offload == "all":
-            fetched = up + 2 * run.grad_accum * self._shard_bytes
+        down, up = 4 * self.elements + self.setup.grad_accum * partition, self.setup.grad_accum * partition
+        if self.sharding.offload == "all":
+            fetched = up + 2 * self.setup.grad_accum * self._shard_bytes
             return Movement(collectives, down, fetched, down + fetched, cpu_updates=self.elements)
         return Movement(collectives, down, up + partition, down + up, cpu_updates=self.elements)
 
     def notes(self) -> Iterator[Note]:
         yield from super().notes()
-        if self.run.saves == "all":
+        if self.setup.saves == "all":
             wording = "Under ZeRO each rank saves its own optimizer states, so only the weights are gathered."
             yield remark("zero_saves_shards", wording)
 
@@ -177,7 +182,9 @@ def _shard(whole: Buffer, ways: int) -> Buffer:
 @lru_cache(maxsize=1024)
 def _trained_shards(unit: Unit, ways: int) -> list[Buffer]:
     return [
-        _shard(own, ways) for own, tensor in zip(_whole(unit), unit.tensors, strict=True) if tensor.state == "trained"
+        _shard(whole, ways)
+        for whole, tensor in zip(_whole(unit), unit.tensors, strict=True)
+        if tensor.state == "trained"
     ]
 
 
@@ -186,7 +193,11 @@ def _partitioning(unit: Unit, ways: int | None, one_at_a_time: bool) -> Routine:
     """With `ways` None, the shards go to the host."""
     events = []
     for whole in _whole(unit):
-        events += [(whole, 1)] * one_at_a_time + ([(_shard(whole, ways), 1)] if ways else []) + [(whole, -1)]
+        if one_at_a_time:
+            events.append((whole, 1))
+        if ways:
+            events.append((_shard(whole, ways), 1))
+        events.append((whole, -1))
     return routine(tuple(events))
 
 
@@ -214,15 +225,17 @@ def _fetched(unit: Unit, stream: str) -> _Fetched:
 
 
 @lru_cache(maxsize=128)
-def _coordinated(forward: Pass, backward: Pass, limits: _Limits, reduction_copy: Buffer) -> Passage:
+def _coordinated(forward: Pass, backward: Pass, limits: _Limits, reduction_copy: Buffer) -> Subprogram:
     """It is the same on any number of GPUs, and too long a walk to repeat for each."""
     return written(_coordinate, one_by_one(forward), one_by_one(backward), limits, reduction_copy)
 
 
-def _coordinate(program: Writer, forward: list[Visit], backward: list[Visit], limits: _Limits, copy: Buffer) -> None:
+def _coordinate(
+    program: Writer, forward: list[ModuleCall], backward: list[ModuleCall], limits: _Limits, copy: Buffer
+) -> None:
     """Each module's call prefetches another bucket, so the lead grows until it meets the limit on live parameters."""
-    visits = forward + backward
-    needs = [_fetched(visit.unit, limits.stream) if limits.stream else _Fetched((), (), 0) for visit in visits]
+    calls = forward + backward
+    needs = [_fetched(call.unit, limits.stream) if limits.stream else _Fetched((), (), 0) for call in calls]
     earlier_uses = _earlier_uses(forward, backward)
     reused = _reused(earlier_uses, needs, limits.reuse_elements)
     kept = set(reused.values())
@@ -235,7 +248,7 @@ def _coordinate(program: Writer, forward: list[Visit], backward: list[Visit], li
     flat = Buffer("prefetch bucket", Part.COMMUNICATION, limits.flat_bytes, limits.stream or copy.stream)
     program.allocate(flat)
     fetched = live = 0
-    for position, (visit, need) in enumerate(zip(visits, needs, strict=True)):
+    for position, (call, need) in enumerate(zip(calls, needs, strict=True)):
         arriving = []
         while fetched < len(queue) and (queue[fetched][0] <= position or live < limits.live_elements):
             used_at, buffer, elements = queue[fetched]
@@ -248,15 +261,18 @@ def _coordinate(program: Writer, forward: list[Visit], backward: list[Visit], li
         program.allocate(*arriving)
         if position == len(forward):
             program.allocate(copy)
-        program.run(visit.playing())
+        program.run(call.template())
         if position not in reused:
             program.free(*need.buffers, late=bool(limits.flat_bytes))  # one GPU waits for each copy
             live -= sum(need.elements)
         program.catch_up()
-    program.free(flat, *[copy] * bool(backward))
+    if backward:
+        program.free(flat, copy)
+    else:
+        program.free(flat)
 
 
-def _earlier_uses(forward: list[Visit], backward: list[Visit]) -> dict[int, int]:
+def _earlier_uses(forward: list[ModuleCall], backward: list[ModuleCall]) -> dict[int, int]:
     """From each position in backward to the one in forward that takes the same weights."""
     pairs = takewhile(lambda pair: pair[0].unit is pair[1].unit, zip(reversed(forward), backward, strict=False))
     return {len(forward) + steps: len(forward) - 1 - steps for steps, _ in enumerate(pairs)}

@@ -22,20 +22,20 @@ def render(workspace: Workspace) -> None:
 
 def _verdict(view: View, result: TrainingResult) -> None:
     st.caption(escaped(wording.summary(result)))
-    show_headline(view, result, unchecked(result._workings))
+    show_headline(view, result, unchecked(result.memory))
 
 
 def _largest(result: TrainingResult) -> dict[str, float]:
     """Each part at its own highest moment, which need not be the peak's."""
-    return dict(zip(wording.PART_NAMES, largest_parts(result._workings).values(), strict=True))
+    return dict(zip(wording.PART_NAMES, largest_parts(result.memory).values(), strict=True))
 
 
 def _metrics(result: TrainingResult) -> list[Metric]:
-    about, shown, movement = wording.explanations(result), result.device_bytes, result._workings.movement
-    largest, time = _largest(result), result._workings.time
+    about, shown, movement = wording.explanations(result), result.device_bytes, result.timing.movement
+    largest, time = _largest(result), result.timing.modelled
     waited = time.parts["host transfer"] if time and result.transfer_seconds else None
     optimizer, home = wording.optimizer_home(result)
-    host = result._workings.sharding.host_parts()
+    host = result.rank.wrapper.host_parts()
     offloaded = host.get(Part.GRADIENTS)
     weights_in_ram = None if largest["weights"] else host.get(Part.WEIGHTS)
     return [
@@ -43,7 +43,7 @@ def _metrics(result: TrainingResult) -> list[Metric]:
             "GPU total",
             format_bytes(shown.expected),
             format_byte_range(shown.low, shown.high),
-            f"The whole card: torch's peak of {format_bytes(result._workings.demand.peak)}, its cache and the context.",
+            f"The whole card: torch's peak of {format_bytes(result.memory.demand.peak)}, its cache and the context.",
         ),
         ("Offloaded to RAM", format_bytes(result.host_bytes), "on each node", "What training keeps in host RAM."),
         (
@@ -92,14 +92,14 @@ def _workings(result: TrainingResult) -> None:
         f"The peak is in {escaped(wording.peak_place(result))}. A part that is small or absent then may be large at "
         "another moment, as gradients are at the end of backward."
     )
-    needed, capacity = format_bytes(result.needed_bytes), format_bytes(result._workings.gpu.memory_bytes)
-    least = format_bytes(result._workings.fit.least_bytes)
+    needed, capacity = format_bytes(result.needed_bytes), format_bytes(result.job.gpu.memory_bytes)
+    least = format_bytes(result.memory.fit.least_bytes)
     st.caption(f"By GPU memory alone, it needs {needed}, and can't run on less than {least}. This card has {capacity}.")
     st.markdown("**Each phase**")
     show_table(wording.phase_rows(result), wording.PHASE_HEADER)
     st.markdown("**Host RAM on each node**")
     show_table(wording.host_rows(result), ("Part", "Size"))
-    if result._workings.time:
+    if result.timing.modelled:
         st.markdown("**Time**")
         st.markdown(escaped(wording.time_basis(result)))
     if result.notes:

@@ -93,8 +93,8 @@ def _not_for(run: Scenario, model: Model | None) -> set[str]:
     if model is None:
         return set()
     unused = {
-        "seq_len": fixed_length(run.task, run, model),
-        "images": not run.images and all(stack.text for stack in model.inventory.stacks),
+        "seq_len": fixed_length(run, model),
+        "images": not run.images and not model.inventory.has_tower,
         "task": len(tasks_for(model.inventory)) == 1,
         "expert_parallel": not model.inventory.has_experts,
         "pipeline_parallel": not FRAMEWORKS[run.framework].has_own_model,
@@ -188,7 +188,7 @@ def _change_method(view: View, method: str) -> None:
 
 
 def _change_objective(view: View, objective: str) -> None:
-    possible = OBJECTIVES[objective].tasks
+    possible = OBJECTIVES[objective].heads
     clashing = {"task": None} if possible and view.value("task") not in possible else {}
     view.set_with({"objective": objective}, clashing, "The new objective")
 

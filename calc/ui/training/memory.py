@@ -31,7 +31,7 @@ _HOST_EXTRAS = {
 
 def render(result: TrainingResult) -> None:
     _card(result)
-    if result._workings.job.mesh.is_split:
+    if result.job.mesh.is_split:
         section = st.expander("Many GPUs: the mesh and its pipeline", key="training.mesh", on_change="rerun")
         if section.open:
             with section:
@@ -39,11 +39,11 @@ def render(result: TrainingResult) -> None:
     timeline.render(result)
     _beyond_the_card(result)
     batches, lengths = st.columns(2)
-    run, model = result.scenario, result._workings.job.model
+    run, model = result.scenario, result.job.model
     limit = model.inventory.max_length or _LONGEST_WITHOUT_LIMIT
     with batches:
         _curve(result, "micro_batch", "microbatch", 1, MAX_BATCH)
-    if not fixed_length(run.task, run, model):
+    if not fixed_length(run, model):
         with lengths:
             step = lcm(_LENGTH_STEP, 2 * run.context_parallel)
             first, last = -(-least_length(run, model) // step) * step, max(limit, run.seq_len)
@@ -51,7 +51,7 @@ def render(result: TrainingResult) -> None:
 
 
 def _capacity(result: TrainingResult) -> tuple[float, str]:
-    gpu = result._workings.gpu
+    gpu = result.job.gpu
     return gpu.memory_gib, charts.card_label(gpu)
 
 
@@ -78,7 +78,7 @@ def _beyond_the_card(result: TrainingResult) -> None:
 
 
 def _host_matters(result: TrainingResult) -> bool:
-    return not has_usual_host_ram(result.scenario) or result._workings.host_verdict != "fits"
+    return not has_usual_host_ram(result.scenario) or result.host.verdict != "fits"
 
 
 def _host(result: TrainingResult) -> None:
@@ -105,8 +105,8 @@ def _host(result: TrainingResult) -> None:
 
 def _transfer(result: TrainingResult) -> None:
     st.markdown("**CPU-GPU transfer in one step**")
-    movement, gpu, run = result._workings.movement, result._workings.gpu, result.scenario
-    checkpoints = run.grad_accum * result._workings.offloaded_checkpoint_bytes
+    movement, gpu, run = result.timing.movement, result.job.gpu, result.scenario
+    checkpoints = run.grad_accum * result.rank.offloaded_checkpoint_bytes
     moved = {
         "gradients": (movement.to_host - checkpoints, 0.0),
         "weights": (0.0, movement.to_gpu - checkpoints),
@@ -123,7 +123,7 @@ def _curve(result: TrainingResult, name: str, noun: str, first: int, last: int, 
     found = curve(result.scenario, name, first, last, step)
     largest, own = found.largest_fitting, getattr(result.scenario, name)
     values = list(found.results)
-    fits = [other._workings.fit for other in found.results.values()]
+    fits = [other.memory.fit for other in found.results.values()]
     verdicts = [fit.verdict for fit in fits]
     edge = "None fits the card." if largest is None else f"The largest that fits the card is {largest:,}."
     if largest == last:
@@ -134,9 +134,9 @@ def _curve(result: TrainingResult, name: str, noun: str, first: int, last: int, 
         edge += " Past it, fragmentation lets some through and not others."
     if result.refusals:
         edge += " That is memory alone: as it stands, this run won't start."
-    elif result._workings.host_verdict != "fits":
+    elif result.host.verdict != "fits":
         edge += " That is the card alone: host RAM is short."
-    elif result._workings.findings:
+    elif result.findings:
         edge += " That is without what we don't model."
     st.markdown(f"**Memory against {noun}.** {edge}")
     data = [

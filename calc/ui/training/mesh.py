@@ -8,6 +8,7 @@ from calc.job.mesh import Mesh
 from calc.report import palette
 from calc.search.advice.result import LAYOUT_HEADER, Advice, describe, layout_rows
 from calc.training import wording
+from calc.training.gpu_memory import GpuMemory
 from calc.training.result import TrainingResult
 from calc.training.schedule import timed_slots
 from calc.ui import charts
@@ -20,7 +21,7 @@ _SLOTS_SHOWN = 6000
 
 
 def render(result: TrainingResult) -> None:
-    mesh = result._workings.job.mesh
+    mesh = result.job.mesh
     _mesh(mesh)
     if mesh.pipeline > 1:
         _stages(result)
@@ -60,20 +61,19 @@ def _mesh(mesh: Mesh) -> None:
 
 def _stages(result: TrainingResult) -> None:
     st.markdown("**Each pipeline rank's tensors at its own peak**")
-    workings = result._workings
-    peaks = [workings.at_rank(rank).run_peak.parts for rank in range(workings.job.mesh.pipeline)]
+    peaks = [GpuMemory(result.rank.peer(rank)).run_peak.parts for rank in range(result.job.mesh.pipeline)]
     names = wording.PART_NAMES
     series = [
         Series(wording.TITLES[names[part]], [own[part] / GIB for own in peaks], palette.COLOURS[names[part]])
         for part in Part
     ]
-    labels, room = [f"Rank {rank + 1}" for rank in range(len(peaks))], workings.fit.room_bytes / GIB
+    labels, room = [f"Rank {rank + 1}" for rank in range(len(peaks))], result.memory.fit.room_bytes / GIB
     limit, height = (room, f"Room for tensors: {room:.1f} GiB"), 150 + 22 * len(peaks)
     charts.stacked_bars(labels, series, "GiB", key="stages", alt="Memory by pipeline rank", limit=limit, height=height)
 
 
 def _schedule(result: TrainingResult) -> None:
-    time, ranks, run = result._workings.time, result._workings.job.mesh.pipeline, result.scenario
+    time, ranks, run = result.timing.modelled, result.job.mesh.pipeline, result.scenario
     if time is None:
         return
     shown = min(run.grad_accum, max(_SLOTS_SHOWN // (2 * len(time.stages) * ranks), 1) * ranks)

@@ -42,7 +42,7 @@ def render(result: TrainingResult) -> None:
             st.metric(title, escaped(figure), escaped(basis), delta_color="off", delta_arrow="off", width="content")
     if not result.scenario.tokens:
         st.caption("For the run's duration and cost, enter its tokens under Time and cost in the sidebar.")
-    if time := result._workings.time:
+    if time := result.timing.modelled:
         is_own = result.step_seconds == time.seconds
         st.markdown("**One optimizer step**" + ("" if is_own else ", as we would estimate it"))
         titles = {name: name.capitalize() + ", not hidden" * (name in _OVERLAPPED) for name in PARTS}
@@ -54,7 +54,7 @@ def render(result: TrainingResult) -> None:
 
 def transfer_remark(result: TrainingResult) -> str:
     """Why the step holds less transfer than there is."""
-    time = result._workings.time
+    time = result.timing.modelled
     if not time or not result.transfer_seconds:
         return ""
     whole, waited = format_seconds(result.transfer_seconds), format_seconds(time.parts["host transfer"])
@@ -70,7 +70,7 @@ def _scaling(result: TrainingResult) -> None:
         st.caption("At other counts, our estimate is scaled by as much as your measured step differs from it.")
 
     curves: dict[str, list[float | None]] = {
-        "Tensors and context (GiB)": [other._workings.fit.tensor_bytes / GIB for other in results.values()],
+        "Tensors and context (GiB)": [other.memory.fit.tensor_bytes / GIB for other in results.values()],
         "Tokens per second": [other.tokens_per_second for other in results.values()],
         f"$ for {format_count(run.tokens or PRICED_TOKENS)} tokens": [other._priced_usd for other in results.values()],
     }
@@ -88,6 +88,6 @@ def _scaling(result: TrainingResult) -> None:
             "yaxis": charts.axis(title, **({"type": "log", "dtick": 1} if index == 1 else {"rangemode": "tozero"})),
         }
         if index == 0:
-            layout |= charts.limit_line(result._workings.gpu.memory_gib, "The card", along="y")
+            layout |= charts.limit_line(result.job.gpu.memory_gib, "The card", along="y")
         with column:
             charts.show_chart([line], layout, key=f"scaling.{index}", alt=f"{title} against the number of GPUs")

@@ -23,15 +23,15 @@ _PLOT_PIXELS, _RISE_PIXELS, _LABEL_PIXELS = 230, 26, 14
 
 
 def render(result: TrainingResult) -> None:
-    parts = result._workings.run_peak.parts
+    parts = result.memory.run_peak.parts
     largest = sorted(zip(parts, wording.PART_NAMES, strict=True), reverse=True)[:3]
     makeup = ", ".join(f"{name.replace('rollout', 'vLLM')} {format_bytes(size)}" for size, name in largest if size)
     st.markdown(f"**Through the run.** The peak is in {wording.peak_place(result)}: {makeup}.")
-    _chart(timeline(result._workings), result)
+    _chart(timeline(result.memory), result)
     with st.expander("The largest tensors at the peak"):
         show_table(wording.tensor_rows(result), wording.TENSOR_HEADER)
         st.caption("Weights and the optimizer's states are left out. Like tensors count together.")
-    fit = result._workings.fit
+    fit = result.memory.fit
     if fit.is_fragmented and (failure := fit.worst_failure()) and failure.stranded_bytes:
         _holes(failure)
 
@@ -65,7 +65,7 @@ def _chart(run: Timeline, result: TrainingResult) -> None:
         position += len(doing)
     heights = run.parts.sum(axis=1)
     moment = len(heights) - 1 - int(heights[::-1].argmax())
-    top, room = heights[moment] / GIB, result._workings.fit.room_bytes / GIB
+    top, room = heights[moment] / GIB, result.memory.fit.room_bytes / GIB
     highest = run.reserved.max() / GIB
     divider = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"width": 1, "color": palette.GREY}}
     # The label stands above the peak, and above the limit too where that would run through it.

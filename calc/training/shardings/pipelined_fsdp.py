@@ -1,38 +1,46 @@
 """FSDP2 under torch's pipelining, as torchtitan runs it: a stage keeps its weights and gradients whole for the step."""
 
-from typing import Any
-
 from calc.device.program import Buffer, Part, Writer
 from calc.training.movement import Collective, Movement
-from calc.training.shardings.base import Turn
-from calc.training.shardings.fsdp2 import Fsdp2
+from calc.training.schedule import microbatches_to_peak
+from calc.training.shardings.base import Microbatch
+from calc.training.shardings.fsdp2 import Fsdp2Wrapper
 from calc.training.stages import RankPasses
 from calc.training.weights import Unit
 
 
-class StagedFsdp2(Fsdp2):
+class PipelinedFsdp2Wrapper(Fsdp2Wrapper):
     passes: RankPasses
-    is_staged = True
     _splits_root = False
 
-    @property
-    def layout(self) -> tuple[Any, ...]:
-        return *super().layout, self.run.grad_accum
+    def _microbatches_to_peak(self) -> int:
+        return microbatches_to_peak(self.mesh.pipeline, self.mesh.virtual_stages, self.setup.grad_accum)
 
-    def turns(self) -> list[Turn]:
-        return [Turn(True, True)]
+    def pipeline_buffers(self, hidden_bytes: float) -> list[Buffer]:
+        """torch's stages have a buffer to receive each microbatch of a step, in each direction."""
+        rank, ranks, chunks = self.passes.place
+        inlets = 2 * chunks
+        if rank in (0, ranks - 1):  # The first stage receives no inputs, and the last no gradients.
+            inlets -= 1
+        return [Buffer("pipeline's receive buffers", Part.COMMUNICATION, inlets * self.setup.grad_accum * hidden_bytes)]
+
+    def distinct_microbatches(self) -> list[Microbatch]:
+        return [Microbatch(first=True, last=True)]
 
     def _sums(self, unit: Unit) -> list[Buffer]:
         name = "accumulated gradient of "
-        return [Buffer(name + own.name, Part.GRADIENTS, self.reduce_itemsize * own.elements) for own in unit.trained]
+        return [
+            Buffer(name + tensor.name, Part.GRADIENTS, self.reduce_itemsize * tensor.elements)
+            for tensor in unit.trained
+        ]
 
-    def microbatch(self, program: Writer, turn: Turn) -> None:
+    def microbatch(self, program: Writer, microbatch: Microbatch) -> None:
         units = self.wrapped(self.weights)
         for unit in program.each(units):
             self._all_gather(program, unit)
             self._copy_out(program, unit)
             program.allocate(*self._sums(unit))
-        self.passes.play(program, self.run.grad_accum)
+        self.passes.play(program, self.setup.grad_accum)
         for unit in program.each(units):
             size = self._of(unit).gradient_elements * self.reduce_itemsize
             reducing = Buffer(f"reduce-scatter input of the {unit.name}", Part.COMMUNICATION, size)
@@ -40,7 +48,7 @@ class StagedFsdp2(Fsdp2):
             program.allocate(reducing)
             program.free(*self._sums(unit))
             if unit.trained:
-                self._reduce_into_shard(program, unit, turn, [])
+                self._reduce_into_shard(program, unit, microbatch, [])
             program.free(reducing)
 
     def movement(self) -> Movement:
