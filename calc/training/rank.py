@@ -92,7 +92,9 @@ class Rank:
 
     @property
     def program_inputs(self) -> ProgramInputs:
-        resident = [*self._waiting_media, *self.wrapper.pipeline_buffers(self.hidden_bytes)]
+        resident = self._waiting_media
+        if self.job.mesh.pipeline > 1:
+            resident += self.wrapper.pipeline_buffers(self.hidden_bytes)
         if self.generation:
             resident += self.generation.resident
         return ProgramInputs(
