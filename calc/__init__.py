@@ -49,5 +49,7 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'calc' has no attribute {name!r}")
+    import calc.report.notebook  # noqa: F401 (it gives each result the HTML that a notebook shows)
+
     value = globals()[name] = getattr(import_module(_HOMES[name]), name)
     return value

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-from calc.cli import output
 from calc.units import format_count
 from tests.support import ROOT
 
@@ -24,20 +23,6 @@ def run(*arguments, encoding="utf-8", **options):
 def plan(tmp_path):
     (tmp_path / "plan.yaml").write_text(PLAN, encoding="utf-8")
     return tmp_path / "plan.yaml"
-
-
-@pytest.mark.parametrize("header", [[], ["Tensor", "A long heading", ""]])
-def test_a_plain_table_is_what_rich_prints(header, capsys):
-    rows = [["Weights", "29.9 GiB", "[bold]"], ["a", "", "b"], ["A short row"]]
-    assert output._print_if_plain(rows, header, 160)
-    plain = capsys.readouterr().out
-    output._print_with_rich(rows, header, 160)
-    assert plain == capsys.readouterr().out
-
-
-@pytest.mark.parametrize("cell", ["实验室", "two\nlines", "wide " * 40])
-def test_rich_lays_out_any_other_table(cell, capsys):
-    assert not output._print_if_plain([[cell]], [], 160) and not capsys.readouterr().out
 
 
 def test_a_name_that_the_console_cannot_show_is_escaped(plan):

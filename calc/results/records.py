@@ -1,19 +1,27 @@
 """What training and inference results have in common."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, Literal
+
+from calc.results.words import bytes_of
 
 Verdict = Literal["fits", "tight", "oom"]
 VERDICTS_BEST_FIRST: tuple[Verdict, ...] = ("fits", "tight", "oom")
 
 
 class Record:
-    """A frozen dataclass whose `to_dict` is public. Fields that start with `_` are for views, and stay out of it."""
+    """A frozen dataclass whose `to_dict` is public. Fields that are declared `internal` stay out of it."""
 
     def to_dict(self) -> dict[str, Any]:
         assert is_dataclass(self)
-        return {field.name: plain(getattr(self, field.name)) for field in fields(self) if field.name[0] != "_"}
+        public = [item.name for item in fields(self) if not item.metadata.get("internal") and item.name[0] != "_"]
+        return {name: plain(getattr(self, name)) for name in public}
+
+
+def internal(compare: bool = False, **options: Any) -> Any:
+    """Declares a record's field that the rest of the package reads, and that `to_dict`, `repr` and `==` leave out."""
+    return field(repr=False, compare=compare, metadata={"internal": True}, **options)
 
 
 def plain(value: Any) -> Any:
@@ -35,6 +43,18 @@ class ByteRange(Record):
 class Range(Record):
     low: float
     high: float
+
+
+@dataclass(frozen=True)
+class HeadlineMemory:
+    """A run's one figure for GPU memory. Whatever promises, ranks or shows a run's memory gives this one."""
+
+    bytes: int  # on the fullest GPU
+    capacity_bytes: int
+
+    @property
+    def text(self) -> str:
+        return bytes_of(self.bytes, self.capacity_bytes)
 
 
 VERDICT_WORDS: dict[Verdict, str] = {"fits": "fits", "tight": "tight", "oom": "does not fit"}

@@ -2,6 +2,7 @@
 
 from math import floor
 
+from calc.results.records import HeadlineMemory
 from calc.serving.deployment import Deployment, Memory, Spill
 from calc.serving.engines import (
     MOST_GPUS_SEARCHED,
@@ -16,6 +17,16 @@ _OPENINGS = {"fits": "Fits", "tight": "Tight", "oom": "Does not fit"}
 
 def counted_sequences(count: int) -> str:
     return f"{count:,} sequence{'s' * (count != 1)}"
+
+
+def headline_memory(deployment: Deployment, memory: Memory) -> HeadlineMemory:
+    card_bytes = (memory.card or deployment.gpu).memory_bytes
+    if engine_of(deployment).pooled:
+        # Such a server fills its share of any card with cache, so what it takes says nothing of the run.
+        return HeadlineMemory(memory.device.expected if deployment.is_encoder else memory.needed, card_bytes)
+    if memory.limit is not None:  # max_memory limits the tensors alone
+        return HeadlineMemory(memory.device.low - memory.overhead, memory.limit)
+    return HeadlineMemory(memory.device.low, card_bytes)
 
 
 def _pool_headline(deployment: Deployment, memory: Memory) -> str:

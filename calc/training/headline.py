@@ -1,11 +1,16 @@
 """A training verdict as one sentence, which names the phase that fails."""
 
 from calc.job.job import Host
-from calc.results.records import worst
+from calc.results.records import HeadlineMemory, worst
 from calc.training.gpu_memory import GpuMemory
 from calc.training.host_memory import HostMemory
 from calc.training.program import NEXT_STEP, PHASES
 from calc.units import GIB
+
+
+def headline_memory(memory: GpuMemory) -> HeadlineMemory:
+    """The whole card, as nvidia-smi would show it."""
+    return HeadlineMemory(memory.fit.shown.expected, memory.job.gpu.memory_bytes)
 
 
 def headline_of(memory: GpuMemory, host: HostMemory) -> str:

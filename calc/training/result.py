@@ -10,12 +10,12 @@ from calc.job import unmodelled
 from calc.job.job import Job
 from calc.results.findings import Conclusion, conclude
 from calc.results.notes import Note, refusals_among, sentences, warnings_among
-from calc.results.records import ByteRange, Range, Record, Verdict, plain, worst
+from calc.results.records import ByteRange, HeadlineMemory, Range, Record, Verdict, plain, worst
 from calc.scenario import Scenario
 from calc.training import remarks
 from calc.training.deepspeed_estimate import DeepSpeedEstimate, deepspeed_estimate
 from calc.training.gpu_memory import GpuMemory
-from calc.training.headline import headline_of
+from calc.training.headline import headline_memory, headline_of
 from calc.training.host_memory import HostMemory
 from calc.training.program import FIRST_STEP, STEADY_STEP
 from calc.training.rank import Rank
@@ -154,6 +154,10 @@ class TrainingResult:
     @property
     def device_bytes(self) -> ByteRange:
         return self.memory.fit.shown
+
+    @property
+    def headline_memory(self) -> HeadlineMemory:
+        return headline_memory(self.memory)
 
     @property
     def needed_bytes(self) -> int:

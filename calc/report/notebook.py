@@ -1,0 +1,18 @@
+"""Gives each kind of result its report in a notebook. The library's door imports this module."""
+
+from collections.abc import Callable
+from typing import Any
+
+from calc.report.html import report_html
+from calc.report.model import Report
+from calc.results.display import notebook_html
+
+REPORTS: dict[type, Callable[[Any], Report]] = {}
+
+
+def _register(kind: type, report_of: Callable[[Any], Report]) -> None:
+    notebook_html.register(kind, lambda result: report_html(report_of(result)))
+
+
+for _kind, _report_of in REPORTS.items():
+    _register(_kind, _report_of)

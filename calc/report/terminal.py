@@ -1,0 +1,94 @@
+"""Lays a report out in a terminal. Users' text is never read as markup or as control codes."""
+
+import re
+import sys
+
+from rich import box
+from rich.console import Console
+from rich.table import Table as RichTable
+
+from calc.report.model import Block, Code, Figures, Report, Sentences, Table
+from calc.results.records import Verdict
+
+_HEADLINE_STYLES = {"fits": "bold green", "tight": "bold yellow", "oom": "bold red", None: "bold"}
+_PIPED_WIDTH = 160
+_WIDEST_PROSE = 120
+
+
+def printable(text: str) -> str:
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", text)
+
+
+def print_report(report: Report) -> None:
+    print_headline(report.headline, report.tone)
+    if report.subject:
+        print_line(report.subject)
+    print_blocks(*report.blocks)
+
+
+def print_headline(headline: str, tone: Verdict | None = None) -> None:
+    _console().print(printable(headline), style=_HEADLINE_STYLES[tone], soft_wrap=True)
+
+
+def print_line(text: str = "") -> None:
+    """The line is not broken, so that it can be copied or searched for."""
+    _console().print(printable(text), soft_wrap=True)
+
+
+def print_blocks(*blocks: Block) -> None:
+    for block in filter(None, blocks):
+        match block:
+            case Figures():
+                _print_title(block.title)
+                _print_grid([(row.label, row.value, row.remark) for row in block.rows])
+            case Table():
+                _print_table(block)
+            case Sentences():
+                _print_sentences(block)
+            case Code():
+                _print_title(block.title)
+                print_line(block.text)
+
+
+def _console() -> Console:
+    width = None if sys.stdout.isatty() else _PIPED_WIDTH
+    return Console(markup=False, highlight=False, emoji=False, width=width)
+
+
+def _print_title(title: str) -> None:
+    print_line()
+    if title:
+        print_headline(title)
+
+
+def _print_table(table: Table) -> None:
+    _print_title(table.title)
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, show_header=bool(table.header))
+    for heading in table.header:
+        grid.add_column(printable(heading), overflow="fold")
+    for row in table.rows:
+        grid.add_row(*map(printable, row))
+    _console().print(grid)
+    if table.caption:
+        _print_grid([(table.caption,)], _WIDEST_PROSE)
+
+
+def _print_sentences(sentences: Sentences) -> None:
+    _print_title(sentences.title)
+    if sentences.style == "paragraphs":
+        for item in sentences.items:
+            print_line(item)
+    elif sentences.style == "numbered":
+        _print_grid([(f"{number}.", item) for number, item in enumerate(sentences.items, 1)], _WIDEST_PROSE, gap=1)
+    else:
+        _print_grid([("-", item) for item in sentences.items], _WIDEST_PROSE, gap=1)
+
+
+def _print_grid(rows: list[tuple[str, ...]], widest: int = _PIPED_WIDTH, gap: int = 2) -> None:
+    grid = RichTable.grid(padding=(0, gap - 1, 0, 1), collapse_padding=False, pad_edge=True)
+    for _ in rows[0]:
+        grid.add_column(overflow="fold")
+    for row in rows:
+        grid.add_row(*map(printable, row))
+    console = _console()
+    console.print(grid, width=min(console.width, widest))

@@ -1,0 +1,21 @@
+"""Counts, lists and shares of memory, as every sentence spells them."""
+
+from collections.abc import Sequence
+
+from calc.units import format_bytes
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+def joined(parts: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
+
+
+def bytes_of(size: float, capacity: float) -> str:
+    """As in "10.0 of 23.5 GiB". The unit is given once only where both have the same."""
+    part, whole = format_bytes(size), format_bytes(capacity)
+    unit = whole.split()[-1]
+    return f"{part.removesuffix(' ' + unit)} of {whole}"
