@@ -28,6 +28,7 @@ _SERVER_FIELDS = (*POOL_FIELDS, *_SCHEDULED, "expert_parallel", "max_loras", "ma
 @dataclass(frozen=True)
 class Engine:
     title: str
+    program: str  # The key of its command, its export format and its log, whatever the engine is registered as.
     stores_as: str  # the engine whose layouts of weights and caches it has
     split_error: Callable[[Deployment], str | None]  # why the model can't be divided so, which leaves nothing to size
     refusals: Callable[[Deployment, Memory], Iterable[Note]]  # why it won't start
@@ -43,6 +44,15 @@ class Engine:
     pooled: bool = False  # it fills a share of the card with one pool, for all requests
     fp32_states: bool = False
     runs_on_mac: bool = False
+    is_server: bool = True  # A command starts it. Otherwise it is a library that a script calls.
+    has_tensor_parallel: bool = True
+    spans_nodes: bool = True  # One server can use the GPUs of several machines.
+    runs_replicas: bool = True  # One server can hold several replicas.
+    joins_expert_replicas: bool = False  # It spreads a model's experts over all the replicas of one server.
+    offloads_layers: bool = False  # It keeps in RAM, by itself, the layers that the GPUs can't hold.
+    reads_gguf: bool = False
+    default_kv_dtype: str | None = None  # With None, the cache has the model's dtype.
+    long_context_variable: str | None = None  # The environment variable that lifts the model's length limit.
     doubts: Callable[[Deployment], Iterable[Note]] = lambda deployment: ()
     warnings: Callable[[Deployment, Memory], Iterable[Note]] = lambda deployment, memory: ()
     defaults: Callable[[Scenario, Model, Gpu], dict[str, Any]] = lambda given, model, gpu: {}
@@ -57,6 +67,7 @@ ENGINES = {
     "vllm": Engine(
         "vLLM",
         "vllm",
+        "vllm",
         vllm_checks.split_error,
         vllm_checks.refusals,
         vllm.memory,
@@ -65,6 +76,8 @@ ENGINES = {
         "the peak of its profiling run, and the runner's buffers",
         SERVER_CASES,
         pooled=True,
+        joins_expert_replicas=True,
+        long_context_variable="VLLM_ALLOW_LONG_MAX_MODEL_LEN",
         doubts=vllm.doubts,
         length_limit=vllm_checks.length_limit,
         warnings=vllm.warnings,
@@ -73,6 +86,7 @@ ENGINES = {
     ),
     "sglang": Engine(
         "SGLang",
+        "sglang",
         "vllm",
         vllm_checks.split_error,
         sglang.refusals,
@@ -83,6 +97,7 @@ ENGINES = {
         SERVER_CASES,
         pooled=True,
         fp32_states=True,
+        long_context_variable="SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN",
         warnings=sglang.warnings,
         length_limit=sglang.length_limit,
         defaults=sglang.defaults,
@@ -90,6 +105,7 @@ ENGINES = {
         keeps_windows=lambda model: False,
     ),
     "transformers": Engine(
+        "transformers",
         "transformers",
         "transformers",
         generate.split_error,
@@ -102,9 +118,11 @@ ENGINES = {
         smaller_formats=("bnb-int8", "nf4-double"),
         smaller_caches=(),
         runs_on_mac=True,
+        is_server=False,
         warnings=generate.warnings,
     ),
     "llama.cpp": Engine(
+        "llama.cpp",
         "llama.cpp",
         "llama.cpp",
         llama_cpp.split_error,
@@ -119,6 +137,12 @@ ENGINES = {
         smaller_formats=("q8_0", "q6_k", "q5_k_m", "q4_k_m", "q3_k_m"),
         smaller_caches=("q8_0", "q4_0"),
         runs_on_mac=True,
+        has_tensor_parallel=False,
+        spans_nodes=False,
+        runs_replicas=False,
+        offloads_layers=True,
+        reads_gguf=True,
+        default_kv_dtype="fp16",
         warnings=llama_cpp.warnings,
         scheduling=llama_cpp.scheduling,
         keeps_windows=llama_cpp.keeps_windows,

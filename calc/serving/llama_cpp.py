@@ -23,6 +23,7 @@ EXPERTS = " experts"  # after a block's name
 _CELLS = 256  # caches are padded to a multiple of this
 _MARGIN_BYTES = GIB // 2  # assumed, for the scratch pool of its CUDA kernels
 BATCH_TOKENS = 2048  # n_batch
+MICRO_BATCH_TOKENS = LLAMA_CPP_MICRO_BATCH
 MOST_SLOTS = 256  # LLAMA_MAX_SEQ
 _PROJECTOR_WORKING_BYTES = GIB  # what Ollama leaves for a projector's buffers (llm/llama_server.go)
 # The families whose loader in src/models sets a swa_type. Mistral's window is never read, and Phi-3's is switched off.

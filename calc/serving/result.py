@@ -100,6 +100,38 @@ class InferenceResult(Record):
         object.__setattr__(self, "warnings", warnings_among(notes))
         object.__setattr__(self, "notes", sentences(notes))
 
+    @property
+    def job(self) -> Deployment:
+        return self._deployment
+
+    @property
+    def card(self) -> Gpu:
+        return self._card
+
+    @property
+    def placed(self) -> tuple[Placed, ...]:
+        return self._placed
+
+    @property
+    def spill(self) -> Spill:
+        return self._spill
+
+    @property
+    def memory(self) -> Memory:
+        return self._memory
+
+    @property
+    def starts(self) -> bool:
+        return self._starts
+
+    @property
+    def conclusion(self) -> Conclusion:
+        return self._conclusion
+
+    @property
+    def ways(self) -> str:
+        return self._ways
+
     def _repr_html_(self) -> str:
         from calc.serving.notebook_view import as_html  # which imports this module
 
@@ -107,3 +139,5 @@ class InferenceResult(Record):
 
     def _with_notes(self, notes: tuple[Note, ...]) -> "InferenceResult":
         return replace(self, _notes=(*notes, *self._notes))
+
+    with_notes = _with_notes
