@@ -11,7 +11,7 @@ from calc.serving.traffic_wording import traffic_rows, traffic_title
 
 
 def print_report(result: InferenceResult, name_a_fix: Callable[[], None]) -> None:
-    scenario, deployment = result.scenario, result._deployment
+    scenario, deployment = result.scenario, result.job
     print_verdict(wording.tone(result), result.headline)
     print_line(wording.summary(result))
     name_a_fix()
@@ -26,7 +26,7 @@ def print_report(result: InferenceResult, name_a_fix: Callable[[], None]) -> Non
     )
     cache = wording.cache_rows(wording.all_layers(result), deployment.storage, deployment.length)
     print_table(cache, wording.CACHE_HEADER, wording.cache_title(result))
-    if result._placed:
+    if result.placed:
         title = "Placement" if result.gpu_layers is None else f"Placement (-ngl {result.gpu_layers})"
         print_table(wording.placement_rows(result), wording.PLACEMENT_HEADER, title)
     if wording.runs(result) and not result.traffic:

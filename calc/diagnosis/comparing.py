@@ -165,7 +165,7 @@ def _serving_differences(diagnosis: Diagnosis, result: InferenceResult) -> Itera
     is_cache = observed["source"] == "llama.cpp" and diagnosis.cause == "kv_cache"
     figures = {
         "the weights": (observed.get("weights_bytes"), result.breakdown["weights"]),
-        "one request's cache": (observed.get("kv_needed_bytes"), result._memory.full_request),
+        "one request's cache": (observed.get("kv_needed_bytes"), result.memory.full_request),
         "the room for the cache": (observed.get("kv_available_bytes"), result.kv_pool_bytes),
         "the cache": (observed.get("requested_bytes") if is_cache else None, result.breakdown["kv_cache"]),
     }
@@ -181,7 +181,7 @@ def _on_verdict(diagnosis: Diagnosis, result: TrainingResult | InferenceResult) 
         return sentence if result.host.verdict != "fits" else f"{sentence} Check that against the job's limit."
     ours = result.headline
     if isinstance(result, InferenceResult) and _is_past_the_log(diagnosis, result.longest_context):
-        ours = ours.replace(result._ways, "")
+        ours = ours.replace(result.ways, "")
     ours = ours.removesuffix(".")
     if result.verdict != "fits":
         return f"Our estimate: {ours}."

@@ -29,7 +29,7 @@ from calc.serving.engines import (
     refusals_of,
     replicas_per_node,
 )
-from calc.serving.headline import counted_sequences, memory_headline, no_remedy, remedies
+from calc.serving.headline import counted_sequences, headline_memory, memory_headline, no_remedy, remedies
 from calc.serving.pools import NO_ROOM, stretch_warnings
 from calc.serving.resolving import resolve
 from calc.serving.result import Estimate, InferenceResult, Split
@@ -151,15 +151,16 @@ def estimate_inference(given: Scenario) -> InferenceResult:
         parameters=deployment.model.inventory.parameters,
         rough=not deployment.layout.known,
         scenario=scenario,
-        _deployment=deployment,
-        _card=memory.card or gpu,
-        _placed=placed,
-        _spill=spill,
-        _memory=memory,
-        _starts=not refused,
-        _limit=memory.limit,
-        _conclusion=conclude(verdict, notes, verdict_with),
-        _ways=ways,
+        job=deployment,
+        headline_memory=headline_memory(deployment, memory),
+        card=memory.card or gpu,
+        placed=placed,
+        spill=spill,
+        memory=memory,
+        starts=not refused,
+        limit=memory.limit,
+        conclusion=conclude(verdict, notes, verdict_with),
+        ways=ways,
         _modelled_headline=headline,
         _notes=tuple(note for note in notes if not decides(note)),
     )

@@ -12,7 +12,7 @@ def as_html(result: InferenceResult) -> str:
     return notebook.card(
         result.headline,
         notebook.remarks([wording.summary(result), *further_warnings(result)]),
-        notebook.memory_bar(result.breakdown, wording.COMPONENTS, result._card.memory_bytes, result._card.name),
+        notebook.memory_bar(result.breakdown, wording.COMPONENTS, result.card.memory_bytes, result.card.name),
         notebook.table(wording.MEMORY_HEADER, wording.memory_rows(result)),
         notebook.table(wording.SPEED_HEADER, speeds) if result.traffic or wording.runs(result) else "",
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from calc.hardware.gpus import Gpu
 from calc.results.findings import Conclusion
 from calc.results.notes import Note, sentences, warnings_among
-from calc.results.records import ByteRange, Record, Verdict
+from calc.results.records import ByteRange, HeadlineMemory, Record, Verdict, internal
 from calc.scenario import Scenario
 from calc.serving.deployment import Deployment, Memory, Placed, Spill
 
@@ -78,20 +78,21 @@ class InferenceResult(Record):
     warnings: tuple[Note, ...] = field(init=False)
     notes: tuple[str, ...] = field(init=False)
     scenario: Scenario
-    _deployment: Deployment = field(repr=False, compare=False)
-    _card: Gpu = field(repr=False, compare=False)  # the fullest
-    _placed: tuple[Placed, ...] = field(repr=False, compare=False)
-    _spill: Spill = field(repr=False, compare=False)
-    _memory: Memory = field(repr=False, compare=False)
-    _starts: bool = field(repr=False, compare=False)  # on the figures alone
-    _limit: int | None = field(repr=False)  # max_memory's for the fullest GPU, where it is under the card's
-    _conclusion: Conclusion = field(repr=False, compare=False)
-    _ways: str = field(repr=False, compare=False)  # the headline's sentence on what would fit
+    job: Deployment = internal()
+    card: Gpu = internal()  # the fullest
+    placed: tuple[Placed, ...] = internal()
+    spill: Spill = internal()
+    memory: Memory = internal()
+    headline_memory: HeadlineMemory = internal()
+    starts: bool = internal()  # on the figures alone
+    limit: int | None = internal()  # max_memory's for the fullest GPU, where it is under the card's
+    conclusion: Conclusion = internal()
+    ways: str = internal()  # the headline's sentence on what would fit
     _modelled_headline: str = field(repr=False, compare=False)
     _notes: tuple[Note, ...] = field(repr=False)  # warnings and remarks; the conclusion has the rest
 
     def __post_init__(self) -> None:
-        conclusion = self._conclusion
+        conclusion = self.conclusion
         notes = (*conclusion.notes, *self._notes)
         object.__setattr__(self, "verdict", conclusion.verdict)
         object.__setattr__(self, "certain", conclusion.certain)
@@ -101,36 +102,20 @@ class InferenceResult(Record):
         object.__setattr__(self, "notes", sentences(notes))
 
     @property
-    def job(self) -> Deployment:
-        return self._deployment
+    def _deployment(self) -> Deployment:
+        return self.job
 
     @property
-    def card(self) -> Gpu:
-        return self._card
+    def _spill(self) -> Spill:
+        return self.spill
 
     @property
-    def placed(self) -> tuple[Placed, ...]:
-        return self._placed
+    def _memory(self) -> Memory:
+        return self.memory
 
     @property
-    def spill(self) -> Spill:
-        return self._spill
-
-    @property
-    def memory(self) -> Memory:
-        return self._memory
-
-    @property
-    def starts(self) -> bool:
-        return self._starts
-
-    @property
-    def conclusion(self) -> Conclusion:
-        return self._conclusion
-
-    @property
-    def ways(self) -> str:
-        return self._ways
+    def _conclusion(self) -> Conclusion:
+        return self.conclusion
 
     def _repr_html_(self) -> str:
         from calc.serving.notebook_view import as_html  # which imports this module

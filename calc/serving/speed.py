@@ -10,7 +10,7 @@ class FullContext:
     def __init__(self, deployment: Deployment, spill: Spill) -> None:
         engine, context = engine_of(deployment), deployment.length
         gpu, scheduling = engine.pace_card(deployment), engine.scheduling(deployment)
-        self._deployment, self._has_flops = deployment, bool(peak_flops(deployment, gpu))
+        self.job, self._has_flops = deployment, bool(peak_flops(deployment, gpu))
         self._lanes = deployment.stages if scheduling and scheduling.overlaps_stages else 1
         self._steps = [
             Steps(deployment, gpu, scheduling, spill, case, held=context, reach=context / 2, longest=context)
@@ -19,12 +19,12 @@ class FullContext:
 
     def decode_rate(self, sequences: int) -> Estimate:
         """Tokens a second over all the sequences of one replica."""
-        if self._deployment.scenario.output_tokens == 0:
+        if self.job.scenario.output_tokens == 0:
             return Estimate(0.0, 0.0, 0.0)
-        together = -(-sequences // self._lanes) * (self._deployment.joined if sequences > 1 else 1)
+        together = -(-sequences // self._lanes) * (self.job.joined if sequences > 1 else 1)
         return Estimate(*(sequences / steps.seconds(together, 0) for steps in reversed(self._steps)))
 
     def first_token_seconds(self, sequences: int) -> Estimate | None:
         """Until the last of `sequences` prompts that arrive together, each filling the context, has been read."""
-        tokens = sequences * self._deployment.length * (self._deployment.joined if sequences > 1 else 1)
+        tokens = sequences * self.job.length * (self.job.joined if sequences > 1 else 1)
         return Estimate(*(steps.seconds(0, tokens) for steps in self._steps)) if self._has_flops else None

@@ -37,7 +37,7 @@ def format_concurrency(concurrency: float) -> str:
 
 
 def summary(result: InferenceResult) -> str:
-    scenario, deployment = result.scenario, result._deployment
+    scenario, deployment = result.scenario, result.job
     engine = ENGINES[scenario.engine].title + f" {scenario.engine_version}" * ENGINES[scenario.engine].pooled
     cards = [deployment.gpu.name, *(find_gpu(name).name for name in scenario.other_gpus)]
     gpus = " + ".join(cards) if scenario.other_gpus else f"{scenario.gpus} x {deployment.gpu.name}"
@@ -56,7 +56,7 @@ def is_split_with_ram(result: InferenceResult) -> bool:
 def users_that_fit(result: InferenceResult) -> tuple[str, str]:
     """The figure, and what it is for."""
     if is_split_with_ram(result):
-        layers = len(result._deployment.weights.blocks) + 1
+        layers = len(result.job.weights.blocks) + 1
         return f"{result.scenario.batch:,}", f"with {result.gpu_layers} of {layers} layers on the GPU"
     if result.refusals:
         return "0", "it won't start"
@@ -76,13 +76,13 @@ def memory_rows(result: InferenceResult) -> list[tuple[str, str, str]]:
     if is_split_with_ram(result):
         held += f" with every layer on the GPU; {' '.join(users_that_fit(result))}"
     together = "the parts above"
-    if result._limit is not None:
+    if result.limit is not None:
         tensors = format_bytes(parts - result.breakdown["overhead"])
-        together += f"; less overhead, {tensors} counts against max_memory's {format_bytes(result._limit)}"
+        together += f"; less overhead, {tensors} counts against max_memory's {format_bytes(result.limit)}"
     extra = f"the cache that {engine.title} fills its budget with" if engine.pooled else "the allocator's slack"
-    card = format_bytes(result._card.memory_bytes)
-    if result._limit is not None:
-        card += f", of which max_memory allows {format_bytes(result._limit)}"
+    card = format_bytes(result.card.memory_bytes)
+    if result.limit is not None:
+        card += f", of which max_memory allows {format_bytes(result.limit)}"
     rows += [
         ("Together", format_bytes(parts), together),
         ("Room for caches", format_bytes(result.kv_pool_bytes), held),
@@ -105,10 +105,10 @@ def memory_rows(result: InferenceResult) -> list[tuple[str, str, str]]:
 
 def cache_remark(result: InferenceResult) -> str:
     """How the fullest GPU's cache follows from the size of one sequence's."""
-    scenario, deployment, batch = result.scenario, result._deployment, result._deployment.sequences
+    scenario, deployment, batch = result.scenario, result.job, result.job.sequences
     gpus, entries = deployment.ranks * deployment.stages, format_bytes(batch * result.kv_bytes_per_sequence)
     remark = f"{batch:,} x {deployment.length:,} tokens" + f", on one of {gpus} GPUs" * (gpus > 1)
-    if deployment.length < deployment.context and result.breakdown["kv_cache"] == result._memory.full_request:
+    if deployment.length < deployment.context and result.breakdown["kv_cache"] == result.memory.full_request:
         return f"one request of {deployment.context:,} tokens, which is more than {remark}"
     if entries == format_bytes(result.breakdown["kv_cache"]) or (result.device_map and gpus > 1):
         return remark
@@ -119,9 +119,9 @@ def cache_remark(result: InferenceResult) -> str:
 
 def cache_title(result: InferenceResult) -> str:
     """For `cache_rows` of all the layers, in the deployment's own storage."""
-    ranks = result._deployment.ranks
+    ranks = result.job.ranks
     share = f", each GPU's share at tensor parallel {ranks}" * (ranks > 1)
-    return f"One sequence's cache at {result._deployment.length:,} tokens, in all layers{share}"
+    return f"One sequence's cache at {result.job.length:,} tokens, in all layers{share}"
 
 
 def cache_rows(layers: Layers, storage: CacheFormat, context: int) -> list[tuple[str, ...]]:
@@ -130,11 +130,11 @@ def cache_rows(layers: Layers, storage: CacheFormat, context: int) -> list[tuple
 
 
 def all_layers(result: InferenceResult) -> Layers:
-    return pipeline(result._deployment.weights, result._deployment.layout, 1)[0].layers
+    return pipeline(result.job.weights, result.job.layout, 1)[0].layers
 
 
 def speed_rows(result: InferenceResult) -> list[tuple[str, ...]]:
-    batch = result._deployment.sequences
+    batch = result.job.sequences
     rows: list[tuple[str, Estimate | None, Callable[[float], str]]] = [
         ("First token, one user", result.first_token_seconds, format_seconds),
         ("Tokens a second, one user", result.decode_tokens_per_second, format_rate),
@@ -160,7 +160,7 @@ def device_title(device: str) -> str:
 
 def placement_rows(result: InferenceResult) -> list[tuple[str, ...]]:
     """One row for each run of modules on the same device."""
-    runs = [list(run) for _, run in groupby(result._placed, lambda part: part.device)]
+    runs = [list(run) for _, run in groupby(result.placed, lambda part: part.device)]
     return [
         (device_title(run[0].device), run[0].module, run[-1].module, format_bytes(sum(part.bytes for part in run)))
         for run in runs
@@ -174,4 +174,4 @@ def tone(result: InferenceResult) -> Verdict:
 
 def runs(result: InferenceResult) -> bool:
     """Whether its speed means anything: llama.cpp also runs with layers in RAM."""
-    return result._starts and (result.verdict != "oom" or result.gpu_layers is not None)
+    return result.starts and (result.verdict != "oom" or result.gpu_layers is not None)

@@ -161,7 +161,7 @@ class Generation:
 
     def _seconds_for(self, sequences: int, served: InferenceResult) -> float:
         """Also where the engine would refuse, since a run that doesn't fit still has a time."""
-        batch, speed = served.scenario.batch, FullContext(served._deployment, served._spill)
+        batch, speed = served.scenario.batch, FullContext(served.job, served.spill)
         completion = self.rollout.completion_len
         first = speed.first_token_seconds(batch)
         reading = (first.expected if first else 0) * (self.job.batch.seq_len - completion) / served.scenario.context

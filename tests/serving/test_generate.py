@@ -112,14 +112,14 @@ def test_bitsandbytes_offloads_its_layers_unquantised():
     result = serve(
         "llama-3.1-8b", engine="transformers", quantization="nf4", context=8, max_memory={0: "4GiB", "cpu": "32GiB"}
     )
-    blocks = {part.device: part.bytes for part in result._placed if ".layers." in part.module}
+    blocks = {part.device: part.bytes for part in result.placed if ".layers." in part.module}
     assert blocks["0"] / blocks["cpu"] == pytest.approx(0.5625 / 2, rel=0.01)
 
 
 @pytest.mark.parametrize(("name", "words"), [("awq", "the-awq-checkpoint"), ("nf4", "load_in_4bit=True")])
 def test_snippet_loads_the_format_that_was_sized(name, words):
     result = serve("gpt2", engine="transformers", quantization=name, max_memory={0: "8GiB"})
-    assert words in loading_snippet(result._deployment, result.device_map)
+    assert words in loading_snippet(result.job, result.device_map)
 
 
 def test_a_limit_that_holds_no_layer_and_no_cache_does_not_fit():
@@ -133,7 +133,7 @@ def test_snippet_loads_a_model_that_generates(tmp_path, monkeypatch, tied):
     assert set(result.device_map.values()) == {"cpu", "disk"}
     monkeypatch.chdir(tmp_path)
     names = {}
-    exec(loading_snippet(result._deployment, result.device_map), names)
+    exec(loading_snippet(result.job, result.device_map), names)
     assert generate(names["model"], 1, 4, 2).sequences.shape == (1, 6)
 
 

@@ -59,7 +59,7 @@ def test_buffers_match(tmp_path, architecture, file, fields):
     log = start_up_log(result.scenario)
     assert result.checkpoint_bytes / MIB == pytest.approx(mib(log, r"model buffer size = +([\d.]+)"), abs=0.02)
     assert result.breakdown["kv_cache"] / MIB == pytest.approx(mib(log, r"KV buffer size = +([\d.]+)"), abs=0.02)
-    assert result._spill.experts_in_ram / MIB == mib(log, r"\((\d+) MiB f16\) buffer type overridden to CPU")
+    assert result.spill.experts_in_ram / MIB == mib(log, r"\((\d+) MiB f16\) buffer type overridden to CPU")
     compute = mib(log, r"compute buffer size = +([\d.]+)")
     borrowed = 16 * ("experts" in file)  # a block's gate and up, which a build with no GPU never copies
     assert compute <= result.breakdown["working"] / MIB - borrowed <= 1.5 * compute

@@ -24,7 +24,7 @@ SERVICES = {
 
 def scheduler_of(name):
     result = serve(**{"model": "llama-3.1-8b", "gpu": "h100"} | SERVICES[name])
-    return Service(result._deployment, result._spill).expected
+    return Service(result.job, result.spill).expected
 
 
 def agree(ours, simulated):
@@ -84,7 +84,7 @@ def test_littles_law_and_order_hold_for_any_service(seed):
     stay = traffic.first_token_seconds.expected + (answer - 1) * traffic.token_seconds.expected
     assert traffic.output_tokens_per_second.expected / answer * stay == pytest.approx(clients)
 
-    most, service = traffic.max_requests_per_second, Service(result._deployment, result._spill)
+    most, service = traffic.max_requests_per_second, Service(result.job, result.spill)
     assert traffic.requests_per_second <= most * 1.001
     loads = [serve(**fields, requests_per_second=max(share * most, 1e-6)).traffic for share in (0.1, 0.6, 0.99, 1.5)]
     assert [each.saturated for each in loads] == [False, False, False, True]

@@ -23,7 +23,7 @@ from tests.serving.tiny import serve
 )
 def test_sglangs_default_fraction_leaves_its_reserve(gpu, fields, chunk, reserve_mib):
     result = serve("llama-3.2-3b", engine="sglang", gpu=gpu, **fields)
-    card = result._deployment.gpu.memory_bytes
+    card = result.job.gpu.memory_bytes
     assert (result.verdict, result.scenario.max_batched_tokens) == ("fits", chunk)
     assert result.scenario.gpu_memory_utilization == round(1 - reserve_mib * MIB / card, 3)
 

@@ -47,7 +47,7 @@ def test_the_constants_are_the_fit_and_within_their_bounds():
     ("model", "active"), [("llama-3.1-8b", 8.03e9), ("qwen3-30b-a3b", 3.3e9), ("deepseek-v3", 37e9)]
 )
 def test_a_token_costs_two_operations_for_each_published_active_parameter(model, active):
-    deployment = serve(model)._deployment
+    deployment = serve(model).job
     inventory = deployment.model.inventory
     matrices = matrices_of(inventory, deployment.loading)
     outside = 2 * inventory.vocabulary * inventory.width
@@ -55,14 +55,14 @@ def test_a_token_costs_two_operations_for_each_published_active_parameter(model,
 
 
 def test_attention_looks_no_further_than_its_window():
-    llama, mistral = (serve(model)._deployment for model in ("llama-3.1-8b", "mistral-7b"))
+    llama, mistral = (serve(model).job for model in ("llama-3.1-8b", "mistral-7b"))
     assert attention_flops(llama, 8192, decoding=False) == 4 * 32 * 4096 * 8192
     assert attention_flops(mistral, 8192, decoding=False) == 4 * 32 * 4096 * 4096
 
 
 def test_prompts_take_capacity_and_are_paid_for():
     result = serve("llama-3.3-70b", **CHAT, tensor_parallel=4, requests_per_second=20)
-    assert (result.verdict, result._deployment.length) == ("fits", 2300)
+    assert (result.verdict, result.job.length) == ("fits", 2300)
     assert result.traffic.saturated and not result.traffic.meets_targets and "saturated" in codes(result)
     assert result.headline.startswith("Fits in memory, but is too slow: it saturates at")
     hourly = 4 * result.scenario.usd_per_gpu_hour

@@ -21,7 +21,7 @@ def render(workspace: Workspace) -> None:
 
 def _tabs(view: View, result: InferenceResult | None) -> dict[str, Draw]:
     tabs: dict[str, Draw] = {"Memory": memory.render}
-    if not (result and result._deployment.is_encoder):
+    if not (result and result.job.is_encoder):
         tabs["KV cache"] = partial(cache.render, view.choices)
     if view.value("input_tokens"):
         return {"Traffic": traffic.render, **tabs, "Workings": _workings}
@@ -36,7 +36,7 @@ def _verdict(view: View, result: InferenceResult) -> None:
 def _remedies(view: View, result: InferenceResult) -> None:
     if longest := result.longest_context:
         st.button(f"Use a context of {longest:,}", on_click=view.apply, kwargs={"context": longest})
-    if (split := result.fewest_gpus) and not result._deployment.gpu.is_alone:
+    if (split := result.fewest_gpus) and not result.job.gpu.is_alone:
         changes = split.to_dict() | dict.fromkeys(("gpus", "nodes", *MEASURED_FIELDS))
         st.button(f"Use {split.gpus} GPU{'s' * (split.gpus > 1)}", on_click=view.apply, kwargs=changes)
     if layers := result.fewest_cpu_expert_layers:
@@ -61,7 +61,7 @@ def _metrics(result: InferenceResult) -> list[Metric]:
         (
             "KV cache",
             format_bytes(parts["kv_cache"]),
-            f"for {result._deployment.sequences:,} x {scenario.context:,} tokens{share}",
+            f"for {result.job.sequences:,} x {scenario.context:,} tokens{share}",
             f"For {wording.cache_remark(result)}. One sequence holds {format_bytes(result.kv_bytes_per_sequence)}.",
         ),
         (
@@ -94,7 +94,7 @@ def _speed(result: InferenceResult) -> None:
         st.caption("It doesn't run as it is, so it has no speed. Choose one of the changes above, or see Make it fit.")
         return
     show_table(wording.speed_rows(result), wording.SPEED_HEADER)
-    gpu, price = result._deployment.gpu, result.scenario.usd_per_gpu_hour
+    gpu, price = result.job.gpu, result.scenario.usd_per_gpu_hour
     basis = gpu.price_note if price == gpu.usd_per_hour else "your price"
     st.caption(escaped(f"For one replica, at {format_usd(price)} for a GPU-hour ({basis}). {wording.TIMING_NOTE}"))
 

@@ -22,7 +22,7 @@ _OWN, _TYPED = "This model", "Typed dimensions"
 
 
 def render(choices: dict[str, Any], result: InferenceResult) -> None:
-    scenario, used = result.scenario, result._deployment.storage
+    scenario, used = result.scenario, result.job.storage
     source = choice(
         choices, st.segmented_control, "Cache of", "cache.source", _OWN, options=(_OWN, _TYPED), required=True
     )

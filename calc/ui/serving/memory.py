@@ -24,23 +24,23 @@ _LONGEST_WITHOUT_LIMIT = 2**17
 
 def render(result: InferenceResult) -> None:
     _card(result)
-    if result.device_map or result.scenario.other_gpus or any(part.device == "cpu" for part in result._placed[1:]):
+    if result.device_map or result.scenario.other_gpus or any(part.device == "cpu" for part in result.placed[1:]):
         _placement(result)
     may_start = all(note.code in ("no_room", "past_length_limit") for note in result.refusals)  # at another length
-    if may_start and not result.device_map and not result._deployment.is_encoder:
+    if may_start and not result.device_map and not result.job.is_encoder:
         _users(result)
 
 
 def _card(result: InferenceResult) -> None:
-    gpu, parts = result._card, result.breakdown
+    gpu, parts = result.card, result.breakdown
     st.markdown("**Memory of the fullest GPU**")
     series = [Series(wording.COMPONENTS[name], [size / GIB], palette.COLOURS[name]) for name, size in parts.items()]
-    spare = "Cache for more users" if engine_of(result._deployment).pooled else "Allocator slack"
+    spare = "Cache for more users" if engine_of(result.job).pooled else "Allocator slack"
     series.append(Series(spare, [max(result.device_bytes.expected - sum(parts.values()), 0) / GIB], palette.PALE))
     limit = gpu.memory_gib, charts.card_label(gpu)
-    if result._limit is not None:  # it counts torch's tensors, so the overhead comes on top
-        label = f"max_memory's {format_bytes(result._limit)}, and the overhead"
-        limit = (result._limit + parts["overhead"]) / GIB, label
+    if result.limit is not None:  # it counts torch's tensors, so the overhead comes on top
+        label = f"max_memory's {format_bytes(result.limit)}, and the overhead"
+        limit = (result.limit + parts["overhead"]) / GIB, label
     charts.stacked_bars(["GPU"], series, "GiB", key="card", alt="GPU memory by part", limit=limit)
     together, whole, needed = map(
         format_bytes, (sum(parts.values()), result.device_bytes.expected, result.needed_bytes)
@@ -53,11 +53,11 @@ def _card(result: InferenceResult) -> None:
 
 def _placement(result: InferenceResult) -> None:
     st.markdown("**Where each layer goes**")
-    devices = list(dict.fromkeys(part.device for part in result._placed))
-    modules = [part.module for part in result._placed if not part.module.endswith(EXPERTS)]
+    devices = list(dict.fromkeys(part.device for part in result.placed))
+    modules = [part.module for part in result.placed if not part.module.endswith(EXPERTS)]
     data: list[Spec] = []
     for device in devices:
-        own = (part for part in result._placed if part.device == device)
+        own = (part for part in result.placed if part.device == device)
         parts = [(modules.index(part.module.removesuffix(EXPERTS)), part) for part in own]
         colour = _HOST_COLOURS.get(device) or _GPU_COLOURS[int(device) % len(_GPU_COLOURS)]
         data.append(
@@ -81,7 +81,7 @@ def _placement(result: InferenceResult) -> None:
         st.caption(
             escaped(f"Each GPU keeps room for its cache and working memory. {copies * bool(result.transfer_seconds)}")
         )
-        st.code(loading_snippet(result._deployment, result.device_map), "python", height=260)
+        st.code(loading_snippet(result.job, result.device_map), "python", height=260)
     elif result.gpu_layers is not None:
         experts = result.scenario.cpu_expert_layers
         st.code(f"llama-server -ngl {result.gpu_layers}" + f" --n-cpu-moe {experts}" * bool(experts), "shell")
@@ -90,7 +90,7 @@ def _placement(result: InferenceResult) -> None:
 def _context_steps(result: InferenceResult) -> list[int]:
     """Half octaves, up to the model's limit."""
     context = result.scenario.context
-    last = max(result._deployment.model.inventory.max_length or _LONGEST_WITHOUT_LIMIT, context)
+    last = max(result.job.model.inventory.max_length or _LONGEST_WITHOUT_LIMIT, context)
     steps = (size for power in range(7, 24) for size in (2**power, 3 * 2 ** (power - 1)))
     return sorted({*(size for size in steps if size < last), last, context})
 
@@ -117,7 +117,7 @@ def _line(deployment: Deployment, lengths: list[int], name: str, **style: str) -
 
 
 def _users(result: InferenceResult) -> None:
-    deployment = result._deployment
+    deployment = result.job
     st.markdown("**Concurrent users against context length**")
     lengths = _context_steps(result)
     data = [_line(deployment, lengths, "Users that fit", color=palette.BLUE)]

@@ -43,7 +43,7 @@ def render(result: InferenceResult) -> None:
     if not result.traffic:
         st.caption("It won't start, so it serves no traffic. Choose one of the changes above, or see Make it fit.")
         return
-    service = Service(result._deployment, result._spill)
+    service = Service(result.job, result.spill)
     curves = [
         [service.point(scheduler, share * service.capacity(scheduler), 1) for share in _SHARES]
         for scheduler in service.cases
