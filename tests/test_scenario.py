@@ -15,6 +15,7 @@ from calc.hardware.gpus import all_gpus
 from calc.profiles import NeedsTrace, traces_forbidden
 from calc.scenario import field_specs
 from calc.scenario.fields import as_text
+from tests.support.choices import allow_choice
 
 
 @pytest.mark.parametrize(
@@ -106,7 +107,7 @@ def test_any_scenario_ends_in_a_result_or_an_input_error(scenario):
 
 def test_a_scenario_is_a_frozen_value():
     scenario = calc.Scenario(model="gpt2", lora_targets="q,v")
-    with pytest.raises(AttributeError):
+    with pytest.raises(pydantic.ValidationError, match="frozen"):
         scenario.gpus = 2
     for twin in (pickle.loads(pickle.dumps(scenario)), copy.deepcopy(scenario), scenario.model_copy()):
         assert (twin, hash(twin), twin.to_dict()) == (scenario, hash(scenario), scenario.to_dict())
@@ -114,7 +115,7 @@ def test_a_scenario_is_a_frozen_value():
     assert other != scenario and other.to_dict() == scenario.to_dict() | {"gpus": 2}
 
 
-def test_a_scenario_keeps_the_methods_of_a_pydantic_model():
+def test_a_scenario_is_a_pydantic_model():
     class Run(pydantic.BaseModel):
         scenario: calc.Scenario
 
@@ -125,3 +126,26 @@ def test_a_scenario_keeps_the_methods_of_a_pydantic_model():
     assert calc.Scenario.model_validate_json(scenario.model_dump_json()) == scenario
     assert calc.Scenario.model_json_schema()["required"] == ["model"]
     assert calc.Scenario.model_fields["lora_rank"].default == 16
+
+
+def test_every_fault_is_named_at_once():
+    with pytest.raises(calc.InputError) as refusal:
+        calc.Scenario(gpus="0", tokens="0k", sharding="zero9")
+    assert str(refusal.value) == (
+        "Name a model: a preset such as gpt2-large, a Hub id, or a config.json. "
+        "gpus must be between 1 and 16,384, not 0. "
+        "sharding: 'zero9' is not one of none, ddp, zero1, zero2, zero3, fsdp1, fsdp2. "
+        "tokens must be between 1 and 10,000,000,000,000,000, not 0."
+    )
+
+
+def test_a_choice_that_a_test_allows_is_accepted_until_the_test_ends():
+    with pytest.MonkeyPatch.context() as monkeypatch:
+        allow_choice(monkeypatch, "sharding", "copy")
+        scenario = calc.Scenario(model="gpt2", sharding="Copy", tokens=10**9)
+        plan = calc.Plan(
+            fleet=[{"name": "lab", "gpu": "t4"}], workloads=[{"name": "a", "scenario": scenario.to_dict()}]
+        )
+        assert plan.workloads[0].scenario.sharding == field_specs()["sharding"].read("copy") == "copy"
+    with pytest.raises(calc.InputError, match="'copy' is not one of"):
+        calc.Scenario(model="gpt2", sharding="copy")

@@ -14,10 +14,12 @@ from calc.errors import InputError, did_you_mean, quoted
 from calc.fleet.currency import Currency, parse_currency
 from calc.fleet.dates import HOURS_PER_YEAR, closing, date_text, opening, parse_date, parse_hours, parse_years
 from calc.fleet.entries import FieldError, PlanPart, parse_name, plain_key, split_names
-from calc.hardware.gpus import Gpu, find_gpu, parse_gpu
+from calc.hardware.gpus import Gpu, find_gpu
 from calc.scenario import FORMAT_VERSION, GPUS_PER_NODE, MAX_GPUS, Scenario, as_scenario, is_set
-from calc.scenario.fields import (
+from calc.scenario.fields import structured
+from calc.scenario.readers import (
     Amount,
+    Card,
     Count,
     Number,
     OptionalAmount,
@@ -26,7 +28,6 @@ from calc.scenario.fields import (
     OptionalGib,
     OptionalNumber,
     Switch,
-    structured,
 )
 from calc.units import format_usd, parse_count
 
@@ -66,7 +67,6 @@ def _objective(value: object) -> str:
 
 Name = Annotated[str, BeforeValidator(parse_name)]
 Day = Annotated[date, PlainValidator(lambda value: parse_date(value))]
-Card = Annotated[str | dict[str, Any], BeforeValidator(lambda value: parse_gpu(structured(value)))]
 
 
 class Pool(PlanPart):
