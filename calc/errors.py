@@ -1,6 +1,7 @@
 """The one error that users see."""
 
 from collections.abc import Iterable
+from difflib import get_close_matches
 
 NO_PPO = "PPO, with its value and reward models, is not modelled yet."
 NO_DIFFUSION = "Diffusion models are not modelled yet. calc.estimate_module can trace a denoiser that you build."
@@ -25,7 +26,5 @@ def quoted(value: object, limit: int = 80) -> str:
 
 
 def did_you_mean(word: str, known: Iterable[str]) -> str:
-    from difflib import get_close_matches
-
     close = get_close_matches(word[:100].lower(), list(known), n=3, cutoff=0.6)
     return f" Did you mean {' or '.join(close)}?" if close else ""

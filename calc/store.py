@@ -1,17 +1,20 @@
 """Where data lives: the presets that ship with the package, and bounded caches in memory and on disk."""
 
+import gzip
+import hashlib
 import json
 import os
 import shutil
 import threading
 import zlib
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 from uuid import uuid4
 
 from cachetools import Cache, LRUCache, TTLCache
+from platformdirs import user_cache_path
 
 _PACKAGE = Path(__file__).parent
 PRESETS = _PACKAGE / "_presets" if (_PACKAGE / "_presets").is_dir() else _PACKAGE.parent / "presets"
@@ -21,8 +24,6 @@ Value = TypeVar("Value")
 
 
 def digest(*parts: Any) -> str:
-    import hashlib  # it loads OpenSSL, which an estimate on a preset does without
-
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:32]
 
 
@@ -33,10 +34,17 @@ if hasattr(os, "register_at_fork"):
 
 
 class MemoryCache(Generic[Value]):
-    """The most recently used entries, for `seconds` if given. Unlike `lru_cache`, it can be asked without computing."""
+    """The most recently used entries, for `seconds` if given. Unlike `lru_cache`, it can be asked without computing.
 
-    def __init__(self, entries: int, seconds: float | None = None) -> None:
-        self._values: Cache[Hashable, Value] = LRUCache(entries) if seconds is None else TTLCache(entries, seconds)
+    `limit` counts entries, or adds up their sizes where `size_of` is given.
+    """
+
+    def __init__(self, limit: int, seconds: float | None = None, size_of: Callable[[Value], int] | None = None) -> None:
+        self._values: Cache[Hashable, Value]
+        if seconds is None:
+            self._values = LRUCache(limit, getsizeof=size_of)
+        else:
+            self._values = TTLCache(limit, seconds, getsizeof=size_of)
 
     def get(self, key: Hashable) -> Value | None:
         with _lock:
@@ -55,8 +63,6 @@ class MemoryCache(Generic[Value]):
 def cache_folder() -> Path:
     if named := os.environ.get("VRAMPLAN_CACHE"):
         return Path(named)
-    from platformdirs import user_cache_path
-
     return user_cache_path("vramplan")
 
 
@@ -66,8 +72,6 @@ def _entry(key: str) -> Path:
 
 def read_cached(key: str) -> Any | None:
     """The stored value, or None where it is missing or damaged (gzip's checksum tells)."""
-    import gzip
-
     try:
         stored = json.loads(gzip.decompress(_entry(key).read_bytes()))
         value = stored["value"] if stored["key"] == key else None
@@ -80,8 +84,6 @@ def read_cached(key: str) -> Any | None:
 
 def write_cached(key: str, value: Any) -> None:
     """Store atomically. A read-only or full folder only costs a later trace."""
-    import gzip
-
     with suppress(OSError):
         cache_folder().mkdir(parents=True, exist_ok=True)
         write_whole(_entry(key), gzip.compress(json.dumps({"key": key, "value": value}).encode()), mode=0o600)

@@ -12,7 +12,7 @@ import click
 from calc.accuracy import table as accuracy
 from calc.errors import InputError
 from calc.models.inventory import Inventory
-from calc.models.presets import all_presets, write_parsed
+from calc.models.presets import all_presets
 from calc.models.ready import ready_entry, write_ready
 from calc.models.source import Model
 from calc.profiles.format import EXPERT_CHUNK_BYTES
@@ -67,7 +67,6 @@ def rebuild(preset_id: str, only_missing: bool) -> str:
 @click.option("--missing", is_flag=True, help="Keep the profiles that are there, and trace only the others.")
 @click.argument("presets", nargs=-1, type=click.Choice(list(all_presets())), metavar="[PRESET]...")
 def main(missing: bool, presets: tuple[str, ...]) -> None:
-    write_parsed()
     with Pool(2, maxtasksperchild=8) as pool:
         for line in pool.imap_unordered(partial(rebuild, only_missing=missing), presets or all_presets()):
             print(line, flush=True)

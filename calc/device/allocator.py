@@ -1,17 +1,13 @@
 """Runs allocator.c, which has the allocator's rules, as WebAssembly."""
 
 import atexit
-import sys
-import zlib
-from contextlib import suppress
 from functools import cache
-from importlib.util import cache_from_source
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import wasmtime
 
-from calc.store import write_whole
 from calc.units import MIB
 
 COMPILED = Path(__file__).with_suffix(".wasm")
@@ -27,49 +23,24 @@ _INTEGER = np.dtype("<i8")
 
 
 @cache
-def _module() -> tuple[Any, Any]:
-    import wasmtime
-
+def _module() -> tuple[wasmtime.Engine, wasmtime.Module]:
     config = wasmtime.Config()
     config.parallel_compilation = False
     # By default each instance takes 4 GiB of addresses, which a login node's `ulimit -v` may not allow.
     config.memory_reservation = config.memory_reservation_for_growth = 16 * MIB
     config.memory_guard_size = 2**16
     engine = wasmtime.Engine(config)
-    module = _machine_code(engine, COMPILED.read_bytes())
+    module = wasmtime.Module(engine, COMPILED.read_bytes())
     # Left to the interpreter's teardown, they outlive their library and print a traceback.
     atexit.register(engine.close)
     atexit.register(module.close)
     return engine, module
 
 
-def _machine_code(engine: Any, wasm: bytes) -> Any:
-    """Compiling takes 12 ms, so the code is kept beside Python's bytecode, which is trusted as much."""
-    import wasmtime
-
-    kept = Path(cache_from_source(__file__)).with_suffix(".cwasm")
-
-    def checksum(code: bytes) -> bytes:
-        return zlib.crc32(wasm + code).to_bytes(4)
-
-    with suppress(OSError, wasmtime.WasmtimeError):  # it refuses the code of another version or processor
-        stored = kept.read_bytes()
-        if stored[:4] == checksum(stored[4:]):
-            return wasmtime.Module.deserialize(engine, stored[4:])
-    module = wasmtime.Module(engine, wasm)
-    if not sys.dont_write_bytecode:
-        code = bytes(module.serialize())
-        with suppress(OSError):
-            write_whole(kept, checksum(code) + code)
-    return module
-
-
 class Allocator:
     """One instance of the module. Pools, blocks and arrays are addresses in its memory."""
 
     def __init__(self, limit: float, *, expandable: bool, descending: bool, watched_failure: int = 0) -> None:
-        import wasmtime
-
         engine, module = _module()
         self._store = wasmtime.Store(engine)
         self._exports: Any = wasmtime.Instance(self._store, module, []).exports(self._store)

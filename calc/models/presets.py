@@ -1,14 +1,14 @@
 """The architectures in presets/models.yaml."""
 
-import json
-import zlib
-from contextlib import suppress
 from functools import cache
 from typing import Any, NamedTuple
 
+import yaml
+
 from calc.store import PRESETS, digest
 
-_SOURCE, _PARSED = PRESETS / "models.yaml", PRESETS / "ready" / "models.json"
+# PyYAML has the C loader only where it was built with libyaml.
+_LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 
 
 class Preset(NamedTuple):
@@ -22,37 +22,21 @@ class Preset(NamedTuple):
     advised: tuple[str, ...]  # the advisor's usual search needs no trace on cards with these 16-bit dtypes
 
 
-def _entries() -> dict[str, Any]:
-    """From a JSON copy while that is current, since loading the YAML takes 25 ms."""
-    text = _SOURCE.read_text(encoding="utf-8")
-    with suppress(OSError, ValueError):
-        parsed = json.loads(_PARSED.read_bytes())
-        if parsed["source"] == zlib.crc32(text.encode()):
-            return parsed["entries"]
-    import yaml
-
-    return {id: entry | {"key": digest(entry["config"])} for id, entry in yaml.safe_load(text).items()}
-
-
-def write_parsed() -> None:
-    parsed = {"source": zlib.crc32(_SOURCE.read_text(encoding="utf-8").encode()), "entries": _entries()}
-    _PARSED.write_text(json.dumps(parsed, separators=(",", ":")) + "\n", encoding="utf-8")
-
-
 @cache
 def all_presets() -> dict[str, Preset]:
+    entries = yaml.load((PRESETS / "models.yaml").read_bytes(), _LOADER)
     return {
         id: Preset(
             id,
             entry["title"],
             tuple(entry.get("hub", ())),
             entry["config"],
-            entry["key"],
+            digest(entry["config"]),
             tuple(entry.get("fp32", ())),
             entry.get("processor", {}),
             tuple(entry.get("advised", ("bf16",))),
         )
-        for id, entry in _entries().items()
+        for id, entry in entries.items()
     }
 
 

@@ -1,22 +1,25 @@
 """What was traced for a preset ahead of time, in presets/ready/ID.xz.
 
-A file is a line of JSON that says where each entry lies, and then the entries, the most used first. They compress
-well only together, and unpacking them all takes longer than an estimate, so a file is unpacked only as far as needed.
+A file is a line of JSON that says where each entry lies, and then the entries, each as JSON. They compress well only
+together. A file is kept in memory as text, since its entries would take ten times the room as Python objects.
 """
 
 import json
 import lzma
 from collections.abc import Mapping
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from calc.models.presets import Preset, all_presets
 from calc.store import PRESETS, MemoryCache, write_whole
+from calc.units import MIB
 
-_FIRST_BYTES = 2**18  # they hold the index, and what most estimates read
-_GROWTH = 3
-_unpacked: MemoryCache[bytes] = MemoryCache(4)
+
+def _size(entries: dict[str, bytes]) -> int:
+    return sum(map(len, entries.values()))
+
+
+_unpacked: MemoryCache[dict[str, bytes]] = MemoryCache(64 * MIB, size_of=_size)
 
 
 def ready_path(preset_id: str) -> Path:
@@ -24,40 +27,33 @@ def ready_path(preset_id: str) -> Path:
 
 
 def ready_entry(preset_id: str, name: str) -> Any | None:
-    if name not in (places := _places(preset_id)):
-        return None
-    start, end = places[name]
-    text = _unpacked_to(preset_id, end)
-    return json.loads(text[start:end]) if len(text) >= end else None
+    text = _entries(preset_id).get(name)
+    return None if text is None else json.loads(text)
 
 
 def ready_names(preset_id: str) -> list[str]:
-    return list(_places(preset_id))
+    return list(_entries(preset_id))
 
 
-@lru_cache(maxsize=128)
-def _places(preset_id: str) -> dict[str, tuple[int, int]]:
+def _entries(preset_id: str) -> dict[str, bytes]:
+    entries = _unpacked.get(preset_id)
+    if entries is None:
+        entries = _unpacked.put(preset_id, _unpack(preset_id))
+    return entries
+
+
+def _unpack(preset_id: str) -> dict[str, bytes]:
     """Empty where the file is missing, damaged, or made for another config."""
-    text = _unpacked_to(preset_id, _FIRST_BYTES)
-    line = text[: text.find(b"\n") + 1]
     try:
+        line, _, text = lzma.decompress(ready_path(preset_id).read_bytes()).partition(b"\n")
         index = json.loads(line)
-    except ValueError:
+    except (OSError, lzma.LZMAError, ValueError):
         return {}
     if index["config"] != all_presets()[preset_id].key:
         return {}
-    return {name: (len(line) + start, len(line) + end) for name, (start, end) in index["entries"].items()}
-
-
-def _unpacked_to(preset_id: str, end: int) -> bytes:
-    known = _unpacked.get(preset_id) or b""
-    if len(known) >= end:
-        return known
-    try:
-        packed = ready_path(preset_id).read_bytes()
-        return _unpacked.put(preset_id, lzma.LZMADecompressor().decompress(packed, max(end, _GROWTH * len(known))))
-    except (OSError, lzma.LZMAError):
-        return b""
+    places = {name: tuple(place) for name, place in index["entries"].items()}
+    texts = {(start, end): text[start:end] for start, end in places.values()}
+    return {name: texts[place] for name, place in places.items()}
 
 
 def write_ready(preset: Preset, entries: Mapping[str, Any]) -> None:
@@ -71,9 +67,7 @@ def write_ready(preset: Preset, entries: Mapping[str, Any]) -> None:
             end += len(text)
         index[name] = places[text]
     line = _compact({"config": preset.key, "entries": index}) + b"\n"
-    assert len(line) <= _FIRST_BYTES
     write_whole(ready_path(preset.id), lzma.compress(b"".join((line, *places))))
-    _places.cache_clear()
     _unpacked.clear()
 
 

@@ -11,9 +11,11 @@ from pydantic import BaseModel, ConfigDict, Field, TypeAdapter, ValidationError
 from pydantic.fields import FieldInfo
 
 from calc.errors import InputError, quoted
-from calc.scenario.yaml_text import read_typed
+from calc.scenario.json_text import is_json, read_json
+from calc.scenario.yaml_text import read_yaml
 
 MAX_TEXT = 100_000
+MAX_TYPED_YAML = 2000  # Longer text in a field comes from a program, which writes JSON. YAML is slow to parse.
 
 BOTH = ("training", "inference")
 TRAINING = ("training",)
@@ -123,7 +125,10 @@ def structured(value: object) -> Any:
         raise InputError(f"the text is longer than {MAX_TEXT:,} characters")
     if not text.startswith(("{", "[")):
         return text
-    return read_typed(text)
+    try:
+        return read_json(text) if is_json(text) or len(text) > MAX_TYPED_YAML else read_yaml(text)
+    except InputError as error:
+        raise InputError(f"{quoted(text)} {error}") from None
 
 
 def is_empty(value: object) -> bool:

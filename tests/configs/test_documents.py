@@ -28,8 +28,8 @@ def test_encodings_and_line_ends_make_no_difference(dump, newline, encoding):
     [
         '// top\n{"a": {"b": true, /* in */ "c": 5e8,}, # end\n}',
         "{'a': {'b': True, 'c': 500000000}}",
-        '{\n"a": {\n"b": True,\n"c": 5e8\n"c": 5e8\n}\n}',
-        "{\n a: {\n  b: true\n  c: 5e8\n }\n}",
+        '{\n\t"a": {\n"b": True,\n"c": 5e8,\nc: 5e8, // again\n}\n}',
+        "{\n a: {\n  b: true,\n  c: 5e8\n }\n}",
         "{\u201ca\u201d:\xa0{\u201cb\u201d: true, \u201cc\u201d: 5E+8}}",
         "```yaml\na:\n  b: yes\n  c: 5e8\n```\n",
         "a:\n\tb: TRUE\n\tc: 5.0e8\n",
@@ -39,6 +39,11 @@ def test_encodings_and_line_ends_make_no_difference(dump, newline, encoding):
 )
 def test_relaxed_spellings_give_the_clean_data(text):
     assert data(text) == {"a": {"b": True, "c": 5e8}}
+
+
+def test_text_between_quotes_is_never_taken_for_a_comment_or_a_word():
+    kept = {"a": "True, ] // /* # 'b' \u201cc\u201d \\ \" \U0001f600", "limit": [0.0, float("inf"), -1e-05]}
+    assert data(json.dumps(kept)) == data(json.dumps(kept, ensure_ascii=False, indent="\t")) == kept
 
 
 def test_what_yaml_would_misread_stays_text():
@@ -73,7 +78,11 @@ DEEP_ALIASES = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}]\n" for n 
         ("a: &a [*a]", "alias at line 1"),
         ("a: 1\na: 2", "'a' twice"),
         ('{"a": 1, "a": 2}', "'a' twice"),
-        ('{"a": 4, 096}', "no colon after 'a', at line 1"),
+        ("{a: 4, 096}", "no colon after 'a', at line 1"),
+        ('{"a": 1\n"b": 2}', "not valid JSON at line 2. Look for a missing comma"),
+        ("a:\n    b: 1\n\tc: 2", "Line 3 is indented with a tab, and others with spaces"),
+        pytest.param('["a", ' * 100_000, "deeper than 64", id="deep-json"),
+        pytest.param('{"a": ' + "1" * 5000 + "}", "too many digits", id="long-number"),
         ('{"a": [4}', "not valid JSON at line 1"),
         ("a: 1\n---\nb: 2", "several YAML documents"),
         ("a: 1\n b: 2", "line 2"),

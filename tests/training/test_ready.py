@@ -4,12 +4,11 @@ import json
 from itertools import product
 
 import pytest
-import yaml
 
 import calc
 from calc.errors import UnavailableError
 from calc.hardware.gpus import find_gpu
-from calc.models import presets, ready
+from calc.models import ready
 from calc.models.presets import all_presets
 from calc.models.ready import ready_entry, ready_names, write_ready
 from calc.models.source import load_model
@@ -83,14 +82,7 @@ def test_each_preset_has_every_graph_that_is_listed():
                 assert profile_name(graph, Regime.of(batch, length, model.inventory.windows)) in names, preset
 
 
-def test_the_json_copy_of_the_presets_is_current(monkeypatch):
-    entries = yaml.safe_load((PRESETS / "models.yaml").read_text())
-    monkeypatch.setattr(yaml, "safe_load", None)
-    copied = presets._entries()
-    assert copied == {id: entry | {"key": digest(entry["config"])} for id, entry in entries.items()}
-
-
-def test_a_damaged_file_gives_what_can_be_read_of_it(tmp_path, monkeypatch):
+def test_a_damaged_file_counts_as_missing(tmp_path, monkeypatch):
     path = tmp_path / "gpt2.xz"
     monkeypatch.setattr(ready, "ready_path", lambda _: path)
     entries = {"first": 1, "last": [digest(number) for number in range(20_000)], "equal": 1}
@@ -99,10 +91,9 @@ def test_a_damaged_file_gives_what_can_be_read_of_it(tmp_path, monkeypatch):
         assert {name: ready_entry("gpt2", name) for name in entries} == entries
         path.write_bytes(path.read_bytes()[:-100_000])
         ready._unpacked.clear()
-        assert [ready_entry("gpt2", name) for name in (*entries, "other")] == [1, None, 1, None]
+        assert [ready_entry("gpt2", name) for name in (*entries, "other")] == [None] * 4
     finally:
         ready._unpacked.clear()
-        ready._places.cache_clear()
 
 
 def test_they_total_at_most_15_mb():

@@ -6,20 +6,20 @@ import shlex
 from typing import Any
 
 import yaml
-from ruamel.yaml.error import YAMLError
 
-from calc.configs.documents import Document, looks_like_json, without_comments
+from calc.configs.documents import Document
 from calc.configs.edits.setting import Edit
 from calc.errors import InputError
+from calc.scenario.json_text import is_json, strict_json
 from calc.scenario.yaml_text import lines_of_keys
 
 
 def key_lines(document: Document) -> dict[tuple[str, ...], int]:
-    """The line of each key. Empty for scripts, commands, and JSON that only Hjson reads."""
-    text = without_comments(document.text) if looks_like_json(document.text) else document.text
+    """The line of each key. Empty for scripts and commands."""
+    text = strict_json(document.text) if is_json(document.text) else document.text
     try:
         return lines_of_keys(text) if document.form == "data" else {}
-    except (YAMLError, InputError, RecursionError):
+    except InputError:
         return {}
 
 
@@ -46,7 +46,7 @@ def hunk(edit: Edit, document: Document) -> list[str]:
             return [f"PARAMETER {key} {value}"]
         if document.name.lower().endswith(".toml"):
             return [f"{key} = {json.dumps(value)}"]
-        if looks_like_json(document.text):
+        if is_json(document.text):
             return [f"{json.dumps(key)}: {json.dumps(value)}"]
         return yaml.safe_dump({key: value}, sort_keys=False).splitlines()
 

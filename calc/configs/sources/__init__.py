@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from calc.configs.documents import Document, decode, parse, read_bytes, unfenced, within_limits
+from calc.configs.documents import Document, decode, parse, read_bytes, unfenced
 from calc.configs.findings import PROGRAM, TRL_TRAINER, UNREAD
 from calc.configs.sources import containers, kinds
 from calc.configs.sources.commands import read_commands
 from calc.configs.sources.script import read_script
 from calc.configs.sources.shelf import Shelf
 from calc.errors import InputError
+from calc.scenario.plain_data import within_limits
 
 MAX_CHARACTERS = 200_000
 _MAX_PIECES = 16

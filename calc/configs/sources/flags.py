@@ -10,7 +10,7 @@ from calc.configs.sheet import plain_key
 from calc.configs.sources.shell_state import MARKS, is_known
 from calc.configs.tools.tool import nested
 from calc.errors import InputError
-from calc.scenario.yaml_text import plain_scalar
+from calc.scenario.plain_data import plain_scalar
 
 _FLAG = re.compile(r"(--?)([A-Za-z][\w.-]*)(?:=(.*))?", re.DOTALL)
 _OVERRIDE = re.compile(r"[+~]{0,2}([A-Za-z_][\w.-]*)=(.*)", re.DOTALL)
