@@ -1,6 +1,5 @@
 """`vramplan dry-run`."""
 
-from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
@@ -9,13 +8,15 @@ import click
 import yaml
 
 from calc.cli.checking import check_option, exit_if_failing
-from calc.cli.estimate import print_fix, print_training_report
+from calc.cli.fix import fix_blocks
 from calc.cli.inputs import Inputs, given_flags, scenario_options
-from calc.cli.output import json_option, print_json, print_line, printable
+from calc.cli.output import json_option, print_json
 from calc.dryrun.running import report_of
 from calc.dryrun.scenario import scenario_of
 from calc.errors import InputError, quoted
 from calc.hardware.gpus import find_gpu
+from calc.report.terminal import print_line, print_report, printable
+from calc.report.training import training_report
 from calc.scenario import FORMAT_VERSION, Scenario, as_scenario, fewest_nodes, is_set
 from calc.scenario.fields import as_text
 from calc.training.estimate import estimate_training
@@ -64,13 +65,13 @@ def command(
     found = scenario_of(report, {name: getattr(planned, name) for name in given if is_set(planned, name)})
     if save:  # first, so that a refusal by the estimate loses nothing
         _save(found.scenario, save)
-    result = estimate_training(found.scenario)._with_notes(found.notes)
+    result = estimate_training(found.scenario).with_notes(found.notes)
     link = f"{_DASHBOARD}?{urlencode({name: as_text(value) for name, value in found.scenario.to_dict().items()})}"
     if as_json:
         print_json(result)
     else:
         print_line()
-        print_training_report(result, partial(print_fix, result, Inputs(found.scenario), given))
+        print_report(training_report(result, fix_blocks(result, Inputs(found.scenario), given)))
     click.echo(f"\nStart the dashboard with `vramplan app`, and open:\n{link}", err=as_json)
     if check:
         exit_if_failing(result)

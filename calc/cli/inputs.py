@@ -1,18 +1,18 @@
 """The `[FILE...] [flags]` that several commands take."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import click
 
 from calc.cli.grouped_help import FieldOption
-from calc.cli.output import print_json, print_table, printable
+from calc.cli.output import print_json
+from calc.configs.reading import Reading, read_files, whole_scenario
+from calc.report.model import Table
+from calc.report.terminal import print_blocks, printable
 from calc.results.notes import Note, warning
 from calc.scenario import Scenario, as_scenario, field_specs
 from calc.scenario.fields import FieldSpec
-
-if TYPE_CHECKING:
-    from calc.configs.reading import Reading
 
 
 def scenario_options(function: Callable[..., None]) -> Callable[..., None]:
@@ -40,7 +40,7 @@ def given_flags(flags: dict[str, Any]) -> dict[str, Any]:
 
 class Inputs(NamedTuple):
     scenario: Scenario
-    reading: "Reading | None" = None
+    reading: Reading | None = None
     card_is_given: bool = False  # by a flag
 
     @property
@@ -66,19 +66,19 @@ class Inputs(NamedTuple):
         for sentence in self.warnings:
             click.echo(printable(sentence), err=True)
 
-    def print_account(self) -> None:
+    def account(self) -> list[Table]:
         """What the files stated and what was assumed. What isn't modelled is among the warnings already."""
-        if self.reading and any(file.format != "scenario" for file in self.reading.files):
-            for title, (header, rows) in self.reading.tables.items():
-                if title != "Not modelled":
-                    print_table(rows, header, title)
+        if not self.reading or all(file.format == "scenario" for file in self.reading.files):
+            return []
+        return [Table(title, *table) for title, table in self.reading.tables.items() if title != "Not modelled"]
+
+    def print_account(self) -> None:
+        print_blocks(*self.account())
 
 
 def read_inputs(files: tuple[str, ...], flags: dict[str, Any]) -> Inputs:
     """Flags win over files."""
     if not files:
         return Inputs(as_scenario(given_flags(flags)))
-    from calc.configs.reading import read_files, whole_scenario
-
     reading = read_files(files, given_flags(flags))
     return Inputs(whole_scenario(reading), reading, "gpu" in given_flags(flags))

@@ -78,7 +78,9 @@ def _labelled(drawn: Mapping[str, str], title: str) -> str:
 
 def report_html(report: Report) -> str:
     subject = _paragraph(report.subject)
-    blocks = "".join(map(block_html, report.blocks))
+    blocks, details = ("".join(map(block_html, part)) for part in (report.answer, report.details))
+    if details:
+        blocks += f"<details><summary>Details</summary>{details}</details>"
     return f'<div class="{_NO_MATHS}"><p><b>{escape(report.headline)}</b></p>{subject}{blocks}</div>'
 
 

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from calc.hardware.gpus import Gpu
 from calc.results.records import Verdict
+from calc.units import format_bytes
 
 
 @dataclass(frozen=True)
@@ -101,6 +103,14 @@ class MemoryBar:
     parts: Sequence[Bar]
     limit_bytes: int
     limit_label: str
+
+    @classmethod
+    def on_card(cls, title: str, parts: Sequence[Bar], gpu: Gpu) -> "MemoryBar":
+        return cls(title, parts, gpu.memory_bytes, card_label(gpu))
+
+
+def card_label(gpu: Gpu) -> str:
+    return f"{gpu.name}: {format_bytes(gpu.memory_bytes)}"
 
 
 # A block with nothing in it is false, and no view shows it. The terminal also leaves out the charts.

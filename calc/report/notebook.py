@@ -5,9 +5,16 @@ from typing import Any
 
 from calc.report.html import report_html
 from calc.report.model import Report
+from calc.report.serving import serving_report
+from calc.report.training import training_report
 from calc.results.display import notebook_html
+from calc.serving.result import InferenceResult
+from calc.training.result import TrainingResult
 
-REPORTS: dict[type, Callable[[Any], Report]] = {}
+REPORTS: dict[type, Callable[[Any], Report]] = {
+    TrainingResult: training_report,
+    InferenceResult: serving_report,
+}
 
 
 def _register(kind: type, report_of: Callable[[Any], Report]) -> None:

@@ -68,7 +68,7 @@ def _print_table(table: Table) -> None:
         grid.add_column(printable(heading), overflow="fold")
     for row in table.rows:
         grid.add_row(*map(printable, row))
-    _console().print(grid)
+    _print_trimmed(grid)
     if table.caption:
         _print_grid([(table.caption,)], _WIDEST_PROSE)
 
@@ -84,11 +84,19 @@ def _print_sentences(sentences: Sentences) -> None:
         _print_grid([("-", item) for item in sentences.items], _WIDEST_PROSE, gap=1)
 
 
-def _print_grid(rows: list[tuple[str, ...]], widest: int = _PIPED_WIDTH, gap: int = 2) -> None:
+def _print_grid(rows: list[tuple[str, ...]], widest: int | None = None, gap: int = 2) -> None:
     grid = RichTable.grid(padding=(0, gap - 1, 0, 1), collapse_padding=False, pad_edge=True)
     for _ in rows[0]:
         grid.add_column(overflow="fold")
     for row in rows:
         grid.add_row(*map(printable, row))
+    _print_trimmed(grid, widest)
+
+
+def _print_trimmed(grid: RichTable, widest: int | None = None) -> None:
+    """rich pads each line with spaces, which would go into a file or a pasted message."""
     console = _console()
-    console.print(grid, width=min(console.width, widest))
+    with console.capture() as captured:
+        console.print(grid, width=widest)
+    for line in captured.get().splitlines():
+        print(line.rstrip(" "))

@@ -80,7 +80,7 @@ def is_refused_whatever_the_room(result: Any) -> bool:
 def needs_a_fix(result: Any) -> bool:
     """A service with traffic has a search of its own, and nothing here mends what we can't tell."""
     has_traffic = result.scenario.kind == "inference" and result.scenario.input_tokens
-    return not has_traffic and result._conclusion.may_be_mended
+    return not has_traffic and result.conclusion.may_be_mended
 
 
 def worst(*verdicts: Verdict) -> Verdict:

@@ -1,8 +1,8 @@
-"""Counts, lists and shares of memory, as every sentence spells them."""
+"""Counts, rates, lists and shares of memory, as every sentence spells them."""
 
 from collections.abc import Sequence
 
-from calc.units import format_bytes
+from calc.units import format_bytes, format_count
 
 
 def counted(count: int, noun: str) -> str:
@@ -12,6 +12,10 @@ def counted(count: int, noun: str) -> str:
 def joined(parts: Sequence[str]) -> str:
     """As in "a, b and c"."""
     return " and ".join(filter(None, (", ".join(parts[:-1]), parts[-1])))
+
+
+def format_rate(rate: float) -> str:
+    return f"{rate:.1f}" if 1 <= rate < 10 else format_count(rate)
 
 
 def bytes_of(size: float, capacity: float) -> str:

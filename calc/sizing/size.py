@@ -68,7 +68,7 @@ def _training(named: str | dict[str, Any], parameters: int) -> tuple[dict[str, S
         return _stages_from_weights(parameters), None, [_NO_ACTIVATIONS]
     mixed = steps["fp16"]
     notes = [
-        f"Training is {batch_text(mixed)} with gradient checkpointing where the model has it, and fused AdamW. "
+        f"Training is {batch_text(mixed.job)} with gradient checkpointing where the model has it, and fused AdamW. "
         "The 16-bit row is mixed precision, which keeps fp32 weights. The CUDA context comes on top."
     ]
     if mixed.rough:

@@ -8,6 +8,7 @@ from calc.device.program import Part
 from calc.device.rates import transfer_seconds
 from calc.job import unmodelled
 from calc.job.job import Job
+from calc.results.display import ShownInNotebook
 from calc.results.findings import Conclusion, conclude
 from calc.results.notes import Note, refusals_among, sentences, warnings_among
 from calc.results.records import ByteRange, HeadlineMemory, Range, Record, Verdict, plain, worst
@@ -53,7 +54,7 @@ class Phase(Record):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class TrainingResult:
+class TrainingResult(ShownInNotebook):
     """Each figure is worked out when it is first read, so a search pays for the allocator only where it asks.
 
     What `to_dict` gives is public, with `timeline`. The other members are for the rest of the package.
@@ -74,12 +75,7 @@ class TrainingResult:
     def __repr__(self) -> str:
         return f"TrainingResult({', '.join(f'{key}={getattr(self, key)!r}' for key in _KEYS)})"
 
-    def _repr_html_(self) -> str:
-        from calc.training.wording import as_html  # which imports this module
-
-        return as_html(self)
-
-    def _with_notes(self, notes: tuple[Note, ...]) -> "TrainingResult":
+    def with_notes(self, notes: tuple[Note, ...]) -> "TrainingResult":
         return replace(self, _given_notes=notes)
 
     @property
@@ -132,7 +128,7 @@ class TrainingResult:
         return worst(self.memory.fit.verdict_with(extra_bytes), self.host.verdict_with(extra_host_bytes))
 
     @cached_property
-    def _conclusion(self) -> Conclusion:
+    def conclusion(self) -> Conclusion:
         return conclude(self.modelled_verdict, self.findings, self._verdict_with)
 
     @property
@@ -141,15 +137,15 @@ class TrainingResult:
 
     @property
     def certain(self) -> bool:
-        return self._conclusion.certain
+        return self.conclusion.certain
 
     @property
     def verdict(self) -> Verdict:
-        return self._conclusion.verdict
+        return self.conclusion.verdict
 
     @cached_property
     def headline(self) -> str:
-        return self._conclusion.headline(headline_of(self.memory, self.host))
+        return self.conclusion.headline(headline_of(self.memory, self.host))
 
     @property
     def device_bytes(self) -> ByteRange:
@@ -192,9 +188,9 @@ class TrainingResult:
 
     @property
     def trainable_parameters(self) -> int:
-        return (
-            self.parameters if self._is_split and not self.job.precision.has_adapters else self.rank.weights.trainable
-        )
+        if self._is_split and not self.job.precision.has_adapters:
+            return self.parameters
+        return self.rank.weights.trainable
 
     @property
     def host_bytes(self) -> int:
@@ -234,12 +230,12 @@ class TrainingResult:
         return steps * seconds / self.job.billing.goodput if tokens and seconds else None
 
     @property
-    def _billed_gpus(self) -> int:
+    def billed_gpus(self) -> int:
         return self.job.mesh.gpus + self.rank.server_gpus
 
     @property
     def gpu_hours(self) -> float | None:
-        return self.run_seconds / 3600 * self._billed_gpus if self.run_seconds else None
+        return self.run_seconds / 3600 * self.billed_gpus if self.run_seconds else None
 
     @property
     def run_usd(self) -> float | None:
@@ -247,14 +243,24 @@ class TrainingResult:
         return hours * price if hours and price is not None else None
 
     @property
-    def _priced_seconds(self) -> float | None:
-        rate = self.tokens_per_second
-        return self.run_seconds if self.job.billing.tokens or not rate else PRICED_TOKENS / rate
+    def priced_tokens(self) -> int:
+        """What `priced_seconds` and `priced_usd` are for: the run, or a usual amount where its length is not given."""
+        return self.job.billing.tokens or PRICED_TOKENS
 
     @property
-    def _priced_usd(self) -> float | None:
-        seconds, price = self._priced_seconds, self.job.billing.usd_per_gpu_hour
-        return None if seconds is None or price is None else seconds / 3600 * self._billed_gpus * price
+    def priced_seconds(self) -> float | None:
+        if self.job.billing.tokens or not self.tokens_per_second:
+            return self.run_seconds
+        return self.priced_tokens / self.tokens_per_second
+
+    _billed_gpus = billed_gpus
+    _priced_seconds = priced_seconds
+    _priced_usd = property(lambda self: self.priced_usd)
+
+    @property
+    def priced_usd(self) -> float | None:
+        seconds, price = self.priced_seconds, self.job.billing.usd_per_gpu_hour
+        return None if seconds is None or price is None else seconds / 3600 * self.billed_gpus * price
 
     @property
     def deepspeed_estimate(self) -> DeepSpeedEstimate | None:
@@ -266,7 +272,7 @@ class TrainingResult:
 
     @cached_property
     def _notes(self) -> tuple[Note, ...]:
-        return (*self._conclusion.notes, *self._given_notes, *remarks.notes_on(self.memory, self.host, self.findings))
+        return (*self.conclusion.notes, *self._given_notes, *remarks.notes_on(self.memory, self.host, self.findings))
 
     def timeline(self) -> "pandas.DataFrame":
         """The run from loading to saving: a row for each moment, with the bytes of each part and those reserved."""

@@ -11,9 +11,12 @@ import streamlit as st
 
 from calc.errors import InputError
 from calc.estimation import estimate
-from calc.results.records import Verdict, further_warnings, is_refused_whatever_the_room, needs_a_fix
+from calc.report.model import Figure
+from calc.report.notes import warnings_block
+from calc.results.records import Verdict, is_refused_whatever_the_room, needs_a_fix
 from calc.ui.actions import action_bar, open_panel
 from calc.ui.binding import open_tab
+from calc.ui.blocks import show_metrics
 from calc.ui.state.view import View
 from calc.ui.text import TRACING, escaped, show_error, show_verdict, show_warning
 
@@ -21,7 +24,6 @@ _SHARED_TABS = {"Make it fit": "advice", "Sweep": "sweep", "Compare": "compare"}
 _PAINT_SECONDS = 0.12
 
 Draw = Callable[[Any], None]  # from a result
-Metric = tuple[str, str, str, str]  # its label, its figure, a remark below that, and an explanation
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Page:
 
     sidebar: Callable[[View], None]
     verdict: Callable[[View, Any], None]
-    metrics: Callable[[Any], Iterable[Metric]]
+    metrics: Callable[[Any], Iterable[Figure]]
     tabs: Callable[[View, Any], Mapping[str, Draw]]  # the last comes after the shared ones
     remedies: Callable[[View, Any], None] = lambda view, result: None  # buttons for what the verdict suggests
 
@@ -50,9 +52,7 @@ def show_page(view: View, page: Page) -> None:
             page.remedies(view, result)
     panel = st.container()
     with st.container(horizontal=True, key="metrics"):
-        for label, figure, remark, about in page.metrics(result) if result else ():
-            texts = escaped(figure), escaped(remark)
-            st.metric(label, *texts, "off", help=escaped(about), delta_arrow="off", width="content")
+        show_metrics(page.metrics(result) if result else ())
     # The browser draws all that arrives together at once. A gap lets the figures show before the slow charts.
     time.sleep(_PAINT_SECONDS)
     with st.sidebar:
@@ -90,15 +90,15 @@ def _show_notice(view: View) -> None:
             st.button("Undo", on_click=view.undo)
 
 
-def show_headline(view: View, result: Any, unchecked: Iterable[str] = (), tone: Verdict | None = None) -> None:
+def show_headline(view: View, result: Any, tone: Verdict, footnote: str = "") -> None:
     with st.container():  # one slot, however many warnings, so that what follows keeps its place
-        show_verdict(tone or result.verdict, result.headline)
+        show_verdict(tone, result.headline)
         _show_notice(view)
         overrun = view.files.overrun(result, view.value("model"))
-        for warning in (*overrun, *view.warnings, *further_warnings(result)):
+        for warning in (*overrun, *view.warnings, *warnings_block(result).items):
             show_warning(warning)
-        if named := ", ".join(unchecked):
-            st.caption(escaped(f"Never checked on a GPU: {named}."))
+        if footnote:
+            st.caption(escaped(footnote))
 
 
 def _show_tabs(view: View, result: Any, own: Mapping[str, Draw]) -> None:

@@ -9,6 +9,8 @@ from calc.ui import charts
 from calc.ui.text import chart_text, escaped, show_list, show_table, show_warning
 from calc.units import GIB
 
+_MOST_CODE_LINES, _CODE_PIXELS = 24, 260  # Longer code scrolls in a box.
+
 
 def show_blocks(*blocks: Block, titled: bool = True) -> None:
     for block in filter(None, blocks):
@@ -26,7 +28,8 @@ def show_blocks(*blocks: Block, titled: bool = True) -> None:
             case Sentences():
                 _show_sentences(block)
             case Code():
-                st.code(block.text, language=block.language)
+                is_long = block.text.count("\n") > _MOST_CODE_LINES
+                st.code(block.text, language=block.language, height=_CODE_PIXELS if is_long else "content")
             case Bars():
                 _show_bars(block)
             case MemoryBar():

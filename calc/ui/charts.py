@@ -7,10 +7,9 @@ from typing import Any
 import plotly.graph_objects as go
 import streamlit as st
 
-from calc.hardware.gpus import Gpu
+from calc.report.model import card_label as card_label
 from calc.report.palette import RED
 from calc.ui.text import chart_text
-from calc.units import format_bytes
 
 Spec = dict[str, Any]
 
@@ -37,10 +36,6 @@ def show_chart(data: list[Spec], layout: Spec, *, key: str, alt: str, height: in
 
 def axis(title: str, **options: Any) -> Spec:
     return {"title": {"text": chart_text(title)}, "automargin": True, **options}
-
-
-def card_label(gpu: Gpu) -> str:
-    return f"{gpu.name}: {format_bytes(gpu.memory_bytes)}"
 
 
 def limit_line(value: float, label: str, along: str = "x") -> Spec:

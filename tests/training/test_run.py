@@ -12,8 +12,8 @@ from calc.cli import vramplan
 from calc.job.objectives import OBJECTIVES
 from calc.job.optimizers import OPTIMIZERS
 from calc.job.shardings import SHARDINGS
+from calc.report.training_memory import tensor_table
 from calc.scenario import choices
-from calc.training import wording
 from calc.training.hazards import padded_peak_bytes
 from calc.training.measured import measured_runs
 from calc.training.timeline import timeline
@@ -141,9 +141,9 @@ def test_liger_saves_nothing_on_a_model_that_it_skips_and_is_not_advised():
 
 
 def test_the_largest_tensors_have_their_module_and_shape():
-    rows = wording.tensor_rows(estimate(method="lora", micro_batch=2, seq_len=4096))
+    rows = tensor_table(estimate(method="lora", micro_batch=2, seq_len=4096)).rows
     assert rows[0] == ("logits, 2 x 4,096 x 128,256, fp32", "3", "11.7 GiB")
-    rows = wording.tensor_rows(estimate(checkpointing=False, loss="chunked", seq_len=8192))
+    rows = tensor_table(estimate(checkpointing=False, loss="chunked", seq_len=8192)).rows
     assert any(name.startswith("mlp.up_proj (mm), 8,192 x 14,336, bf16") for name, _, _ in rows), rows
 
 

@@ -1,52 +1,61 @@
 """The KV cache tab: the cache on its own, for the page's model or for typed dimensions."""
 
+from dataclasses import replace
 from typing import Any
 
 import streamlit as st
 
 from calc.models.screening import MAX_LAYERS
-from calc.report import palette
+from calc.report import palette, serving_memory
+from calc.report.model import Figure, Figures
 from calc.scenario import MAX_BATCH, MAX_LENGTH
-from calc.serving import wording
 from calc.serving.cache import KV_BYTES, CacheFormat, layer_bytes, sequence_bytes
 from calc.serving.cache_layout import LayerCache, Layers
 from calc.serving.result import InferenceResult
 from calc.ui import charts
 from calc.ui.binding import choice
+from calc.ui.blocks import show_blocks
 from calc.ui.charts import Spec
 from calc.ui.serving.memory import length_axis
-from calc.ui.text import chart_text, escaped, show_table
+from calc.ui.text import chart_text, escaped
 from calc.units import GIB, format_bytes
 
-_OWN, _TYPED = "This model", "Typed dimensions"
+_THIS_MODEL, _TYPED = "This model", "Typed dimensions"
 
 
 def render(choices: dict[str, Any], result: InferenceResult) -> None:
     scenario, used = result.scenario, result.job.storage
     source = choice(
-        choices, st.segmented_control, "Cache of", "cache.source", _OWN, options=(_OWN, _TYPED), required=True
+        choices,
+        st.segmented_control,
+        "Cache of",
+        "cache.source",
+        _THIS_MODEL,
+        options=(_THIS_MODEL, _TYPED),
+        required=True,
     )
-    layers = _typed_layers(choices) if source == _TYPED else wording.all_layers(result)
+    layers = _typed_layers(choices) if source == _TYPED else serving_memory.all_layers(result)
     dtypes = list(KV_BYTES)
-    own_dtype = next(
+    used_dtype = next(
         dtype for dtype in (scenario.kv_dtype, scenario.weight_dtype, *dtypes) if KV_BYTES.get(dtype) == used.kv_bytes
     )
     # With no keys, these start again from the sidebar's values whenever those change.
     columns = st.columns(3)
     batch = columns[0].number_input("Sequences", 1, MAX_BATCH, scenario.batch)
     length = columns[1].number_input("Tokens in each", 1, MAX_LENGTH, scenario.context, step=1024)
-    dtype = columns[2].selectbox("Cache dtype", dtypes, dtypes.index(own_dtype))
-    storage = CacheFormat(used.engine, KV_BYTES[dtype], used.model_bytes, state_fp32=used.state_fp32)
+    dtype = columns[2].selectbox("Cache dtype", dtypes, dtypes.index(used_dtype))
+    storage = replace(used, kv_bytes=KV_BYTES[dtype], ranks=1)
     each = sequence_bytes(layers, storage, length)
-    with st.container(horizontal=True, gap="medium"):
-        remark = "all layers and heads, with no padding"
-        st.metric("Whole cache", format_bytes(batch * each), remark, "off", delta_arrow="off", width="content")
-        st.metric("Each sequence", format_bytes(each), width="content")
-        st.metric("Each token, on average", f"{each / length:,.0f} B", width="content")
-    if source == _OWN:
-        own = format_bytes(result.breakdown["kv_cache"])
-        st.caption(escaped(f"The KV cache beside the verdict, {own}, is for {wording.cache_remark(result)}."))
-    show_table(wording.cache_rows(layers, storage, length), wording.CACHE_HEADER)
+    figures = [
+        Figure("Whole cache", format_bytes(batch * each), "all layers and heads, with no padding"),
+        Figure("Each sequence", format_bytes(each)),
+        Figure("Each token, on average", f"{each / length:,.0f} B"),
+    ]
+    show_blocks(Figures("", figures))
+    if source == _THIS_MODEL:
+        shown, remark = format_bytes(result.breakdown["kv_cache"]), serving_memory.cache_remark(result)
+        st.caption(escaped(f"The KV cache beside the verdict, {shown}, is for {remark}."))
+    show_blocks(serving_memory.cache_table("", layers, storage, length))
     _growth(layers, storage, batch, length)
 
 

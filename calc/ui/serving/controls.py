@@ -107,7 +107,7 @@ def _change_engine(view: View, name: str) -> None:
         **{field: field in engine.fields for field in ENGINES_FIELDS},
         "quantization": view.value("quantization") in engine.formats,
         "kv_dtype": view.value("kv_dtype") in engine.kv_dtypes,
-        "tensor_parallel": name != "llama.cpp",
+        "tensor_parallel": engine.has_tensor_parallel,
         **dict.fromkeys((*POOL_FIELDS, *MEASURED_FIELDS), False),
     }
     dropped = {field: None for field, keep in kept.items() if not keep}
@@ -143,7 +143,7 @@ def _many_gpus(view: View, has_experts: bool) -> None:
         view.set_with({name: count}, dict.fromkeys(("gpus", "nodes", *MEASURED_FIELDS)), "The new split")
 
     mapped = "max_memory" in view.given
-    whole_layers = mapped or view.value("engine") == "llama.cpp"
+    whole_layers = mapped or not ENGINES[view.value("engine")].has_tensor_parallel
     field(view, "tensor_parallel", disabled=whole_layers, change=partial(split, "tensor_parallel"))
     field(view, "pipeline_parallel", disabled=mapped, change=partial(split, "pipeline_parallel"))
     _where_taken(view, "expert_parallel", has_experts)

@@ -4,18 +4,17 @@ from dataclasses import replace
 
 import streamlit as st
 
-from calc.report import palette
-from calc.serving import wording
+from calc.report import palette, serving_memory
 from calc.serving.cache import KV_BYTES
 from calc.serving.deployment import Deployment
-from calc.serving.device_map import loading_snippet
 from calc.serving.engines import concurrency_at, engine_of
 from calc.serving.llama_cpp import EXPERTS
 from calc.serving.result import InferenceResult
 from calc.ui import charts
-from calc.ui.charts import Series, Spec
-from calc.ui.text import chart_text, escaped, show_table
-from calc.units import GIB, format_bytes, format_seconds
+from calc.ui.blocks import show_blocks
+from calc.ui.charts import Spec
+from calc.ui.text import chart_text, escaped
+from calc.units import GIB, format_bytes
 
 _GPU_COLOURS = (palette.BLUE, palette.GREEN, palette.SKY, palette.PINK)
 _HOST_COLOURS = {"cpu": palette.ORANGE, "disk": palette.RED}
@@ -23,7 +22,8 @@ _LONGEST_WITHOUT_LIMIT = 2**17
 
 
 def render(result: InferenceResult) -> None:
-    _card(result)
+    show_blocks(serving_memory.card_bar(result))
+    st.caption(escaped(serving_memory.totals_remark(result)))
     if result.device_map or result.scenario.other_gpus or any(part.device == "cpu" for part in result.placed[1:]):
         _placement(result)
     may_start = all(note.code in ("no_room", "past_length_limit") for note in result.refusals)  # at another length
@@ -31,39 +31,20 @@ def render(result: InferenceResult) -> None:
         _users(result)
 
 
-def _card(result: InferenceResult) -> None:
-    gpu, parts = result.card, result.breakdown
-    st.markdown("**Memory of the fullest GPU**")
-    series = [Series(wording.COMPONENTS[name], [size / GIB], palette.COLOURS[name]) for name, size in parts.items()]
-    spare = "Cache for more users" if engine_of(result.job).pooled else "Allocator slack"
-    series.append(Series(spare, [max(result.device_bytes.expected - sum(parts.values()), 0) / GIB], palette.PALE))
-    limit = gpu.memory_gib, charts.card_label(gpu)
-    if result.limit is not None:  # it counts torch's tensors, so the overhead comes on top
-        label = f"max_memory's {format_bytes(result.limit)}, and the overhead"
-        limit = (result.limit + parts["overhead"]) / GIB, label
-    charts.stacked_bars(["GPU"], series, "GiB", key="card", alt="GPU memory by part", limit=limit)
-    together, whole, needed = map(
-        format_bytes, (sum(parts.values()), result.device_bytes.expected, result.needed_bytes)
-    )
-    st.caption(
-        f"The parts together take {together}. With the {spare.lower()}, the whole card shows {whole}. "
-        f"The smallest card that holds the batch with a safe margin has {needed}."
-    )
-
-
 def _placement(result: InferenceResult) -> None:
-    st.markdown("**Where each layer goes**")
+    table = serving_memory.placement_table(result)
+    st.markdown(f"**{table.title}**")
     devices = list(dict.fromkeys(part.device for part in result.placed))
     modules = [part.module for part in result.placed if not part.module.endswith(EXPERTS)]
     data: list[Spec] = []
     for device in devices:
-        own = (part for part in result.placed if part.device == device)
-        parts = [(modules.index(part.module.removesuffix(EXPERTS)), part) for part in own]
+        held = (part for part in result.placed if part.device == device)
+        parts = [(modules.index(part.module.removesuffix(EXPERTS)), part) for part in held]
         colour = _HOST_COLOURS.get(device) or _GPU_COLOURS[int(device) % len(_GPU_COLOURS)]
         data.append(
             {
                 "type": "bar",
-                "name": wording.device_title(device),
+                "name": serving_memory.device_title(device),
                 "x": [index for index, _ in parts],
                 "y": [round(part.bytes / GIB, 4) for _, part in parts],
                 "hovertext": [f"{chart_text(part.module)}: {format_bytes(part.bytes)}" for _, part in parts],
@@ -73,18 +54,8 @@ def _placement(result: InferenceResult) -> None:
         )
     layout = {"xaxis": charts.axis("Modules, from input to output"), "yaxis": charts.axis("GiB"), "barmode": "stack"}
     charts.show_chart(data, layout | {"showlegend": True}, key="placement", alt="Each module's weights, by device")
-    show_table(wording.placement_rows(result), wording.PLACEMENT_HEADER)
-    if result.device_map:
-        copies = (
-            f"Offloaded weights are copied to the GPU for each token, in {format_seconds(result.transfer_seconds)}."
-        )
-        st.caption(
-            escaped(f"Each GPU keeps room for its cache and working memory. {copies * bool(result.transfer_seconds)}")
-        )
-        st.code(loading_snippet(result.job, result.device_map), "python", height=260)
-    elif result.gpu_layers is not None:
-        experts = result.scenario.cpu_expert_layers
-        st.code(f"llama-server -ngl {result.gpu_layers}" + f" --n-cpu-moe {experts}" * bool(experts), "shell")
+    show_blocks(table, titled=False)
+    show_blocks(serving_memory.loading_code(result))
 
 
 def _context_steps(result: InferenceResult) -> list[int]:

@@ -3,40 +3,18 @@
 import streamlit as st
 
 from calc.report import palette
-from calc.serving import wording
+from calc.report.serving import tone
+from calc.report.traffic import traffic_table
 from calc.serving.result import InferenceResult, Traffic
 from calc.serving.scheduler import Point
 from calc.serving.traffic import Service
-from calc.serving.traffic_wording import first_title, traffic_rows, traffic_title, user_rate
+from calc.serving.traffic_wording import first_title, user_rate
 from calc.ui import charts
+from calc.ui.blocks import show_blocks
 from calc.ui.charts import Spec
-from calc.ui.text import escaped, show_table
-from calc.units import format_seconds, format_usd
 
 _LOG = {"type": "log", "dtick": "D2", "minorloglabels": "complete"}
 _SHARES = (0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.94, 0.97)  # of the rate that saturates
-
-
-def metrics(result: InferenceResult, traffic: Traffic) -> list[tuple[str, str, str, str]]:
-    """Each with its label, figure, remark and help."""
-    scenario = result.scenario
-    paid = "Generated tokens, with prompts and idle time paid for." if scenario.output_tokens else "Tokens read."
-    ranges = (
-        (f"{first_title(scenario)}, 95%", traffic.first_token_p95_seconds, format_seconds, "With the wait in queues."),
-        ("Tokens a second", user_rate(traffic), wording.format_rate, "For each user, under this load."),
-        ("Per million tokens", traffic.usd_per_million_tokens, format_usd, paid),
-    )
-    used = f"{traffic.requests_per_second / traffic.max_requests_per_second:.0%} of it is used"
-    gpus = f"on {scenario.gpus:,} GPU{'s' * (scenario.gpus > 1)}"
-    return [
-        ("Most requests a second", wording.format_rate(traffic.max_requests_per_second), used, "Where it saturates."),
-        *(
-            (label, format(value.expected), wording.format_range(value, format), about)
-            for label, value, format, about in ranges
-            if value
-        ),
-        ("A month", format_usd(traffic.usd_per_month), gpus, "730 hours."),
-    ]
 
 
 def render(result: InferenceResult) -> None:
@@ -55,12 +33,11 @@ def render(result: InferenceResult) -> None:
     if has_speed:
         with columns[1]:
             _cost(result, result.traffic, curves[1])
-    st.markdown(f"**{escaped(traffic_title(result))}**")
-    show_table(traffic_rows(result.scenario, result.traffic), wording.SPEED_HEADER)
+    show_blocks(traffic_table(result))
 
 
-def _own_point(result: InferenceResult, x: float, y: float) -> Spec:
-    marker = {"size": 12, "symbol": "diamond", "color": palette.VERDICT_COLOURS[wording.tone(result)]}
+def _load_marker(result: InferenceResult, x: float, y: float) -> Spec:
+    marker = {"size": 12, "symbol": "diamond", "color": palette.VERDICT_COLOURS[tone(result)]}
     return {"type": "scatter", "mode": "markers", "name": "Your load", "x": [x], "y": [y], "marker": marker}
 
 
@@ -83,7 +60,7 @@ def _latency(result: InferenceResult, traffic: Traffic, curves: list[list[Point]
     data = [
         line(best + worst[::-1], "Our range", fill="toself", fillcolor=palette.PALE, line={"width": 0}, opacity=0.5),
         line(expected, "Expected, with random arrivals", line={"color": palette.BLUE}),
-        _own_point(result, rate, traffic.first_token_p95_seconds.expected),
+        _load_marker(result, rate, traffic.first_token_p95_seconds.expected),
     ]
     title = f"{first_title(scenario)}, 95th percentile (s)"
     layout = {
@@ -119,5 +96,5 @@ def _cost(result: InferenceResult, traffic: Traffic, points: list[Point]) -> Non
     if target := result.scenario.min_tokens_per_second:
         layout |= charts.limit_line(target, "target")
     st.markdown("**Cost against each user's speed**")
-    data = [curve, _own_point(result, 1 / traffic.token_seconds.expected, usd)]
+    data = [curve, _load_marker(result, 1 / traffic.token_seconds.expected, usd)]
     charts.show_chart(data, layout, key="cost", alt="Cost per million tokens against each user's speed", height=380)

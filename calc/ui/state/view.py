@@ -10,6 +10,7 @@ from calc.configs.comparing import resolve
 from calc.errors import InputError
 from calc.fleet.defaults import OF_A_CARD
 from calc.models.presets import find_preset
+from calc.report.comparison import plain_text
 from calc.scenario import Scenario, as_scenario, field_specs
 from calc.scenario.fields import as_text
 from calc.store import digest
@@ -213,10 +214,3 @@ class View:
 def _change_text(name: str, old: Any, new: Any) -> str:
     before = "" if old is None else f" from {plain_text(old)}"
     return f"{field_specs()[name].label}{before} to {'its default' if new is None else plain_text(new)}"
-
-
-def plain_text(value: Any) -> str:
-    """A field's value for reading, with no JSON."""
-    if isinstance(value, Mapping):
-        return ", ".join(f"{key}: {item}" for key, item in value.items())
-    return as_text(value)

@@ -1,6 +1,6 @@
 """The Memory tab: the card, the host, the link between them, and memory against batch and length."""
 
-from math import isfinite, lcm
+from math import ceil, isfinite, lcm
 
 import streamlit as st
 
@@ -8,10 +8,9 @@ from calc.device.rates import transfer_seconds
 from calc.job.resolving import has_usual_host_ram, host_ram_bytes
 from calc.job.settings import least_length
 from calc.job.tasks import fixed_length
-from calc.report import palette
+from calc.report import palette, training_memory
 from calc.results.records import VERDICT_WORDS
 from calc.scenario import MAX_BATCH
-from calc.training import wording
 from calc.training.curves import curve
 from calc.training.result import TrainingResult
 from calc.ui import charts
@@ -39,15 +38,21 @@ def render(result: TrainingResult) -> None:
     timeline.render(result)
     _beyond_the_card(result)
     batches, lengths = st.columns(2)
-    run, model = result.scenario, result.job.model
-    limit = model.inventory.max_length or _LONGEST_WITHOUT_LIMIT
     with batches:
         _curve(result, "micro_batch", "microbatch", 1, MAX_BATCH)
-    if not fixed_length(run, model):
+    if not fixed_length(result.scenario, result.job.model):
         with lengths:
-            step = lcm(_LENGTH_STEP, 2 * run.context_parallel)
-            first, last = -(-least_length(run, model) // step) * step, max(limit, run.seq_len)
-            _curve(result, "seq_len", "length", first, last - last % step * (run.context_parallel > 1) or step, step)
+            _length_curve(result)
+
+
+def _length_curve(result: TrainingResult) -> None:
+    run, model = result.scenario, result.job.model
+    step = lcm(_LENGTH_STEP, 2 * run.context_parallel)
+    first = ceil(least_length(run, model) / step) * step
+    last = max(model.inventory.max_length or _LONGEST_WITHOUT_LIMIT, run.seq_len)
+    if run.context_parallel > 1:  # Each GPU takes an equal part of the sequence.
+        last = max(last - last % step, step)
+    _curve(result, "seq_len", "length", first, last, step)
 
 
 def _capacity(result: TrainingResult) -> tuple[float, str]:
@@ -58,21 +63,29 @@ def _capacity(result: TrainingResult) -> tuple[float, str]:
 def _card(result: TrainingResult) -> None:
     # The help button also stops the tab's search for something to focus, which would walk every chart on each change.
     st.markdown("**GPU memory at the peak**", help="The fullest GPU at its highest moment. Workings has each figure.")
-    bars = wording.card_parts_by_phase(result) if "generation" in result.phases else {"GPU": wording.card_parts(result)}
+    bars = {"GPU": training_memory.card_parts(result)}
+    if "generation" in result.phases:
+        bars = training_memory.card_parts_by_phase(result)
     series = [
         Series(title, [parts[name] / GIB for parts in bars.values()], palette.COLOURS[name])
-        for name, title in wording.TITLES.items()
+        for name, title in training_memory.TITLES.items()
     ]
     charts.stacked_bars(list(bars), series, "GiB", key="card", alt="GPU memory by part", limit=_capacity(result))
-    if remark := wording.deepspeed_remark(result):
+    if remark := training_memory.deepspeed_remark(result):
         st.caption(escaped(remark))
 
 
 def _beyond_the_card(result: TrainingResult) -> None:
     """Only the charts that have something to show. Reading a checkpoint alone is in Workings."""
     later = [phase.host_bytes for name, phase in result.phases.items() if name != "loading"]
-    drawn = [_host] * bool(any(later) or _host_matters(result)) + [_transfer] * bool(result.transfer_seconds)
-    for column, draw in zip(st.columns(len(drawn) or 1), drawn, strict=False):
+    drawn = []
+    if any(later) or _host_matters(result):
+        drawn.append(_host)
+    if result.transfer_seconds:
+        drawn.append(_transfer)
+    if not drawn:
+        return
+    for column, draw in zip(st.columns(len(drawn)), drawn, strict=True):
         with column:
             draw(result)
 
@@ -91,12 +104,14 @@ def _host(result: TrainingResult) -> None:
 
     staying = [phase for phase in phases if phase != "loading"]
     series = [
-        Series(wording.TITLES[name], bars(dict.fromkeys(staying, size)), palette.COLOURS[name])
-        for name, size in wording.host_parts(result).items()
+        Series(training_memory.TITLES[name], bars(dict.fromkeys(staying, size)), palette.COLOURS[name])
+        for name, size in training_memory.host_parts(result).items()
     ]
     for phase, (title, colour) in _HOST_EXTRAS.items():
         if phase in phases:
-            size = result.phases[phase].host_bytes - result.host_bytes * (phase in staying)
+            size = result.phases[phase].host_bytes
+            if phase in staying:
+                size -= result.host_bytes
             series.append(Series(title, bars({phase: size}), colour))
     limit = (ram, f"{ram:g} GiB") if isfinite(ram) else None
     labels = [phase.capitalize() for phase in phases]
@@ -113,7 +128,7 @@ def _transfer(result: TrainingResult) -> None:
         "activations": (checkpoints, checkpoints),
     }
     series = [
-        Series(wording.TITLES[name], [transfer_seconds(size, gpu) for size in sizes], palette.COLOURS[name])
+        Series(training_memory.TITLES[name], [transfer_seconds(size, gpu) for size in sizes], palette.COLOURS[name])
         for name, sizes in moved.items()
     ]
     charts.stacked_bars(["To host", "To GPU"], series, "s", key="transfer", alt="Transfer time by direction")
@@ -121,24 +136,11 @@ def _transfer(result: TrainingResult) -> None:
 
 def _curve(result: TrainingResult, name: str, noun: str, first: int, last: int, step: int = 1) -> None:
     found = curve(result.scenario, name, first, last, step)
-    largest, own = found.largest_fitting, getattr(result.scenario, name)
+    current = getattr(result.scenario, name)
     values = list(found.results)
     fits = [other.memory.fit for other in found.results.values()]
     verdicts = [fit.verdict for fit in fits]
-    edge = "None fits the card." if largest is None else f"The largest that fits the card is {largest:,}."
-    if largest == last:
-        edge = f"All fit the card, up to the limit of {last:,}."
-    if largest is None and first > 1:
-        edge = f"Not even {first:,} fits the card."
-    if largest and "fits" in verdicts[values.index(largest) + 1 :]:
-        edge += " Past it, fragmentation lets some through and not others."
-    if result.refusals:
-        edge += " That is memory alone: as it stands, this run won't start."
-    elif result.host.verdict != "fits":
-        edge += " That is the card alone: host RAM is short."
-    elif result.findings:
-        edge += " That is without what we don't model."
-    st.markdown(f"**Memory against {noun}.** {edge}")
+    st.markdown(f"**Memory against {noun}.** {training_memory.edge_remark(result, found, first, last)}")
     data = [
         {
             "type": "scatter",
@@ -150,7 +152,7 @@ def _curve(result: TrainingResult, name: str, noun: str, first: int, last: int, 
             "marker": {
                 "color": [palette.VERDICT_COLOURS[verdict] for verdict in verdicts],
                 "symbol": ["circle" if verdict == "fits" else "x" for verdict in verdicts],
-                "size": [14 if value == own else 8 for value in values],
+                "size": [14 if value == current else 8 for value in values],
             },
             "hovertemplate": "%{x:,}: %{y} GiB, %{text}<extra></extra>",
         }

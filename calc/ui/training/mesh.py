@@ -5,16 +5,15 @@ import streamlit as st
 from calc.device.program import Part
 from calc.hardware.gpus import find_gpu
 from calc.job.mesh import Mesh
-from calc.report import palette
+from calc.report import palette, training_memory
 from calc.search.advice.result import LAYOUT_HEADER, Advice, describe, layout_rows
-from calc.training import wording
 from calc.training.gpu_memory import GpuMemory
 from calc.training.result import TrainingResult
 from calc.training.schedule import timed_slots
 from calc.ui import charts
 from calc.ui.charts import Series, Spec
 from calc.ui.text import chart_text, show_table
-from calc.units import GIB, format_seconds
+from calc.units import GIB, format_bytes, format_seconds
 
 _NODES_SHOWN = 16
 _SLOTS_SHOWN = 6000
@@ -31,7 +30,8 @@ def render(result: TrainingResult) -> None:
 def _mesh(mesh: Mesh) -> None:
     degrees = {"data": mesh.data_parallel, "pipeline": mesh.pipeline, "context": mesh.context, "tensor": mesh.tensor}
     product = " x ".join(f"{name} {ways:,}" for name, ways in degrees.items() if ways > 1)
-    st.markdown(f"**The mesh:** {product}" + f", with the experts shared among {mesh.expert}" * (mesh.expert > 1))
+    experts = f", with the experts shared among {mesh.expert}" if mesh.expert > 1 else ""
+    st.markdown(f"**The mesh:** {product}{experts}")
     nodes = range(0, mesh.nodes, -(-mesh.nodes // _NODES_SHOWN))
     ranks = [node * mesh.per_node + gpu for node in nodes for gpu in range(mesh.per_node)]
     places = [mesh.place_of(rank) for rank in ranks]
@@ -46,7 +46,7 @@ def _mesh(mesh: Mesh) -> None:
         "marker": {
             "symbol": "square",
             "size": 18,
-            "color": [palette.PALETTE[own[coloured] % len(palette.PALETTE)] for own in places],
+            "color": [palette.PALETTE[place[coloured] % len(palette.PALETTE)] for place in places],
         },
         "hoverinfo": "text",
     }
@@ -55,20 +55,20 @@ def _mesh(mesh: Mesh) -> None:
         "yaxis": {"type": "category", "autorange": "reversed", "automargin": True, "showgrid": False},
     }
     charts.show_chart([data], layout, key="mesh", alt="Each GPU's place in the mesh", height=70 + 28 * len(nodes))
-    some = f" Every {nodes.step:,}th node is shown." * (nodes.step > 1)
+    some = f" Every {nodes.step:,}th node is shown." if nodes.step > 1 else ""
     st.caption(f"Each square is a GPU, with its place in each group. One colour is one {coloured} rank.{some}")
 
 
 def _stages(result: TrainingResult) -> None:
     st.markdown("**Each pipeline rank's tensors at its own peak**")
     peaks = [GpuMemory(result.rank.peer(rank)).run_peak.parts for rank in range(result.job.mesh.pipeline)]
-    names = wording.PART_NAMES
+    names = training_memory.PART_NAMES
     series = [
-        Series(wording.TITLES[names[part]], [own[part] / GIB for own in peaks], palette.COLOURS[names[part]])
+        Series(training_memory.TITLES[names[part]], [peak[part] / GIB for peak in peaks], palette.COLOURS[names[part]])
         for part in Part
     ]
     labels, room = [f"Rank {rank + 1}" for rank in range(len(peaks))], result.memory.fit.room_bytes / GIB
-    limit, height = (room, f"Room for tensors: {room:.1f} GiB"), 150 + 22 * len(peaks)
+    limit, height = (room, f"Room for tensors: {format_bytes(room * GIB)}"), 150 + 22 * len(peaks)
     charts.stacked_bars(labels, series, "GiB", key="stages", alt="Memory by pipeline rank", limit=limit, height=height)
 
 
@@ -78,23 +78,23 @@ def _schedule(result: TrainingResult) -> None:
         return
     shown = min(run.grad_accum, max(_SLOTS_SHOWN // (2 * len(time.stages) * ranks), 1) * ranks)
     share = time.parts["bubble"] / time.seconds
-    cut = f" It is drawn with {shown:,} of the {run.grad_accum:,} microbatches." * (shown < run.grad_accum)
+    cut = f" It is drawn with {shown:,} of the {run.grad_accum:,} microbatches." if shown < run.grad_accum else ""
     idle = format_seconds(time.parts["bubble"])
     st.markdown(f"**The schedule.** The gaps are the bubble: {idle}, or {share:.0%} of a step.{cut}")
     timed = timed_slots([stage.forward_and_backward for stage in time.stages], ranks, shown)
     data: list[Spec] = []
     for name, is_forward, colour in (("Forward", True, palette.BLUE), ("Backward", False, palette.ORANGE)):
-        own = [
+        slots = [
             (rank, *entry)
             for rank, entries in enumerate(timed)
             for entry in entries
             if entry[0].is_forward == is_forward
         ]
         bars = {
-            "y": [f"Rank {rank + 1}" for rank, *_ in own],
-            "base": [round(start, 5) for _, _, start, _ in own],
-            "x": [round(end - start, 5) for _, _, start, end in own],
-            "customdata": [slot.microbatch + 1 for _, slot, *_ in own],
+            "y": [f"Rank {rank + 1}" for rank, *_ in slots],
+            "base": [round(start, 5) for _, _, start, _ in slots],
+            "x": [round(end - start, 5) for _, _, start, end in slots],
+            "customdata": [slot.microbatch + 1 for _, slot, *_ in slots],
         }
         style = {"marker": {"color": colour}, "hovertemplate": "Microbatch %{customdata}: %{x} s"}
         data.append({"type": "bar", "orientation": "h", "name": name} | bars | style)

@@ -2,69 +2,50 @@
 
 import streamlit as st
 
-from calc.report import palette
-from calc.training import wording
+from calc.report import training_time
+from calc.report.palette import BLUE, GREEN, GREY, ORANGE, PINK, RED, SKY, VERDICT_COLOURS, YELLOW
 from calc.training.curves import scaling
-from calc.training.result import PRICED_TOKENS, TrainingResult
+from calc.training.result import TrainingResult
 from calc.training.timing import PARTS
 from calc.ui import charts
+from calc.ui.blocks import show_blocks
 from calc.ui.text import escaped
-from calc.units import GIB, format_count, format_seconds
+from calc.units import GIB, format_count
 
-_COLOURS = dict(
-    zip(
-        PARTS,
-        (
-            palette.BLUE,
-            palette.SKY,
-            palette.ORANGE,
-            palette.GREEN,
-            palette.RED,
-            palette.YELLOW,
-            palette.PINK,
-            palette.GREY,
-        ),
-        strict=True,
-    )
-)
+_STEP_COLOURS = (BLUE, SKY, ORANGE, GREEN, RED, YELLOW, PINK, GREY)
 _OVERLAPPED = ("collectives", "host transfer")
 
 
 def render(result: TrainingResult) -> None:
-    rows = wording.time_rows(result)
-    if not rows:
+    figures = training_time.time_figures(result)
+    if not figures:
         st.info("This GPU has no FLOP rate on record. Enter a measured step time under Time and cost in the sidebar.")
         return
-    if result.verdict == "oom":
-        st.caption(f"{wording.time_title(result)}.")
-    with st.container(horizontal=True):
-        for title, figure, basis in rows[1:]:  # the step's time stands above
-            st.metric(title, escaped(figure), escaped(basis), delta_color="off", delta_arrow="off", width="content")
+    show_blocks(figures, titled=result.verdict == "oom")  # Otherwise the title is the tab's.
     if not result.scenario.tokens:
         st.caption("For the run's duration and cost, enter its tokens under Time and cost in the sidebar.")
-    if time := result.timing.modelled:
-        is_own = result.step_seconds == time.seconds
-        st.markdown("**One optimizer step**" + ("" if is_own else ", as we would estimate it"))
-        titles = {name: name.capitalize() + ", not hidden" * (name in _OVERLAPPED) for name in PARTS}
-        series = charts.in_unit(time.parts, 1, titles, _COLOURS)
-        charts.stacked_bars(["Step"], series, "s", key="step", alt="Step time by part")
-        st.caption(escaped(f"{wording.time_basis(result)} {transfer_remark(result)}"))
+    _step(result)
     _scaling(result)
 
 
-def transfer_remark(result: TrainingResult) -> str:
-    """Why the step holds less transfer than there is."""
-    time = result.timing.modelled
-    if not time or not result.transfer_seconds:
-        return ""
-    whole, waited = format_seconds(result.transfer_seconds), format_seconds(time.parts["host transfer"])
-    return f"Of {whole} of CPU-GPU transfer, the step waits for {waited}; any more runs beside the passes."
+def _step(result: TrainingResult) -> None:
+    step = result.timing.modelled
+    if step is None:
+        return
+    is_modelled = result.step_seconds == step.seconds
+    st.markdown("**One optimizer step**" if is_modelled else "**One optimizer step**, as we would estimate it")
+    series = []
+    for name, colour in zip(PARTS, _STEP_COLOURS, strict=True):
+        title = f"{name}, not hidden" if name in _OVERLAPPED else name
+        series.append(charts.Series(title.capitalize(), [step.parts.get(name, 0)], colour))
+    charts.stacked_bars(["Step"], series, "s", key="step", alt="Step time by part")
+    st.caption(escaped(f"{training_time.time_basis(result)} {training_time.transfer_remark(result)}"))
 
 
 def _scaling(result: TrainingResult) -> None:
     run = result.scenario
     results = scaling(run)
-    how = "ddp" if run.sharding == "none" else run.sharding
+    how = run.sharding if result.job.sharding.exchanges_gradients else "ddp"
     st.markdown(f"**Against the number of GPUs**, with {how} and the same microbatch on each. A cross does not fit.")
     if run.measured_step_seconds:
         st.caption("At other counts, our estimate is scaled by as much as your measured step differs from it.")
@@ -72,17 +53,17 @@ def _scaling(result: TrainingResult) -> None:
     curves: dict[str, list[float | None]] = {
         "Tensors and context (GiB)": [other.memory.fit.tensor_bytes / GIB for other in results.values()],
         "Tokens per second": [other.tokens_per_second for other in results.values()],
-        f"$ for {format_count(run.tokens or PRICED_TOKENS)} tokens": [other._priced_usd for other in results.values()],
+        f"$ for {format_count(result.priced_tokens)} tokens": [other.priced_usd for other in results.values()],
     }
     marker = {
-        "color": [palette.VERDICT_COLOURS[other.verdict] for other in results.values()],
+        "color": [VERDICT_COLOURS[other.verdict] for other in results.values()],
         "symbol": ["circle" if other.verdict == "fits" else "x" for other in results.values()],
         "size": [14 if gpus == run.gpus else 8 for gpus in results],
     }
     ticks = list(results)[:: 1 + len(results) // 8]
     for index, (column, (title, values)) in enumerate(zip(st.columns(3), curves.items(), strict=True)):
         line = {"type": "scatter", "mode": "lines+markers", "x": list(results), "y": values, "marker": marker}
-        line |= {"line": {"color": palette.GREY}, "hovertemplate": "%{x:,} GPUs: %{y:,.3~r}<extra></extra>"}
+        line |= {"line": {"color": GREY}, "hovertemplate": "%{x:,} GPUs: %{y:,.3~r}<extra></extra>"}
         layout = {
             "xaxis": charts.axis("GPUs", type="log", tickvals=ticks, tickformat=","),
             "yaxis": charts.axis(title, **({"type": "log", "dtick": 1} if index == 1 else {"rangemode": "tozero"})),

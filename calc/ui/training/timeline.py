@@ -6,14 +6,14 @@ import streamlit as st
 
 from calc.device.playback import Failure
 from calc.device.program import Part
-from calc.report import palette
-from calc.training import wording
+from calc.report import palette, training_memory
 from calc.training.program import STEADY_STEP
 from calc.training.result import TrainingResult
 from calc.training.timeline import UPDATE, Timeline, timeline
 from calc.ui import charts
+from calc.ui.blocks import show_blocks
 from calc.ui.charts import Spec
-from calc.ui.text import escaped, show_table
+from calc.ui.text import escaped
 from calc.units import GIB, format_bytes
 
 _SEGMENTS_SHOWN = 12
@@ -23,16 +23,15 @@ _PLOT_PIXELS, _RISE_PIXELS, _LABEL_PIXELS = 230, 26, 14
 
 
 def render(result: TrainingResult) -> None:
-    parts = result.memory.run_peak.parts
-    largest = sorted(zip(parts, wording.PART_NAMES, strict=True), reverse=True)[:3]
-    makeup = ", ".join(f"{name.replace('rollout', 'vLLM')} {format_bytes(size)}" for size, name in largest if size)
-    st.markdown(f"**Through the run.** The peak is in {wording.peak_place(result)}: {makeup}.")
+    st.markdown(f"**Through the run.** {escaped(training_memory.peak_makeup(result))}")
     _chart(timeline(result.memory), result)
-    with st.expander("The largest tensors at the peak"):
-        show_table(wording.tensor_rows(result), wording.TENSOR_HEADER)
-        st.caption("Weights and the optimizer's states are left out. Like tensors count together.")
+    tensors = st.expander("The largest tensors at the peak", key="training.tensors", on_change="rerun")
+    if tensors.open:
+        with tensors:
+            show_blocks(training_memory.tensor_table(result), titled=False)
     fit = result.memory.fit
-    if fit.is_fragmented and (failure := fit.worst_failure()) and failure.stranded_bytes:
+    failure = fit.worst_failure() if fit.is_fragmented else None
+    if failure and failure.stranded_bytes:
         _holes(failure)
 
 
@@ -41,11 +40,11 @@ def _chart(run: Timeline, result: TrainingResult) -> None:
     data: list[Spec] = [
         {
             "type": "scatter",
-            "name": wording.TITLES[wording.PART_NAMES[part]],
+            "name": training_memory.TITLES[training_memory.PART_NAMES[part]],
             "y": gib[:, part].tolist(),
             "stackgroup": "memory",
             "mode": "none",
-            "fillcolor": palette.COLOURS[wording.PART_NAMES[part]],
+            "fillcolor": palette.COLOURS[training_memory.PART_NAMES[part]],
             "hovertemplate": "%{y:.2f} GiB",
         }
         for part in _STACKING
@@ -71,7 +70,13 @@ def _chart(run: Timeline, result: TrainingResult) -> None:
     # The label stands above the peak, and above the limit too where that would run through it.
     gap = (room - top) / (1.2 * highest) * _PLOT_PIXELS
     rise = gap + _LABEL_PIXELS if abs(gap - _RISE_PIXELS) < _LABEL_PIXELS else _RISE_PIXELS
-    peak = {"x": moment, "y": top, "text": f"Peak {top:,.1f} GiB", "ay": -rise, "arrowcolor": palette.GREY}
+    peak = {
+        "x": moment,
+        "y": top,
+        "text": f"Tensors at the peak: {format_bytes(heights[moment])}",
+        "ay": -rise,
+        "arrowcolor": palette.GREY,
+    }
     layout: Spec = {
         "xaxis": {"tickvals": list(ticks), "ticktext": list(ticks.values()), "automargin": True, "tickangle": 0},
         "yaxis": charts.axis("GiB", range=[0, 1.2 * highest]),
@@ -80,7 +85,7 @@ def _chart(run: Timeline, result: TrainingResult) -> None:
         "annotations": [peak | {"ax": -45 if moment > position / 2 else 45}],
     }
     if 0 < room < 1.15 * highest:
-        for name, entries in charts.limit_line(room, f"Left for torch: {room:,.1f} GiB", along="y").items():
+        for name, entries in charts.limit_line(room, f"Left for torch: {format_bytes(room * GIB)}", along="y").items():
             layout[name] += entries
     alt = "Allocated memory from loading to the run's end, by part, with reserved memory above it"
     charts.show_chart(data, layout, key="timeline", alt=alt, height=340)
@@ -89,28 +94,24 @@ def _chart(run: Timeline, result: TrainingResult) -> None:
 def _holes(failure: Failure) -> None:
     holed = [segment for segment in failure.segments if segment.holes]
     shown = sorted(holed, key=lambda segment: -sum(size for _, size in segment.holes))[:_SEGMENTS_SHOWN]
-    st.markdown(
-        escaped(
-            f"Fragmentation: a request for {format_bytes(failure.request_bytes)} finds no room, while "
-            f"{format_bytes(failure.stranded_bytes)} lies free in {len(holed):,} segments that are partly in use. "
-            f"These {len(shown)} have the most."
-        )
-    )
+    st.markdown(f"{training_memory.fragmentation_remark(failure)} These {len(shown)} have the most.")
     labels = [f"Segment {number}" for number in range(1, len(shown) + 1)]
     holes = [(label, *hole) for label, segment in zip(labels, shown, strict=True) for hole in segment.holes]
     bar = {"type": "bar", "orientation": "h", "hovertemplate": "%{x:.3~r} GiB"}
-    data: list[Spec] = [
-        bar
-        | {"name": "Segment", "y": labels, "x": [own.bytes / GIB for own in shown], "marker": {"color": palette.BLUE}},
-        bar
-        | {
-            "name": "Hole",
-            "y": [label for label, _, _ in holes],
-            "base": [offset / GIB for _, offset, _ in holes],
-            "x": [size / GIB for _, _, size in holes],
-            "marker": {"color": palette.ORANGE},
-        },
-    ]
+    segment_bars = {
+        "name": "Segment",
+        "y": labels,
+        "x": [segment.bytes / GIB for segment in shown],
+        "marker": {"color": palette.BLUE},
+    }
+    hole_bars = {
+        "name": "Hole",
+        "y": [label for label, _, _ in holes],
+        "base": [offset / GIB for _, offset, _ in holes],
+        "x": [size / GIB for _, _, size in holes],
+        "marker": {"color": palette.ORANGE},
+    }
+    data: list[Spec] = [bar | segment_bars, bar | hole_bars]
     layout = {"barmode": "overlay", "xaxis": charts.axis("GiB"), "yaxis": {"autorange": "reversed", "automargin": True}}
     charts.show_chart(
         data, layout, key="holes", alt="The allocator's segments, with their holes", height=120 + 22 * len(shown)

@@ -1,0 +1,108 @@
+"""Several results side by side, and the settings in which their scenarios differ."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from calc.configs.comparing import in_effect
+from calc.models.source import load_model
+from calc.report import serving, serving_memory, training_memory
+from calc.report.model import Table
+from calc.report.training_time import IF_IT_FITTED
+from calc.results.records import verdict_word
+from calc.results.words import format_rate
+from calc.scenario import field_specs
+from calc.scenario.fields import as_text
+from calc.serving.result import InferenceResult
+from calc.training.result import TrainingResult
+from calc.units import format_bytes, format_count, format_seconds, format_usd
+
+_MOST_CONFIG_ROWS = 12
+_LONGEST_CELL = 80
+_NEEDED = "Smallest card that it fits"
+_ABSENT = "-"
+
+
+def plain_text(value: Any) -> str:
+    """A field's value for reading, with no JSON."""
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key}: {item}" for key, item in value.items())
+    return as_text(value)
+
+
+def differences_table(results: Mapping[str, Any]) -> Table:
+    """Only settings that have an effect count. The results are keyed by their columns' headings."""
+    settings = [in_effect(result.scenario) for result in results.values()]
+    rows = [
+        [spec.label, *(_setting(name, fields[name]) if name in fields else _ABSENT for fields in settings)]
+        for name, spec in field_specs().items()
+        if len({plain_text(fields[name]) for fields in settings if name in fields}) > 1
+    ]
+    rows += _config_rows([fields["model"] for fields in settings])
+    return Table("", ["What differs", *results], rows)
+
+
+def _setting(name: str, value: Any) -> str:
+    if name == "model" and not isinstance(value, str):
+        model = load_model(value)
+        return f"{model.name} ({format_count(model.inventory.parameters)})"
+    return plain_text(value)[:_LONGEST_CELL]
+
+
+def _config_rows(models: list[Any]) -> list[list[str]]:
+    """What tells uploaded or typed models apart, since their names may not."""
+    configs = [model if isinstance(model, dict) else {} for model in models]
+    rows = []
+    for key in dict.fromkeys(key for config in configs for key in config):
+        values = [config.get(key) for config in configs]
+        is_plain = not any(isinstance(value, dict | list) for value in values)
+        if is_plain and len({str(config.get(key)) for config in configs if config}) > 1:
+            cells = [f"Model: {key}", *(_ABSENT if value is None else str(value) for value in values)]
+            rows.append([cell[:_LONGEST_CELL] for cell in cells])
+    return rows[:_MOST_CONFIG_ROWS]
+
+
+def results_table(results: Mapping[str, Any]) -> Table:
+    columns = [_figures(result) for result in results.values()]
+    known = [label for label in columns[0] if any(column[label] not in ("unknown", _ABSENT) for column in columns)]
+    return Table("", ["Result", *results], [[label, *(column[label] for column in columns)] for label in known])
+
+
+def _figures(result: TrainingResult | InferenceResult) -> dict[str, str]:
+    verdict = f"{verdict_word(result)} (rough)" if result.rough else verdict_word(result)
+    figures = _of_training(result) if isinstance(result, TrainingResult) else _of_serving(result)
+    return {"Verdict": verdict} | figures
+
+
+def _of_training(result: TrainingResult) -> dict[str, str]:
+    figures = {
+        training_memory.TOTAL: format_bytes(result.headline_memory.bytes),
+        _NEEDED: format_bytes(result.needed_bytes),
+    }
+    for name, title in training_memory.HOST_TITLES.items():
+        phase = result.phases.get(name)
+        figures[f"Host RAM {title.lower()}"] = format_bytes(phase.host_bytes) if phase else _ABSENT
+    times = {
+        "Step time": format_seconds(result.step_seconds),
+        "Tokens per second": format_count(result.tokens_per_second) if result.tokens_per_second else "unknown",
+        "Run time": format_seconds(result.run_seconds),
+        "Run cost": format_usd(result.run_usd),
+    }
+    if result.verdict == "oom":
+        times |= {title: f"{text}, {IF_IT_FITTED}" for title, text in times.items() if text != "unknown"}
+    return figures | times
+
+
+def _of_serving(result: InferenceResult) -> dict[str, str]:
+    users, cost = serving_memory.users_metric(result), result.usd_per_million_tokens
+    speeds = {
+        "Tokens a second, one user": format_rate(result.decode_tokens_per_second.expected),
+        "Tokens a second, one replica": format_rate(result.batch_tokens_per_second.expected),
+        "Per million tokens": format_usd(cost.expected if cost else None),
+    }
+    return {
+        serving_memory.TOTAL: format_bytes(result.headline_memory.bytes),
+        _NEEDED: format_bytes(result.needed_bytes),
+        "Host RAM": format_bytes(result.host_bytes),
+        users.label: f"{users.value} {users.remark}",
+        **(speeds if serving.runs(result) else dict.fromkeys(speeds, "does not run")),
+    }
