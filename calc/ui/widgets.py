@@ -96,9 +96,9 @@ def gpu_memory_field(view: View) -> None:
     )
 
 
-def folded(view: View, label: str, draw: Callable[[], object]) -> None:
-    """An expander whose controls cost nothing while it is closed."""
-    section = st.expander(label, key=f"{view.kind}.section.{label}", on_change="rerun")
+def folded(kind: str, label: str, draw: Callable[[], object]) -> None:
+    """An expander whose contents cost nothing while it is closed."""
+    section = st.expander(label, key=f"{kind}.section.{label}", on_change="rerun")
     if section.open:
         with section:
             draw()

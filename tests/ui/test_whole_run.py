@@ -25,7 +25,9 @@ def test_the_default_result_has_no_warning_to_skip():
 
 
 def test_the_largest_tensors_are_listed():
-    visit = Visit(model="llama-3.1-8b", method="lora", micro_batch=2, seq_len=4096)
+    visit = Visit(
+        sections=["The largest tensors at the peak"], model="llama-3.1-8b", method="lora", micro_batch=2, seq_len=4096
+    )
     assert visit.row("logits, 2 x 4,096 x 128,256, fp32") == ["3", "11.7 GiB"]
 
 

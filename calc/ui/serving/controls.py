@@ -40,14 +40,16 @@ def sidebar(view: View) -> None:
     if "max_memory" in engine.fields:
         _device_map(view)
     _where_taken(view, "cpu_expert_layers", has_experts)
-    folded(view, "Many GPUs", partial(_many_gpus, view, has_experts))
+    folded(view.kind, "Many GPUs", partial(_many_gpus, view, has_experts))
     if engine.pooled:
-        folded(view, f"{engine.title} settings", partial(_fields, view, POOL_FIELDS))
+        folded(view.kind, f"{engine.title} settings", partial(_fields, view, POOL_FIELDS))
     if "draft_model" in engine.fields:
-        folded(view, "Adapters and draft" if "max_loras" in engine.fields else "Draft", partial(_additions, view))
+        folded(view.kind, "Adapters and draft" if "max_loras" in engine.fields else "Draft", partial(_additions, view))
     if view.value("input_tokens"):
-        folded(view, "Prefix hits and measured point", partial(_fields, view, ("prefix_hit_rate", *MEASURED_FIELDS)))
-    folded(view, "Length, dtype, limits and price", partial(_rest, view))
+        folded(
+            view.kind, "Prefix hits and measured point", partial(_fields, view, ("prefix_hit_rate", *MEASURED_FIELDS))
+        )
+    folded(view.kind, "Length, dtype, limits and price", partial(_rest, view))
 
 
 def _model(view: View) -> Model | None:

@@ -6,11 +6,11 @@ from calc.configs.comparing import resolve
 from calc.errors import InputError, quoted
 from calc.fleet.defaults import CHOSEN, LEFT_TO_THE_PLANNER, OF_THE_HARDWARE, for_the_planner, trimmed_scenario
 from calc.fleet.format import Workload
+from calc.report.comparison import plain_text
 from calc.scenario import Scenario, as_scenario, field_specs
 from calc.ui.state.cards import PRICE
 from calc.ui.state.draft import Draft, Opened
 from calc.ui.state.view import View, as_texts
-from calc.report.comparison import plain_text
 from calc.ui.state.workspace import Workspace
 
 ENTRY = "workload."  # starts the names of Add to plan's boxes among a page's choices

@@ -79,7 +79,7 @@ def sidebar(view: View) -> None:
     )
     _sharing_controls(view, run, inventory)
     for label, names in SECTIONS.items():
-        folded(view, label, partial(_section, view, run, model, [name for name in names if name not in hidden]))
+        folded(view.kind, label, partial(_section, view, run, model, [name for name in names if name not in hidden]))
 
 
 def _model(view: View) -> Model | None:

@@ -17,6 +17,7 @@ from calc.ui import charts
 from calc.ui.charts import Series
 from calc.ui.text import escaped
 from calc.ui.training import mesh, timeline
+from calc.ui.widgets import folded
 from calc.units import GIB
 
 _LENGTH_STEP = 128
@@ -31,10 +32,7 @@ _HOST_EXTRAS = {
 def render(result: TrainingResult) -> None:
     _card(result)
     if result.job.mesh.is_split:
-        section = st.expander("Many GPUs: the mesh and its pipeline", key="training.mesh", on_change="rerun")
-        if section.open:
-            with section:
-                mesh.render(result)
+        folded("training", "Many GPUs: the mesh and its pipeline", lambda: mesh.render(result))
     timeline.render(result)
     _beyond_the_card(result)
     batches, lengths = st.columns(2)

@@ -14,6 +14,7 @@ from calc.ui import charts
 from calc.ui.blocks import show_blocks
 from calc.ui.charts import Spec
 from calc.ui.text import escaped
+from calc.ui.widgets import folded
 from calc.units import GIB, format_bytes
 
 _SEGMENTS_SHOWN = 12
@@ -25,14 +26,15 @@ _PLOT_PIXELS, _RISE_PIXELS, _LABEL_PIXELS = 230, 26, 14
 def render(result: TrainingResult) -> None:
     st.markdown(f"**Through the run.** {escaped(training_memory.peak_makeup(result))}")
     _chart(timeline(result.memory), result)
-    tensors = st.expander("The largest tensors at the peak", key="training.tensors", on_change="rerun")
-    if tensors.open:
-        with tensors:
-            show_blocks(training_memory.tensor_table(result), titled=False)
+    folded("training", "The largest tensors at the peak", lambda: _tensors(result))
     fit = result.memory.fit
     failure = fit.worst_failure() if fit.is_fragmented else None
     if failure and failure.stranded_bytes:
         _holes(failure)
+
+
+def _tensors(result: TrainingResult) -> None:
+    show_blocks(training_memory.tensor_table(result), titled=False)
 
 
 def _chart(run: Timeline, result: TrainingResult) -> None:
