@@ -53,12 +53,12 @@ class Inputs(NamedTuple):
         return tuple(warning("file", "{text}", text=text) for text in self.warnings)
 
     def overrun(self, result: Any) -> str | None:
-        return self.reading._overrun(result) if self.reading else None
+        return self.reading.time_limit_warning(result) if self.reading else None
 
     @property
     def lacks_a_card(self) -> bool:
         """Whether the files are judged on the default card, which nobody chose."""
-        return self.reading is not None and not (self.card_is_given or self.reading._says("gpu"))
+        return self.reading is not None and not (self.card_is_given or self.reading.statement_of("gpu"))
 
     def print_json(self, result: Any) -> None:
         """For a result that doesn't hold the files' warnings. Those go to standard error."""

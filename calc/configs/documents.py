@@ -12,7 +12,7 @@ from typing import Any
 import chardet
 
 from calc.access import current_access
-from calc.configs.surroundings import Surroundings
+from calc.configs.server_environment import ServerEnvironment
 from calc.errors import InputError, quoted
 from calc.scenario.json_text import is_json, read_json
 from calc.scenario.yaml_text import read_yaml
@@ -38,7 +38,7 @@ class Document:
     form: str = "data"  # or one of `sources.kinds`, until it is read; then "script", "command", "call" or "launcher"
     piece: bool = False  # cut from a pasted text, where it may be mere output or prose
     overridden: bool = False  # the next document is a command whose flags go over this one's keys
-    surroundings: Surroundings | None = None  # of a command
+    environment: ServerEnvironment | None = None  # of a command
     given: tuple[int, str] | None = None  # once it is read: the place and name of the given file that it came with
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
 
-from calc.results.records import Record
+from calc.results.records import Record, internal
 from calc.scenario.fields import as_text
 
 AUTO = "auto"
@@ -65,6 +65,7 @@ class Stated(Record):
     teacher_dtype: the dtype that the teacher is loaded in
     has_images, max_pixels: the rows hold images, and the processor shrinks them to this area
     clip_seconds: the longest clip
+    ulysses_reduce_dtype: what DeepSpeed reduces gradients in where the sequence is split
     gpu_layers: llama.cpp's -ngl
     time_limit_seconds: when Slurm or Kubernetes stops the job
     train_steps: optimizer steps in the whole run
@@ -75,9 +76,10 @@ class Stated(Record):
     key: str
     field: str
     value: Any
-    _path: tuple[Any, ...] = ()  # the key, as the file spells it
-    _strength: Strength = Strength.NORMAL
-    _exact: bool = False  # in the scenario's own terms, so nothing more is read into it
+    path: tuple[Any, ...] = internal(compare=True, default=())  # the key, as the file spells it
+    strength: Strength = internal(compare=True, default=Strength.NORMAL)
+    # The statement is in the scenario's terms, so nothing more is read into it.
+    is_exact: bool = internal(compare=True, default=False)
 
     @property
     def place(self) -> str:
@@ -96,8 +98,10 @@ class Ignored(Record):
     file: str
     key: str
     reason: str
-    _name: str = ""  # in the scenario's `unmodelled`; none where the estimate holds all the same
-    _settled_by: str = ""  # the scenario field that, given outright, leaves nothing in doubt
+    # Its name in the scenario's `unmodelled`. It is empty where the estimate holds all the same.
+    gap: str = internal(compare=True, default="")
+    # The scenario field that leaves nothing in doubt once the user gives it.
+    settled_by: str = internal(compare=True, default="")
 
     @property
     def sentence(self) -> str:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from calc.configs.concluding_tasks import completion_length
+from calc.configs.deriving.tasks import completion_length
 from calc.configs.findings import Ignored, shown
 from calc.configs.gaps import GAPS
 from calc.configs.merging import Merge

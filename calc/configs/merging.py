@@ -1,8 +1,8 @@
 """Many statements become one: flags over files, a later file over an earlier one, and all over defaults."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
 from calc.access import current_access
 from calc.configs.findings import AUTO, Assumed, Conflict, Ignored, Missing, Stated, Strength
@@ -13,29 +13,36 @@ from calc.models.presets import all_presets
 from calc.models.source import Model, load_model
 from calc.scenario import field_specs
 
-if TYPE_CHECKING:
-    from calc.configs.tools.tool import Tool
-
-OWN_AUTO = ("kv_dtype", "optimizer_state_dtype", "reduce_dtype")  # where auto is the scenario's word too
+FIELDS_WITH_AUTO = ("kv_dtype", "optimizer_state_dtype", "reduce_dtype")  # where auto is the scenario's word too
 _LOOSER = {"lora": ("qlora",), "fsdp": ("fsdp1", "fsdp2")}  # agreeing with a more exact statement
 
 
+class ToolDefaults(NamedTuple):
+    """The tool that runs the job, and what it takes where its files are silent."""
+
+    name: str
+    title: str
+    values: Mapping[str, Any]
+
+
 class Merge:
-    def __init__(self, stated: Sequence[Stated], assumed: Sequence[Assumed], tool: "Tool | None") -> None:
+    """The winning value of each field. Deriving the scenario then adds to it, and notes what it assumes."""
+
+    def __init__(self, stated: Sequence[Stated], assumed: Sequence[Assumed], tool: ToolDefaults | None) -> None:
         self.conflicts: list[Conflict] = []
         self.missing: list[Missing] = []
         self.assumed: dict[str, Assumed] = {}
         self.values: dict[str, Any] = {}
         self.tool = tool
-        self._not_to_be_had: Any = None
-        self.left_out: list[Ignored] = []  # beside what each file's own keys leave out
+        self._unavailable_model: Any = None
+        self.unmodelled: list[Ignored] = []  # beside what each file's own keys leave out
         self.alternatives: dict[str, dict[str, Any]] = {}  # by gap: the changes that bound what it could add
         self.winners: dict[str, Stated] = {}
-        self.autos = {item.field for item in stated if item.value == AUTO and item.field not in OWN_AUTO}
-        defaults = tool.defaults if tool else {}
-        stated = [item for item in stated if item._strength is not Strength.HINT or item.field not in defaults]
-        for item in sorted(stated, key=lambda item: item._strength):
-            if item.value != AUTO or item.field in OWN_AUTO:
+        self.autos = {item.field for item in stated if item.value == AUTO and item.field not in FIELDS_WITH_AUTO}
+        defaults = tool.values if tool else {}
+        stated = [item for item in stated if item.strength is not Strength.HINT or item.field not in defaults]
+        for item in sorted(stated, key=lambda item: item.strength):
+            if item.value != AUTO or item.field in FIELDS_WITH_AUTO:
                 self._settle(item)
         self.values = {field: item.value for field, item in self.winners.items()}
         self._defaults = {item.field: item for item in assumed}
@@ -46,14 +53,14 @@ class Merge:
     def _settle(self, new: Stated) -> None:
         old = self.winners.setdefault(new.field, new)
         if old.value == new.value or (isinstance(new.value, str) and old.value in _LOOSER.get(new.value, ())):
-            if new._strength is Strength.FLAG:
+            if new.strength is Strength.FLAG:
                 self.winners[new.field] = new
             return
-        rivals = (old.file, old._strength) == (new.file, new._strength) and type(old.value) is type(new.value) is int
+        rivals = (old.file, old.strength) == (new.file, new.strength) and type(old.value) is type(new.value) is int
         used, overruled = (old, new) if rivals and old.value > new.value else (new, old)  # within a file, the larger
         self.winners[new.field] = used
         refined = isinstance(old.value, str) and new.value in _LOOSER.get(old.value, ())
-        if old._strength is new._strength is Strength.NORMAL and not refined and new.field != "unmodelled":
+        if old.strength is new.strength is Strength.NORMAL and not refined and new.field != "unmodelled":
             self.conflicts.append(Conflict(used, overruled))
 
     def get(self, field: str) -> Any:
@@ -77,10 +84,10 @@ class Merge:
             self.assume(field, value, reason)
 
     def is_exact(self, field: str) -> bool:
-        return field in self.winners and self.winners[field]._exact
+        return field in self.winners and self.winners[field].is_exact
 
     def is_flag(self, field: str) -> bool:
-        return field in self.winners and self.winners[field]._strength is Strength.FLAG
+        return field in self.winners and self.winners[field].strength is Strength.FLAG
 
     def is_here(self, field: str) -> bool:
         """Whether its value is a path that we can open."""
@@ -93,9 +100,9 @@ class Merge:
         if field not in self.values:
             self.missing.append(Missing(field, question))
 
-    def leave_out_field(self, field: str, gap: str) -> None:
+    def mark_field_unmodelled(self, field: str, gap: str) -> None:
         """For a statement that asks for one of `GAPS` only in the light of others."""
-        self.left_out.append(Ignored(self.winners[field].file, self.winners[field].key, GAPS[gap].reason, gap))
+        self.unmodelled.append(Ignored(self.winners[field].file, self.winners[field].key, GAPS[gap].reason, gap))
 
     def doubt_unless_it_fits(self, gap: str, **changes: Any) -> None:
         """For a gap that adds no more than these changes would."""
@@ -118,9 +125,9 @@ class Merge:
         """Reading goes on without a model that can't be had: the estimate will say why."""
         named = self.values.get("model")
         try:
-            return load_model(named) if named and named != self._not_to_be_had else None
+            return load_model(named) if named and named != self._unavailable_model else None
         except InputError:
-            self._not_to_be_had = named
+            self._unavailable_model = named
             return None
 
     @property

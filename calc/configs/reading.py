@@ -1,29 +1,29 @@
 """`calc.read_configs`: users' files become a scenario, with an account of how."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from typing import Any
 
-from calc.configs.concluding import conclude
+from calc.configs.config import Config, plain_key
+from calc.configs.deriving import derive_scenario
 from calc.configs.documents import Document, parse
 from calc.configs.findings import SCRIPT, Assumed, Conflict, Ignored, Missing, Stated, Strength, shown
 from calc.configs.gaps import GUESSES
 from calc.configs.guesses import doubts_of_guesses
-from calc.configs.merging import Merge
+from calc.configs.merging import Merge, ToolDefaults
 from calc.configs.runs import Part, refuse_rivals
-from calc.configs.sheet import Sheet, plain_key
 from calc.configs.sources import expanded, open_file
 from calc.configs.sources import open_content as open_content
 from calc.configs.sources.kinds import refuse_other_kind
-from calc.configs.sources.shelf import Shelf
+from calc.configs.sources.linked_files import LinkedFiles
 from calc.configs.tools import ACCELERATE, DEEPSPEED, HOME_MADE, LAUNCHER, recognise
 from calc.configs.tools.run import read_allocator, read_steps
 from calc.configs.tools.tool import Tool, read_rows
 from calc.configs.unmodelled import note_unmodelled
 from calc.errors import NO_DIFFUSION, InputError, quoted
-from calc.results.records import Record
+from calc.results.records import Record, internal
 from calc.scenario import Scenario, as_scenario, field_specs
 from calc.units import format_seconds
 
@@ -45,10 +45,10 @@ _MAX_GAPS = 64  # the most that a scenario takes
 class File(Record):
     name: str
     format: str
-    _document: Document
-    _tool: Tool
-    _size: int  # keys, and values in lists
-    _rival: Tool | None = None
+    document: Document = internal()
+    tool: Tool = internal()
+    size: int = internal()  # its keys, and the values in its lists
+    rival: Tool | None = internal(default=None)  # another tool that the file could be for
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,12 @@ class Reading(Record):
         asked = [f"{item.question} ({item.field})" for item in self.missing]
         return [item.sentence for item in self.ignored] + [item.sentence for item in self.conflicts] + asked
 
-    def _says(self, field: str) -> Stated | None:
+    def statement_of(self, field: str) -> Stated | None:
         return next((item for item in reversed(self.stated) if item.field == field), None)
 
-    def _overrun(self, result: Any) -> str | None:
+    def time_limit_warning(self, result: Any) -> str | None:
         """Where the files limit the job's time, and the run is known to take longer."""
-        limit, steps = self._says("time_limit_seconds"), self._says("train_steps")
+        limit, steps = self.statement_of("time_limit_seconds"), self.statement_of("train_steps")
         if limit is None or result.scenario.kind != "training" or not result.step_seconds:
             return None
         seconds = result.run_seconds or (steps.value * result.step_seconds / result.scenario.goodput if steps else 0)
@@ -87,10 +87,10 @@ class Reading(Record):
     def tables(self) -> dict[str, tuple[tuple[str, ...], list[tuple[str, ...]]]]:
         """The account that the commands and the page show: each title's header and rows."""
         overruled = [conflict.overruled for conflict in self.conflicts]
-        stated: list[tuple[str, ...]] = [
-            (item.file, item.key, f"{item.field} {shown(item.value)}{' (overruled)' * (item in overruled)}")
-            for item in self.stated
-        ]
+        stated: list[tuple[str, ...]] = []
+        for item in self.stated:
+            read_as = f"{item.field} {shown(item.value)}"
+            stated.append((item.file, item.key, f"{read_as} (overruled)" if item in overruled else read_as))
         assumed: list[tuple[str, ...]] = [(item.field, shown(item.value), item.reason) for item in self.assumed]
         ignored: list[tuple[str, ...]] = [(item.file, item.key, item.reason) for item in self.ignored]
         tables = {
@@ -129,34 +129,57 @@ def read_documents(
 ) -> Reading:
     """Weighing a guess takes an estimate, which those who only compare settings can do without."""
     _check_count([document for document in documents if document.form != "launcher" and not document.overridden])
-    files, sheets = _read_all(*expanded(documents))
-    if not any(document.given for document in documents):  # those of an earlier reading are one run already
-        read = zip((file for file in files if not file._document.overridden), sheets, strict=True)
-        refuse_rivals([Part(*own, file.format, sheet.stated) for file, sheet in read if (own := file._document.given)])
-    stated = [item for sheet in sheets for item in sheet.stated]
-    flags, assumed = _flags(overrides or {}), [item for sheet in sheets for item in sheet.assumed]
+    files, configs = _read_all(*expanded(documents))
+    if not any(document.given for document in documents):  # The documents of an earlier reading are one run already.
+        _refuse_rivals(files, configs)
+    stated = [item for config in configs for item in config.stated]
+    assumed = [item for config in configs for item in config.assumed]
+    flags = _flags(overrides or {})
     partial = any(file.format not in ("scenario", "config") for file in files)
-    main = max((file for file in files[::-1] if file._tool.defaults), key=_say_in_defaults, default=None)
-    merge = Merge(stated + flags, assumed, main._tool if main else None)
-    scenario = conclude(merge, partial)
-    ignored = [item for sheet in sheets for item in sheet.ignored if not merge.is_exact(item._settled_by)]
-    ignored += [] if main and _carried(main._document) else merge.left_out
-    if weigh_guesses and partial and not merge.is_flag("unmodelled") and not _carried((main or files[0])._document):
-        rival = main and main._rival and (main._rival, conclude(Merge(stated + flags, assumed, main._rival), partial))
-        ignored += doubts_of_guesses(merge, scenario, (main or files[0]).name, rival or None)
+
+    def derive(tool: Tool | None) -> tuple[Merge, dict[str, Any]]:
+        merge = Merge(stated + flags, assumed, ToolDefaults(tool.name, tool.title, tool.defaults) if tool else None)
+        return merge, derive_scenario(merge, tool, partial)
+
+    main = max((file for file in files[::-1] if file.tool.defaults), key=_claim_to_defaults, default=None)
+    merge, scenario = derive(main.tool if main else None)
+    first = main or files[0]
+    is_export = bool(_carried(first.document))
+    ignored = [item for config in configs for item in config.ignored if not merge.is_exact(item.settled_by)]
+    if not (main and is_export):
+        ignored += merge.unmodelled
+    if weigh_guesses and partial and not merge.is_flag("unmodelled") and not is_export:
+        rival = (main.rival, derive(main.rival)[1]) if main and main.rival else None
+        ignored += doubts_of_guesses(merge, scenario, first.name, rival)
     # What any file leaves out adds up. Only a flag takes a name away.
-    names = [name for item in stated if item.field == "unmodelled" for name in item.value]
-    if (names := names + [item._name for item in ignored if item._name]) and not merge.is_flag("unmodelled"):
-        scenario["unmodelled"] = list(dict.fromkeys(names))[:_MAX_GAPS]
+    gaps = [name for item in stated if item.field == "unmodelled" for name in item.value]
+    gaps += [item.gap for item in ignored if item.gap]
+    if gaps and not merge.is_flag("unmodelled"):
+        scenario["unmodelled"] = list(dict.fromkeys(gaps))[:_MAX_GAPS]
     kind = scenario.get("kind", "training")
-    ours = [
+    our_defaults = [
         Assumed(name, field_specs()[name].default, "no file says")
         for name in _ALWAYS_LISTED[kind]
         if name not in scenario
     ]
-    if kind == "inference":  # a device map is then just what it seems
+    if kind == "inference":  # A device map is a fault only in training.
         ignored = [item for item in ignored if not item.key.lower().endswith(("device_map", "max_memory"))]
-    return Reading(scenario, stated, [*merge.assumed.values(), *ours], ignored, merge.conflicts, merge.missing, files)
+    all_assumed = [*merge.assumed.values(), *our_defaults]
+    return Reading(scenario, stated, all_assumed, ignored, merge.conflicts, merge.missing, files)
+
+
+def _with_configs(files: list[File], configs: list[Config]) -> Iterator[tuple[File, Config]]:
+    """A file whose keys a command overrides has no config apart from the command's."""
+    return zip((file for file in files if not file.document.overridden), configs, strict=True)
+
+
+def _refuse_rivals(files: list[File], configs: list[Config]) -> None:
+    parts = [
+        Part(*file.document.given, file.format, config.stated)
+        for file, config in _with_configs(files, configs)
+        if file.document.given
+    ]
+    refuse_rivals(parts)
 
 
 def doubts_for(reading: Reading, fields: Mapping[str, Any]) -> list[str]:
@@ -165,15 +188,13 @@ def doubts_for(reading: Reading, fields: Mapping[str, Any]) -> list[str]:
     changed = {name: value for name, value in fields.items() if name not in read or value != reading.scenario.get(name)}
     changed.pop("unmodelled", None)
     names = as_scenario(fields).unmodelled
-    again = read_documents([file._document for file in reading.files], changed)
-    return [name for name in names if name not in GUESSES] + [
-        item._name for item in again.ignored if item._name in GUESSES
-    ]
+    again = read_documents([file.document for file in reading.files], changed)
+    return [name for name in names if name not in GUESSES] + [item.gap for item in again.ignored if item.gap in GUESSES]
 
 
-def _say_in_defaults(file: File) -> int:
+def _claim_to_defaults(file: File) -> int:
     """A script that builds a trainer knows best which it is, and a file of common names least."""
-    if file._document.form == "script" and file.format != HOME_MADE.name:
+    if file.document.form == "script" and file.format != HOME_MADE.name:
         return 3
     return {HOME_MADE.name: 0, "trainer": 1}.get(file.format, 2)
 
@@ -184,96 +205,97 @@ def _flags(overrides: Mapping[str, Any]) -> list[Stated]:
     return [Stated("flags", name, name, getattr(checked, name), (), Strength.FLAG, True) for name in names]
 
 
-def _read_all(documents: list[Document], shelf: Shelf) -> tuple[list[File], list[Sheet]]:
+def _read_all(documents: list[Document], linked_files: LinkedFiles) -> tuple[list[File], list[Config]]:
     files: list[File] = []
-    sheets: list[Sheet] = []
+    configs: list[Config] = []
     for before, document in list(zip([None, *documents], documents, strict=False)):
         if document.overridden:
             continue
-        under = _sheet(before) if before and before.overridden else None
-        sheet = _sheet(document, under)
-        tool = _read(sheet, document)
-        if before and under:
-            sheet.stated[:0] = _carried(before)
+        base = _config_of(before) if before and before.overridden else None
+        config = _config_of(document, base)
+        tool = _read(config, document)
+        if before and base:
+            config.stated[:0] = _carried(before)
             its_tool = ACCELERATE if tool is LAUNCHER else tool
             files.append(File(before.name, its_tool.name, before, its_tool, 0))
-        files.append(File(document.name, tool.name, document, tool, sheet.size, tool.rival(sheet)))
-        sheets.append(sheet)
-        if (named := sheet.says("deepspeed_file")) and not any(_is_deepspeed(other) for other in documents):
-            beside = before if before and under and not document.path else document
-            if pointed := shelf.data(named, beside):
+        files.append(File(document.name, tool.name, document, tool, config.size, tool.rival(config)))
+        configs.append(config)
+        named = config.value_of("deepspeed_file")
+        if named and not any(_is_deepspeed(other) for other in documents):
+            beside = before if before and base and not document.path else document
+            if pointed := linked_files.data(named, beside):
                 documents.append(pointed)
-                sheets.append(_sheet(pointed))
-                files.append(File(pointed.name, _read(sheets[-1], pointed).name, pointed, DEEPSPEED, sheets[-1].size))
-    for file, sheet in zip((file for file in files if not file._document.overridden), sheets, strict=True):
-        whole_file = file._document.form == "data" and not file._document.piece
-        alone = whole_file or not any(other.stated or other.ignored for other in sheets)
-        if alone and not sheet.stated and not sheet.ignored and file.format == HOME_MADE.name:
-            raise _nothing_read(file, sheet)
-    return files, sheets
+                configs.append(_config_of(pointed))
+                files.append(File(pointed.name, _read(configs[-1], pointed).name, pointed, DEEPSPEED, configs[-1].size))
+    for file, config in _with_configs(files, configs):
+        whole_file = file.document.form == "data" and not file.document.piece
+        alone = whole_file or not any(other.stated or other.ignored for other in configs)
+        if alone and not config.stated and not config.ignored and file.format == HOME_MADE.name:
+            raise _nothing_read(file, config)
+    return files, configs
 
 
 def _is_deepspeed(document: Document) -> bool:
     is_mapping = document.form == "data" and isinstance(document.data, dict)
-    return is_mapping and DEEPSPEED.recognises(Sheet(document.name, document.data))
+    return is_mapping and DEEPSPEED.recognises(Config(document.name, document.data))
 
 
-def _nothing_read(file: File, sheet: Sheet) -> InputError:
-    if file._document.form == "data":
-        refuse_other_kind(file._document.text, file.name)
-    if script := sheet.entries.get((SCRIPT,)):
+def _nothing_read(file: File, config: Config) -> InputError:
+    if file.document.form == "data":
+        refuse_other_kind(file.document.text, file.name)
+    if script := config.entries.get((SCRIPT,)):
         return InputError(f"{file.name} runs {quoted(script.value)} with no flag that bears on memory. Add that file.")
-    if file._document.form == "script":
+    if file.document.form == "script":
         return InputError(f"{file.name} loads no model and builds no trainer that we know. Try `vramplan dry-run`.")
-    keys = quoted(", ".join(str(key) for key in list(sheet.data)[:5]))
+    keys = quoted(", ".join(str(key) for key in list(config.data)[:5]))
     return InputError(f"{file.name} has no setting that bears on memory among its keys ({keys}).")
 
 
-def _sheet(document: Document, under: Sheet | None = None) -> Sheet:
+def _config_of(document: Document, base: Config | None = None) -> Config:
     if not document.data and document.form == "data":
         raise InputError(f"{document.name} holds no settings.")
     if not isinstance(document.data, dict):
         raise InputError(f"{document.name} is not a config: it should hold keys with values, as in `bf16: true`.")
-    return Sheet(
-        document.name, {key: value for key, value in document.data.items() if plain_key(key) != CARRIED}, under
+    return Config(
+        document.name, {key: value for key, value in document.data.items() if plain_key(key) != CARRIED}, base
     )
 
 
-def _read(sheet: Sheet, document: Document) -> Tool:
-    if sheet.has("workloads") and sheet.has("fleet"):
+def _read(config: Config, document: Document) -> Tool:
+    if config.has("workloads") and config.has("fleet"):
         raise InputError(f"{document.name} is a fleet plan. Open it with `vramplan plan`, or on the Team plan page.")
-    if any(_OF_DIFFUSION.fullmatch(place[-1]) for place in sheet.entries):
+    if any(_OF_DIFFUSION.fullmatch(place[-1]) for place in config.entries):
         raise InputError(f"{document.name}: {NO_DIFFUSION}")
-    tool = recognise(sheet, document.form)
-    sheet.anywhere = tool.anywhere
-    read_rows(tool.rows, sheet)
+    tool = recognise(config, document.form)
+    config.anywhere = tool.anywhere
+    read_rows(tool.rows, config)
     if tool.name not in ("scenario", "config"):
-        read_allocator(sheet)
-        read_steps(sheet)
-        note_unmodelled(sheet)
+        read_allocator(config)
+        read_steps(config)
+        note_unmodelled(config)
     if carried := _carried(document):
-        _read_as_exported(sheet, tool, carried)
+        _read_as_exported(config, tool, carried)
     return tool
 
 
-def _read_as_exported(sheet: Sheet, tool: Tool, carried: list[Stated]) -> None:
-    """An export gives its own scenario back, where a user's file of the same keys would be given the tool's ways."""
-    if all(item.field != "batch" for item in carried):  # it wrote its batch as the cap
-        sheet.stated[:] = [
-            replace(item, field="batch") if item.field == "max_sequences" else item for item in sheet.stated
+def _read_as_exported(config: Config, tool: Tool, carried: list[Stated]) -> None:
+    """An export gives back the scenario that it was made from, without what we assume for a user's file."""
+    if all(item.field != "batch" for item in carried):  # The export wrote its batch as the server's cap.
+        config.stated[:] = [
+            replace(item, field="batch") if item.field == "max_sequences" else item for item in config.stated
         ]
-    sheet.stated[:0] = carried
-    sheet.assumed[:] = [item for item in sheet.assumed if item.field not in _STATED_BY_EXPORTS]
+    config.stated[:0] = carried
+    config.assumed[:] = [item for item in config.assumed if item.field not in _STATED_BY_EXPORTS]
     if "rows" in tool.defaults:
-        sheet.assume("rows", "full", "the export names no padding")
-        sheet.assume("loss", "standard", "the export names no other loss")
+        config.assume("rows", "full", "the export names no padding")
+        config.assume("loss", "standard", "the export names no other loss")
 
 
 def _carried(document: Document) -> list[Stated]:
     comment = _CARRIED_COMMENT.search(document.text)
     fields = parse(comment[1], document.name) if comment else document.data.get(CARRIED)
-    section = Sheet(document.name, {CARRIED: fields}).section(CARRIED)
+    section = Config(document.name, {CARRIED: fields}).section(CARRIED)
     if section is None:
         return []
-    section.take_fields(Strength.WEAK)
+    section.read_scenario_fields(Strength.WEAK)
     return section.stated

@@ -35,7 +35,8 @@ class RivalFilesError(InputError):
 def refuse_rivals(parts: Sequence[Part]) -> None:
     holders: dict[str, Part] = {}
     for part in parts:
-        if (role := _role(part, parts)) and holders.setdefault(role, part).given != part.given:
+        role = _role(part, parts)
+        if role and holders.setdefault(role, part).given != part.given:
             raise RivalFilesError(holders[role].name, part.name, role)
 
 

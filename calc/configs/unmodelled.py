@@ -3,9 +3,9 @@
 import re
 from difflib import get_close_matches
 
+from calc.configs.config import Config, Entry, is_on, word
 from calc.configs.findings import UNREAD
 from calc.configs.gaps import COMPUTED_ARGUMENTS, GAPS, Gap
-from calc.configs.sheet import Entry, Sheet, is_on, word
 from calc.errors import InputError
 from calc.units import parse_count
 
@@ -50,52 +50,52 @@ _MAX_LISTED = 40
 _MAX_SPELLCHECKED = 400
 
 
-def note_unmodelled(sheet: Sheet) -> None:
-    used = {stated._path for stated in sheet.stated}
-    _note_computed(sheet)
-    for number, entry in enumerate(sheet.entries.values()):
-        has_room = len(sheet.ignored) < _MAX_LISTED
-        if entry.plain[0] == UNREAD or (entry.plain[0] == "vllm" and sheet.says("rollout")):  # Axolotl's server
+def note_unmodelled(config: Config) -> None:
+    used = {stated.path for stated in config.stated}
+    _note_computed(config)
+    for number, entry in enumerate(config.entries.values()):
+        has_room = len(config.ignored) < _MAX_LISTED
+        if entry.plain[0] == UNREAD or (entry.plain[0] == "vllm" and config.value_of("rollout")):  # Axolotl's server
             continue
         if name := _by_value(entry) or (entry.path not in used and _by_name(entry)):
-            if has_room or all(ignored._name != name for ignored in sheet.ignored):
-                sheet.leave_out(entry, name)
+            if has_room or all(ignored.gap != name for ignored in config.ignored):
+                config.mark_unmodelled(entry, name)
         elif has_room and entry.path not in used:
             harmless = _HARMLESS.get(entry.plain[-1]) if is_on(entry.value) else None
-            if reason := harmless or (number < _MAX_SPELLCHECKED and _misspelt(entry, sheet)):
-                sheet.ignore(entry, reason)
+            if reason := harmless or (number < _MAX_SPELLCHECKED and _misspelt(entry, config)):
+                config.ignore(entry, reason)
             elif is_on(entry.value) and not isinstance(entry.value, dict):
-                _note_if_it_bears(sheet, entry)
+                _note_if_it_bears(config, entry)
 
 
-def _note_if_it_bears(sheet: Sheet, entry: Entry) -> None:
+def _note_if_it_bears(config: Config, entry: Entry) -> None:
     key = entry.plain[-1]
-    if key in sheet.asked or not BEARS_ON_MEMORY.search(key) or _IDLE.search(".".join(entry.plain)):
+    if key in config.asked or not BEARS_ON_MEMORY.search(key) or _IDLE.search(".".join(entry.plain)):
         return
     if _number(entry.value) == 1 and entry.value is not True and re.search(r"parallel|^[tpcse]p(_|$)", key):
         return
     field = "micro_batch" if re.search(_BATCH, key) else "seq_len" if re.search(_LENGTH, key) else ""
-    if word(entry.value) not in ("no", "-1") and not (field and (sheet.says(field) or sheet.says("context"))):
+    if word(entry.value) not in ("no", "-1") and not (field and (config.value_of(field) or config.value_of("context"))):
         name = re.sub(r"[^a-z0-9_]", "", key)[:60].strip("_") or "unknown_key"
-        sheet.leave_out(entry, name, _NOT_UNDERSTOOD._replace(settled_by=field))
+        config.mark_unmodelled(entry, name, _NOT_UNDERSTOOD._replace(settled_by=field))
 
 
-def _note_computed(sheet: Sheet) -> None:
+def _note_computed(config: Config) -> None:
     """The keys whose values a script works out as it runs."""
     doubts = {key: f"computed_{field}" for field, keys in COMPUTED_ARGUMENTS.items() for key in keys}
     doubts["**"] = "computed_arguments"
-    for key in [place[1] for place in sheet.entries if len(place) == 2 and place[0] == UNREAD][:_MAX_SPELLCHECKED]:
-        entry = Entry(sheet.file, (key,), (key,), True)
+    for key in [place[1] for place in config.entries if len(place) == 2 and place[0] == UNREAD][:_MAX_SPELLCHECKED]:
+        entry = Entry(config.file, (key,), (key,), True)
         if name := doubts.get(key) or _by_name(entry):
-            sheet.leave_out(entry, name)
-        elif key in sheet.asked and (sheet.says("framework") or _OF_A_SPLIT.search(key)):
-            sheet.leave_out(entry, "computed_layout")
+            config.mark_unmodelled(entry, name)
+        elif key in config.asked and (config.value_of("framework") or _OF_A_SPLIT.search(key)):
+            config.mark_unmodelled(entry, "computed_layout")
         elif key in ("device_map", "max_memory"):  # nearly always this process's own GPU, and all of it
-            sheet.ignore(entry, "Its value is computed, and scripts are never run. The whole GPU is taken as free.")
-        elif key in sheet.asked and not _NAMES_THE_MODEL.search(key):
-            sheet.leave_out(entry, "computed_setting")
+            config.ignore(entry, "Its value is computed, and scripts are never run. The whole GPU is taken as free.")
+        elif key in config.asked and not _NAMES_THE_MODEL.search(key):
+            config.mark_unmodelled(entry, "computed_setting")
         else:
-            _note_if_it_bears(sheet, entry)
+            _note_if_it_bears(config, entry)
 
 
 def _number(value: object) -> int:
@@ -131,9 +131,9 @@ def _by_value(entry: Entry) -> str | None:
     return None
 
 
-def _misspelt(entry: Entry, sheet: Sheet) -> str | None:
+def _misspelt(entry: Entry, config: Config) -> str | None:
     name = entry.plain[-1]
-    if name in sheet.asked or len(name) < 10 or entry.value is None:
+    if name in config.asked or len(name) < 10 or entry.value is None:
         return None
-    close = get_close_matches(name, sheet.asked, n=1, cutoff=0.94)
+    close = get_close_matches(name, config.asked, n=1, cutoff=0.94)
     return f"This key was not read. Did you mean {close[0]}?" if close else None

@@ -78,7 +78,8 @@ def remembered(place: Repo | Path, question: object, read: Callable[[], Value]) 
     key = digest(place, state, question, access.token, access.machine_token)
     if failed := _errors.get(key):
         raise failed[0](failed[1])
-    if (answer := _answers.get(key)) is not None:
+    answer = _answers.get(key)
+    if answer is not None:
         return cast(Value, answer)
     if not _readers.acquire(timeout=_WAIT_SECONDS):
         raise UnavailableError("Other checkpoints are being read. Try again shortly.")

@@ -117,7 +117,8 @@ def fetch_url(repo: Repo, url: str, *, first_bytes: int | None = None) -> Fetche
     try:
         return Fetched(_with_retries(repo, url, None, first_bytes), private=False)
     except (NotOnHubError, GatedError, RateLimitedError):
-        if not (token := asker_token()):
+        token = asker_token()
+        if not token:
             raise
     return Fetched(_with_retries(repo, url, token, first_bytes), private=True)
 
@@ -128,7 +129,8 @@ def _with_retries(repo: Repo, url: str, token: str | None, first_bytes: int | No
 
     # The Hub counts requests for each token, and those for files apart from those to its API.
     quota = digest(urlsplit(url).netloc, "/resolve/" in url, token)
-    if (wait := (_limited_until.get(quota) or 0) - time.monotonic()) > 0:
+    wait = (_limited_until.get(quota) or 0) - time.monotonic()
+    if wait > 0:
         raise _rate_limited(wait)
     deadline = request_deadline()
     for pause in (*RETRY_SECONDS, None):
@@ -287,7 +289,8 @@ def _fresh_or_stored(repo: Repo, place: str) -> tuple[Any, bool]:
         fetched = fetch_file(repo, "config.json")
         config = _parsed(repo, fetched.content)
     except UnavailableError:
-        if not _describes_model(stored := read_cached(place)):
+        stored = read_cached(place)
+        if not _describes_model(stored):
             raise
         return stored, False
     if not _describes_model(config):

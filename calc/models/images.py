@@ -62,7 +62,8 @@ def _processor(model: Model) -> Any:
     if model.preset_id:
         return all_presets()[model.preset_id].processor
     key = model.key, model.repo, model.folder
-    if (known := _processors.get(key)) is None:
+    known = _processors.get(key)
+    if known is None:
         with suppress(InputError, OSError, ValueError, RecursionError):
             if model.folder:
                 known = json.loads((model.folder / _PROCESSOR_FILE).read_bytes())

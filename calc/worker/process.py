@@ -160,7 +160,8 @@ if hasattr(os, "register_at_fork"):
 def _cap(variable: str, scales: dict[str, int], default: float) -> float:
     typed = os.environ.get(variable, "").strip() or default
     with suppress(InputError):
-        if (cap := parse_number(typed, scales)) > 0:
+        cap = parse_number(typed, scales)
+        if cap > 0:
             return cap
     raise UnavailableError(f"{variable} is {quoted(typed)}. Set it to a number above 0, such as {default}.")
 

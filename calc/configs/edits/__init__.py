@@ -10,6 +10,7 @@ from itertools import groupby
 from typing import Any
 
 from calc.configs.comparing import differences, in_effect, resolve
+from calc.configs.config import Config
 from calc.configs.documents import Document
 from calc.configs.edits.lines import hunk, key_lines
 from calc.configs.edits.setting import Edit, applied, set_key
@@ -19,14 +20,13 @@ from calc.configs.exports.splitting import split_notes
 from calc.configs.findings import AUTO, shown
 from calc.configs.gaps import GUESSES
 from calc.configs.reading import CARRIED, File, Reading, read_documents
-from calc.configs.sheet import Sheet
 from calc.configs.tools import deepspeed
 from calc.configs.tools.axolotl import CUT_CROSS_ENTROPY
 from calc.configs.tools.common import uses_deepspeed
 from calc.configs.tools.tool import Keys, Row
 from calc.errors import InputError
 from calc.job.settings import ZERO
-from calc.results.records import Record
+from calc.results.records import Record, internal
 from calc.scenario import Scenario, as_scenario
 
 _REFUSED = "refused"
@@ -40,14 +40,14 @@ class Changes(Record):
     new_files: dict[str, str]
     notes: tuple[str, ...]
     exact: bool  # the edited files, with what the notes say to set elsewhere, give the scenario
-    _documents: tuple[Document, ...] = ()
+    documents: tuple[Document, ...] = internal(default=())
 
     @property
     def diff(self) -> str:
         lines = []
-        for index, name in dict.fromkeys((edit._index, edit.file) for edit in self.edits):
+        for index, name in dict.fromkeys((edit.file_index, edit.file) for edit in self.edits):
             lines.append(f"--- {name}")
-            hunks = (hunk(edit, self._documents[index]) for edit in self.edits if edit._index == index)
+            hunks = (hunk(edit, self.documents[index]) for edit in self.edits if edit.file_index == index)
             for place, group in groupby(hunks, key=lambda hunk: hunk[0]):
                 lines += [place, *(line for hunk in group for line in hunk[1:])]
         for name, text in self.new_files.items():
@@ -75,7 +75,7 @@ def _other_framework(reading: Reading, target: Scenario) -> str | None:
 
 
 def _is_too_large(reading: Reading) -> bool:
-    return sum(file._size for file in reading.files) > MAX_SIZE
+    return sum(file.size for file in reading.files) > MAX_SIZE
 
 
 def as_the_tool_runs(reading: Reading, scenario: Scenario) -> Callable[[dict[str, Any]], dict[str, Any] | None]:
@@ -103,22 +103,22 @@ def as_the_tool_runs(reading: Reading, scenario: Scenario) -> Callable[[dict[str
 
 def flags_for(reading: Reading, given: dict[str, Any], changes: dict[str, Any], target: Scenario) -> dict[str, Any]:
     """`changes`, and whatever else the flags must say so that the files' own defaults don't lead somewhere else."""
-    read = read_documents([file._document for file in reading.files], given | changes)
+    read = read_documents([file.document for file in reading.files], given | changes)
     return changes | {name: wanted for name, (wanted, _) in differences(target, as_scenario(read.scenario)).items()}
 
 
 def _as_bare_switch(edit: Edit) -> Edit:
     """Megatron's switches take no value: they are there, or left out."""
-    return replace(edit, new=edit.new or None, _is_bare=True) if isinstance(edit.new, bool) else edit
+    return replace(edit, new=edit.new or None, is_bare=True) if isinstance(edit.new, bool) else edit
 
 
 def _rows(file: File, target: Scenario) -> list[Row]:
     """Those that can be written."""
-    if file.format != "scenario" and file._tool.kind != target.kind:
+    if file.format != "scenario" and file.tool.kind != target.kind:
         return []
     if file.format in ("megatron", "torchtitan") and file.format != target.framework:
         return []
-    return [row for row in file._tool.rows.values() if row.write(target)]
+    return [row for row in file.tool.rows.values() if row.write(target)]
 
 
 class _Editor:
@@ -126,7 +126,7 @@ class _Editor:
         self.files, self.target = reading.files, target
         self.formats = {file.format for file in self.files}
         fields = in_effect(target)
-        given = {item.field for item in reading.stated if item.value != AUTO and item._path[:1] != (CARRIED,)}
+        given = {item.field for item in reading.stated if item.value != AUTO and item.path[:1] != (CARRIED,)}
         writable = {name for file in self.files for row in _rows(file, target) for name in row.fields}
         launch = {
             "kind",
@@ -139,14 +139,14 @@ class _Editor:
             *CIRCUMSTANCES,
             *({"batch"} - writable),
         }
-        if not any(file._tool.defaults for file in self.files):  # the training arguments are somewhere else
+        if not any(file.tool.defaults for file in self.files):  # the training arguments are somewhere else
             launch |= (fields.keys() - writable - {"unmodelled"}) | {"micro_batch", "grad_accum"}
         editable = writable & (given | {"gpus"} if "vllm" in self.formats else given)
         if "rollout" in fields and "scenario" not in self.formats:  # the prompts' length is the data's
             launch, editable = launch | {"seq_len"}, editable - {"seq_len"}
         self.elsewhere = {name: fields[name] for name in launch - editable if fields.get(name) is not None}
         self.before = reading.scenario
-        self._guessed = tuple(item._name for item in reading.ignored if item._name in GUESSES)
+        self._guessed = tuple(item.gap for item in reading.ignored if item.gap in GUESSES)
         is_deepspeed = self.before.get("sharding") in ZERO and "megatron" not in self.formats
         leaves_zero = is_deepspeed and not uses_deepspeed(target)
         self._drops_deepspeed = leaves_zero and len(self.formats) > 1
@@ -156,18 +156,18 @@ class _Editor:
         differing = self._differences([])
         wanted = set(differing) | {name for name in ("gpus",) if self.before.get(name, 1) != self.target.gpus}
         now = self.target.model_copy(update={name: old for name, (_, old) in differing.items() if old != _REFUSED})
-        edits = {(edit._index, edit._path): edit for edit in self._edits_for(wanted, now)}
+        edits = {(edit.file_index, edit.path): edit for edit in self._edits_for(wanted, now)}
         return list(edits.values()), self._differences(list(edits.values())) if edits else differing
 
     def changes(self) -> Changes:
         edits, found = self.settle()
-        lines = [key_lines(file._document) for file in self.files]
+        lines = [key_lines(file.document) for file in self.files]
         placed = sorted(
-            (replace(edit, line=lines[edit._index].get(tuple(map(str, edit._path)))) for edit in edits),
-            key=lambda edit: (edit._index, edit.line is None, edit.line or 0),
+            (replace(edit, line=lines[edit.file_index].get(tuple(map(str, edit.path)))) for edit in edits),
+            key=lambda edit: (edit.file_index, edit.line is None, edit.line or 0),
         )
         new_files = {document.name: json.dumps(document.data, indent=2) for document in self._new_documents(edits)}
-        documents = tuple(file._document for file in self.files)
+        documents = tuple(file.document for file in self.files)
         return Changes(tuple(placed), new_files, tuple(self._notes(found, edits)), not found, documents)
 
     def _notes(self, found: dict[str, tuple[Any, Any]], edits: list[Edit]) -> list[str]:
@@ -213,9 +213,9 @@ class _Editor:
     def _differences(self, edits: Sequence[Edit]) -> dict[str, tuple[Any, Any]]:
         documents = [
             replace(
-                file._document,
+                file.document,
                 path=None,
-                data=applied(file._document.data, [edit for edit in edits if edit._index == index]),
+                data=applied(file.document.data, [edit for edit in edits if edit.file_index == index]),
             )
             for index, file in enumerate(self.files)
             if file.format != "deepspeed" or not self._drops_deepspeed
@@ -237,29 +237,33 @@ class _Editor:
             "train_batch_size",
             "gradient_clipping",
         )
-        return [Document(deepspeed.FILE_NAME, "", deepspeed.config(self.target) | dict.fromkeys(automatic, "auto"))]
+        return [
+            Document(deepspeed.FILE_NAME, "", deepspeed.json_config(self.target) | dict.fromkeys(automatic, "auto"))
+        ]
 
     def _edits_for(self, wanted: set[str], now: Scenario) -> Iterator[Edit]:
         for index, file in enumerate(self.files):
             if file.format == "deepspeed" and self._drops_deepspeed:
                 continue
-            sheet = Sheet(file.name, file._document.data)
-            sheet.anywhere = file._tool.anywhere
-            overrides = index > 0 and self.files[index - 1]._document.overridden  # new keys go in the file
+            config = Config(file.name, file.document.data)
+            config.anywhere = file.tool.anywhere
+            overrides = index > 0 and self.files[index - 1].document.overridden  # new keys go in the file
             for row in _rows(file, self.target):
-                keys, implied = self._with_plugins(sheet, self._keys(file, sheet, row, wanted)), row.write(now)
+                keys, implied = self._with_plugins(config, self._keys(file, config, row, wanted)), row.write(now)
                 for key, value in keys.items():
-                    edits = set_key(sheet, key, value, row.spellings if key in row.spellings else ())
+                    edits = set_key(config, key, value, row.spellings if key in row.spellings else ())
                     if file.format == "megatron":
                         edits = map(_as_bare_switch, edits)
                     # A new key is needed only where the file's silence gives something else.
                     needless = overrides or (not value and implied.get(key) == value)
-                    yield from (replace(edit, _index=index) for edit in edits if edit.old is not None or not needless)
+                    yield from (
+                        replace(edit, file_index=index) for edit in edits if edit.old is not None or not needless
+                    )
 
-    def _keys(self, file: File, sheet: Sheet, row: Row, wanted: set[str]) -> Keys:
+    def _keys(self, file: File, config: Config, row: Row, wanted: set[str]) -> Keys:
         """Sharding is set where it stands: in DeepSpeed's block, in the launcher's file, or else in this one."""
         if row.fields[0] == "sharding" and file.format not in ("accelerate", "deepspeed", "scenario"):
-            inline = sheet.first("zero_optimization", "deepspeed.zero_optimization")
+            inline = config.first("zero_optimization", "deepspeed.zero_optimization")
             if inline and uses_deepspeed(self.target):
                 parent = ".".join(inline.plain[:-1])
                 parts = (part for part in deepspeed.ROWS.values() if wanted & set(part.fields) - {"gpus"})
@@ -269,8 +273,9 @@ class _Editor:
                 return {}
         return row.write(self.target) if wanted & set(row.fields) else {}
 
-    def _with_plugins(self, sheet: Sheet, settings: dict[str, Any]) -> dict[str, Any]:
+    def _with_plugins(self, config: Config, settings: dict[str, Any]) -> dict[str, Any]:
         if not settings.get("cut_cross_entropy"):
             return settings
-        listed = entry.value if (entry := sheet.first("plugins")) and isinstance(entry.value, list) else []
+        entry = config.first("plugins")
+        listed = entry.value if entry and isinstance(entry.value, list) else []
         return settings | {"plugins": listed if CUT_CROSS_ENTROPY in listed else [*listed, CUT_CROSS_ENTROPY]}

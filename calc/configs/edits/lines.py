@@ -35,11 +35,11 @@ def _flag(path: tuple[Any, ...], value: Any, text: str) -> str:
 
 def hunk(edit: Edit, document: Document) -> list[str]:
     def written(value: Any) -> list[str]:
-        key = str(edit._path[-1])
-        if document.form == "command" and edit._is_bare:
+        key = str(edit.path[-1])
+        if document.form == "command" and edit.is_bare:
             return [f"--{key}"]
         if document.form == "command":
-            return [_flag(edit._path, value, document.text)]
+            return [_flag(edit.path, value, document.text)]
         if document.form in ("script", "call"):
             return [f"{key}={value!r}"]
         if document.form == "modelfile":
@@ -50,12 +50,12 @@ def hunk(edit: Edit, document: Document) -> list[str]:
             return [f"{json.dumps(key)}: {json.dumps(value)}"]
         return yaml.safe_dump({key: value}, sort_keys=False).splitlines()
 
-    parent = ".".join(map(str, edit._path[:-1]))
+    parent = ".".join(map(str, edit.path[:-1]))
     place = f"line {edit.line}" if edit.line else "add" if edit.old is None else "change"
     removed = (
         []
         if edit.old is None
-        else [f"{edit._path[-1]}, and all under it"]
+        else [f"{edit.path[-1]}, and all under it"]
         if isinstance(edit.old, dict)
         else written(edit.old)
     )

@@ -5,9 +5,9 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any
 
+from calc.configs.config import Config, Entry, is_on, plain_key, word
 from calc.configs.findings import UNREAD
-from calc.configs.sheet import Entry, Sheet, is_on, plain_key, word
-from calc.results.records import Record
+from calc.results.records import Record, internal
 
 _LEFT_AS_FOUND = ("lora_alpha", "beta")  # needed in a new block, but never ours to retune
 _MODEL_KEYS = (
@@ -27,39 +27,39 @@ class Edit(Record):
     old: Any  # None adds the key
     new: Any  # None removes it
     line: int | None = None
-    _path: tuple[Any, ...] = ()
-    _index: int = 0  # the file's, since two can share a name
-    _is_bare: bool = False  # a flag that takes no value
+    path: tuple[Any, ...] = internal(default=())
+    file_index: int = internal(default=0)  # Two files can share a name.
+    is_bare: bool = internal(default=False)  # The key is a flag that takes no value.
 
 
-def set_key(sheet: Sheet, key: str, value: Any, spellings: Sequence[str] = ()) -> Iterator[Edit]:
+def set_key(config: Config, key: str, value: Any, spellings: Sequence[str] = ()) -> Iterator[Edit]:
     """Where the file has one of the key's other spellings, that is changed in place."""
     name = ".".join(map(plain_key, key.split(".")))
     present = [
         entry
-        for entry in sheet.all(name, *spellings)
+        for entry in config.all(name, *spellings)
         if entry.plain[0] != UNREAD
         and (entry.plain[-1] == name.rpartition(".")[2] or not isinstance(entry.value, dict))
     ]
     if name == "per_device_train_batch_size" and present:  # beside it, batch_size is the whole step's
         present = [entry for entry in present if entry.plain[-1] == present[0].plain[-1]]
-    if not present and (empty := sheet.entries.get(tuple(name.split(".")))):
+    if not present and (empty := config.entries.get(tuple(name.split(".")))):
         present = [replace(empty, value=None)]
     for entry in present:
         if isinstance(value, dict) and isinstance(entry.value, dict):
-            yield from _set_section(sheet, entry, value)
+            yield from _set_section(config, entry, value)
         elif not _already(entry, name, value):
             yield Edit(
-                sheet.file,
+                config.file,
                 entry.key,
-                sheet.entries[entry.plain].value,  # as written, where that is a reference
+                config.entries[entry.plain].value,  # as written, where that is a reference
                 False if value is None and entry.value is True else value,
                 None,
                 entry.path,
             )
     if not present and value is not None:
-        path = (*_home(sheet, name), *_spelled(sheet, key))
-        yield Edit(sheet.file, ".".join(map(str, path)), None, value, None, path)
+        path = (*_home(config, name), *_spelled(config, key))
+        yield Edit(config.file, ".".join(map(str, path)), None, value, None, path)
 
 
 def _already(entry: Entry, name: str, value: Any) -> bool:
@@ -76,30 +76,31 @@ def _already(entry: Entry, name: str, value: Any) -> bool:
     return follows_trainer or (is_tuned and entry.value is not None) or word(entry.value) == word(value)
 
 
-def _set_section(sheet: Sheet, section: Entry, settings: dict[str, Any]) -> Iterator[Edit]:
+def _set_section(config: Config, section: Entry, settings: dict[str, Any]) -> Iterator[Edit]:
     """Key by key, so that the user's other keys stay. FSDP's come with and without their prefix."""
     existing = {plain_key(key).removeprefix("fsdp_"): key for key in section.value}
     if "sharding_strategy" in existing and any(key.endswith("reshard_after_forward") for key in settings):
         settings = {existing["sharding_strategy"]: None} | settings  # the older name, which would win
     for key, value in settings.items():
         own = existing.get(plain_key(key).removeprefix("fsdp_"), key)
-        if word(old := section.value.get(own)) != word(value) or (old is None) != (value is None):
-            yield Edit(sheet.file, f"{section.key}.{own}", old, value, None, (*section.path, own))
+        old = section.value.get(own)
+        if word(old) != word(value) or (old is None) != (value is None):
+            yield Edit(config.file, f"{section.key}.{own}", old, value, None, (*section.path, own))
 
 
-def _spelled(sheet: Sheet, key: str) -> tuple[Any, ...]:
+def _spelled(config: Config, key: str) -> tuple[Any, ...]:
     """A new key's path, through the sections that the file has, and with the dashes or underscores that it uses."""
     parts = key.split(".")
     for depth in range(len(parts) - 1, 0, -1):
-        if parent := sheet.entries.get(tuple(map(plain_key, parts[:depth]))):
+        if parent := config.entries.get(tuple(map(plain_key, parts[:depth]))):
             return (*parent.path, *parts[depth:])
-    dashed = any("-" in str(own) for own in sheet.data)
+    dashed = any("-" in str(own) for own in config.data)
     return tuple(part.replace("_", "-") if dashed else part for part in parts)
 
 
-def _home(sheet: Sheet, name: str) -> tuple[Any, ...]:
+def _home(config: Config, name: str) -> tuple[Any, ...]:
     """Where a home-made file would keep a new key."""
-    if not sheet.anywhere or name.partition(".")[0] in ("lora", "deepspeed") or sheet.has(name.partition(".")[0]):
+    if not config.anywhere or name.partition(".")[0] in ("lora", "deepspeed") or config.has(name.partition(".")[0]):
         return ()
     homes = (
         ("model.quantization", "quantization", "model")
@@ -108,7 +109,7 @@ def _home(sheet: Sheet, name: str) -> tuple[Any, ...]:
         if name in _MODEL_KEYS
         else ("training", "sft", "dpo", "grpo", "trl")
     )
-    entries = (sheet.entries.get(tuple(home.split("."))) for home in homes)
+    entries = (config.entries.get(tuple(home.split("."))) for home in homes)
     return next((entry.path for entry in entries if entry and isinstance(entry.value, dict)), ())
 
 
@@ -116,12 +117,12 @@ def applied(data: dict[Any, Any], edits: Sequence[Edit]) -> dict[Any, Any]:
     data = deepcopy(data) if edits else data
     for edit in edits:
         branch = data
-        for part in edit._path[:-1]:
+        for part in edit.path[:-1]:
             if not isinstance(branch.get(part), dict):
                 branch[part] = {}
             branch = branch[part]
         if edit.new is None:
-            branch.pop(edit._path[-1], None)
+            branch.pop(edit.path[-1], None)
         else:
-            branch[edit._path[-1]] = deepcopy(edit.new)
+            branch[edit.path[-1]] = deepcopy(edit.new)
     return data

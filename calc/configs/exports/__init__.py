@@ -8,8 +8,8 @@ from calc.configs.comparing import differences, in_effect, resolve
 from calc.configs.exports import servers
 from calc.configs.exports.formats import FORMATS, LAUNCH, ExportFormat
 from calc.configs.exports.jobs import job_notes, other_job
-from calc.configs.exports.keeping import Kept, kept_from
 from calc.configs.exports.splitting import SPLIT_FIELDS, other_split, split_notes
+from calc.configs.exports.user_settings import UserSettings, user_settings_of
 from calc.configs.exports.weights import checkpoint, checkpoint_of
 from calc.configs.findings import PLACEHOLDER, shown
 from calc.configs.reading import Reading, read_documents
@@ -48,7 +48,8 @@ def export(name: str, scenario: Scenario, reading: Reading | None = None) -> Exp
         fitting = ", ".join(name for name, other in FORMATS.items() if scenario.kind in other.kinds)
         raise InputError(f"That format is for kind: {form.kinds[0]}. For {scenario.kind}, export one of {fitting}.")
     scenario = resolve(scenario)
-    if (engine := name.strip().lower()) in ("sglang", "llama.cpp") and scenario.engine != engine:
+    engine = name.strip().lower()
+    if engine in ("sglang", "llama.cpp") and scenario.engine != engine:
         raise InputError(f"That format is for {engine}, whose memory differs. Set engine to {engine} first.")
     if form.elsewhere and scenario.kind == "training" and (reason := other_split(name.strip().lower(), scenario)):
         raise InputError(reason)
@@ -58,7 +59,7 @@ def export(name: str, scenario: Scenario, reading: Reading | None = None) -> Exp
         for note in estimate(scenario).refusals:  # an engine's also depend on the room that it has
             raise InputError(f"This run won't start. {note.text}")
     carried = _carried(scenario, form)
-    kept = kept_from(reading, name.strip().lower(), scenario)
+    kept = user_settings_of(reading, name.strip().lower(), scenario)
     text = form.write(scenario, carried, kept.keys)
     return Export(form.file_name, form.language, text, tuple(_notes(scenario, form, text, carried, kept)))
 
@@ -125,7 +126,9 @@ def _carried(scenario: Scenario, form: ExportFormat) -> dict[str, Any]:
     )
 
 
-def _notes(scenario: Scenario, form: ExportFormat, text: str, carried: dict[str, Any], kept: Kept) -> Iterator[str]:
+def _notes(
+    scenario: Scenario, form: ExportFormat, text: str, carried: dict[str, Any], kept: UserSettings
+) -> Iterator[str]:
     if not form.elsewhere:
         return
     model = {"model": scenario.model} if "model" in carried else {}

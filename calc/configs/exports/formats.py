@@ -75,7 +75,7 @@ def as_yaml(data: dict[str, Any]) -> str:
 
 
 def _deepspeed(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
-    return json.dumps(deepspeed.config(scenario) | kept | {CARRIED: plain(carried)}, indent=2) + "\n"
+    return json.dumps(deepspeed.json_config(scenario) | kept | {CARRIED: plain(carried)}, indent=2) + "\n"
 
 
 def _accelerate(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
@@ -87,7 +87,7 @@ def _with_deepspeed_inline(scenario: Scenario, rows: Table) -> dict[str, Any]:
     arguments = written(rows, scenario)
     if "deepspeed" in arguments:  # the Trainer fills these in, and refuses values that differ from its own
         automatic = dict.fromkeys(("train_batch_size", "gradient_clipping"), "auto")
-        arguments["deepspeed"] = deepspeed.config(scenario) | automatic
+        arguments["deepspeed"] = deepspeed.json_config(scenario) | automatic
     return arguments
 
 

@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address
 from typing import Any
 
+from calc.configs.config import plain_key
 from calc.configs.exports.text import Variable
 from calc.configs.findings import UNREAD, UNREAD_FILE
 from calc.configs.reading import File, Reading
 from calc.configs.secrets import holds_a_secret
-from calc.configs.sheet import plain_key
-from calc.configs.surroundings import Surroundings
+from calc.configs.server_environment import ServerEnvironment
 from calc.configs.tools.tool import Keys
 from calc.errors import InputError
 
@@ -69,7 +69,7 @@ def variable_for(name: str, engine: str) -> Variable:
 
 
 def protection_of(reading: Reading | None, engine: str) -> Protection:
-    files = [file for file in reading.files if file._tool.defaults.get("kind") == "inference"] if reading else []
+    files = [file for file in reading.files if file.tool.defaults.get("kind") == "inference"] if reading else []
     found = Protection()
     for file in files:
         _keep_guards(found, file, engine)
@@ -81,19 +81,19 @@ def protection_of(reading: Reading | None, engine: str) -> Protection:
 
 
 def _given(file: File) -> dict[str, Any]:
-    data = file._document.data
+    data = file.document.data
     unread = data[UNREAD] if isinstance(data.get(UNREAD), dict) else {}
     given = {plain_key(key): value for key, value in data.items()} | dict.fromkeys(map(plain_key, unread), _UNKNOWN)
     return {name: value for name, value in given.items() if re.fullmatch(r"[a-z]\w*", name, re.ASCII)}
 
 
-def _surroundings(file: File) -> Surroundings:
-    return file._document.surroundings or Surroundings()
+def _environment_of(file: File) -> ServerEnvironment:
+    return file.document.environment or ServerEnvironment()
 
 
 def _hides_settings(file: File) -> bool:
-    data = file._document.data
-    return UNREAD_FILE in data or "**" in (data.get(UNREAD) or ()) or _surroundings(file).hides_variables
+    data = file.document.data
+    return UNREAD_FILE in data or "**" in (data.get(UNREAD) or ()) or _environment_of(file).hides_variables
 
 
 def _has_key(found: Protection) -> bool:
@@ -104,7 +104,7 @@ def _has_key(found: Protection) -> bool:
 
 def _keep_guards(found: Protection, file: File, engine: str) -> None:
     given = {name: value for name, value in _given(file).items() if protects(name) and name not in (*_HOSTS, "port")}
-    for variable, value in _surroundings(file).variables.items():
+    for variable, value in _environment_of(file).variables.items():
         if file.format == engine and variable.startswith(_PREFIXES[engine]) and _LIMITING_VARIABLES.search(variable):
             found.environment[variable] = Variable(variable) if value is None else value
         elif _GUARDS.search(name := re.sub(r"^(vllm|sglang|llama)_(arg_)?", "", variable.lower())):
@@ -154,9 +154,10 @@ def _keep_address(found: Protection, files: list[File], engine: str) -> None:
     host: Any = LOOPBACK
     given: dict[str, Any] = {}
     for file in files:
-        variables = _surroundings(file).variables
+        variables = _environment_of(file).variables
         for name in ("host", "port"):
-            if (variable := f"LLAMA_ARG_{name.upper()}") in variables:
+            variable = f"LLAMA_ARG_{name.upper()}"
+            if variable in variables:
                 given[name] = variables[variable] or _UNKNOWN
         given |= {"host" if name in _HOSTS else name: value for name, value in _given(file).items()}
     if files:
@@ -164,7 +165,7 @@ def _keep_address(found: Protection, files: list[File], engine: str) -> None:
     if "port" in given:
         _set(found, "port", given["port"], engine)
     for file in files:
-        address = _published_address(_surroundings(file), given.get("port", _PORTS.get(file.format)))
+        address = _published_address(_environment_of(file), given.get("port", _PORTS.get(file.format)))
         if address and host != LOOPBACK:
             host = address
             found.notes.append(f"Your container was not open on every address, so this listens on {address} alone.")
@@ -179,10 +180,10 @@ def _keep_address(found: Protection, files: list[File], engine: str) -> None:
 
 def _is_open_by_default(file: File) -> bool:
     """A script that calls vLLM's LLM class listens nowhere."""
-    return file.format == "vllm" and file._document.form in ("command", "data")
+    return file.format == "vllm" and file.document.form in ("command", "data")
 
 
-def _published_address(around: Surroundings, port: Any) -> str | None:
+def _published_address(around: ServerEnvironment, port: Any) -> str | None:
     """The one address on which a container's server could be reached. None where that was every one."""
     if around.published is None:
         return None

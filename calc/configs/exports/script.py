@@ -5,7 +5,7 @@ from typing import Any
 
 from calc.configs.comparing import compute_dtype
 from calc.configs.exports.heads import head_of, row_lines
-from calc.configs.exports.keeping import ADAPTER_ARGUMENTS, TRAINING_ARGUMENTS
+from calc.configs.exports.user_settings import ADAPTER_ARGUMENTS, TRAINING_ARGUMENTS
 from calc.configs.exports.weights import checkpoint
 from calc.configs.tools import common, trainer
 from calc.configs.tools.run import ALLOCATOR_VARIABLE, EXPANDABLE

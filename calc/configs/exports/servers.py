@@ -7,9 +7,9 @@ from textwrap import indent
 from typing import Any
 
 from calc.configs.comparing import resolve
-from calc.configs.exports.keeping import Kept
 from calc.configs.exports.protection import ENVIRONMENT, protection_of
 from calc.configs.exports.text import Variable, command, comment, shell_word
+from calc.configs.exports.user_settings import UserSettings
 from calc.configs.exports.weights import checkpoint, gguf_source
 from calc.configs.findings import AUTO, PLACEHOLDER
 from calc.configs.reading import Reading
@@ -182,7 +182,7 @@ def carried_by(name: str, run: Scenario) -> dict[str, Any]:
     return carried
 
 
-def notes(name: str, run: Scenario, text: str, kept: Kept) -> Iterator[str]:
+def notes(name: str, run: Scenario, text: str, kept: UserSettings) -> Iterator[str]:
     if PLACEHOLDER in text and (run.draft_model or run.projector):
         yield f"Put your own checkpoints in place of {PLACEHOLDER}."
     elif PLACEHOLDER in text and name == "llama.cpp":
@@ -192,11 +192,13 @@ def notes(name: str, run: Scenario, text: str, kept: Kept) -> Iterator[str]:
     yield from kept.notes
     if variables := [own for own in dict.fromkeys(re.findall(r'"\$\{(\w+):\?\}', text)) if own not in _OF_NODES]:
         yield f"Set {', '.join(variables)} in the environment first. Without that it stops, and starts nothing."
-    if (nodes := one_server(run).nodes) > 1 and name == "vllm" and _uses_ray(run, kept.keys):
+    nodes = one_server(run).nodes
+    if nodes > 1 and name == "vllm" and _uses_ray(run, kept.keys):
         yield f"Start a Ray cluster on the server's {nodes} nodes first, and run this on its head."
     elif nodes > 1:
         yield f"Run it on each of {nodes} nodes, with NODE_RANK from 0, and the first one's address as MASTER_ADDR."
-    if (servers := _server_count(run)) > 1:
+    servers = _server_count(run)
+    if servers > 1:
         yield f"Start {servers} such servers behind a load balancer, each with its own GPUs and port."
     if name == "vllm":
         yield f"The flags are for vLLM {run.engine_version}."

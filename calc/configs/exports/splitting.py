@@ -44,7 +44,8 @@ def _not_for_torchtitan(run: Scenario) -> str | None:
     if "fp16" in (run.weight_dtype, compute_dtype(run)):
         return "torchtitan does not train in fp16. Use bf16 or fp32."
     family, _ = torchtitan.flavor_of(run) or (None, None)
-    if (degree := torchtitan.MISSING_SPLITS.get(family)) and getattr(run, degree) > 1:
+    degree = torchtitan.MISSING_SPLITS.get(family)
+    if degree and getattr(run, degree) > 1:
         return (
             f"torchtitan {torchtitan.RELEASE}, whose TOML we write, has no {degree} for {family}. Set it to 1, "
             "or export scenario and write a Python config for a later release."

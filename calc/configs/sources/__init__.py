@@ -12,8 +12,8 @@ from calc.configs.documents import Document, decode, parse, read_bytes, unfenced
 from calc.configs.findings import PROGRAM, TRL_TRAINER, UNREAD
 from calc.configs.sources import containers, kinds
 from calc.configs.sources.commands import read_commands
+from calc.configs.sources.linked_files import LinkedFiles
 from calc.configs.sources.script import read_script
-from calc.configs.sources.shelf import Shelf
 from calc.errors import InputError
 from calc.scenario.plain_data import within_limits
 
@@ -133,22 +133,22 @@ def _pieces(document: Document) -> list[Document]:
     return pieces
 
 
-def expanded(given: Sequence[Document]) -> tuple[list[Document], Shelf]:
+def expanded(given: Sequence[Document]) -> tuple[list[Document], LinkedFiles]:
     """Documents of keys alone, in the order of reading. A file that another points to stands with that one."""
     pieces = [(place, piece) for place, document in enumerate(given) for piece in _pieces(document)]
     documents = [piece for _, piece in pieces]
-    shelf = Shelf(documents, open_file)
+    linked_files = LinkedFiles(documents, open_file)
     read: dict[int, list[Document] | InputError] = {}
     for index, document in enumerate(documents):
-        if document.form in ("shell", "containers") and not shelf.has_taken(document):
+        if document.form in ("shell", "containers") and not linked_files.is_included(document):
             script = containers.as_script(document.data) if document.form == "containers" else document.text
             try:
-                read[index] = read_commands(document, script[:MAX_CHARACTERS], shelf)
+                read[index] = read_commands(document, script[:MAX_CHARACTERS], linked_files)
             except InputError as error:  # a later script may yet turn out to call this one
                 read[index] = error
     found = []
     for index, document in enumerate(documents):
-        outcome = [] if shelf.has_taken(document) else read.get(index, [document])
+        outcome = [] if linked_files.is_included(document) else read.get(index, [document])
         if isinstance(outcome, InputError):
             if document.piece and len(documents) > 1 and not kinds.starts_a_job(document.text):
                 continue  # such as the commands that install the tools
@@ -158,7 +158,7 @@ def expanded(given: Sequence[Document]) -> tuple[list[Document], Shelf]:
             found.append(replace(_script(part) if part.form == "python" else part, given=(place, given[place].name)))
     if not found:
         raise InputError(f"{given[0].name} starts no training or serving job that we can find.")
-    return found, shelf
+    return found, linked_files
 
 
 def _script(document: Document) -> Document:

@@ -4,17 +4,17 @@ import re
 from dataclasses import replace
 from typing import Any
 
+from calc.configs.config import plain_key
 from calc.configs.documents import Document
 from calc.configs.findings import PROGRAM, SCRIPT, SUBCOMMAND, TRL_TRAINER, UNREAD, UNREAD_FILE
-from calc.configs.sheet import plain_key
+from calc.configs.server_environment import server_environment_of
 from calc.configs.sources import slurm
 from calc.configs.sources.launches import Launch, the_run
+from calc.configs.sources.linked_files import LinkedFiles
 from calc.configs.sources.script import read_script
-from calc.configs.sources.shelf import Shelf
 from calc.configs.sources.shell import Shell
 from calc.configs.sources.shell_state import UNKNOWN, is_known
 from calc.configs.sources.shell_syntax import has_open_quote
-from calc.configs.surroundings import surroundings_of
 from calc.configs.tools import accelerate, tool_named
 from calc.errors import InputError
 
@@ -24,8 +24,8 @@ _COUNTS = ("nproc_per_node", "num_gpus", "nnodes", "num_nodes")
 _TAKES_EVERY_GPU = ("llamafactory-cli", "lmf", "axolotl", "trl")
 
 
-def read_commands(document: Document, text: str, shelf: Shelf) -> list[Document]:
-    shell = Shell(lambda name: shelf.script(name, document))
+def read_commands(document: Document, text: str, linked_files: LinkedFiles) -> list[Document]:
+    shell = Shell(lambda name: linked_files.script(name, document))
     for name, value in slurm.request_of(text).variables.items():
         shell.state.set(name, [str(value)])
         shell.state.mark("exported", [name])
@@ -44,12 +44,12 @@ def read_commands(document: Document, text: str, shelf: Shelf) -> list[Document]
             f"{document.name} starts no training or serving job that we can find.{broken} "
             "If another script does, add that one."
         )
-    shelf.add_written(shell.written)
+    linked_files.add_written(shell.written)
     if shell.unparsed_line:
         launch.keys["unparsed_shell"] = shell.unparsed_line
-    around = _launcher(launch, replace(document, form="launcher", text=""), text, shelf)
-    surroundings = surroundings_of(text, launch.variables, launch.container_flags, is_known)
-    return [*_program(launch, replace(document, form="command", surroundings=surroundings), shelf), *around]
+    around = _launcher(launch, replace(document, form="launcher", text=""), text, linked_files)
+    environment = server_environment_of(text, launch.variables, launch.container_flags, is_known)
+    return [*_program(launch, replace(document, form="command", environment=environment), linked_files), *around]
 
 
 def _taken(keys: dict[str, Any], *names: str) -> dict[str, Any]:
@@ -57,7 +57,7 @@ def _taken(keys: dict[str, Any], *names: str) -> dict[str, Any]:
     return {plain_key(key): keys.pop(key) for key in list(keys) if plain_key(key) in names}
 
 
-def _program(launch: Launch, document: Document, shelf: Shelf) -> list[Document]:
+def _program(launch: Launch, document: Document, linked_files: LinkedFiles) -> list[Document]:
     keys, tool = launch.keys, tool_named(launch.name)
     if tool:
         keys |= {PROGRAM: launch.name, SUBCOMMAND: launch.subcommand}
@@ -65,11 +65,12 @@ def _program(launch: Launch, document: Document, shelf: Shelf) -> list[Document]
         keys[SCRIPT] = launch.name
     if tool and tool.kind == "inference" and launch.positional:
         keys["model"] = launch.positional.pop(0)
-    if (named := keys.get("fsdp_config")) and (found := shelf.data(str(named), document)):
+    named = keys.get("fsdp_config")
+    if named and (found := linked_files.data(str(named), document)):
         keys["fsdp_config"] = found.data
-    before = _config(launch, document, shelf)
+    before = _config(launch, document, linked_files)
     after = []
-    if launch.name.endswith(".py") and not tool and (source := shelf.python(launch.program, document)):
+    if launch.name.endswith(".py") and not tool and (source := linked_files.python(launch.program, document)):
         # A launcher sets these for each process.
         ranks = dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE") if launch.launcher else (), UNKNOWN)
         script = read_script(source, (before[0].data if before else {}) | keys, launch.variables | ranks)
@@ -83,27 +84,27 @@ def _program(launch: Launch, document: Document, shelf: Shelf) -> list[Document]
     return [*before, replace(document, data=keys), *after]
 
 
-def _config(launch: Launch, document: Document, shelf: Shelf) -> list[Document]:
+def _config(launch: Launch, document: Document, linked_files: LinkedFiles) -> list[Document]:
     """The file whose keys the flags override."""
     given = {plain_key(key): value for key, value in launch.keys.items()}
     names = [str(given[key]) for key in _CONFIG_KEYS if key in given] + launch.positional
     named = next((name for name in names if _CONFIG_FILE.search(name)), None)
     if launch.name == "tune" or "config_name" in given:
         named = named or str(given.get("config") or given.get("config_name"))
-    found = shelf.data(named, document, ("data",)) if named else None
+    found = linked_files.data(named, document, ("data",)) if named else None
     if not found and (named or any(key in given.get(UNREAD, ()) for key in _CONFIG_KEYS)):
         launch.keys[UNREAD_FILE] = re.split(r"[/\\]", named or "its config")[-1]
     return [replace(found, overridden=True)] if found else []
 
 
-def _launcher(launch: Launch, document: Document, script: str, shelf: Shelf) -> list[Document]:
+def _launcher(launch: Launch, document: Document, script: str, linked_files: LinkedFiles) -> list[Document]:
     flags = launch.launcher_flags
     if launch.name == "trl":  # it hands these on to accelerate
         own = [name for name in map(plain_key, launch.keys) if accelerate.keys_of_flags({name: True})]
         flags = _taken(launch.keys, "accelerate_config", *set(own) - {"gradient_accumulation_steps"})
     unread = {plain_key(key): "" for key in flags.pop(UNREAD, {})}
     keys = _taken(flags, *_COUNTS) | accelerate.keys_of_flags(flags)
-    base = _accelerate_config(flags, unread, keys, document, shelf)
+    base = _accelerate_config(flags, unread, keys, document, linked_files)
     if "distributed_type" not in keys and not base:
         _taken(keys, "deepspeed_config", "fsdp_config")
     request = slurm.request_of(script, launch.slurm_flags or ())
@@ -138,11 +139,11 @@ def _launcher(launch: Launch, document: Document, script: str, shelf: Shelf) -> 
 
 
 def _accelerate_config(
-    flags: dict[str, Any], unread: dict[str, str], keys: dict[str, Any], document: Document, shelf: Shelf
+    flags: dict[str, Any], unread: dict[str, str], keys: dict[str, Any], document: Document, linked_files: LinkedFiles
 ) -> list[Document]:
     given = _taken(flags, "config_file", "accelerate_config")
     named = str(next(iter(given.values()), ""))
-    if named and (found := shelf.data(named, document, ("accelerate",))):
+    if named and (found := linked_files.data(named, document, ("accelerate",))):
         return [replace(found, overridden=True)]
     last = re.split(r"[/\\]", named)[-1]
     likely = accelerate.config_named(last.lower())

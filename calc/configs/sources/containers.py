@@ -5,8 +5,8 @@ import shlex
 from collections.abc import Iterator
 from typing import Any
 
+from calc.configs.server_environment import docker_flags
 from calc.configs.sources.node_labels import card_of
-from calc.configs.surroundings import docker_flags
 
 _GPU_COUNTS = ("nvidia.com/gpu", "amd.com/gpu", "count", "gpus")
 
@@ -62,7 +62,8 @@ def _command(container: dict[Any, Any], flags: list[str], compose: bool) -> str:
         counts = [str(item.get(key)) for key in _GPU_COUNTS]
         counts.append(str(len(item["device_ids"])) if isinstance(item.get("device_ids"), list) else "")
         words[:0] = [f"--gpus {count}" for count in counts if count.isdecimal()]
-        if isinstance(limits := item.get("limits"), dict) and (memory := limits.get("memory")):
+        limits = item.get("limits")
+        if isinstance(limits, dict) and (memory := limits.get("memory")):
             words.insert(0, f"--{'memory' if compose else 'memory-quantity'}={_word(memory, compose)}")
     if memory := container.get("mem_limit"):
         words.insert(0, f"--memory={_word(memory, compose)}")

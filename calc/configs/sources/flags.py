@@ -4,9 +4,9 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from calc.configs.config import plain_key
 from calc.configs.documents import parse
 from calc.configs.findings import UNREAD
-from calc.configs.sheet import plain_key
 from calc.configs.sources.shell_state import MARKS, is_known
 from calc.configs.tools.tool import nested
 from calc.errors import InputError

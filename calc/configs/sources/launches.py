@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from calc.configs.config import plain_key
 from calc.configs.findings import TRL_TRAINER, UNREAD
-from calc.configs.sheet import plain_key
 from calc.configs.sources.flags import as_keys, leading_flags, split_arguments
 from calc.configs.sources.shell import Command
 from calc.configs.sources.shell_state import MARKS, is_known

@@ -71,7 +71,8 @@ def _preset(label: str) -> str:
 
 def _required_labels(pod: dict[Any, Any]) -> Iterator[tuple[str, str]]:
     """A preferred affinity promises nothing."""
-    pairs = list(selector.items()) if isinstance(selector := pod.get("nodeSelector"), dict) else []
+    selector = pod.get("nodeSelector")
+    pairs = list(selector.items()) if isinstance(selector, dict) else []
     terms: Any = pod
     for key in ("affinity", "nodeAffinity", "requiredDuringSchedulingIgnoredDuringExecution", "nodeSelectorTerms"):
         terms = terms.get(key) if isinstance(terms, dict) else None

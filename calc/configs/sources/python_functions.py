@@ -160,7 +160,8 @@ class Functions(Evaluator):
         kind, own = (scope.holder_of(key).names.get(key) for key in ("__class__", "self"))
         if not isinstance(kind, Namespace) or len(kind.parents) > 1:
             return Unknown(name, (own,))
-        if (found := kind.parents[0].find(name) if kind.parents else NotImplemented) is not NotImplemented:
+        found = kind.parents[0].find(name) if kind.parents else NotImplemented
+        if found is not NotImplemented:
             return replace(found, bound=(own,)) if isinstance(found, Function) else Unknown(name, (found, own))
         base = kind.bases[-1] if kind.bases else Unknown("object", package="builtins")
         return base if name == "__init__" else Unknown(name, package=base.package)
@@ -179,7 +180,8 @@ class Functions(Evaluator):
             )
             spread(own.values, keywords)
         for name, given in (("__init__", (arguments, keywords)), ("__post_init__", ([], {}))):
-            if isinstance(method := self.attribute(own, name), Function):
+            method = self.attribute(own, name)
+            if isinstance(method, Function):
                 self._enter(method, *given)
             elif kind.find(name) is not NotImplemented:
                 self.hand_over(own, method)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+from calc.configs.config import is_on, plain_key
 from calc.configs.findings import UNREAD
-from calc.configs.sheet import is_on, plain_key
 from calc.configs.sources.python_objects import Unknown
 from calc.configs.sources.python_operators import CASTS, bounded
 

@@ -92,7 +92,8 @@ class Evaluator(Memory, ABC):
                 scope.departures += 1
                 return True
             case ast.If(test=test, body=body, orelse=orelse):
-                if (holds := truth(self.value(test, scope))) is not None:
+                holds = truth(self.value(test, scope))
+                if holds is not None:
                     return self.block(body if holds else orelse, scope)
                 return all([self._maybe_block(body, scope), self._maybe_block(orelse, scope)])
             case ast.For() | ast.AsyncFor() | ast.While():
@@ -279,7 +280,8 @@ class Evaluator(Memory, ABC):
                     return self.value(ast.BoolOp(joint, rest), scope)
                 return either([value, self._maybe_value(ast.BoolOp(joint, rest), scope)])
             case ast.IfExp(test=test, body=body, orelse=orelse):
-                if (holds := truth(self.value(test, scope))) is not None:
+                holds = truth(self.value(test, scope))
+                if holds is not None:
                     return self.value(body if holds else orelse, scope)
                 both = [self._maybe_value(body, scope), self._maybe_value(orelse, scope)]
                 return AUTO if both in (["bfloat16", "float16"], ["float16", "bfloat16"]) else either(both)

@@ -18,7 +18,8 @@ def assigned(node: Node, expander: Expander) -> tuple[str, list[str]]:
     name, appends = text_of(target).partition("[")[0], any(child.type == "+=" for child in node.children)
     is_array = value is not None and value.type == "array"
     new = expander.words(value.named_children) if value and is_array else [expander.scalar(value)]
-    before = [] if (held := expander.state.get(name)) == [UNSET] else held
+    held = expander.state.get(name)
+    before = [] if held == [UNSET] else held
     if name != text_of(target):
         return name, [UNKNOWN]
     if value and is_array:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from math import ceil
 
-from calc.configs.sheet import plain_key
+from calc.configs.config import plain_key
 
 _DIRECTIVE = re.compile(r"^#SBATCH[ \t]+([^#\n]*)", re.MULTILINE)
 _FLAG = re.compile(r"(?:^|\s)(?:--([\w-]+)[= ]+|-([NnGtC]) ?)([^\s-]\S*)")

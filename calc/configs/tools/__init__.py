@@ -2,8 +2,8 @@
 
 import re
 
+from calc.configs.config import Config
 from calc.configs.findings import PROGRAM
-from calc.configs.sheet import Sheet
 from calc.configs.tools import native, scripted
 from calc.configs.tools.accelerate import ACCELERATE
 from calc.configs.tools.axolotl import AXOLOTL
@@ -39,12 +39,12 @@ def tool_named(program: str) -> Tool | None:
     return next((tool for tool in TOOLS if any(re.fullmatch(name, program) for name in tool.programs)), None)
 
 
-def recognise(sheet: Sheet, form: str) -> Tool:
+def recognise(config: Config, form: str) -> Tool:
     if form == "launcher":
         return LAUNCHER
     if form == "script":
-        return scripted.tool_of(sheet)
-    program = sheet.entries.get((PROGRAM,)) if form != "data" else None
+        return scripted.tool_of(config)
+    program = config.entries.get((PROGRAM,)) if form != "data" else None
     if named := program and tool_named(str(program.value)):
-        return LLAMAFACTORY_V1 if named is LLAMAFACTORY and sheet.has("model") else named
-    return next(tool for tool in TOOLS if (form == "data" or tool not in _FILES_ONLY) and tool.recognises(sheet))
+        return LLAMAFACTORY_V1 if named is LLAMAFACTORY and config.has("model") else named
+    return next(tool for tool in TOOLS if (form == "data" or tool not in _FILES_ONLY) and tool.recognises(config))

@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from calc.configs.config import Config, is_on, plain_key, word
 from calc.configs.findings import Strength
-from calc.configs.sheet import Sheet, is_on, plain_key, word
 from calc.configs.tools import common, deepspeed, fsdp, splits
 from calc.configs.tools.tool import Keys, Row, Tool, nested, table
 from calc.scenario import Scenario
@@ -22,43 +22,44 @@ _DEEPSPEED_FLAGS = re.compile(
 )
 
 
-def _read_precision(sheet: Sheet) -> None:
-    if (entry := sheet.first("mixed_precision")) and word(entry.value) == "fp8":
-        sheet.leave_out(entry, "fp8_training")
-        sheet.state(entry, "precision", "bf16")
+def _read_precision(config: Config) -> None:
+    entry = config.first("mixed_precision")
+    if entry and word(entry.value) == "fp8":
+        config.mark_unmodelled(entry, "fp8_training")
+        config.state(entry, "precision", "bf16")
     elif entry:  # with `no`, the training arguments can still turn it on
         precision = entry.read(common.mixed_precision)
-        sheet.state(entry, "precision", precision, Strength.HINT if precision == "none" else Strength.NORMAL)
+        config.state(entry, "precision", precision, Strength.HINT if precision == "none" else Strength.NORMAL)
 
 
-def _read_sharding(sheet: Sheet) -> None:
-    entry = sheet.first("distributed_type")
-    if entry is None and (block := sheet.first("fsdp_config", "deepspeed_config")) and block.value:
+def _read_sharding(config: Config) -> None:
+    entry = config.first("distributed_type")
+    if entry is None and (block := config.first("fsdp_config", "deepspeed_config")) and block.value:
         raise block.error("accelerate uses it only with distributed_type: FSDP or DEEPSPEED. Add that line")
     launcher = word(entry.value).replace("-", "_") if entry else "no"
     if entry and launcher == "fsdp":
-        sheet.state(entry, "sharding", "fsdp")
-        fsdp.read_fsdp_config(sheet, "offload_params", default_wrap="no_wrap")
-        sheet.assume("fsdp_version", 1, "accelerate's default")
-        sheet.assume("full_state_dict", sheet.says("fsdp_version") != 2, "accelerate's default")
+        config.state(entry, "sharding", "fsdp")
+        fsdp.read_fsdp_config(config, "offload_params", default_wrap="no_wrap")
+        config.assume("fsdp_version", 1, "accelerate's default")
+        config.assume("full_state_dict", config.value_of("fsdp_version") != 2, "accelerate's default")
     elif launcher == "deepspeed":
-        _read_deepspeed_plugin(sheet)
+        _read_deepspeed_plugin(config)
     elif entry and launcher in ("multi_gpu", "no", "false"):  # the trainer's own DeepSpeed or FSDP keys still apply
-        sheet.state(entry, "sharding", "ddp" if launcher == "multi_gpu" else "none", Strength.WEAK)
+        config.state(entry, "sharding", "ddp" if launcher == "multi_gpu" else "none", Strength.WEAK)
     elif entry:
-        sheet.leave_out(entry, "other_launcher")
+        config.mark_unmodelled(entry, "other_launcher")
 
 
-def _read_deepspeed_plugin(sheet: Sheet) -> None:
-    if plugin := sheet.section("deepspeed_config"):
-        plugin.take("sharding", "zero_stage", read=deepspeed.read_stage)
-        plugin.take("sharded_init", "zero3_init_flag")
-        plugin.take("gathers_on_save", "zero3_save_16bit_model", read=parse_switch)
-        plugin.take("grad_accum", *common.ACCUMULATION_KEYS)
+def _read_deepspeed_plugin(config: Config) -> None:
+    if plugin := config.section("deepspeed_config"):
+        plugin.read_field("sharding", "zero_stage", read=deepspeed.read_stage)
+        plugin.read_field("sharded_init", "zero3_init_flag")
+        plugin.read_field("gathers_on_save", "zero3_save_16bit_model", read=parse_switch)
+        plugin.read_field("grad_accum", *common.ACCUMULATION_KEYS)
         deepspeed.read_offload(plugin, plugin.first("offload_optimizer_device"), plugin.first("offload_param_device"))
         deepspeed.read_deepspeed_key(plugin, "deepspeed_config_file")
-    if not sheet.says("deepspeed_file"):
-        sheet.assume("sharding", "zero2", "accelerate's default stage")
+    if not config.value_of("deepspeed_file"):
+        config.assume("sharding", "zero2", "accelerate's default stage")
 
 
 def _write_sharding(scenario: Scenario) -> Keys:
@@ -86,14 +87,16 @@ def _write_sharding(scenario: Scenario) -> Keys:
 ROWS = table(
     Row(
         ("gpus", "nodes"),
-        lambda sheet: (sheet.take("gpus", "num_processes"), sheet.take("nodes", "num_machines")),
+        lambda config: (config.read_field("gpus", "num_processes"), config.read_field("nodes", "num_machines")),
         lambda run: {"num_processes": run.gpus, "num_machines": run.nodes},
     ),
     Row(("autocast",), _read_precision, lambda run: {"mixed_precision": common.precision(run).replace("none", "no")}),
     Row((*fsdp.SHARDING_FIELDS, "grad_accum"), _read_sharding, _write_sharding),
     splits.ACCELERATE_ROW,
 )
-ACCELERATE = Tool("accelerate", "accelerate", lambda sheet: sheet.has("distributed_type", "compute_environment"), ROWS)
+ACCELERATE = Tool(
+    "accelerate", "accelerate", lambda config: config.has("distributed_type", "compute_environment"), ROWS
+)
 
 
 def keys_of_flags(flags: dict[str, Any]) -> dict[str, Any]:

@@ -1,17 +1,13 @@
 """Axolotl's YAML. Read from its release 0.19, and its FSDP from 0.21."""
 
-from typing import TYPE_CHECKING
-
+from calc.configs.config import Config, is_on, word
 from calc.configs.findings import AUTO, SCRIPT
-from calc.configs.sheet import Sheet, is_on, word
+from calc.configs.merging import Merge
 from calc.configs.tools import common, deepspeed, fsdp, heads, objectives, run, splits, trainer
 from calc.configs.tools.tool import Keys, Row, Tool, key, table
 from calc.job.settings import SHARDS_WEIGHTS
 from calc.scenario import Scenario
 from calc.units import GIB, parse_count, parse_switch
-
-if TYPE_CHECKING:
-    from calc.configs.merging import Merge
 
 CUT_CROSS_ENTROPY = "axolotl.integrations.cut_cross_entropy.CutCrossEntropyPlugin"
 # utils/schemas
@@ -32,15 +28,15 @@ def _adapter(scenario: Scenario) -> str | None:
     return "qlora" if common.bits(scenario) == 4 else "lora" if scenario.method != "full" else None
 
 
-def _read_quantization(sheet: Sheet) -> None:
+def _read_quantization(config: Config) -> None:
     """loaders/model.py builds the 4-bit config only for qlora."""
-    adapter, four = sheet.first("adapter"), sheet.first("load_in_4bit")
+    adapter, four = config.first("adapter"), config.first("load_in_4bit")
     if adapter and word(adapter.value) == "lora" and four and four.read(parse_switch):
-        sheet.ignore(four, "Axolotl loads in 4 bits only with adapter: qlora, so these weights are 16-bit.")
-        sheet.assume("kbit_prepared", True, "load_in_4bit is on")
+        config.ignore(four, "Axolotl loads in 4 bits only with adapter: qlora, so these weights are 16-bit.")
+        config.assume("kbit_prepared", True, "load_in_4bit is on")
     else:
-        common.read_bitsandbytes(sheet)
-    sheet.take("double_quant", "bnb_config_kwargs.bnb_4bit_use_double_quant", read=parse_switch)
+        common.read_bitsandbytes(config)
+    config.read_field("double_quant", "bnb_config_kwargs.bnb_4bit_use_double_quant", read=parse_switch)
 
 
 def _write_quantization(scenario: Scenario) -> Keys:
@@ -52,16 +48,21 @@ def _write_quantization(scenario: Scenario) -> Keys:
     }
 
 
-def _read_adapters(sheet: Sheet) -> None:
-    if not (adapter := sheet.first("adapter")) or not is_on(adapter.value):
+def _read_adapters(config: Config) -> None:
+    adapter = config.first("adapter")
+    if not adapter or not is_on(adapter.value):
         return
     if word(adapter.value) not in ("lora", "qlora"):
-        sheet.leave_out(adapter, "other_adapter")
-    sheet.state(adapter, "method", "qlora" if word(adapter.value) == "qlora" else "lora")
-    every_linear = sheet.take("lora_targets", "lora_target_linear", read=common.switched("all-linear", None))
-    common.read_lora(sheet, ("lora_r",), () if every_linear else ("lora_target_modules",))
-    if sheet.switch("lora_mlp_kernel") is None and not sheet.says("lora_dropout") and sheet.says("load_bits") != 8:
-        sheet.leave_out(adapter, "lora_kernels")  # Axolotl turns them on by itself
+        config.mark_unmodelled(adapter, "other_adapter")
+    config.state(adapter, "method", "qlora" if word(adapter.value) == "qlora" else "lora")
+    every_linear = config.read_field("lora_targets", "lora_target_linear", read=common.switched("all-linear", None))
+    common.read_lora(config, ("lora_r",), () if every_linear else ("lora_target_modules",))
+    if (
+        config.switch("lora_mlp_kernel") is None
+        and not config.value_of("lora_dropout")
+        and config.value_of("load_bits") != 8
+    ):
+        config.mark_unmodelled(adapter, "lora_kernels")  # Axolotl turns them on by itself
 
 
 def _write_adapters(scenario: Scenario) -> Keys:
@@ -72,11 +73,11 @@ def _write_adapters(scenario: Scenario) -> Keys:
     return keys | {"lora_alpha": 2 * scenario.lora_rank if adapter else None}
 
 
-def _read_loss(sheet: Sheet) -> None:
-    trainer.read_liger(sheet)
-    plugins = sheet.first("plugins")
-    if plugins and "cutcrossentropy" in str(plugins.value).lower() and sheet.switch("cut_cross_entropy") is None:
-        sheet.state(plugins, "loss", "fused")
+def _read_loss(config: Config) -> None:
+    trainer.read_liger(config)
+    plugins = config.first("plugins")
+    if plugins and "cutcrossentropy" in str(plugins.value).lower() and config.switch("cut_cross_entropy") is None:
+        config.state(plugins, "loss", "fused")
 
 
 def _write_loss(scenario: Scenario) -> Keys:
@@ -87,28 +88,28 @@ def _write_loss(scenario: Scenario) -> Keys:
     }
 
 
-def _read_evaluation(sheet: Sheet) -> None:
+def _read_evaluation(config: Config) -> None:
     """core/builders/base.py: it evaluates whenever it has rows to evaluate on."""
-    if entry := next((entry for entry in sheet.all("val_set_size", "test_datasets") if is_on(entry.value)), None):
-        sheet.state(entry, "evaluates", True)
-        sheet.take("eval_batch", "eval_batch_size")
+    if entry := config.first_on("val_set_size", "test_datasets"):
+        config.state(entry, "evaluates", True)
+        config.read_field("eval_batch", "eval_batch_size")
 
 
-def _read_sharding(sheet: Sheet) -> None:
-    deepspeed.read_deepspeed_key(sheet, "deepspeed")
+def _read_sharding(config: Config) -> None:
+    deepspeed.read_deepspeed_key(config, "deepspeed")
     # utils/schemas/validation.py, 0.21, refuses these. So a file that has one is for a release that ran FSDP1.
     names = (
         f"fsdp_config.{prefix}{name}" for name in ("sharding_strategy", "forward_prefetch") for prefix in ("", "fsdp_")
     )
-    old = [entry for entry in sheet.all("fsdp") if is_on(entry.value)] + sheet.all(*names)
-    fsdp.read_fsdp(sheet, default_version=1 if old else 2, offload_key="offload_params")
+    old = config.all_on("fsdp") + config.all(*names)
+    fsdp.read_fsdp(config, default_version=1 if old else 2, offload_key="offload_params")
     old += [
         entry
-        for entry in sheet.all("fsdp_version", "fsdp_config.fsdp_version", "fsdp_config.version")
+        for entry in config.all("fsdp_version", "fsdp_config.fsdp_version", "fsdp_config.version")
         if word(entry.value) == "1"
     ]
-    if old and sheet.says("sharding") == "fsdp":
-        sheet.ignore(
+    if old and config.value_of("sharding") == "fsdp":
+        config.ignore(
             old[0], "Axolotl 0.21 has removed FSDP1, and refuses this key. The estimate is for an older release."
         )
 
@@ -122,29 +123,31 @@ def _write_sharding(scenario: Scenario) -> Keys:
     }
 
 
-def _read_objective(sheet: Sheet) -> None:
-    heads.read_class(sheet, sheet.first("model_type", "type_of_model"))
-    if (entry := sheet.first("process_reward_model")) and is_on(entry.value):
-        sheet.state(entry, "task", "token_classification")
-    elif (entry := sheet.first("reward_model")) and is_on(entry.value):
-        sheet.state(entry, "objective", "reward")
-    elif (entry := sheet.first("rl")) and is_on(entry.value):
-        objectives.read_objective(sheet, entry, word(entry.value))
-        if sheet.says("objective") == "grpo" and (section := sheet.section("trl")):
+def _read_objective(config: Config) -> None:
+    heads.read_class(config, config.first("model_type", "type_of_model"))
+    if entry := config.first_on("process_reward_model"):
+        config.state(entry, "task", "token_classification")
+    elif entry := config.first_on("reward_model"):
+        config.state(entry, "objective", "reward")
+    elif entry := config.first_on("rl"):
+        objectives.read_objective(config, entry, word(entry.value))
+        if config.value_of("objective") == "grpo" and (section := config.section("trl")):
             objectives.read_grpo(section)
-            _read_share(sheet)
+            _read_share(config)
 
 
-def _read_share(sheet: Sheet) -> None:
+def _read_share(config: Config) -> None:
     """core/trainers/grpo: its own section reaches TRL only where the mode is spelt out."""
-    if (mode := sheet.first("trl.vllm_mode")) and word(mode.value) == "colocate":
-        sheet.take("gpu_memory_utilization", "vllm.gpu_memory_utilization")
-        sheet.assume("gpu_memory_utilization", 0.9, "the default of Axolotl")
-        if (split := sheet.first("vllm.tensor_parallel_size")) and split.read(parse_count) > 1:
-            sheet.leave_out(split, "rollout_parallel")
+    mode = config.first("trl.vllm_mode")
+    if mode and word(mode.value) == "colocate":
+        config.read_field("gpu_memory_utilization", "vllm.gpu_memory_utilization")
+        config.assume("gpu_memory_utilization", 0.9, "the default of Axolotl")
+        split = config.first("vllm.tensor_parallel_size")
+        if split and split.read(parse_count) > 1:
+            config.mark_unmodelled(split, "rollout_parallel")
 
 
-def _conclude(merge: "Merge") -> None:
+def _apply_rules(merge: Merge) -> None:
     """loaders/model.py raises norms and embeddings to fp32, and lowers them again only for some runs."""
     values, sharded = merge.values, merge.values.get("sharding") in SHARDS_WEIGHTS
     merge.assume("weight_dtype", merge.computed_in, "Axolotl loads and trains the weights in its precision")
@@ -161,7 +164,7 @@ def _conclude(merge: "Merge") -> None:
         merge.doubt_unless_it_fits("fp32_embeddings", gpu=merge.gpu_with(left))
 
 
-def _fp32_embedding_bytes(merge: "Merge") -> int:
+def _fp32_embedding_bytes(merge: Merge) -> int:
     """At most: an embedding and a head with twice the bytes and a 16-bit copy, and the fp32 stream that they feed."""
     if merge.model is None:
         return 0
@@ -173,20 +176,20 @@ def _fp32_embedding_bytes(merge: "Merge") -> int:
 AXOLOTL = Tool(
     "axolotl",
     "Axolotl",
-    lambda sheet: sheet.has("base_model") and common.is_flat(sheet) and not sheet.has(SCRIPT),
+    lambda config: config.has("base_model") and common.is_flat(config) and not config.has(SCRIPT),
     trainer.ROWS
     | table(
         common.model_row("base_model"),
         key("micro_batch", "micro_batch_size", "per_device_train_batch_size"),
         Row(
             ("global_batch", "grad_accum", "micro_batch"),
-            lambda sheet: sheet.take("global_batch", "batch_size", read=parse_count),
+            lambda config: config.read_field("global_batch", "batch_size", read=parse_count),
             lambda run: {"batch_size": None},
         ),
         key("seq_len", "sequence_len"),
         Row(
             ("autocast", "weight_dtype"),
-            lambda sheet: common.read_precision(sheet, ("bf16", "bfloat16"), ("fp16", "float16")),
+            lambda config: common.read_precision(config, ("bf16", "bfloat16"), ("fp16", "float16")),
             trainer.ROWS["autocast"].write,
         ),
         trainer.ROWS["optimizer"]._replace(write=lambda run: {"optimizer": run.optimizer}),
@@ -201,7 +204,7 @@ AXOLOTL = Tool(
         Row(("eval_batch",), _read_evaluation, lambda run: {"eval_batch_size": run.eval_batch}),
         Row(
             ("rows",),
-            lambda sheet: run.read_packing(sheet, packed=("sample_packing",), padded=("pad_to_sequence_len",)),
+            lambda config: run.read_packing(config, packed=("sample_packing",), padded=("pad_to_sequence_len",)),
         ),
         Row(fsdp.SHARDING_FIELDS, _read_sharding, _write_sharding),
         trainer.ROWS["sync_each_batch"]._replace(write=lambda run: {}),
@@ -214,6 +217,6 @@ AXOLOTL = Tool(
         heads.tower_row("freeze_mm_modules"),
     ),
     _DEFAULTS,
-    _conclude,
+    _apply_rules,
     programs=(r"axolotl(\.cli\.\w+)?",),
 )

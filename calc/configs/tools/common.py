@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from calc.configs.comparing import compute_dtype
+from calc.configs.config import Config, Entry, field_value, is_on, word
 from calc.configs.findings import AUTO, PLACEHOLDER, Strength
-from calc.configs.sheet import Entry, Sheet, field_value, is_on, word
 from calc.configs.tools.tool import Keys, Row, only_if
 from calc.errors import InputError
 from calc.job.settings import QUANTIZED_BITS
@@ -42,33 +42,33 @@ ATTENTIONS = {"sdpa": "sdpa", "flash": "flash_attention_2", "eager": "eager"}
 ACCUMULATION_KEYS = ("gradient_accumulation_steps", "grad_accum", "grad_accum_steps", "accumulate_grad_batches")
 
 
-def is_flat(sheet: Sheet) -> bool:
-    return not any(sheet.section(name) for name in ("model", "training", "base_model"))
+def is_flat(config: Config) -> bool:
+    return not any(config.section(name) for name in ("model", "training", "base_model"))
 
 
 def model_row(*names: str) -> Row:
-    return Row(("model",), lambda sheet: read_model(sheet, *names))
+    return Row(("model",), lambda config: read_model(config, *names))
 
 
 def dtype_row(*names: str) -> Row:
     """The dtype that the model is loaded in."""
     return Row(
         ("weight_dtype",),
-        lambda sheet: sheet.take("load_dtype", *names, read=dtype),
+        lambda config: config.read_field("load_dtype", *names, read=dtype),
         lambda scenario: {names[0]: TORCH_DTYPES[scenario.weight_dtype]},
         names,
     )
 
 
-def read_model(sheet: Sheet, *names: str) -> None:
-    revision = sheet.first("model_revision", "revision_of_model", "revision", "model.revision")
-    for entry in sheet.all(*names):
+def read_model(config: Config, *names: str) -> None:
+    revision = config.first("model_revision", "revision_of_model", "revision", "model.revision")
+    for entry in config.all(*names):
         if not isinstance(entry.value, str) or entry.value == PLACEHOLDER or "@" in entry.value:  # a login
             continue
         name = at_revision(entry.value.strip(), revision)
-        sheet.state(entry, "model", name)
+        config.state(entry, "model", name)
         if stored := re.search(r"bnb-?([48])bit", name.lower()):
-            sheet.assume("load_bits", int(stored[1]), "the model's name says that it is stored quantised")
+            config.assume("load_bits", int(stored[1]), "the model's name says that it is stored quantised")
 
 
 def at_revision(name: str, revision: Entry | None) -> str:
@@ -88,108 +88,112 @@ def mixed_precision(value: object) -> str:
     return field_value("autocast", {"16": "fp16", "32": "none", "fp32": "none", "float32": "none"}.get(text, text))
 
 
-def read_precision(sheet: Sheet, bf16: tuple[str, ...] = ("bf16",), fp16: tuple[str, ...] = ("fp16",)) -> None:
-    found = {"bf16": sheet.all(*bf16), "fp16": sheet.all(*fp16)}
+def read_precision(config: Config, bf16: tuple[str, ...] = ("bf16",), fp16: tuple[str, ...] = ("fp16",)) -> None:
+    found = {"bf16": config.all(*bf16), "fp16": config.all(*fp16)}
     switches = [(name, entry) for name in found for entry in found[name] if not isinstance(entry.value, dict)]
     on = {name: entry for name, entry in switches if not entry.is_auto and entry.read(parse_switch)}
     if len(on) == 2:
         raise on["fp16"].error(f"{on['bf16'].key} is on too. Turn one off")
     for name, entry in on.items():
-        sheet.state(entry, "precision", name)
+        config.state(entry, "precision", name)
     if not on and (auto := next((entry for _, entry in switches if entry.is_auto), None)):
-        sheet.state(auto, "precision", AUTO)
+        config.state(auto, "precision", AUTO)
     elif not on and switches and switches[0][0] == "bf16":  # fp16: false alone leaves a tool's bf16 default on
-        sheet.state(switches[0][1], "precision", "none")
+        config.state(switches[0][1], "precision", "none")
 
 
-def read_optimizer(sheet: Sheet, *names: str, fused: bool | None = None, weak: bool = False) -> None:
-    for entry in sheet.all(*names):
+def read_optimizer(config: Config, *names: str, fused: bool | None = None, weak: bool = False) -> None:
+    for entry in config.all(*names):
         if isinstance(entry.value, dict):
             continue
         spelling = re.sub(r"[\s_-]", "", word(entry.value).rpartition(".")[2])
         try:
             name = _OPTIMIZER_BY_SPELLING.get(spelling) or field_value("optimizer", spelling or "?")
         except InputError:
-            sheet.leave_out(entry, "smaller_optimizer" if _SMALLER_OPTIMIZER.search(spelling) else "other_optimizer")
+            config.mark_unmodelled(
+                entry, "smaller_optimizer" if _SMALLER_OPTIMIZER.search(spelling) else "other_optimizer"
+            )
             name = "adamw_torch"
         name = "adamw_torch_fused" if fused and name == "adamw_torch" else name
-        sheet.state(entry, "optimizer", name, Strength.WEAK if weak else Strength.NORMAL)
+        config.state(entry, "optimizer", name, Strength.WEAK if weak else Strength.NORMAL)
 
 
-def read_attention(sheet: Sheet, *names: str) -> None:
+def read_attention(config: Config, *names: str) -> None:
     for attention, switches in _ATTENTION_SWITCHES.items():
-        for entry in sheet.all(*switches):
+        for entry in config.all(*switches):
             if entry.read(parse_switch):
-                sheet.state(entry, "attention", attention)
-    for entry in sheet.all(*names):
+                config.state(entry, "attention", attention)
+    for entry in config.all(*names):
         text = word(entry.value)
         if entry.value is False:
             continue
         if re.search(r"flash|^fa\d$", text) or entry.value is True:
-            sheet.state(entry, "attention", "flash")
+            config.state(entry, "attention", "flash")
         elif text in ("eager", "disabled"):
-            sheet.state(entry, "attention", "eager")
+            config.state(entry, "attention", "eager")
         elif text in ("sdpa", AUTO):
-            sheet.state(entry, "attention", "sdpa")
+            config.state(entry, "attention", "sdpa")
         elif _WITHOUT_SCORES.search(text):
-            sheet.ignore(entry, "This attention is estimated as SDPA, which keeps no scores either.")
+            config.ignore(entry, "This attention is estimated as SDPA, which keeps no scores either.")
         else:
-            sheet.leave_out(entry, "other_attention")
+            config.mark_unmodelled(entry, "other_attention")
 
 
-def read_checkpointing(sheet: Sheet, *more_names: str) -> None:
+def read_checkpointing(config: Config, *more_names: str) -> None:
     names = ("gradient_checkpointing", "activation_checkpointing", "enable_activation_checkpointing", *more_names)
-    for entry in sheet.all(*names):
+    for entry in config.all(*names):
         if isinstance(entry.value, dict):
             continue
         offloaded = word(entry.value) in ("offload", "offload_disk", "unsloth")
-        sheet.state(entry, "checkpointing", offloaded or entry.read(parse_switch))
+        config.state(entry, "checkpointing", offloaded or entry.read(parse_switch))
         if offloaded:
-            sheet.state(entry, "offload_checkpoints", True)
+            config.state(entry, "offload_checkpoints", True)
     offloads = ("gradient_checkpointing_kwargs.offload", "activation_checkpointing_kwargs.offload")
-    sheet.take("offload_checkpoints", *offloads, "activation_offloading", "enable_activation_offloading", read=is_on)
+    config.read_field(
+        "offload_checkpoints", *offloads, "activation_offloading", "enable_activation_offloading", read=is_on
+    )
 
 
-def read_loss(sheet: Sheet) -> None:
+def read_loss(config: Config) -> None:
     switches = dict.fromkeys((*_NO_LOGITS, "cut_cross_entropy"), "fused") | {"chunked_cross_entropy": "chunked"}
-    without_fused_loss = sheet.switch("liger_kernel_config.fused_linear_cross_entropy") is False
+    without_fused_loss = config.switch("liger_kernel_config.fused_linear_cross_entropy") is False
     for name, loss in switches.items():
-        for entry in sheet.all(name):
+        for entry in config.all(name):
             if entry.read(parse_switch):
-                sheet.state(entry, "loss", "standard" if without_fused_loss else loss)
+                config.state(entry, "loss", "standard" if without_fused_loss else loss)
 
 
-def read_kernels(sheet: Sheet) -> None:
+def read_kernels(config: Config) -> None:
     """`fused_kernels` stands for the norms and the gated activation together."""
-    if any(entry.read(parse_switch) for entry in sheet.all(*_LIGER_SWITCHES)):
-        chosen = sheet.all(*(f"liger_kernel_config.{name}" for name in LIGER_LAYERS))
+    if any(entry.read(parse_switch) for entry in config.all(*_LIGER_SWITCHES)):
+        chosen = config.all(*(f"liger_kernel_config.{name}" for name in LIGER_LAYERS))
         if chosen:
-            sheet.state(chosen[0], "fused_kernels", all(entry.read(parse_switch) for entry in chosen))
-        sheet.assume("fused_kernels", True, "Liger's default")
-    if any(is_on(entry.value) for entry in sheet.all("use_unsloth")):
-        sheet.assume("fused_kernels", True, "Unsloth has its own")
-    norms = [entry for entry in sheet.all("liger_rms_norm") if is_on(entry.value)]
-    gates = [entry for entry in sheet.all("liger_glu_activation", "liger_swiglu") if is_on(entry.value)]
+            config.state(chosen[0], "fused_kernels", all(entry.read(parse_switch) for entry in chosen))
+        config.assume("fused_kernels", True, "Liger's default")
+    if any(is_on(entry.value) for entry in config.all("use_unsloth")):
+        config.assume("fused_kernels", True, "Unsloth has its own")
+    norms = config.all_on("liger_rms_norm")
+    gates = config.all_on("liger_glu_activation", "liger_swiglu")
     for entry in norms + gates if norms and gates else ():
-        sheet.state(entry, "fused_kernels", True)
+        config.state(entry, "fused_kernels", True)
 
 
-def read_bitsandbytes(sheet: Sheet) -> None:
+def read_bitsandbytes(config: Config) -> None:
     switches = [
         (width, entry)
         for width in (4, 8)
-        for entry in sheet.all(f"load_in_{width}bit", f"use_{width}bit", f"load_{width}bit")
+        for entry in config.all(f"load_in_{width}bit", f"use_{width}bit", f"load_{width}bit")
     ]
     on = {width: entry for width, entry in switches if entry.read(parse_switch)}
     if len(on) == 2:
         raise on[8].error(f"{on[4].key} is on too. Turn one off")
     for width, entry in on.items():
-        sheet.state(entry, "load_bits", width)
+        config.state(entry, "load_bits", width)
     if switches and not on:
-        sheet.state(switches[0][1], "load_bits", 16)
-    sheet.take("load_bits", "quantization_bit", "quantization.bits", "quant_bits", read=load_bits)
+        config.state(switches[0][1], "load_bits", 16)
+    config.read_field("load_bits", "quantization_bit", "quantization.bits", "quant_bits", read=load_bits)
     double = ("bnb_4bit_use_double_quant", "use_bnb_nested_quant", "double_quantization", "double_quant")
-    sheet.take("double_quant", *double, "use_double_quant", "use_nested_quant", read=parse_switch)
+    config.read_field("double_quant", *double, "use_double_quant", "use_nested_quant", read=parse_switch)
 
 
 def load_bits(value: object) -> int:
@@ -199,16 +203,16 @@ def load_bits(value: object) -> int:
     return width
 
 
-def read_lora(sheet: Sheet, rank: tuple[str, ...], targets: tuple[str, ...], *, saved: str = "") -> None:
-    sheet.take("lora_rank", *rank)
-    sheet.take("lora_dropout", "lora_dropout", "lora.dropout")
-    sheet.take("lora_modules_to_save", "lora_modules_to_save", "modules_to_save", *filter(None, [saved]))
-    for entry in sheet.all(*targets):
+def read_lora(config: Config, rank: tuple[str, ...], targets: tuple[str, ...], *, saved: str = "") -> None:
+    config.read_field("lora_rank", *rank)
+    config.read_field("lora_dropout", "lora_dropout", "lora.dropout")
+    config.read_field("lora_modules_to_save", "lora_modules_to_save", "modules_to_save", *filter(None, [saved]))
+    for entry in config.all(*targets):
         if isinstance(entry.value, str) and re.search(r"[*|(\\^$]", entry.value):
-            sheet.leave_out(entry, "target_pattern")
-            sheet.assume("lora_targets", "all-linear", "the most that the pattern could match")
+            config.mark_unmodelled(entry, "target_pattern")
+            config.assume("lora_targets", "all-linear", "the most that the pattern could match")
         elif entry.value != []:
-            sheet.state(entry, "lora_targets", entry.read(_targets))
+            config.state(entry, "lora_targets", entry.read(_targets))
 
 
 def _targets(value: Any) -> Any:

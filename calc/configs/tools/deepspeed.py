@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from calc.configs.config import Config, Entry, is_on, word
 from calc.configs.findings import Strength
-from calc.configs.sheet import Entry, Sheet, is_on, word
 from calc.configs.tools import common
 from calc.configs.tools.splits import global_batch
 from calc.configs.tools.tool import Keys, Row, Tool, key, read_rows, table, written
@@ -20,7 +20,7 @@ SIZES = {
     "max_live_parameters": "stage3_max_live_parameters",
     "sub_group_size": "sub_group_size",
 }
-_OWN_KEYS = ("zero_optimization", "train_micro_batch_size_per_gpu", "bf16.enabled", "fp16.enabled")
+_IDENTIFYING_KEYS = ("zero_optimization", "train_micro_batch_size_per_gpu", "bf16.enabled", "fp16.enabled")
 _GATHERS = [
     f"zero_optimization.{prefix}gather_{bits}_weights_on_model_save"
     for prefix in ("stage3_", "")
@@ -43,10 +43,10 @@ def zero_stage(scenario: Scenario) -> int:
     return 2 if scenario.offload == "optimizer" or common.uses_fsdp(scenario) else 0
 
 
-def _read_batch(sheet: Sheet) -> None:
-    sheet.take("micro_batch", "train_micro_batch_size_per_gpu")
-    sheet.take("grad_accum", *common.ACCUMULATION_KEYS)
-    sheet.take("global_batch", "train_batch_size", read=parse_count)
+def _read_batch(config: Config) -> None:
+    config.read_field("micro_batch", "train_micro_batch_size_per_gpu")
+    config.read_field("grad_accum", *common.ACCUMULATION_KEYS)
+    config.read_field("global_batch", "train_batch_size", read=parse_count)
 
 
 def _write_batch(scenario: Scenario) -> Keys:
@@ -57,12 +57,12 @@ def _write_batch(scenario: Scenario) -> Keys:
     }
 
 
-def _read_precision(sheet: Sheet) -> None:
-    common.read_precision(sheet, ("bf16.enabled", "bfloat16.enabled"), ("fp16.enabled",))
-    if not sheet.says("precision"):
-        sheet.assume("precision", "none", "DeepSpeed's default, with neither bf16 nor fp16 enabled")
-    if sheet.switch("torch_autocast.enabled"):
-        sheet.take("autocast", "torch_autocast.dtype")
+def _read_precision(config: Config) -> None:
+    common.read_precision(config, ("bf16.enabled", "bfloat16.enabled"), ("fp16.enabled",))
+    if not config.value_of("precision"):
+        config.assume("precision", "none", "DeepSpeed's default, with neither bf16 nor fp16 enabled")
+    if config.switch("torch_autocast.enabled"):
+        config.read_field("autocast", "torch_autocast.dtype")
 
 
 def _write_precision(scenario: Scenario) -> Keys:
@@ -73,21 +73,21 @@ def _write_precision(scenario: Scenario) -> Keys:
     }
 
 
-def _read_optimizer(sheet: Sheet) -> None:
+def _read_optimizer(config: Config) -> None:
     """DeepSpeed's Adam is its fused one unless torch_adam is set."""
-    common.read_optimizer(sheet, "optimizer.type", fused=not sheet.switch("optimizer.params.torch_adam"))
+    common.read_optimizer(config, "optimizer.type", fused=not config.switch("optimizer.params.torch_adam"))
 
 
-def _read_zero(sheet: Sheet) -> None:
-    if zero := sheet.section("zero_optimization"):
-        if zero.take("sharding", "stage", read=read_stage) is None:
-            sheet.assume("sharding", "ddp", "DeepSpeed's default stage is 0")
+def _read_zero(config: Config) -> None:
+    if zero := config.section("zero_optimization"):
+        if zero.read_field("sharding", "stage", read=read_stage) is None:
+            config.assume("sharding", "ddp", "DeepSpeed's default stage is 0")
         read_offload(zero, zero.first("offload_optimizer.device", "cpu_offload"), zero.first("offload_param.device"))
-    elif entry := sheet.first("zero_optimization"):  # the oldest form is a switch for stage 1
-        sheet.state(entry, "sharding", "zero1" if entry.read(parse_switch) else "ddp")
-    switch = sheet.first("bf16.enabled", "bfloat16.enabled", "fp16.enabled")
-    if switch and sheet.says("sharding") in (None, "ddp"):  # even at stage 0, its precision rules apply
-        sheet.state(switch, "deepspeed", True, Strength.WEAK)
+    elif entry := config.first("zero_optimization"):  # the oldest form is a switch for stage 1
+        config.state(entry, "sharding", "zero1" if entry.read(parse_switch) else "ddp")
+    switch = config.first("bf16.enabled", "bfloat16.enabled", "fp16.enabled")
+    if switch and config.value_of("sharding") in (None, "ddp"):  # even at stage 0, its precision rules apply
+        config.state(switch, "deepspeed", True, Strength.WEAK)
 
 
 def _write_zero(scenario: Scenario) -> Keys:
@@ -109,25 +109,25 @@ def _size(field: str) -> Row:
     )
 
 
-def read_offload(sheet: Sheet, optimizer: Entry | None, parameters: Entry | None) -> None:
-    moved = [entry for entry in (optimizer, parameters) if entry and not entry.is_auto and _leaves_gpu(sheet, entry)]
+def read_offload(config: Config, optimizer: Entry | None, parameters: Entry | None) -> None:
+    moved = [entry for entry in (optimizer, parameters) if entry and not entry.is_auto and _leaves_gpu(config, entry)]
     if parameters and parameters in moved and optimizer not in moved:
-        sheet.leave_out(parameters, "parameter_offload")
+        config.mark_unmodelled(parameters, "parameter_offload")
     elif moved:
-        sheet.state(moved[-1], "offload", "all" if len(moved) == 2 else "optimizer")
-    elif entry := _any_device_key(sheet):
-        sheet.state(entry, "offload", "none")
+        config.state(moved[-1], "offload", "all" if len(moved) == 2 else "optimizer")
+    elif entry := _any_device_key(config):
+        config.state(entry, "offload", "none")
 
 
-def _any_device_key(sheet: Sheet) -> Entry | None:
+def _any_device_key(config: Config) -> Entry | None:
     keys = (("offload_optimizer", "device"), ("offload_optimizer_device",), ("cpu_offload",))
-    return next((entry for place, entry in sheet.entries.items() if any(place[-len(k) :] == k for k in keys)), None)
+    return next((entry for place, entry in config.entries.items() if any(place[-len(k) :] == k for k in keys)), None)
 
 
-def _leaves_gpu(sheet: Sheet, entry: Entry) -> bool:
+def _leaves_gpu(config: Config, entry: Entry) -> bool:
     device = word(entry.value)
     if device == "nvme":
-        sheet.leave_out(entry, "nvme_offload")
+        config.mark_unmodelled(entry, "nvme_offload")
     return device in ("cpu", "nvme") or entry.read(_switch_or_device)
 
 
@@ -156,21 +156,23 @@ ROWS = table(
     ),
     Row(
         ("saves",),
-        lambda sheet: sheet.take("gathers_on_save", *_GATHERS, read=parse_switch),
+        lambda config: config.read_field("gathers_on_save", *_GATHERS, read=parse_switch),
         lambda run: {_GATHERS[0]: run.saves != "none" if zero_stage(run) == 3 else None},
     ),
 )
-DEEPSPEED = Tool("deepspeed", "DeepSpeed", lambda sheet: sheet.has(*_OWN_KEYS) and common.is_flat(sheet), ROWS)
+DEEPSPEED = Tool(
+    "deepspeed", "DeepSpeed", lambda config: config.has(*_IDENTIFYING_KEYS) and common.is_flat(config), ROWS
+)
 
 
-def config(scenario: Scenario) -> dict[str, Any]:
+def json_config(scenario: Scenario) -> dict[str, Any]:
     return written(ROWS, scenario)
 
 
-def read_deepspeed_key(sheet: Sheet, *names: str) -> None:
+def read_deepspeed_key(config: Config, *names: str) -> None:
     """An inline config, or the path of one."""
-    if inline := sheet.section(*names):
+    if inline := config.section(*names):
         read_rows(ROWS, inline)
-    for entry in sheet.all(*names):
+    for entry in config.all(*names):
         if isinstance(entry.value, str) and is_on(entry.value):
-            sheet.state(entry, "deepspeed_file", entry.value.strip())
+            config.state(entry, "deepspeed_file", entry.value.strip())

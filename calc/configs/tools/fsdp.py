@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from calc.configs.config import Config, Entry, is_on, word
 from calc.configs.findings import Strength
-from calc.configs.sheet import Entry, Sheet, is_on, word
 from calc.configs.tools.common import switched, uses_fsdp
 from calc.errors import InputError, quoted
 from calc.scenario import Scenario
@@ -22,71 +22,77 @@ STRATEGIES = {
 }
 
 
-def read_fsdp(sheet: Sheet, default_version: int | None = None, offload_key: str = "cpu_offload") -> None:
+def read_fsdp(config: Config, default_version: int | None = None, offload_key: str = "cpu_offload") -> None:
     """The Trainer's `fsdp`: true, a string of options or a list of them. Axolotl also takes `fsdp_config` alone."""
-    entry = sheet.first("fsdp") or (sheet.first("fsdp_config") if default_version else None)
+    entry = config.first("fsdp") or (config.first("fsdp_config") if default_version else None)
     if entry is None or not is_on(entry.value):
         return
-    sheet.state(entry, "sharding", "fsdp")
+    config.state(entry, "sharding", "fsdp")
     options = re.findall(r"\w+", word(entry.value)) if isinstance(entry.value, str | list) else []
     for option in options:
         if option in STRATEGIES:
-            _state_strategy(sheet, entry, option)
+            _state_strategy(config, entry, option)
         elif option == "offload":
-            sheet.state(entry, "offload", "all")
-    read_fsdp_config(sheet, offload_key)
-    if (path := sheet.first("fsdp_config")) and isinstance(path.value, str):
-        sheet.leave_out(path, "unread_fsdp_config")
-    sheet.assume("fsdp_version", default_version or 2, "Axolotl's default" if default_version else "Trainer's default")
+            config.state(entry, "offload", "all")
+    read_fsdp_config(config, offload_key)
+    path = config.first("fsdp_config")
+    if path and isinstance(path.value, str):
+        config.mark_unmodelled(path, "unread_fsdp_config")
+    config.assume("fsdp_version", default_version or 2, "Axolotl's default" if default_version else "Trainer's default")
     for field in ("backward_prefetch", "sharded_init"):
-        sheet.assume(field, False, "the Trainer's default")
-    sheet.assume("full_state_dict", True, "the Trainer's default")
+        config.assume(field, False, "the Trainer's default")
+    config.assume("full_state_dict", True, "the Trainer's default")
 
 
-def _state_strategy(sheet: Sheet, entry: Entry, name: str) -> None:
+def _state_strategy(config: Config, entry: Entry, name: str) -> None:
     if name == "no_shard":
-        sheet.stated[:] = [stated for stated in sheet.stated if stated.field != "sharding"]
-        sheet.state(entry, "sharding", "ddp")
+        config.retract("sharding")
+        config.state(entry, "sharding", "ddp")
     for field, value in STRATEGIES[name].items():
-        sheet.state(entry, field, value)
+        config.state(entry, field, value)
 
 
 def _strategy_named(value: object) -> str:
     names = {str(number): name for number, name in enumerate(STRATEGIES, 1)} | {name: name for name in STRATEGIES}
     names |= dict.fromkeys(("true", "yes", "on"), "full_shard") | dict.fromkeys(("false", "no", "off"), "shard_grad_op")
-    if (text := word(value).replace("-", "_").removesuffix(".0")) not in names:
+    text = word(value).replace("-", "_").removesuffix(".0")
+    if text not in names:
         raise InputError(f"{quoted(value)} is not true, false or one of {', '.join(STRATEGIES).upper()}")
     return names[text]
 
 
 def _fsdp_version(value: object) -> int:
-    if (version := parse_count(value)) not in (1, 2):
+    version = parse_count(value)
+    if version not in (1, 2):
         raise InputError(f"the FSDP version is 1 or 2, not {version}")
     return version
 
 
-def read_fsdp_config(sheet: Sheet, offload_key: str, default_wrap: str = "transformer_based_wrap") -> None:
+def read_fsdp_config(config: Config, offload_key: str, default_wrap: str = "transformer_based_wrap") -> None:
     def keys(*names: str) -> list[str]:
         return [f"fsdp_config.{prefix}{name}" for name in names for prefix in ("fsdp_", "")]
 
-    sheet.take("fsdp_version", "fsdp_version", *keys("version"), read=_fsdp_version)
-    if entry := sheet.first(*keys("sharding_strategy", "reshard_after_forward")):
-        _state_strategy(sheet, entry, entry.read(_strategy_named))
-    if sheet.take("offload", *keys(offload_key), read=switched("all", "none")) is None:
-        for entry in sheet.all(*keys("offload_params", "cpu_offload")):
-            if is_on(entry.value):
-                sheet.ignore(entry, f"This tool reads only {offload_key} here, so nothing is offloaded.")
-                sheet.assume("offload", "none", f"{offload_key} is not set")
-    sheet.take("sharded_init", *keys("cpu_ram_efficient_loading"))
-    sheet.take("backward_prefetch", *keys("backward_prefetch"), read=lambda policy: word(policy) == "backward_pre")
-    for entry in sheet.all(*keys("activation_checkpointing")):  # when off, the training arguments can turn it on
+    config.read_field("fsdp_version", "fsdp_version", *keys("version"), read=_fsdp_version)
+    if entry := config.first(*keys("sharding_strategy", "reshard_after_forward")):
+        _state_strategy(config, entry, entry.read(_strategy_named))
+    if config.read_field("offload", *keys(offload_key), read=switched("all", "none")) is None:
+        for entry in config.all_on(*keys("offload_params", "cpu_offload")):
+            config.ignore(entry, f"This tool reads only {offload_key} here, so nothing is offloaded.")
+            config.assume("offload", "none", f"{offload_key} is not set")
+    config.read_field("sharded_init", *keys("cpu_ram_efficient_loading"))
+    config.read_field(
+        "backward_prefetch", *keys("backward_prefetch"), read=lambda policy: word(policy) == "backward_pre"
+    )
+    for entry in config.all(*keys("activation_checkpointing")):  # when off, the training arguments can turn it on
         on = entry.read(parse_switch)
-        sheet.state(entry, "checkpointing", on, Strength.STRONG if on else Strength.HINT)
-    sheet.take("full_state_dict", *keys("state_dict_type"), read=lambda name: word(name) in ("full_state_dict", "1"))
-    wrap = sheet.first(*keys("auto_wrap_policy"))
+        config.state(entry, "checkpointing", on, Strength.STRONG if on else Strength.HINT)
+    config.read_field(
+        "full_state_dict", *keys("state_dict_type"), read=lambda name: word(name) in ("full_state_dict", "1")
+    )
+    wrap = config.first(*keys("auto_wrap_policy"))
     policy = word(wrap.value) if wrap else default_wrap
-    if policy != "transformer_based_wrap" and (entry := wrap or sheet.first("fsdp_config", "distributed_type")):
-        sheet.leave_out(entry, "unwrapped_fsdp" if policy == "no_wrap" else "other_wrap_policy")
+    if policy != "transformer_based_wrap" and (entry := wrap or config.first("fsdp_config", "distributed_type")):
+        config.mark_unmodelled(entry, "unwrapped_fsdp" if policy == "no_wrap" else "other_wrap_policy")
 
 
 def strategy(scenario: Scenario) -> str:

@@ -2,8 +2,8 @@
 
 import re
 
+from calc.configs.config import Config, Entry, field_value, word
 from calc.configs.findings import HEAD, SCRIPT
-from calc.configs.sheet import Entry, Sheet, field_value, word
 from calc.configs.tools.tool import Keys, Row
 from calc.errors import InputError
 from calc.scenario import Scenario
@@ -42,47 +42,50 @@ _IMAGE_SIGNS = ("processor_type", "image_folder", "image_dir", "media_dir", "ima
 _TAKES_IMAGES = re.compile(r"Vision|ImageTextToText|Multimodal")
 
 
-def state_task(sheet: Sheet, entry: Entry, task: str) -> None:
+def state_task(config: Config, entry: Entry, task: str) -> None:
     if task == "multiple_choice":
-        sheet.leave_out(entry, "several_sequences")
+        config.mark_unmodelled(entry, "several_sequences")
     if task == "other_head":
-        sheet.leave_out(entry, "other_head")
+        config.mark_unmodelled(entry, "other_head")
     else:
-        sheet.state(entry, "task", "classification" if task == "multiple_choice" else task)
+        config.state(entry, "task", "classification" if task == "multiple_choice" else task)
 
 
-def read_class(sheet: Sheet, entry: Entry | None) -> None:
+def read_class(config: Config, entry: Entry | None) -> None:
     name = str(entry.value)[:200] if entry else ""
     if entry and (task := next((task for part, task in _BY_CLASS.items() if re.search(part, name)), None)):
-        state_task(sheet, entry, task)
+        state_task(config, entry, task)
     if entry and _TAKES_IMAGES.search(name):
-        sheet.state(entry, "has_images", True)
+        config.state(entry, "has_images", True)
 
 
-def read_head(sheet: Sheet) -> None:
-    read_class(sheet, sheet.first(HEAD))
-    if (script := sheet.first(SCRIPT)) and not sheet.says("task"):
+def read_head(config: Config) -> None:
+    read_class(config, config.first(HEAD))
+    script = config.first(SCRIPT)
+    if script and not config.value_of("task"):
         name = word(script.value)
         tasks = (task for words, task in _BY_SCRIPT.items() if re.search(f"(?<![a-z])({words})(?![a-z])", name))
         if task := next(tasks, None):
-            sheet.assume("task", "classification" if task == "multiple_choice" else task, "from the script's name")
+            config.assume("task", "classification" if task == "multiple_choice" else task, "from the script's name")
             if task in ("multiple_choice", "other_head"):
-                state_task(sheet, script, task)
-    sheet.take("clip_seconds", "max_duration_in_seconds", "max_length_seconds", read=parse_number)
+                state_task(config, script, task)
+    config.read_field("clip_seconds", "max_duration_in_seconds", "max_length_seconds", read=parse_number)
 
 
-def _read_images(sheet: Sheet) -> None:
-    sheet.take("train_tower", *_FROZEN_TOWER, read=lambda frozen: not parse_switch(frozen))
-    sheet.take("train_tower", *_TRAINED_TOWER)
-    sheet.take("max_pixels", "image_max_pixels", "max_pixels", read=_pixels)
-    for entry in sheet.all("image_size", "img_size"):
+def _read_images(config: Config) -> None:
+    config.read_field("train_tower", *_FROZEN_TOWER, read=lambda frozen: not parse_switch(frozen))
+    config.read_field("train_tower", *_TRAINED_TOWER)
+    config.read_field("max_pixels", "image_max_pixels", "max_pixels", read=_pixels)
+    for entry in config.all("image_size", "img_size"):
         size = "x".join(map(str, entry.value[-2:])) if isinstance(entry.value, list) else entry.value
         try:
-            sheet.state(entry, "image_size", field_value("image_size", size))
+            config.state(entry, "image_size", field_value("image_size", size))
         except InputError:
-            sheet.leave_out(entry, "other_image_size")
-    if any(map(sheet.says, ("train_tower", "max_pixels", "image_size"))) or sheet.first(*_FROZEN_TOWER, *_IMAGE_SIGNS):
-        sheet.assume("has_images", True, "the file has keys for images")
+            config.mark_unmodelled(entry, "other_image_size")
+    if any(map(config.value_of, ("train_tower", "max_pixels", "image_size"))) or config.first(
+        *_FROZEN_TOWER, *_IMAGE_SIGNS
+    ):
+        config.assume("has_images", True, "the file has keys for images")
 
 
 def _pixels(value: object) -> int | None:

@@ -2,8 +2,8 @@
 
 import re
 
+from calc.configs.config import Config, field_value, is_on, word
 from calc.configs.findings import SCRIPT, TRL_TRAINER, Strength
-from calc.configs.sheet import Sheet, field_value, is_on, word
 from calc.configs.tools import common, deepspeed, heads, launcher, objectives, run, trainer, trl
 from calc.configs.tools.tool import Keys, Row, Tool, key, read_only, read_rows, table
 from calc.errors import InputError
@@ -61,144 +61,144 @@ _OPTIMIZER_OFFLOADS = ("adam_offload", "offload_optimizer", "optimizer_offload",
 _PARAMETER_OFFLOADS = ("offload_param", "offload_params", "param_offload", "offload_parameters")
 
 
-def _read_batch(sheet: Sheet) -> None:
-    if sheet.take("micro_batch", *_MICRO_BATCH_KEYS) is None:
-        sheet.take("micro_batch", *_BATCH_KEYS)
-    for entry in sheet.all(*_BATCH_KEYS, "global_batch_size", "total_batch_size"):
-        if entry.path not in {stated._path for stated in sheet.stated} and str(entry.value).isdigit():
-            sheet.state(entry, "step_batch", entry.read(parse_count))
+def _read_batch(config: Config) -> None:
+    if config.read_field("micro_batch", *_MICRO_BATCH_KEYS) is None:
+        config.read_field("micro_batch", *_BATCH_KEYS)
+    for entry in config.all(*_BATCH_KEYS, "global_batch_size", "total_batch_size"):
+        if entry.path not in {stated.path for stated in config.stated} and str(entry.value).isdigit():
+            config.state(entry, "step_batch", entry.read(parse_count))
 
 
-def _read_precision(sheet: Sheet) -> None:
-    common.read_precision(sheet, ("bf16", "use_bf16"), ("fp16", "use_fp16"))
-    sheet.take("precision", "mixed_precision", "precision", "param_dtype", read=_precision)
+def _read_precision(config: Config) -> None:
+    common.read_precision(config, ("bf16", "use_bf16"), ("fp16", "use_fp16"))
+    config.read_field("precision", "mixed_precision", "precision", "param_dtype", read=_precision)
 
 
-def _read_optimizer(sheet: Sheet) -> None:
-    typed = () if sheet.first("zero_optimization") else ("optimizer.type",)
-    common.read_optimizer(sheet, "optim", "optimizer", "optimizer.name", *typed)
+def _read_optimizer(config: Config) -> None:
+    typed = () if config.first("zero_optimization") else ("optimizer.type",)
+    common.read_optimizer(config, "optim", "optimizer", "optimizer.name", *typed)
 
 
-def _read_sharding(sheet: Sheet) -> None:
-    trainer.ROWS["sharding"].read(sheet)
-    if entry := sheet.first("zero_optimization"):
-        if not sheet.first("deepspeed") and (block := sheet.section(".".join(entry.plain[:-1]) or "?")):
+def _read_sharding(config: Config) -> None:
+    trainer.ROWS["sharding"].read(config)
+    if entry := config.first("zero_optimization"):
+        if not config.first("deepspeed") and (block := config.section(".".join(entry.plain[:-1]) or "?")):
             read_rows(deepspeed.ROWS, block)
         return
-    deepspeed.read_deepspeed_key(sheet, "deepspeed_config", "ds_config")
-    sheet.take("sharding", "zero_stage", "deepspeed_stage", "ds_stage", "zero.stage", read=deepspeed.read_stage)
-    if not sheet.says("offload") and not sheet.first("fsdp_config"):
+    deepspeed.read_deepspeed_key(config, "deepspeed_config", "ds_config")
+    config.read_field("sharding", "zero_stage", "deepspeed_stage", "ds_stage", "zero.stage", read=deepspeed.read_stage)
+    if not config.value_of("offload") and not config.first("fsdp_config"):
         optimizer, parameters = (
-            next((entry for entry in sheet.all(*names) if not isinstance(entry.value, dict)), None)
+            next((entry for entry in config.all(*names) if not isinstance(entry.value, dict)), None)
             for names in (_OPTIMIZER_OFFLOADS, _PARAMETER_OFFLOADS)
         )
-        deepspeed.read_offload(sheet, optimizer, parameters)
+        deepspeed.read_offload(config, optimizer, parameters)
 
 
-def _read_dtype(sheet: Sheet) -> None:
-    if sheet.take("load_dtype", "torch_dtype", "model.dtype", read=common.dtype) is None:
-        for entry in sheet.all("dtype", "model_dtype"):
+def _read_dtype(config: Config) -> None:
+    if config.read_field("load_dtype", "torch_dtype", "model.dtype", read=common.dtype) is None:
+        for entry in config.all("dtype", "model_dtype"):
             if re.fullmatch(r"(torch\.)?(bf|fp|b?float)(16|32)", word(entry.value)):
-                sheet.state(entry, "load_dtype", entry.read(common.dtype))
-                if str(sheet.says("sharding")).startswith("zero"):
-                    sheet.assume("precision", entry.read(common.mixed_precision), "DeepSpeed runs in that dtype")
+                config.state(entry, "load_dtype", entry.read(common.dtype))
+                if str(config.value_of("sharding")).startswith("zero"):
+                    config.assume("precision", entry.read(common.mixed_precision), "DeepSpeed runs in that dtype")
 
 
-def _read_quantization(sheet: Sheet) -> None:
-    if sheet.switch("quantization.enabled") is not False:
-        common.read_bitsandbytes(sheet)
-        sheet.take("load_bits", "bits", read=lambda bits: None if word(bits) == "32" else common.load_bits(bits))
-    if sheet.says("load_bits") == 4:
-        sheet.take("load_dtype", "bnb_4bit_compute_dtype", read=common.dtype, strength=Strength.WEAK)
+def _read_quantization(config: Config) -> None:
+    if config.switch("quantization.enabled") is not False:
+        common.read_bitsandbytes(config)
+        config.read_field("load_bits", "bits", read=lambda bits: None if word(bits) == "32" else common.load_bits(bits))
+    if config.value_of("load_bits") == 4:
+        config.read_field("load_dtype", "bnb_4bit_compute_dtype", read=common.dtype, strength=Strength.WEAK)
 
 
 def _write_adapters(scenario: Scenario) -> Keys:
     return {"lora": {name: value for name, value in common.lora_config(scenario).items() if value is not None} or None}
 
 
-def _read_objective(sheet: Sheet) -> None:
+def _read_objective(config: Config) -> None:
     """A word in a file, or in a script's name, does not say whose trainer runs. TRL's own keys do."""
-    worded = [(entry, word(entry.value)) for entry in sheet.all("objective", "method", "algorithm")]
-    script = sheet.first(SCRIPT)
+    worded = [(entry, word(entry.value)) for entry in config.all("objective", "method", "algorithm")]
+    script = config.first(SCRIPT)
     if script and (found := re.search(f"(?<![a-z])({_OBJECTIVE_WORDS})(?![a-z])", word(script.value))):
         worded.append((script, found[1]))
     named = next(((entry, name) for entry, name in worded if re.fullmatch(_OBJECTIVE_WORDS, name)), None)
-    by_keys = trl.trainer_by_keys(sheet) if sheet.first(*_TRL_SIGNS) else None
-    if sheet.first(TRL_TRAINER) or (by_keys and not named):
-        trl.read_objective(sheet)
-    elif found_here := named or ((teacher, "distill") if (teacher := objectives.names_teacher(sheet)) else None):
-        objectives.read_objective(sheet, *found_here)
-        if sheet.says("objective") in ("grpo", "distill") and not by_keys and found_here[1] != "gkd":
-            sheet.leave_out(found_here[0], "own_trainer")
+    by_keys = trl.trainer_by_keys(config) if config.first(*_TRL_SIGNS) else None
+    if config.first(TRL_TRAINER) or (by_keys and not named):
+        trl.read_objective(config)
+    elif found_here := named or ((teacher, "distill") if (teacher := objectives.names_teacher(config)) else None):
+        objectives.read_objective(config, *found_here)
+        if config.value_of("objective") in ("grpo", "distill") and not by_keys and found_here[1] != "gkd":
+            config.mark_unmodelled(found_here[0], "own_trainer")
 
 
 def _precision(value: object) -> str | None:
     return None if isinstance(value, dict) or value is True else common.mixed_precision(value)
 
 
-def _read_our_own_names(sheet: Sheet) -> None:
+def _read_our_own_names(config: Config) -> None:
     """These words have other uses too (`gpu: 0`, `loss: mse`), so only a value that the scenario takes is read."""
     for field in _OUR_OWN_NAMES:
-        for entry in sheet.all(field):
+        for entry in config.all(field):
             if bits := field == "quantization" and re.fullmatch(
                 r"(?:bnb.?)?(?:int)?([48])(?:.?bits?)?", word(entry.value)
             ):
-                sheet.state(entry, "load_bits", int(bits[1]))
+                config.state(entry, "load_bits", int(bits[1]))
             elif field == "offload" and entry.value is True:  # as much as its stage can
-                sheet.state(entry, field, "all" if sheet.says("sharding") == "zero3" else "optimizer")
+                config.state(entry, field, "all" if config.value_of("sharding") == "zero3" else "optimizer")
             elif not isinstance(entry.value, dict) and (field, entry.value) != ("images", True):
                 try:
-                    sheet.state(entry, field, field_value(field, entry.value))
+                    config.state(entry, field, field_value(field, entry.value))
                 except InputError:
                     if isinstance(entry.value, str) and field in _UNKNOWN_VALUES:
-                        sheet.leave_out(entry, _UNKNOWN_VALUES[field])
+                        config.mark_unmodelled(entry, _UNKNOWN_VALUES[field])
 
 
-def _read_model(sheet: Sheet) -> None:
-    common.read_model(sheet, *(f"{parent}.{key}" for parent in ("model", "base_model") for key in _MODEL_SHORT_KEYS))
-    common.read_model(sheet, *_MODEL_KEYS, "model")
-    if not sheet.says("model"):
-        common.read_model(sheet, *_RARER_MODEL_KEYS)
-    named = [stated for stated in sheet.stated if not any(word(part) in _NOT_THE_MODEL for part in stated._path[:-1])]
+def _read_model(config: Config) -> None:
+    common.read_model(config, *(f"{parent}.{key}" for parent in ("model", "base_model") for key in _MODEL_SHORT_KEYS))
+    common.read_model(config, *_MODEL_KEYS, "model")
+    if not config.value_of("model"):
+        common.read_model(config, *_RARER_MODEL_KEYS)
+    named = [stated for stated in config.stated if not any(word(part) in _NOT_THE_MODEL for part in stated.path[:-1])]
     # `name` is often a label, beside a key that holds the Hub id.
-    sheet.stated[:] = ([stated for stated in named if "/" in stated.value] or named)[:1]
+    config.stated[:] = ([stated for stated in named if "/" in stated.value] or named)[:1]
 
 
-def _read_adapters(sheet: Sheet) -> None:
+def _read_adapters(config: Config) -> None:
     def under_adapters(*keys: str) -> tuple[str, ...]:
         return tuple(f"{section}.{key}" for section in _ADAPTER_SECTIONS for key in keys)
 
-    switches = sheet.all(*_ADAPTER_SWITCHES, *under_adapters("enabled", "enable"))
+    switches = config.all(*_ADAPTER_SWITCHES, *under_adapters("enabled", "enable"))
     switch = next((entry for entry in switches if entry.read(parse_switch)), None)
-    no_rank = [entry for entry in sheet.all(*_RANK_KEYS) if not is_on(entry.value)]  # a rank of 0 means none
+    no_rank = [entry for entry in config.all(*_RANK_KEYS) if not is_on(entry.value)]  # a rank of 0 means none
     if off := no_rank or (switches if switch is None else []):
-        sheet.state(off[0], "method", "full")
+        config.state(off[0], "method", "full")
         return
-    common.read_lora(sheet, (*_RANK_KEYS, *under_adapters("r", "rank")), ("target_modules", "lora_target_modules"))
-    sheet.take("lora_dropout", *under_adapters("dropout")[1:])
-    for entry in sheet.all("method", "finetuning_type", "adapter"):
+    common.read_lora(config, (*_RANK_KEYS, *under_adapters("r", "rank")), ("target_modules", "lora_target_modules"))
+    config.read_field("lora_dropout", *under_adapters("dropout")[1:])
+    for entry in config.all("method", "finetuning_type", "adapter"):
         if word(entry.value) in ("full", "lora", "qlora"):
-            sheet.state(entry, "method", word(entry.value))
+            config.state(entry, "method", word(entry.value))
     sections = [
-        entry for entry in sheet.all(*_ADAPTER_SECTIONS) if isinstance(entry.value, dict) or entry.value is True
+        entry for entry in config.all(*_ADAPTER_SECTIONS) if isinstance(entry.value, dict) or entry.value is True
     ]
-    if not sheet.says("method") and (sign := switch or sheet.first(*_RANK_KEYS) or next(iter(sections), None)):
-        sheet.state(sign, "method", "qlora" if sign.plain[-1] in ("qlora", "use_qlora") else "lora")
-    if sheet.switch("q_lora") and (quantised := sheet.first("q_lora")):
-        sheet.state(quantised, "load_bits", 4)
+    if not config.value_of("method") and (sign := switch or config.first(*_RANK_KEYS) or next(iter(sections), None)):
+        config.state(sign, "method", "qlora" if sign.plain[-1] in ("qlora", "use_qlora") else "lora")
+    if config.switch("q_lora") and (quantised := config.first("q_lora")):
+        config.state(quantised, "load_bits", 4)
 
 
-def _read_device_map(sheet: Sheet) -> None:
-    limits, device_map = sheet.first("max_memory"), sheet.first("device_map")
+def _read_device_map(config: Config) -> None:
+    limits, device_map = config.first("max_memory"), config.first("device_map")
     if limits:
-        sheet.take("max_memory", "max_memory", read=_limits)
-    if limits and "cpu" in (sheet.says("max_memory") or {}):
-        sheet.ignore(limits, _CPU_LAYERS)
+        config.read_field("max_memory", "max_memory", read=_limits)
+    if limits and "cpu" in (config.value_of("max_memory") or {}):
+        config.ignore(limits, _CPU_LAYERS)
     elif device_map and any(device in str(device_map.value).lower() for device in ("cpu", "disk")):
-        sheet.ignore(device_map, _CPU_LAYERS.replace(" The GPU is capped at its limit.", ""))
+        config.ignore(device_map, _CPU_LAYERS.replace(" The GPU is capped at its limit.", ""))
     elif device_map and word(device_map.value) in ("auto", "balanced", "balanced_low_0", "sequential"):
         spread = "On several GPUs this splits the layers among them, which is not modelled for training."
-        sheet.ignore(device_map, f"{spread} What spills to the CPU can't be trained: set offload: all for that.")
+        config.ignore(device_map, f"{spread} What spills to the CPU can't be trained: set offload: all for that.")
 
 
 def _limits(value: object) -> object:
@@ -216,7 +216,7 @@ ROWS = trainer.ROWS | table(
     trainer.ROWS["autocast"]._replace(read=_read_precision),
     trainer.ROWS["optimizer"]._replace(read=_read_optimizer),
     key("checkpointing", *_CHECKPOINTING_KEYS)._replace(
-        read=lambda sheet: common.read_checkpointing(sheet, *_CHECKPOINTING_KEYS)
+        read=lambda config: common.read_checkpointing(config, *_CHECKPOINTING_KEYS)
     ),
     trainer.ATTENTION,
     trainer.ROWS["sharding"]._replace(read=_read_sharding),
@@ -242,10 +242,10 @@ ROWS = trainer.ROWS | table(
 )
 
 
-def _is_trainer(sheet: Sheet) -> bool:
-    own = sheet.has(*trainer.OWN_KEYS, "output_dir") or sheet.has("model_name_or_path", "do_train")
+def _is_trainer(config: Config) -> bool:
+    own = config.has(*trainer.IDENTIFYING_KEYS, "output_dir") or config.has("model_name_or_path", "do_train")
     theirs = ("batch_size", "train_batch_size", "micro_batch_size", "micro_train_batch_size")
-    return own and common.is_flat(sheet) and not sheet.has(*theirs)
+    return own and common.is_flat(config) and not config.has(*theirs)
 
 
 TRAINER = Tool("trainer", "the Trainer", _is_trainer, ROWS, trainer.DEFAULTS, anywhere=True)
@@ -253,7 +253,7 @@ TRAINER = Tool("trainer", "the Trainer", _is_trainer, ROWS, trainer.DEFAULTS, an
 HOME_MADE = Tool(
     "nested",
     "a home-made file",
-    lambda sheet: True,
+    lambda config: True,
     ROWS,
     {"checkpointing": False, "double_quant": False, "train_tower": True},
     anywhere=True,

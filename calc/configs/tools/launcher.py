@@ -3,9 +3,9 @@
 import re
 from functools import partial
 
+from calc.configs.config import Config, field_value, word
 from calc.configs.findings import Strength
 from calc.configs.gaps import GAPS
-from calc.configs.sheet import Sheet, field_value, word
 from calc.configs.tools import accelerate
 from calc.configs.tools.tool import Row, Tool, read_only, table
 from calc.errors import InputError, quoted
@@ -28,16 +28,16 @@ def machines(value: object) -> int:
     return field_value("nodes", re.split("[:-]", word(value))[0])
 
 
-def _read_memory(sheet: Sheet) -> None:
-    entry = sheet.first("sbatch.mem")
+def _read_memory(config: Config) -> None:
+    entry = config.first("sbatch.mem")
     found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt]?)i?b?", word(entry.value)) if entry else None
     if entry and found and (size := parse_number(found[1]) * _SLURM_GIB[found[2]]):  # 0 is the whole node
-        sheet.state(entry, "host_ram_gib", entry.read(lambda _: field_value("host_ram_gib", size)), Strength.WEAK)
+        config.state(entry, "host_ram_gib", entry.read(lambda _: field_value("host_ram_gib", size)), Strength.WEAK)
 
 
-def _read_container_memory(sheet: Sheet) -> None:
+def _read_container_memory(config: Config) -> None:
     for name, scales in (("container.memory", _DOCKER_BYTES), ("container.memory_quantity", _KUBERNETES_BYTES)):
-        sheet.take("host_ram_gib", name, read=partial(_gib, scales), strength=Strength.WEAK)
+        config.read_field("host_ram_gib", name, read=partial(_gib, scales), strength=Strength.WEAK)
 
 
 def _gib(scales: dict[str, int], value: object) -> float | None:
@@ -45,34 +45,34 @@ def _gib(scales: dict[str, int], value: object) -> float | None:
     return field_value("host_ram_gib", round(size, 3)) if size else None
 
 
-def _read_card(sheet: Sheet) -> None:
+def _read_card(config: Config) -> None:
     """Clusters name their cards as they like, so only a name that is a preset's counts."""
-    for entry in sheet.all("sbatch.gpu", "container.node_card"):
+    for entry in config.all("sbatch.gpu", "container.node_card"):
         try:
-            sheet.state(entry, "gpu", field_value("gpu", entry.value), Strength.WEAK)
+            config.state(entry, "gpu", field_value("gpu", entry.value), Strength.WEAK)
         except InputError:
             if entry.plain[0] == "container":
-                sheet.leave_out(
+                config.mark_unmodelled(
                     entry, "unknown_card", GAPS["unknown_card"]._replace(what=f"The card {quoted(entry.value)}")
                 )
 
 
-def _read_time_limit(sheet: Sheet) -> None:
-    for entry in sheet.all("sbatch.time", "container.active_deadline_seconds"):
-        sheet.state(entry, "time_limit_seconds", entry.value)
+def _read_time_limit(config: Config) -> None:
+    for entry in config.all("sbatch.time", "container.active_deadline_seconds"):
+        config.state(entry, "time_limit_seconds", entry.value)
 
 
-def _read_visible(sheet: Sheet) -> None:
-    if entry := sheet.first("visible_gpus"):
-        sheet.state(entry, "gpus_per_node", entry.read(processes), Strength.WEAK)
-    if entry := sheet.first("sbatch.nodes"):
-        sheet.state(entry, "nodes", entry.read(machines), Strength.WEAK)
+def _read_visible(config: Config) -> None:
+    if entry := config.first("visible_gpus"):
+        config.state(entry, "gpus_per_node", entry.read(processes), Strength.WEAK)
+    if entry := config.first("sbatch.nodes"):
+        config.state(entry, "nodes", entry.read(machines), Strength.WEAK)
 
 
 LAUNCHER = Tool(
     "launcher",
     "the launcher",
-    lambda sheet: False,
+    lambda config: False,
     table(
         *(Row(row.fields, row.read) for row in accelerate.ROWS.values()),
         Row(("visible_gpus",), _read_visible),

@@ -2,11 +2,11 @@
 
 import re
 from math import ceil
-from typing import TYPE_CHECKING
 
+from calc.configs.config import Config, Entry, field_value, is_on, word
 from calc.configs.findings import AUTO, PLACEHOLDER
+from calc.configs.merging import Merge
 from calc.configs.model_names import gguf_type, known_model
-from calc.configs.sheet import Entry, Sheet, field_value, is_on, word
 from calc.configs.tools import serving
 from calc.configs.tools.tool import Keys, Row, Tool, key, only_if, table
 from calc.errors import InputError
@@ -14,9 +14,6 @@ from calc.models.gguf import names_gguf
 from calc.models.source import Model
 from calc.scenario import Scenario
 from calc.units import parse_count
-
-if TYPE_CHECKING:
-    from calc.configs.merging import Merge
 
 # The next larger type that we size, in rising order.
 _CACHE_TYPES = {"q4_0": "q4_0", "iq4_nl": "q4_0"} | dict.fromkeys(("q4_1", "q5_0", "q5_1", "q8_0"), "q8_0")
@@ -36,39 +33,40 @@ _SWITCHED_GAPS = {
 }
 
 
-def read_gguf(sheet: Sheet, entry: Entry) -> None:
+def read_gguf(config: Config, entry: Entry) -> None:
     """A file's path or URL, or a repository with its type after a colon."""
     name = str(entry.value).strip()
     if type_ := gguf_type(name):
-        sheet.state(entry, "quantization", type_.sized_as)
+        config.state(entry, "quantization", type_.sized_as)
         if not type_.exact:
-            sheet.leave_out(entry, "other_gguf_type")
+            config.mark_unmodelled(entry, "other_gguf_type")
     if PLACEHOLDER not in name and "@" not in name:
-        sheet.state(entry, "model", re.sub(r"(?<=\w\w):[\w.-]+$", "", name).removeprefix("hf.co/"))
+        config.state(entry, "model", re.sub(r"(?<=\w\w):[\w.-]+$", "", name).removeprefix("hf.co/"))
 
 
-def _read_model(sheet: Sheet) -> None:
-    sheet.all("hf_repo", "hf_file")
-    if entry := sheet.first("model", "m", "model_url", "mu"):
-        read_gguf(sheet, entry)
-    elif repository := sheet.first("hf_repo", "hf", "hfr"):
-        read_gguf(sheet, repository)
-        if (file := sheet.first("hf_file", "hff")) and (type_ := gguf_type(str(file.value))):
-            sheet.state(file, "quantization", type_.sized_as)
-        sheet.assume("quantization", "q4_k_m", "what llama.cpp takes from a repository")
+def _read_model(config: Config) -> None:
+    config.mark_known("hf_repo", "hf_file")
+    if entry := config.first("model", "m", "model_url", "mu"):
+        read_gguf(config, entry)
+    elif repository := config.first("hf_repo", "hf", "hfr"):
+        read_gguf(config, repository)
+        file = config.first("hf_file", "hff")
+        if file and (type_ := gguf_type(str(file.value))):
+            config.state(file, "quantization", type_.sized_as)
+        config.assume("quantization", "q4_k_m", "what llama.cpp takes from a repository")
         if preset := known_model(str(repository.value)):
-            sheet.stated[:] = [stated for stated in sheet.stated if stated.field != "model"]
-            sheet.state(repository, "model", preset)
+            config.retract("model")
+            config.state(repository, "model", preset)
 
 
-def _read_context(sheet: Sheet) -> None:
+def _read_context(config: Config) -> None:
     """The context is the total, which the slots share. With no count of slots, they have one cache between them."""
-    slots = sheet.first("parallel", "np")
+    slots = config.first("parallel", "np")
     if slots and word(slots.value) not in ("-1", AUTO):
-        sheet.state(slots, "batch", slots.read(lambda value: field_value("batch", value)))
-    if total := sheet.first(*_CONTEXT_KEYS):
+        config.state(slots, "batch", slots.read(lambda value: field_value("batch", value)))
+    if total := config.first(*_CONTEXT_KEYS):
         tokens = total.read(parse_count) and total.read(lambda value: field_value("context", value))
-        sheet.state(total, "context", ceil(tokens / (sheet.says("batch") or 1)) if tokens else AUTO)
+        config.state(total, "context", ceil(tokens / (config.value_of("batch") or 1)) if tokens else AUTO)
 
 
 def cache_type(value: object) -> str:
@@ -77,34 +75,36 @@ def cache_type(value: object) -> str:
     return _CACHE_TYPES[word(value)]
 
 
-def _read_cache_types(sheet: Sheet) -> None:
-    entries = [sheet.first("cache_type_k", "ctk"), sheet.first("cache_type_v", "ctv")]
+def _read_cache_types(config: Config) -> None:
+    entries = [config.first("cache_type_k", "ctk"), config.first("cache_type_v", "ctv")]
     if given := next(filter(None, entries), None):
         types = [entry.read(cache_type) if entry else "fp16" for entry in entries]
         larger = max(types, key=list(_CACHE_TYPES.values()).index)
-        sheet.state(given, "kv_dtype", larger)
+        config.state(given, "kv_dtype", larger)
         if len(set(types)) > 1 or not word(given.value).endswith(("_0", "16", "32")) or word(given.value) == "q5_0":
-            sheet.ignore(given, f"Both halves of the cache are sized as {larger}, which is no smaller.")
+            config.ignore(given, f"Both halves of the cache are sized as {larger}, which is no smaller.")
 
 
 def _write_cache_type(scenario: Scenario) -> str:
     return {AUTO: "f16", "fp16": "f16", "fp32": "f32"}.get(scenario.kv_dtype, scenario.kv_dtype)
 
 
-def _read_layers(sheet: Sheet) -> None:
-    if (entry := sheet.first(*_LAYER_KEYS)) and word(entry.value) not in (AUTO, "all", "-1"):
-        sheet.state(entry, "gpu_layers", entry.read(parse_count))
+def _read_layers(config: Config) -> None:
+    entry = config.first(*_LAYER_KEYS)
+    if entry and word(entry.value) not in (AUTO, "all", "-1"):
+        config.state(entry, "gpu_layers", entry.read(parse_count))
 
 
-def _read_split(sheet: Sheet) -> None:
-    mode = sheet.first("split_mode", "sm")
+def _read_split(config: Config) -> None:
+    mode = config.first("split_mode", "sm")
     if mode and word(mode.value) in ("row", "tensor"):
-        sheet.leave_out(mode, "uneven_split")
-    if (entry := sheet.first("tensor_split", "ts")) and not (mode and word(mode.value) == "none"):
+        config.mark_unmodelled(mode, "uneven_split")
+    entry = config.first("tensor_split", "ts")
+    if entry and not (mode and word(mode.value) == "none"):
         shares = [share for share in re.split("[,/]", word(entry.value)) if is_on(share)]
-        sheet.state(entry, "pipeline_parallel", len(shares) or None)
+        config.state(entry, "pipeline_parallel", len(shares) or None)
         if len(set(shares)) > 1:
-            sheet.state(entry, "tensor_split", entry.read(lambda _: field_value("tensor_split", shares)))
+            config.state(entry, "tensor_split", entry.read(lambda _: field_value("tensor_split", shares)))
 
 
 def _write_split(scenario: Scenario) -> Keys:
@@ -113,25 +113,25 @@ def _write_split(scenario: Scenario) -> Keys:
     return {"tensor_split": scenario.tensor_split or (",".join("1" * scenario.pipeline_parallel) if is_even else None)}
 
 
-def _read_experts(sheet: Sheet) -> None:
-    sheet.take("cpu_expert_layers", "n_cpu_moe", "ncmoe")
-    for entry in sheet.all("cpu_moe", "cmoe", "override_tensor", "ot"):
+def _read_experts(config: Config) -> None:
+    config.read_field("cpu_expert_layers", "n_cpu_moe", "ncmoe")
+    for entry in config.all("cpu_moe", "cmoe", "override_tensor", "ot"):
         if entry.plain[-1] in ("override_tensor", "ot") and not _ALL_EXPERTS.fullmatch(word(entry.value)):
-            sheet.leave_out(entry, "cpu_experts")
+            config.mark_unmodelled(entry, "cpu_experts")
         elif is_on(entry.value):
-            sheet.state(entry, "cpu_expert_layers", _EVERY_LAYER)
+            config.state(entry, "cpu_expert_layers", _EVERY_LAYER)
 
 
-def _read_draft(sheet: Sheet) -> None:
-    types, file = sheet.first("spec_type"), sheet.first(*DRAFT_KEYS)
+def _read_draft(config: Config) -> None:
+    types, file = config.first("spec_type"), config.first(*DRAFT_KEYS)
     drafting = [name for name in word(types.value).split(",") if name.startswith("draft")] if types else []
     if types and drafting and not (file and drafting == ["draft-simple"]):
         kind = "eagle" if "draft-eagle3" in drafting else drafting[0]
-        serving.state_draft(sheet, types, kind, file.value if file else PLACEHOLDER)
+        serving.state_draft(config, types, kind, file.value if file else PLACEHOLDER)
     elif file:
-        serving.state_draft(sheet, file, "model", file.value)
+        serving.state_draft(config, file, "model", file.value)
     if drafting or file:
-        sheet.take("draft_tokens", "spec_draft_n_max", read=lambda value: parse_count(value) or None)
+        config.read_field("draft_tokens", "spec_draft_n_max", read=lambda value: parse_count(value) or None)
 
 
 def _write_draft(scenario: Scenario) -> Keys:
@@ -147,40 +147,41 @@ def has_tower(model: Model | None) -> bool:
     return bool(model and model.inventory.has_tower)
 
 
-def _read_projector(sheet: Sheet) -> None:
+def _read_projector(config: Config) -> None:
     """From a repository it loads the projector too, unless told not to."""
-    named, repository = sheet.first(*PROJECTOR_KEYS), sheet.first("hf_repo", "hf", "hfr")
-    switches = [entry for entry in (named, *sheet.all("mmproj_auto", "mmproj_offload")) if entry]
+    named, repository = config.first(*PROJECTOR_KEYS), config.first("hf_repo", "hf", "hfr")
+    switches = [entry for entry in (named, *config.all("mmproj_auto", "mmproj_offload")) if entry]
     if off := next((entry for entry in switches if not is_on(entry.value)), None):
-        sheet.state(off, "projector", False)
+        config.state(off, "projector", False)
     elif named:
-        sheet.state(named, "projector", True)
+        config.state(named, "projector", True)
     elif repository:
-        sheet.state(repository, "fetches_projector", True)
+        config.state(repository, "fetches_projector", True)
 
 
-def _read_gaps(sheet: Sheet) -> None:
+def _read_gaps(config: Config) -> None:
     for name, keys in _SWITCHED_GAPS.items():
-        for switch in sheet.all(*keys):
-            if is_on(switch.value):
-                sheet.leave_out(switch, name)
+        for switch in config.all_on(*keys):
+            config.mark_unmodelled(switch, name)
     for name, keys in (("no_flash_attention", ("flash_attn", "fa")), ("cpu_cache", ("kv_offload",))):
-        if (entry := sheet.first(*keys)) and not is_on(entry.value):
-            sheet.leave_out(entry, name)
-    if (entry := sheet.first("ubatch_size", "ub")) and entry.read(parse_count) > _MICRO_BATCH:
-        batch = sheet.first("batch_size", "b")
+        entry = config.first(*keys)
+        if entry and not is_on(entry.value):
+            config.mark_unmodelled(entry, name)
+    entry = config.first("ubatch_size", "ub")
+    if entry and entry.read(parse_count) > _MICRO_BATCH:
+        batch = config.first("batch_size", "b")
         tokens = min(entry.read(parse_count), batch.read(parse_count) if batch else _BATCH)
-        sheet.leave_out(entry, "larger_micro_batch" if tokens > _BATCH else "micro_batch_to_2048")
-    sheet.all("batch_size", "kv_unified", "cache_ram")  # neither takes memory on the GPU
+        config.mark_unmodelled(entry, "larger_micro_batch" if tokens > _BATCH else "micro_batch_to_2048")
+    config.mark_known("batch_size", "kv_unified", "cache_ram")  # neither takes memory on the GPU
 
 
-def leave_out_cpu_layers(merge: "Merge") -> None:
+def mark_cpu_layers(merge: Merge) -> None:
     layers = merge.values.get("gpu_layers")
     if layers is not None and merge.model and 0 <= layers < merge.model.inventory.depth:
-        merge.leave_out_field("gpu_layers", "cpu_layers")
+        merge.mark_field_unmodelled("gpu_layers", "cpu_layers")
 
 
-def _conclude(merge: "Merge") -> None:
+def _apply_rules(merge: Merge) -> None:
     limit = merge.model and merge.model.inventory.max_length
     slots = merge.values.get("batch", 1)
     if "context" in merge.autos and limit:
@@ -188,12 +189,12 @@ def _conclude(merge: "Merge") -> None:
     elif "context" not in merge.values:
         merge.ask("context", "How long is the context? Without -c, llama.cpp takes the longest that fits.")
         merge.assume("context", ceil(min(limit or _LEAST_CONTEXT, _LEAST_CONTEXT) / slots), "the least that it takes")
-    leave_out_cpu_layers(merge)
+    mark_cpu_layers(merge)
     serving.settle_draft(merge)
     if merge.values.get("fetches_projector") and has_tower(merge.model):
         merge.assume("projector", True, "llama.cpp loads a repository's projector too")
     elif merge.values.get("projector") and merge.model and not has_tower(merge.model):  # a file that we can't size
-        merge.leave_out_field("projector", "projector")
+        merge.mark_field_unmodelled("projector", "projector")
     if merge.model and merge.values.get("cpu_expert_layers") == _EVERY_LAYER:
         merge.values["cpu_expert_layers"] = merge.model.inventory.depth
     if merge.model and merge.model.preset_id:
@@ -203,7 +204,7 @@ def _conclude(merge: "Merge") -> None:
 LLAMA_CPP = Tool(
     "llama.cpp",
     "llama.cpp",
-    lambda sheet: sheet.has("ngl", "n_gpu_layers", "ctx_size"),
+    lambda config: config.has("ngl", "n_gpu_layers", "ctx_size"),
     table(
         Row(("model",), _read_model),
         key("context", *_CONTEXT_KEYS, write=lambda run: run.context * run.batch, follows=("batch",))._replace(
@@ -231,6 +232,6 @@ LLAMA_CPP = Tool(
         Row(("unmodelled",), _read_gaps),
     ),
     {"kind": "inference", "engine": "llama.cpp"},
-    _conclude,
+    _apply_rules,
     programs=(r"llama-(server|cli)|llama_cpp\.server",),
 )

@@ -1,17 +1,14 @@
 """LLaMA-Factory's YAML and flags, and those of its v1 engine. Read from its release 0.9.5."""
 
 from math import ceil
-from typing import TYPE_CHECKING
 
+from calc.configs.config import Config, word
 from calc.configs.findings import SCRIPT
-from calc.configs.sheet import Sheet, word
+from calc.configs.merging import Merge
 from calc.configs.tools import common, deepspeed, heads, objectives, run, trainer
 from calc.configs.tools.tool import Keys, Row, Tool, key, only_if, table
 from calc.scenario import Scenario
 from calc.units import parse_count, parse_switch
-
-if TYPE_CHECKING:
-    from calc.configs.merging import Merge
 
 # hparams/
 _DEFAULTS = trainer.DEFAULTS | {
@@ -27,20 +24,20 @@ _DEFAULTS = trainer.DEFAULTS | {
     "train_tower": False,
     "max_pixels": 768 * 768,
 }
-_OWN_KEYS = ("finetuning_type", "cutoff_len", "template", "lora_target", "quantization_bit")
+_IDENTIFYING_KEYS = ("finetuning_type", "cutoff_len", "template", "lora_target", "quantization_bit")
 # train/dpo/trainer.py holds 20 bytes a logit, where the standard loss holds at least 12.
 _DPO_LOGITS_RATIO = 20 / 12
 
 
-def _read_method(sheet: Sheet) -> None:
-    common.read_lora(sheet, ("lora_rank",), ("lora_target",), saved="additional_target")
-    if entry := sheet.first("finetuning_type"):
+def _read_method(config: Config) -> None:
+    common.read_lora(config, ("lora_rank",), ("lora_target",), saved="additional_target")
+    if entry := config.first("finetuning_type"):
         method = word(entry.value)
         if method not in ("lora", "full", "freeze", "oft"):
             raise entry.error("it is one of lora, full, freeze and oft")
         if method in ("freeze", "oft"):
-            sheet.leave_out(entry, "frozen_layers" if method == "freeze" else "other_adapter")
-        sheet.state(entry, "method", "lora" if method in ("lora", "oft") else "full")
+            config.mark_unmodelled(entry, "frozen_layers" if method == "freeze" else "other_adapter")
+        config.state(entry, "method", "lora" if method in ("lora", "oft") else "full")
 
 
 def _write_method(scenario: Scenario) -> Keys:
@@ -55,13 +52,14 @@ def _write_method(scenario: Scenario) -> Keys:
     return {"finetuning_type": "full" if full else "lora"} | only_if(not full, adapters)
 
 
-def _read_quantization(sheet: Sheet) -> None:
-    common.read_bitsandbytes(sheet)
-    if (entry := sheet.first("quantization_method", "quant_method")) and word(entry.value) not in (
+def _read_quantization(config: Config) -> None:
+    common.read_bitsandbytes(config)
+    entry = config.first("quantization_method", "quant_method")
+    if entry and word(entry.value) not in (
         "bnb",
         "bitsandbytes",
     ):
-        sheet.leave_out(entry, "other_quantizer")
+        config.mark_unmodelled(entry, "other_quantizer")
 
 
 def _write_quantization(scenario: Scenario) -> Keys:
@@ -74,20 +72,20 @@ def _write_pure_bf16(scenario: Scenario) -> Keys:
     return {"pure_bf16": trained == "bf16" and not common.uses_deepspeed(scenario)}
 
 
-def _read_checkpointing(sheet: Sheet) -> None:
-    common.read_checkpointing(sheet)
-    sheet.take("checkpointing", "disable_gradient_checkpointing", read=lambda off: not parse_switch(off))
+def _read_checkpointing(config: Config) -> None:
+    common.read_checkpointing(config)
+    config.read_field("checkpointing", "disable_gradient_checkpointing", read=lambda off: not parse_switch(off))
 
 
-def _read_stage(sheet: Sheet) -> None:
-    if stage := sheet.first("stage"):
-        if word(stage.value) == "pt" and sheet.switch("packing") is None:
-            sheet.assume("rows", "full", "LLaMA-Factory packs for pre-training")
-        entry = (sheet.first("pref_loss") if word(stage.value) == "dpo" else None) or stage
-        objectives.read_objective(sheet, entry, word(entry.value))
+def _read_stage(config: Config) -> None:
+    if stage := config.first("stage"):
+        if word(stage.value) == "pt" and config.switch("packing") is None:
+            config.assume("rows", "full", "LLaMA-Factory packs for pre-training")
+        entry = (config.first("pref_loss") if word(stage.value) == "dpo" else None) or stage
+        objectives.read_objective(config, entry, word(entry.value))
 
 
-def _conclude(merge: "Merge") -> None:
+def _apply_rules(merge: Merge) -> None:
     values, adapters = merge.values, merge.values["method"] != "full"
     if values.get("pure_bf16"):
         for field in ("weight_dtype", "adapter_dtype")[: 1 + adapters]:
@@ -105,13 +103,13 @@ QUANTIZATION = Row(("quantization",), _read_quantization, _write_quantization)
 LLAMAFACTORY = Tool(
     "llamafactory",
     "LLaMA-Factory",
-    lambda sheet: sheet.has("model_name_or_path", "finetuning_type") and sheet.has(*_OWN_KEYS),
+    lambda config: config.has("model_name_or_path", "finetuning_type") and config.has(*_IDENTIFYING_KEYS),
     trainer.ROWS
     | table(
         key("seq_len", "cutoff_len"),
         Row(
             ("weight_dtype", "adapter_dtype", "method", "sharding"),
-            lambda sheet: sheet.take("pure_bf16", "pure_bf16", read=parse_switch),
+            lambda config: config.read_field("pure_bf16", "pure_bf16", read=parse_switch),
             _write_pure_bf16,
         ),
         Row(
@@ -126,20 +124,20 @@ LLAMAFACTORY = Tool(
         Row(trainer.LIGER_FIELDS, trainer.read_liger, lambda run: {"enable_liger_kernel": trainer.uses_liger(run)}),
         Row(common.LORA_FIELDS, _read_method, _write_method),
         QUANTIZATION,
-        Row(("rows",), lambda sheet: run.read_packing(sheet, packed=("neat_packing",), full=("packing",))),
+        Row(("rows",), lambda config: run.read_packing(config, packed=("neat_packing",), full=("packing",))),
         Row(("objective",), _read_stage),
         heads.tower_row("freeze_vision_tower"),
     ),
     _DEFAULTS,
-    _conclude,
+    _apply_rules,
     programs=(r"llamafactory(-cli|\.\w+)|lmf",),
 )
 
 
-def _read_v1_batch(sheet: Sheet) -> None:
-    sheet.take("micro_batch", "micro_batch_size")
-    sheet.take("grad_accum", *common.ACCUMULATION_KEYS)
-    sheet.take("global_batch", "global_batch_size", read=parse_count)
+def _read_v1_batch(config: Config) -> None:
+    config.read_field("micro_batch", "micro_batch_size")
+    config.read_field("grad_accum", *common.ACCUMULATION_KEYS)
+    config.read_field("global_batch", "global_batch_size", read=parse_count)
 
 
 def _write_v1_batch(scenario: Scenario) -> Keys:
@@ -147,11 +145,12 @@ def _write_v1_batch(scenario: Scenario) -> Keys:
     return {"micro_batch_size": scenario.micro_batch, "global_batch_size": total}
 
 
-def _read_v1_method(sheet: Sheet) -> None:
-    if (entry := sheet.first("peft_config.name")) and word(entry.value) != "lora":
-        sheet.leave_out(entry, "frozen_layers" if word(entry.value) == "freeze" else "other_method")
-    elif entry and (peft := sheet.section("peft_config")):
-        sheet.state(entry, "method", "lora")
+def _read_v1_method(config: Config) -> None:
+    entry = config.first("peft_config.name")
+    if entry and word(entry.value) != "lora":
+        config.mark_unmodelled(entry, "frozen_layers" if word(entry.value) == "freeze" else "other_method")
+    elif entry and (peft := config.section("peft_config")):
+        config.state(entry, "method", "lora")
         common.read_lora(peft, ("r",), ("target_modules",))
 
 
@@ -160,8 +159,8 @@ def _write_v1_method(scenario: Scenario) -> Keys:
     return {"peft_config": adapters if scenario.method != "full" else None}
 
 
-def _read_v1_quantization(sheet: Sheet) -> None:
-    if quantised := sheet.section("quant_config"):
+def _read_v1_quantization(config: Config) -> None:
+    if quantised := config.section("quant_config"):
         common.read_bitsandbytes(quantised)
 
 
@@ -170,13 +169,14 @@ def _write_v1_quantization(scenario: Scenario) -> Keys:
     return {"quant_config": {"name": "bnb", "quantization_bit": bits} if bits else None}
 
 
-def _read_v1_sharding(sheet: Sheet) -> None:
-    if (entry := sheet.first("dist_config.name")) and word(entry.value) == "deepspeed":
-        deepspeed.read_deepspeed_key(sheet, "dist_config.config_file")
+def _read_v1_sharding(config: Config) -> None:
+    entry = config.first("dist_config.name")
+    if entry and word(entry.value) == "deepspeed":
+        deepspeed.read_deepspeed_key(config, "dist_config.config_file")
     elif entry:
-        sheet.take("sharding", "dist_config.name")
-        sheet.take("reshard_after_forward", "dist_config.reshard_after_forward")
-        sheet.take("offload", "dist_config.offload_params", read=common.switched("all", "none"))
+        config.read_field("sharding", "dist_config.name")
+        config.read_field("reshard_after_forward", "dist_config.reshard_after_forward")
+        config.read_field("offload", "dist_config.offload_params", read=common.switched("all", "none"))
 
 
 def _write_v1_sharding(scenario: Scenario) -> Keys:
@@ -186,9 +186,9 @@ def _write_v1_sharding(scenario: Scenario) -> Keys:
     return {"dist_config": sharded if common.uses_fsdp(scenario) else None}
 
 
-def _is_v1(sheet: Sheet) -> bool:
-    own = sheet.has("model") and sheet.has("cutoff_len", "dist_config", "peft_config")
-    return own and common.is_flat(sheet) and not sheet.has(SCRIPT)
+def _is_v1(config: Config) -> bool:
+    own = config.has("model") and config.has("cutoff_len", "dist_config", "peft_config")
+    return own and common.is_flat(config) and not config.has(SCRIPT)
 
 
 LLAMAFACTORY_V1 = Tool(
@@ -201,11 +201,11 @@ LLAMAFACTORY_V1 = Tool(
         key("seq_len", "cutoff_len"),
         Row(("autocast",), common.read_precision, lambda run: {"bf16": run.autocast == "bf16"}),
         key("checkpointing", "enable_activation_checkpointing")._replace(read=common.read_checkpointing),
-        Row(("optimizer",), lambda sheet: common.read_optimizer(sheet, "optim_config.name")),
+        Row(("optimizer",), lambda config: common.read_optimizer(config, "optim_config.name")),
         Row(common.LORA_FIELDS, _read_v1_method, _write_v1_method),
         Row(("quantization",), _read_v1_quantization, _write_v1_quantization),
         Row(("sharding", "offload"), _read_v1_sharding, _write_v1_sharding),
     ),
     _DEFAULTS | {"method": "full", "micro_batch": 1, "precision": "bf16", "optimizer": "adamw_torch"},
-    _conclude,
+    _apply_rules,
 )

@@ -3,9 +3,9 @@
 import re
 
 from calc.configs.comparing import compute_dtype
+from calc.configs.config import Config, field_value, is_on, word
 from calc.configs.findings import PROGRAM, SCRIPT
 from calc.configs.gaps import Gap
-from calc.configs.sheet import Sheet, field_value, is_on, word
 from calc.configs.tools import common, megatron_model, splits
 from calc.configs.tools.tool import Keys, Row, Tool, key, only_if, table
 from calc.errors import InputError, quoted
@@ -42,71 +42,72 @@ _LEFT_OUT = {
 }
 
 
-def _recognises(sheet: Sheet) -> bool:
-    return all(map(sheet.has, (*megatron_model.SIZES, "seq_length", "micro_batch_size")))
+def _recognises(config: Config) -> bool:
+    return all(map(config.has, (*megatron_model.SIZES, "seq_length", "micro_batch_size")))
 
 
-def _number(sheet: Sheet, name: str, default: int = 1) -> int:
-    entry = sheet.first(name)
+def _number(config: Config, name: str, default: int = 1) -> int:
+    entry = config.first(name)
     return entry.read(splits.count) if entry else default
 
 
-def _read_framework(sheet: Sheet) -> None:
-    entry = sheet.first("other_framework", PROGRAM, "num_layers")
+def _read_framework(config: Config) -> None:
+    entry = config.first("other_framework", PROGRAM, "num_layers")
     if entry:
-        sheet.state(entry, "framework", "megatron")
-    if fork := sheet.first(SCRIPT, "deepspeed", "deepspeed_config", "use_legacy_models"):
-        sheet.leave_out(fork, "other_framework", _FORK)
+        config.state(entry, "framework", "megatron")
+    if fork := config.first(SCRIPT, "deepspeed", "deepspeed_config", "use_legacy_models"):
+        config.mark_unmodelled(fork, "other_framework", _FORK)
     for gap, names in _LEFT_OUT.items():
-        for found in sheet.all(*names):
-            if is_on(found.value):
-                sheet.leave_out(found, gap)
+        for found in config.all_on(*names):
+            config.mark_unmodelled(found, gap)
 
 
-def _read_precision(sheet: Sheet) -> None:
-    common.read_precision(sheet)
-    if sheet.says("precision") not in ("bf16", "fp16"):
-        sheet.assume("attention", "eager", "the fused attention kernels take 16 bits only")
+def _read_precision(config: Config) -> None:
+    common.read_precision(config)
+    if config.value_of("precision") not in ("bf16", "fp16"):
+        config.assume("attention", "eager", "the fused attention kernels take 16 bits only")
 
 
-def _read_attention(sheet: Sheet) -> None:
-    backend, implementation = sheet.first("attention_backend"), sheet.first("transformer_impl")
+def _read_attention(config: Config) -> None:
+    backend, implementation = config.first("attention_backend"), config.first("transformer_impl")
     if implementation and word(implementation.value) == "local":
-        sheet.state(implementation, "attention", "eager")
+        config.state(implementation, "attention", "eager")
     elif backend and word(backend.value) != "auto":
-        sheet.state(backend, "attention", _BACKENDS.get(word(backend.value), "eager"))
+        config.state(backend, "attention", _BACKENDS.get(word(backend.value), "eager"))
 
 
-def _read_kernels(sheet: Sheet) -> None:
-    if (entry := sheet.first("cross_entropy_fusion_impl")) and sheet.switch("cross_entropy_loss_fusion"):
-        sheet.state(entry, "fused_kernels", word(entry.value) == "te")
+def _read_kernels(config: Config) -> None:
+    entry = config.first("cross_entropy_fusion_impl")
+    if entry and config.switch("cross_entropy_loss_fusion"):
+        config.state(entry, "fused_kernels", word(entry.value) == "te")
 
 
-def _read_optimizer(sheet: Sheet) -> None:
-    if (entry := sheet.first("optimizer")) and word(entry.value) != "adam":
-        sheet.leave_out(entry, "other_optimizer")
+def _read_optimizer(config: Config) -> None:
+    entry = config.first("optimizer")
+    if entry and word(entry.value) != "adam":
+        config.mark_unmodelled(entry, "other_optimizer")
 
 
-def _read_recomputation(sheet: Sheet) -> None:
-    method, modules = sheet.first("recompute_method"), sheet.first("recompute_modules")
-    layers = _number(sheet, "recompute_num_layers")
-    entry = sheet.first("recompute_activations", "recompute_granularity", "checkpoint_activations")
+def _read_recomputation(config: Config) -> None:
+    method, modules = config.first("recompute_method"), config.first("recompute_modules")
+    layers = _number(config, "recompute_num_layers")
+    entry = config.first("recompute_activations", "recompute_granularity", "checkpoint_activations")
     if entry is None or not is_on(entry.value):
         return
     is_selective = entry.plain[-1] == "recompute_activations" or word(entry.value) == "selective"
-    sheet.state(entry, "checkpointing", True)
-    sheet.state(entry, "recompute", "selective" if is_selective else "blocks")
-    stages = (sheet.says("pipeline_parallel") or 1) * (sheet.says("virtual_stages") or 1)
-    in_a_stage = sheet.says("layers_per_stage") or -(-_number(sheet, "num_layers", 10**4) // stages)
+    config.state(entry, "checkpointing", True)
+    config.state(entry, "recompute", "selective" if is_selective else "blocks")
+    stages = (config.value_of("pipeline_parallel") or 1) * (config.value_of("virtual_stages") or 1)
+    in_a_stage = config.value_of("layers_per_stage") or -(-_number(config, "num_layers", 10**4) // stages)
     if is_selective and modules and modules.value != "core_attn":
-        sheet.leave_out(modules, "further_recomputation")
+        config.mark_unmodelled(modules, "further_recomputation")
         if "core_attn" not in word(modules.value):
-            sheet.stated[:] = [item for item in sheet.stated if item.field not in ("checkpointing", "recompute")]
+            config.retract("checkpointing", "recompute")
     elif not is_selective and method and word(method.value) == "block":
-        if layers < max(sheet.says("stage_sizes") or [in_a_stage]):
-            sheet.leave_out(method, "partial_checkpointing")
+        if layers < max(config.value_of("stage_sizes") or [in_a_stage]):
+            config.mark_unmodelled(method, "partial_checkpointing")
     elif not is_selective and layers > 1:
-        sheet.leave_out(sheet.all("recompute_num_layers")[0], "grouped_checkpoints")
+        config.mark_unmodelled(config.all("recompute_num_layers")[0], "grouped_checkpoints")
 
 
 def _write_recomputation(run: Scenario) -> Keys:
@@ -125,17 +126,17 @@ def _layout(value: object) -> tuple[int, ...]:
     return tuple(stage.count("t") for stage in text.split("|"))
 
 
-def _read_pipeline(sheet: Sheet) -> None:
-    ranks = sheet.take("pipeline_parallel", "pipeline_model_parallel_size") or 1
-    sheet.take("virtual_stages", "num_virtual_stages_per_pipeline_rank")
-    sheet.take("layers_per_stage", "num_layers_per_virtual_pipeline_stage", read=splits.count)
-    if entry := sheet.first("pipeline_model_parallel_layout"):
+def _read_pipeline(config: Config) -> None:
+    ranks = config.read_field("pipeline_parallel", "pipeline_model_parallel_size") or 1
+    config.read_field("virtual_stages", "num_virtual_stages_per_pipeline_rank")
+    config.read_field("layers_per_stage", "num_layers_per_virtual_pipeline_stage", read=splits.count)
+    if entry := config.first("pipeline_model_parallel_layout"):
         sizes = entry.read(_layout)
-        sheet.state(entry, "stage_sizes", sizes)
-        sheet.state(entry, "virtual_stages", entry.read(lambda _: field_value("virtual_stages", len(sizes) // ranks)))
-    for entry in sheet.all(*_ENDS, *_ENDS_AS_LAYERS):
+        config.state(entry, "stage_sizes", sizes)
+        config.state(entry, "virtual_stages", entry.read(lambda _: field_value("virtual_stages", len(sizes) // ranks)))
+    for entry in config.all(*_ENDS, *_ENDS_AS_LAYERS):
         if ranks > 1 and entry.value is not False:
-            sheet.leave_out(entry, "pipeline_parallel_layout")
+            config.mark_unmodelled(entry, "pipeline_parallel_layout")
 
 
 def _write_pipeline(run: Scenario) -> Keys:
@@ -150,13 +151,14 @@ def _write_pipeline(run: Scenario) -> Keys:
     }
 
 
-def _read_context(sheet: Sheet) -> None:
-    ways = sheet.take("context_parallel", "context_parallel_size") or 1
-    if (entry := sheet.first("cp_comm_type")) and ways != 1:
+def _read_context(config: Config) -> None:
+    ways = config.read_field("context_parallel", "context_parallel_size") or 1
+    entry = config.first("cp_comm_type")
+    if entry and ways != 1:
         if kind := _EXCHANGES.get(word(entry.value).replace("allgather", "all_gather")):
-            sheet.state(entry, "context_parallel_kind", kind)
+            config.state(entry, "context_parallel_kind", kind)
         else:
-            sheet.leave_out(entry, "mixed_context_exchange")
+            config.mark_unmodelled(entry, "mixed_context_exchange")
 
 
 def _write_context(run: Scenario) -> Keys:
@@ -164,13 +166,16 @@ def _write_context(run: Scenario) -> Keys:
     return only_if(run.context_parallel > 1, {"context_parallel_size": run.context_parallel, "cp_comm_type": name})
 
 
-def _read_experts(sheet: Sheet) -> None:
-    ways, tensor = sheet.take("expert_parallel", "expert_model_parallel_size") or 1, sheet.says("tensor_parallel") or 1
-    dispatcher = sheet.first("moe_token_dispatcher_type")
+def _read_experts(config: Config) -> None:
+    ways, tensor = (
+        config.read_field("expert_parallel", "expert_model_parallel_size") or 1,
+        config.value_of("tensor_parallel") or 1,
+    )
+    dispatcher = config.first("moe_token_dispatcher_type")
     if ways != 1 and (dispatcher is None or word(dispatcher.value) == "allgather"):
-        sheet.leave_out(dispatcher or sheet.all("expert_model_parallel_size")[0], "gathered_expert_tokens")
-    if _number(sheet, "expert_tensor_parallel_size", tensor) != tensor:
-        sheet.leave_out(sheet.all("expert_tensor_parallel_size")[0], "expert_tensor_parallel")
+        config.mark_unmodelled(dispatcher or config.all("expert_model_parallel_size")[0], "gathered_expert_tokens")
+    if _number(config, "expert_tensor_parallel_size", tensor) != tensor:
+        config.mark_unmodelled(config.all("expert_tensor_parallel_size")[0], "expert_tensor_parallel")
 
 
 def _write_experts(run: Scenario) -> Keys:
@@ -178,15 +183,15 @@ def _write_experts(run: Scenario) -> Keys:
     return only_if(run.expert_parallel > 1, keys)
 
 
-def _read_sharding(sheet: Sheet) -> None:
-    sheet.take("sharding", "use_distributed_optimizer", read=common.switched("zero1", None))
-    if _number(sheet, "num_distributed_optimizer_instances") > 1:
-        sheet.leave_out(sheet.all("num_distributed_optimizer_instances")[0], "partial_sharding")
+def _read_sharding(config: Config) -> None:
+    config.read_field("sharding", "use_distributed_optimizer", read=common.switched("zero1", None))
+    if _number(config, "num_distributed_optimizer_instances") > 1:
+        config.mark_unmodelled(config.all("num_distributed_optimizer_instances")[0], "partial_sharding")
 
 
-def _read_reduction(sheet: Sheet) -> None:
-    sheet.take("reduce_dtype", "grad_reduce_in_bf16", read=common.switched("bf16", None))
-    sheet.take("reduce_dtype", "accumulate_allreduce_grads_in_fp32", read=common.switched("fp32", None))
+def _read_reduction(config: Config) -> None:
+    config.read_field("reduce_dtype", "grad_reduce_in_bf16", read=common.switched("bf16", None))
+    config.read_field("reduce_dtype", "accumulate_allreduce_grads_in_fp32", read=common.switched("fp32", None))
 
 
 def _write_reduction(run: Scenario) -> Keys:
@@ -207,11 +212,11 @@ MEGATRON = Tool(
     table(
         Row(("framework",), _read_framework),
         Row(("model",), megatron_model.read_model),
-        Row(("seq_len",), lambda sheet: sheet.take("seq_len", "seq_length"), _write_length),
+        Row(("seq_len",), lambda config: config.read_field("seq_len", "seq_length"), _write_length),
         key("micro_batch", "micro_batch_size"),
         Row(
             splits.BATCH_FIELDS,
-            lambda sheet: sheet.take("global_batch", "global_batch_size", read=splits.count_if_given),
+            lambda config: config.read_field("global_batch", "global_batch_size", read=splits.count_if_given),
             lambda run: {"global_batch_size": splits.global_batch(run)},
         ),
         Row(

@@ -5,7 +5,7 @@ from dataclasses import replace
 from itertools import groupby
 from typing import Any
 
-from calc.configs.sheet import Sheet, field_value, is_on, word
+from calc.configs.config import Config, field_value, is_on, word
 from calc.configs.tools.tool import Keys, only_if
 from calc.errors import InputError, quoted
 from calc.models.decoder import Decoder
@@ -37,36 +37,36 @@ def _expert_layers(frequency: object, layers: int) -> tuple[int, ...]:
     return tuple(layer for layer, kind in enumerate(kinds) if kind == "e")
 
 
-def _read_decoder(sheet: Sheet) -> Decoder:
+def _read_decoder(config: Config) -> Decoder:
     """megatron/training/arguments.py has the defaults. The vocabulary is 0 where only the tokenizer knows it."""
 
     def size(name: str, default: int) -> int:
-        entry = sheet.first(name)
+        entry = config.first(name)
         return entry.read(lambda value: field_value("seq_len", value)) if entry else default
 
     layers, width, heads = (size(name, 1) for name in SIZES)
     if layers > _MAX_LAYERS:
-        raise InputError(f"{sheet.file}: num-layers is at most {_MAX_LAYERS:,}.")
-    gated, head_size = bool(sheet.switch("swiglu")), size("kv_channels", width // heads)
+        raise InputError(f"{config.file}: num-layers is at most {_MAX_LAYERS:,}.")
+    gated, head_size = bool(config.switch("swiglu")), size("kv_channels", width // heads)
     ffn_width = size("ffn_hidden_size", 8 * width // 3 // 64 * 64 if gated else 4 * width)
-    kind, dropout = sheet.first("position_embedding_type"), sheet.first("hidden_dropout")
-    is_learned = word(kind.value) == "learned_absolute" if kind else not sheet.switch("use_rotary_position_embeddings")
+    kind, dropout = config.first("position_embedding_type"), config.first("hidden_dropout")
+    is_learned = word(kind.value) == "learned_absolute" if kind else not config.switch("use_rotary_position_embeddings")
     decoder = Decoder(
         layers=layers,
         width=width,
         heads=heads,
-        kv_heads=size("num_query_groups", 1) if sheet.switch("group_query_attention") else heads,
+        kv_heads=size("num_query_groups", 1) if config.switch("group_query_attention") else heads,
         head_size=head_size,
         value_size=head_size,
         ffn_width=ffn_width,
         gated=gated,
         vocabulary=size("padded_vocab_size", size("vocab_size", 0)),
-        tied=not sheet.switch("untie_embeddings_and_output_weights"),
+        tied=not config.switch("untie_embeddings_and_output_weights"),
         positions=size("max_position_embeddings", size("seq_length", 2048)) * is_learned,
         dropout=is_on(dropout.value) if dropout else True,
     )
     if experts := size("num_experts", 0):
-        frequency = sheet.first("moe_layer_freq")
+        frequency = config.first("moe_layer_freq")
         sparse = frequency.read(lambda value: _expert_layers(value, layers)) if frequency else tuple(range(layers))
         decoder = replace(
             decoder,
@@ -76,7 +76,7 @@ def _read_decoder(sheet: Sheet) -> Decoder:
             shared_expert_width=size("moe_shared_expert_intermediate_size", 0),
             expert_layers=sparse,
         )
-    if not sheet.switch("multi_latent_attention"):
+    if not config.switch("multi_latent_attention"):
         return decoder
     rotary = size("qk_pos_emb_head_dim", 64)
     ranks = {"query_rank": size("q_lora_rank", 0), "kv_rank": size("kv_lora_rank", 32)}
@@ -84,22 +84,22 @@ def _read_decoder(sheet: Sheet) -> Decoder:
     return replace(decoder, **ranks | sizes | {"kv_heads": heads, "rotary_size": rotary})  # type: ignore[arg-type]
 
 
-def read_model(sheet: Sheet) -> None:
+def read_model(config: Config) -> None:
     """As defaults, since a model that is named wins."""
-    if not all(sheet.all(name) for name in SIZES):
+    if not all(config.all(name) for name in SIZES):
         return
-    decoder, reason = _read_decoder(sheet), "built from Megatron's dimensions"
+    decoder, reason = _read_decoder(config), "built from Megatron's dimensions"
     if not decoder.vocabulary:
-        tokenizer = sheet.entries.get(("tokenizer_type",))
-        is_gpt2 = "gpt2" in word(tokenizer.value) if tokenizer else sheet.has("merge_file")
+        tokenizer = config.entries.get(("tokenizer_type",))
+        is_gpt2 = "gpt2" in word(tokenizer.value) if tokenizer else config.has("merge_file")
         decoder = replace(decoder, vocabulary=_GPT2_VOCABULARY if is_gpt2 else _SMALL_VOCABULARY)
         reason += f", with a vocabulary of {decoder.vocabulary:,}, which --vocab-size would give"
         if not is_gpt2:
-            sheet.assume("larger_model", _config(replace(decoder, vocabulary=_LARGE_VOCABULARY)), reason)
-    sheet.assume("model", _config(decoder), reason)
-    sheet.assume("dimensions", flags_of(decoder), reason)
+            config.assume("larger_model", _config(replace(decoder, vocabulary=_LARGE_VOCABULARY)), reason)
+    config.assume("model", _config(decoder), reason)
+    config.assume("dimensions", flags_of(decoder), reason)
     if not _has_a_config(decoder):
-        sheet.leave_out(sheet.all("num_layers")[0], "other_architecture")
+        config.mark_unmodelled(config.all("num_layers")[0], "other_architecture")
 
 
 def _has_a_config(own: Decoder) -> bool:

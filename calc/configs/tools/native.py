@@ -3,8 +3,8 @@
 import re
 from typing import Any
 
+from calc.configs.config import Config, plain_key, word
 from calc.configs.findings import Strength
-from calc.configs.sheet import Sheet, plain_key, word
 from calc.configs.tools.tool import Row, Tool, table
 from calc.errors import InputError
 from calc.models.dimensions import DIMENSIONS
@@ -17,14 +17,14 @@ _KEYWORDS = re.compile(r"^model_type$|dtype$|_act$|activation")
 _NUMERAL = re.compile(r"-?\d{1,15}(\.\d{1,20})?(e[+-]?\d{1,2})?")
 
 
-def _is_scenario(sheet: Sheet) -> bool:
-    model = sheet.entries.get(("model",))
+def _is_scenario(config: Config) -> bool:
+    model = config.entries.get(("model",))
     if model and isinstance(model.value, dict) and not _describes_model(model.value):
         return False
-    others = sheet.top_keys - {"version", *field_specs()}
-    if sheet.has("version", "kind"):  # then a stray key is a mistake to report
-        return len(others) * 2 <= len(sheet.top_keys - {"version"}) and len(sheet.top_keys) > 1
-    return not others and not sheet.has("gpu_memory_utilization")
+    others = config.top_keys - {"version", *field_specs()}
+    if config.has("version", "kind"):  # then a stray key is a mistake to report
+        return len(others) * 2 <= len(config.top_keys - {"version"}) and len(config.top_keys) > 1
+    return not others and not config.has("gpu_memory_utilization")
 
 
 def _describes_model(fields: dict[Any, Any]) -> bool:
@@ -32,26 +32,26 @@ def _describes_model(fields: dict[Any, Any]) -> bool:
     return keys <= {"block", *DIMENSIONS} or ("model_type" in keys and not keys & {"name", "id", "name_or_path"})
 
 
-def _read_scenario(sheet: Sheet) -> None:
-    strays = {plain_key(key): value for key, value in sheet.data.items() if plain_key(key) not in field_specs()}
+def _read_scenario(config: Config) -> None:
+    strays = {plain_key(key): value for key, value in config.data.items() if plain_key(key) not in field_specs()}
     try:
         Scenario(model="unnamed", **{key: value for key, value in strays.items() if key != "self"})
     except InputError as error:
-        raise InputError(f"{sheet.file}: {error}") from None
-    sheet.take_fields()
+        raise InputError(f"{config.file}: {error}") from None
+    config.read_scenario_fields()
 
 
-def _read_saved_result(sheet: Sheet) -> None:
-    if scenario := sheet.section("scenario"):
-        scenario.take_fields()
+def _read_saved_result(config: Config) -> None:
+    if scenario := config.section("scenario"):
+        scenario.read_scenario_fields()
 
 
-def _read_model_config(sheet: Sheet) -> None:
+def _read_model_config(config: Config) -> None:
     try:
-        config = screened(_typed(sheet.data))
+        model_config = screened(_typed(config.data))
     except InputError as error:
-        raise InputError(f"{sheet.file}: {error}") from None
-    sheet.state(sheet.entries["model_type",], "model", config, Strength.STRONG)
+        raise InputError(f"{config.file}: {error}") from None
+    config.state(config.entries["model_type",], "model", model_config, Strength.STRONG)
 
 
 def _typed(value: Any, name: str = "") -> Any:
@@ -72,9 +72,9 @@ def _typed(value: Any, name: str = "") -> Any:
     return {"true": True, "false": False}.get(text.lower(), word(text) if _KEYWORDS.search(name) else text)
 
 
-def _is_model_config(sheet: Sheet) -> bool:
+def _is_model_config(config: Config) -> bool:
     others = ("model", "training", "per_device_train_batch_size", "gradient_accumulation_steps")
-    return sheet.has("model_type") and not sheet.has(*others)
+    return config.has("model_type") and not config.has(*others)
 
 
 def _own_key(name: str) -> Row:
@@ -83,7 +83,7 @@ def _own_key(name: str) -> Row:
 
 MODEL_CONFIG = Tool("config", "transformers", _is_model_config, table(Row(("model",), _read_model_config)))
 SAVED_RESULT = Tool(
-    "scenario", "vramplan", lambda sheet: sheet.has("scenario.model"), table(Row(("scenario",), _read_saved_result))
+    "scenario", "vramplan", lambda config: config.has("scenario.model"), table(Row(("scenario",), _read_saved_result))
 )
 SCENARIO = Tool(
     "scenario", "vramplan", _is_scenario, table(Row(("scenario",), _read_scenario), *map(_own_key, field_specs()))

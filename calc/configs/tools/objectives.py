@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Any
 
+from calc.configs.config import Config, Entry, field_value, is_on, word
 from calc.configs.findings import PLACEHOLDER, Strength
-from calc.configs.sheet import Entry, Sheet, field_value, is_on, word
 from calc.configs.tools import common
 from calc.configs.tools.tool import Keys, Row
 from calc.job.rollouts import COLOCATED
@@ -36,81 +36,82 @@ _TEACHER_KEYS = ("teacher_model_name_or_path", "teacher_model", "teacher_model_n
 _GRPO_BETA = 0.04  # DeepSeekMath's, and ms-swift's default
 
 
-def read_objective(sheet: Sheet, entry: Entry, name: str) -> None:
+def read_objective(config: Config, entry: Entry, name: str) -> None:
     """`name` is the tool's word for it. The keys that go with that objective are read too."""
     objective = _MODELLED.get(name)
     if objective:
-        sheet.state(entry, "objective", objective)
+        config.state(entry, "objective", objective)
     else:
         gap, nearest = NOT_MODELLED.get(name, ("other_objective", {}))
-        sheet.leave_out(entry, gap)
+        config.mark_unmodelled(entry, gap)
         for field, value in nearest.items():
-            sheet.assume(field, value, "the nearest job that is modelled")
+            config.assume(field, value, "the nearest job that is modelled")
         objective = nearest.get("objective")
     if objective == "dpo":
-        sheet.take("reference_model", "precompute_ref_log_probs", read=lambda on: not parse_switch(on))
+        config.read_field("reference_model", "precompute_ref_log_probs", read=lambda on: not parse_switch(on))
     elif objective == "grpo":
-        read_grpo(sheet)
+        read_grpo(config)
     elif objective == "distill":
-        _read_teacher(sheet)
-        sheet.state(entry, "loss", "chunked" if name == "distillation" else "standard", Strength.STRONG)
+        _read_teacher(config)
+        config.state(entry, "loss", "chunked" if name == "distillation" else "standard", Strength.STRONG)
         if name == "distillation":
-            _read_generation(sheet)
+            _read_generation(config)
 
 
-def read_grpo(sheet: Sheet) -> None:
-    sheet.take("generations", "num_generations")
-    sheet.take("reference_model", "beta", "rl_beta", read=lambda beta: parse_number(beta) > 0)
-    sheet.take("generation_batch", "generation_batch_size", read=parse_count)
-    sheet.take("generation_steps", "steps_per_generation", read=parse_count)
-    for entry in sheet.all("reward_funcs"):
+def read_grpo(config: Config) -> None:
+    config.read_field("generations", "num_generations")
+    config.read_field("reference_model", "beta", "rl_beta", read=lambda beta: parse_number(beta) > 0)
+    config.read_field("generation_batch", "generation_batch_size", read=parse_count)
+    config.read_field("generation_steps", "steps_per_generation", read=parse_count)
+    for entry in config.all("reward_funcs"):
         if "/" in str(entry.value):  # a function's name has none
-            sheet.leave_out(entry, "second_model")
-    _read_generation(sheet)
+            config.mark_unmodelled(entry, "second_model")
+    _read_generation(config)
 
 
-def _read_generation(sheet: Sheet) -> None:
-    sheet.take("completion_len", "max_completion_length")
-    sheet.take("prompt_len", "max_prompt_length", read=length)
-    entry = sheet.first("use_vllm", "fast_inference")
+def _read_generation(config: Config) -> None:
+    config.read_field("completion_len", "max_completion_length")
+    config.read_field("prompt_len", "max_prompt_length", read=length)
+    entry = config.first("use_vllm", "fast_inference")
     if entry is None or not entry.read(parse_switch):
-        sheet.take("rollout", "use_vllm", "fast_inference", read=lambda off: "transformers")
+        config.read_field("rollout", "use_vllm", "fast_inference", read=lambda off: "transformers")
         return
-    mode = sheet.first("vllm_mode")
+    mode = config.first("vllm_mode")
     if mode and word(mode.value) == "server":
-        sheet.state(entry, "rollout", "vllm_server")
+        config.state(entry, "rollout", "vllm_server")
         return
-    switches = sheet.all("vllm_enable_sleep_mode", "sleep_level", "unsloth_vllm_standby")
+    switches = config.all("vllm_enable_sleep_mode", "sleep_level", "unsloth_vllm_standby")
     rollout = "vllm_sleeping" if any(is_on(switch.value) for switch in switches) else "vllm_colocated"
-    for key in (*sheet.all("use_vllm", "fast_inference"), *(switch for switch in switches if is_on(switch.value))):
-        sheet.state(key, "rollout", rollout)
-    sheet.take("gpu_memory_utilization", "vllm_gpu_memory_utilization", "gpu_memory_utilization")
-    sheet.take("whole_len", "vllm_max_model_length", "vllm_max_model_len", read=length)
-    if (split := sheet.first("vllm_tensor_parallel_size")) and split.read(parse_count) > 1:
-        sheet.leave_out(split, "rollout_parallel")
+    for key in (*config.all("use_vllm", "fast_inference"), *(switch for switch in switches if is_on(switch.value))):
+        config.state(key, "rollout", rollout)
+    config.read_field("gpu_memory_utilization", "vllm_gpu_memory_utilization", "gpu_memory_utilization")
+    config.read_field("whole_len", "vllm_max_model_length", "vllm_max_model_len", read=length)
+    split = config.first("vllm_tensor_parallel_size")
+    if split and split.read(parse_count) > 1:
+        config.mark_unmodelled(split, "rollout_parallel")
 
 
 def length(value: object) -> int:
     return field_value("seq_len", value)
 
 
-def names_teacher(sheet: Sheet) -> Entry | None:
-    return next((entry for entry in sheet.all(*_TEACHER_KEYS) if is_on(entry.value)), None)
+def names_teacher(config: Config) -> Entry | None:
+    return config.first_on(*_TEACHER_KEYS)
 
 
-def _read_teacher(sheet: Sheet) -> None:
-    own = sheet.section("teacher", "teacher_model")
-    named = own.all("name", "model_name_or_path", "name_or_path", "path") if own else sheet.all(*_TEACHER_KEYS)
-    revision = sheet.first("teacher_model_revision")
+def _read_teacher(config: Config) -> None:
+    own = config.section("teacher", "teacher_model")
+    named = own.all("name", "model_name_or_path", "name_or_path", "path") if own else config.all(*_TEACHER_KEYS)
+    revision = config.first("teacher_model_revision")
     for entry in named[:1]:
         if isinstance(entry.value, str) and entry.value != PLACEHOLDER and "@" not in entry.value:
-            sheet.state(entry, "teacher", common.at_revision(entry.value.strip(), revision))
+            config.state(entry, "teacher", common.at_revision(entry.value.strip(), revision))
             if re.search(r"[48]-?bit|awq|gptq|fp8", word(entry.value)):
-                sheet.leave_out(entry, "quantized_teacher")
-    if loading := own or sheet.section("teacher_model_init_kwargs"):
-        loading.take("teacher_dtype", "dtype", "torch_dtype", read=common.dtype)
+                config.mark_unmodelled(entry, "quantized_teacher")
+    if loading := own or config.section("teacher_model_init_kwargs"):
+        loading.read_field("teacher_dtype", "dtype", "torch_dtype", read=common.dtype)
         if quantization := loading.first("quantization_config"):
-            sheet.leave_out(quantization, "quantized_teacher")
+            config.mark_unmodelled(quantization, "quantized_teacher")
 
 
 def row_for(field: str, write: Callable[[Scenario], Keys], prefix: str = "") -> Row:

@@ -1,39 +1,36 @@
 """Ollama's Modelfile, commands and environment. It runs llama-server, with a context for each request."""
 
-from typing import TYPE_CHECKING
-
+from calc.configs.config import Config, word
 from calc.configs.findings import AUTO
+from calc.configs.merging import Merge
 from calc.configs.model_names import gguf_type, known_model
-from calc.configs.sheet import Sheet, word
 from calc.configs.tools import llama_cpp
 from calc.configs.tools.tool import Row, Tool, key, read_only, table
 from calc.hardware.gpus import find_gpu
 from calc.units import parse_count
-
-if TYPE_CHECKING:
-    from calc.configs.merging import Merge
 
 _CONTEXT_BY_GIB = ((47, 262_144), (23, 32_768), (0, 4096))  # of all the GPUs together: server/routes.go
 # The families that it gives one slot, whatever OLLAMA_NUM_PARALLEL says (server/sched.go), by transformers' names.
 _ONE_SLOT = ("mllama", "qwen3_vl", "qwen3_5", "qwen3_next", "lfm2", "nemotron_h")
 
 
-def _read_model(sheet: Sheet) -> None:
-    if not (entry := sheet.first("from", "model")):
+def _read_model(config: Config) -> None:
+    entry = config.first("from", "model")
+    if not entry:
         return
     name = word(entry.value)
     if name.endswith(".gguf") or name.startswith(("hf.co/", "huggingface.co/")):
-        llama_cpp.read_gguf(sheet, entry)
+        llama_cpp.read_gguf(config, entry)
         if name.endswith(".gguf"):
-            sheet.assume("quantization", AUTO, "the file's own, or 16 bits where it can't be opened")
-            sheet.state(entry, "bare_file", True)  # which holds no projector
+            config.assume("quantization", AUTO, "the file's own, or 16 bits where it can't be opened")
+            config.state(entry, "bare_file", True)  # which holds no projector
         return
-    sheet.state(entry, "model", known_model(name))  # a tag of its library, which is no Hub id
+    config.state(entry, "model", known_model(name))  # a tag of its library, which is no Hub id
     if type_ := gguf_type(name):
-        sheet.state(entry, "quantization", type_.sized_as)
+        config.state(entry, "quantization", type_.sized_as)
 
 
-def _conclude(merge: "Merge") -> None:
+def _apply_rules(merge: Merge) -> None:
     model, total = merge.model, merge.gpu.memory_gib * merge.values.get("gpus", 1)
     if others := merge.values.get("other_gpus"):
         total = merge.gpu.memory_gib + sum(find_gpu(name).memory_gib for name in others)
@@ -47,13 +44,13 @@ def _conclude(merge: "Merge") -> None:
         merge.overrule("batch", 1, "Ollama gives this family one slot, and queues the other requests")
     if llama_cpp.has_tower(model) and not merge.values.get("bare_file"):
         merge.assume("projector", True, "Ollama loads a model's vision tower with it")
-    llama_cpp.leave_out_cpu_layers(merge)
+    llama_cpp.mark_cpu_layers(merge)
 
 
 OLLAMA = Tool(
     "ollama",
     "Ollama",
-    lambda sheet: False,
+    lambda config: False,
     table(
         Row(("model",), _read_model),
         key("context", "num_ctx"),
@@ -63,6 +60,6 @@ OLLAMA = Tool(
         read_only("gpu_layers", "num_gpu", read=parse_count),
     ),
     llama_cpp.LLAMA_CPP.defaults,
-    _conclude,
+    _apply_rules,
     programs=("ollama",),
 )

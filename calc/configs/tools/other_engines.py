@@ -1,20 +1,20 @@
 """Servers that we don't model. Their model and sizes are read, and sized as vLLM's under a doubt."""
 
+from calc.configs.config import Config, field_value
 from calc.configs.findings import PROGRAM
-from calc.configs.sheet import Sheet, field_value
 from calc.configs.tools import common, vllm
 from calc.configs.tools.tool import Row, Tool, read_only, table
 
 
-def _doubt(sheet: Sheet) -> None:
-    if entry := sheet.first(PROGRAM):
-        sheet.leave_out(entry, "other_engine")
+def _doubt(config: Config) -> None:
+    if entry := config.first(PROGRAM):
+        config.mark_unmodelled(entry, "other_engine")
 
 
 OTHER_ENGINE = Tool(
     "other-engine",
     "this server",
-    lambda sheet: False,
+    lambda config: False,
     table(
         *(Row(row.fields, row.read) for row in vllm.ROWS.values()),
         Row(("engine",), _doubt),
@@ -26,6 +26,6 @@ OTHER_ENGINE = Tool(
         read_only("replicas", "dp", "data_parallel_size", read=lambda value: field_value("gpus", value)),
     ),
     vllm.VLLM.defaults,
-    vllm.VLLM.conclude,
+    vllm.VLLM.apply_rules,
     programs=(r"text-generation-launcher|lmdeploy|trtllm-serve",),
 )

@@ -2,16 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from calc.configs.config import Config
 from calc.configs.findings import AUTO, TRL_TRAINER
-from calc.configs.sheet import Sheet
+from calc.configs.merging import Merge
 from calc.configs.tools import homemade, peft, trainer, trl
 from calc.configs.tools.tool import Row, Tool, table
 from calc.job.rollouts import COLOCATED
-
-if TYPE_CHECKING:
-    from calc.configs.merging import Merge
 
 _TRL_SECTIONS = ("sft", "dpo", "grpo", "trl")
 # unsloth/models/loader.py and llama.py, 2026.10
@@ -32,18 +30,20 @@ _UNSLOTH = {
 _UNSLOTH_IN_TRL = {"micro_batch": 4, "grad_accum": 2, "optimizer": "adamw_bnb_8bit", "eval_batch": 4}
 
 
-def _read_unsloth(sheet: Sheet) -> None:
-    if (entry := sheet.first("full_finetuning", "load_in_16bit")) and sheet.switch(entry.plain[-1]):
-        sheet.stated[:] = [stated for stated in sheet.stated if stated.field != "load_bits"]
-        sheet.state(entry, "load_bits", 16)
-    if (entry := sheet.first("full_finetuning")) and sheet.switch("full_finetuning"):
-        sheet.stated[:] = [stated for stated in sheet.stated if stated.field != "method"]
-        sheet.state(entry, "method", "full")
-    if not sheet.first("use_gradient_checkpointing"):
-        sheet.assume("offload_checkpoints", True, "Unsloth's default")
+def _read_unsloth(config: Config) -> None:
+    entry = config.first("full_finetuning", "load_in_16bit")
+    if entry and config.switch(entry.plain[-1]):
+        config.retract("load_bits")
+        config.state(entry, "load_bits", 16)
+    entry = config.first("full_finetuning")
+    if entry and config.switch("full_finetuning"):
+        config.retract("method")
+        config.state(entry, "method", "full")
+    if not config.first("use_gradient_checkpointing"):
+        config.assume("offload_checkpoints", True, "Unsloth's default")
 
 
-def _conclude_unsloth(merge: "Merge") -> None:
+def _apply_unsloth_rules(merge: Merge) -> None:
     merge.assume("weight_dtype", merge.values.get("load_dtype") or merge.loaded_half, "Unsloth loads 16 bits")
     if merge.get("objective") == "dpo":
         merge.assume("loss", "standard", "Unsloth fuses the loss only for SFT")
@@ -51,27 +51,27 @@ def _conclude_unsloth(merge: "Merge") -> None:
         merge.assume("loss", "chunked", "Unsloth works GRPO's loss out in chunks")
         merge.assume("whole_len", merge.get("seq_len"), "Unsloth's max_seq_length holds the completion too")
         if merge.values.get("rollout") in COLOCATED:
-            merge.leave_out_field("rollout", "shared_rollout_weights")
+            merge.mark_field_unmodelled("rollout", "shared_rollout_weights")
 
 
-def _read_loading(sheet: Sheet) -> None:
-    if sheet.has("trainer.loads_model"):
-        sheet.assume("load_dtype", "fp32", "TRL loads a model that is given by name in fp32")
-    elif sheet.first("evaluation_strategy", "overwrite_output_dir") and sheet.says("load_bits") not in (4, 8):
-        sheet.assume("load_dtype", "fp32", "these arguments are from before transformers 5, which loaded fp32")
-    if sheet.has("calls.prepare_checkpoints") and sheet.says("load_bits") in (4, 8):
-        sheet.assume("checkpointing", True, "prepare_model_for_kbit_training turns it on")
-    for entry in (sheet.entries.get((section, "max_length")) for section in _TRL_SECTIONS):
-        if entry and entry.value is None and not sheet.says("seq_len"):
-            sheet.state(entry, "untruncated", True)
-    if sheet.says("precision") == AUTO:
-        sheet.assume("precision", AUTO, "the script asks the card whether it has bf16")
-    sheet.assume("teacher_dtype", AUTO, "a script loads its teacher as it is stored, unless told")
+def _read_loading(config: Config) -> None:
+    if config.has("trainer.loads_model"):
+        config.assume("load_dtype", "fp32", "TRL loads a model that is given by name in fp32")
+    elif config.first("evaluation_strategy", "overwrite_output_dir") and config.value_of("load_bits") not in (4, 8):
+        config.assume("load_dtype", "fp32", "these arguments are from before transformers 5, which loaded fp32")
+    if config.has("calls.prepare_checkpoints") and config.value_of("load_bits") in (4, 8):
+        config.assume("checkpointing", True, "prepare_model_for_kbit_training turns it on")
+    for entry in (config.entries.get((section, "max_length")) for section in _TRL_SECTIONS):
+        if entry and entry.value is None and not config.value_of("seq_len"):
+            config.state(entry, "untruncated", True)
+    if config.value_of("precision") == AUTO:
+        config.assume("precision", AUTO, "the script asks the card whether it has bf16")
+    config.assume("teacher_dtype", AUTO, "a script loads its teacher as it is stored, unless told")
     for gap in ("cached_embeddings", "several_sequences"):
-        if entry := sheet.first(gap):
-            sheet.leave_out(entry, gap)
-    if sheet.first("compute_loss_func"):
-        sheet.assume("loss", "standard", "compute_loss_func takes the logits")
+        if entry := config.first(gap):
+            config.mark_unmodelled(entry, gap)
+    if config.first("compute_loss_func"):
+        config.assume("loss", "standard", "compute_loss_func takes the logits")
 
 
 def _script_tool(name: str, title: str, defaults: Mapping[str, Any], *rows: Row) -> Tool:
@@ -79,33 +79,33 @@ def _script_tool(name: str, title: str, defaults: Mapping[str, Any], *rows: Row)
     own = {name: value for name, value in defaults.items() if name not in ("load_dtype", "lora_dropout")}
     rows_read = homemade.ROWS | table(Row(("loading",), _read_loading), *rows)
     return Tool(
-        name, title, lambda sheet: False, rows_read, own | {"double_quant": False} | peft.DEFAULTS, anywhere=True
+        name, title, lambda config: False, rows_read, own | {"double_quant": False} | peft.DEFAULTS, anywhere=True
     )
 
 
 _LOOP = _script_tool("nested", homemade.HOME_MADE.title, homemade.HOME_MADE.defaults)
 _GENERATION = _script_tool("nested", "a script that only generates", {"kind": "inference", "engine": "transformers"})
 _TRAINER = _script_tool("trainer", "the Trainer", trainer.DEFAULTS)
-_OLD_TRL = replace(_script_tool("trl-script", "an older TRL", trl.OLD_TRL.defaults), conclude=trl.conclude_old)
+_OLD_TRL = replace(_script_tool("trl-script", "an older TRL", trl.OLD_TRL.defaults), apply_rules=trl.apply_old_rules)
 _TRL = replace(
     _script_tool("trl-script", "TRL", trl.DEFAULTS),
-    conclude=trl.conclude,
-    rival=lambda sheet: _OLD_TRL if trl.may_be_old(sheet) else None,
+    apply_rules=trl.apply_rules,
+    rival=lambda config: _OLD_TRL if trl.may_be_old(config) else None,
 )
 _UNSLOTH_TOOL = replace(
-    _script_tool("unsloth", "Unsloth", {}, Row(("unsloth",), _read_unsloth)), conclude=_conclude_unsloth
+    _script_tool("unsloth", "Unsloth", {}, Row(("unsloth",), _read_unsloth)), apply_rules=_apply_unsloth_rules
 )
 
 
-def tool_of(sheet: Sheet) -> Tool:
-    if sheet.has("generates") and not sheet.has("training", TRL_TRAINER, "lora"):
+def tool_of(config: Config) -> Tool:
+    if config.has("generates") and not config.has("training", TRL_TRAINER, "lora"):
         return _GENERATION
-    has_config = sheet.has(*_TRL_SECTIONS) and not sheet.has("training")
-    if sheet.has("use_unsloth"):
+    has_config = config.has(*_TRL_SECTIONS) and not config.has("training")
+    if config.has("use_unsloth"):
         defaults = trainer.DEFAULTS | _UNSLOTH | (_UNSLOTH_IN_TRL if has_config else {})
         return replace(_UNSLOTH_TOOL, defaults=defaults)
-    if not sheet.has(TRL_TRAINER):
-        return _TRAINER if sheet.has("training") else _LOOP
+    if not config.has(TRL_TRAINER):
+        return _TRAINER if config.has("training") else _LOOP
     old_keys = (f"{section}.{name}" for section in _TRL_SECTIONS for name in trl.OLD_KEYS)
     # Given TrainingArguments, TRL takes the Trainer's defaults, as its older releases did.
-    return _OLD_TRL if trl.is_old(sheet, *old_keys) or sheet.has("training") else _TRL
+    return _OLD_TRL if trl.is_old(config, *old_keys) or config.has("training") else _TRL

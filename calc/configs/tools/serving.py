@@ -1,11 +1,11 @@
-"""What the servers' tools read and conclude alike."""
+"""What the servers' tools share."""
 
 import re
-from typing import TYPE_CHECKING
 
+from calc.configs.config import Config, Entry, word
 from calc.configs.findings import PLACEHOLDER
+from calc.configs.merging import Merge
 from calc.configs.model_names import known_model
-from calc.configs.sheet import Entry, Sheet, is_on, word
 from calc.errors import InputError
 from calc.models.gguf import names_draft
 from calc.models.presets import find_preset
@@ -13,37 +13,32 @@ from calc.models.source import load_model
 from calc.scenario import Scenario
 from calc.scenario.choices import DRAFT_HEADS
 
-if TYPE_CHECKING:
-    from calc.configs.merging import Merge
-
-
 LONGER_CONTEXT = {"vllm": "VLLM_ALLOW_LONG_MAX_MODEL_LEN", "sglang": "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"}
 _STRETCHES = re.compile(r"rope_(scaling|parameters)|max_position_embeddings")
 
 
-def read_long_context(sheet: Sheet) -> None:
+def read_long_context(config: Config) -> None:
     """The variable that lifts the model's limit, or an override of the config that moves it."""
-    for entry in sheet.all(*(f"env.{name.lower()}" for name in LONGER_CONTEXT.values()), "rope_scaling"):
-        if is_on(entry.value):
-            sheet.state(entry, "allow_long_context", True)
-    for entry in sheet.all("hf_overrides", "json_model_override_args"):
+    for entry in config.all_on(*(f"env.{name.lower()}" for name in LONGER_CONTEXT.values()), "rope_scaling"):
+        config.state(entry, "allow_long_context", True)
+    for entry in config.all("hf_overrides", "json_model_override_args"):
         if _STRETCHES.search(str(entry.value)):
-            sheet.state(entry, "allow_long_context", True)
+            config.state(entry, "allow_long_context", True)
 
 
-def state_draft(sheet: Sheet, entry: Entry, method: object, model: object) -> None:
+def state_draft(config: Config, entry: Entry, method: object, model: object) -> None:
     """A head's own checkpoint is not read, since it is sized from the model. Looking up n-grams takes no weights."""
     kind = word(method or "")
     if "ngram" in kind or kind == "suffix" or word(model) == "[ngram]":
-        sheet.state(entry, "draft_model", "none")
+        config.state(entry, "draft_model", "none")
     elif "mtp" in kind or kind == "nextn":
-        sheet.state(entry, "draft_model", "mtp")
+        config.state(entry, "draft_model", "mtp")
     elif "eagle" in (kind or word(model)):
-        sheet.state(entry, "draft_model", "eagle" if model else "mtp")
+        config.state(entry, "draft_model", "eagle" if model else "mtp")
     elif isinstance(model, str) and PLACEHOLDER not in model:
-        sheet.state(entry, "draft_model", model)
+        config.state(entry, "draft_model", model)
     else:
-        sheet.leave_out(entry, "draft_model")
+        config.mark_unmodelled(entry, "draft_model")
 
 
 def draft_name(run: Scenario) -> str | None:
@@ -57,7 +52,7 @@ def draft_name(run: Scenario) -> str | None:
     return next(iter(preset.hub), PLACEHOLDER) if preset else draft
 
 
-def settle_draft(merge: "Merge") -> None:
+def settle_draft(merge: Merge) -> None:
     """One that can't be had stands for the preset that it is named after, or else is a doubt."""
     name = merge.values.get("draft_model")
     if name == "none":
@@ -74,11 +69,11 @@ def settle_draft(merge: "Merge") -> None:
             if preset := known_model(name):
                 merge.overrule("draft_model", preset, "its name's last part is this model's, sized unquantised")
             else:
-                merge.leave_out_field("draft_model", "draft_model")
+                merge.mark_field_unmodelled("draft_model", "draft_model")
                 del merge.values["draft_model"]
 
 
-def conclude(merge: "Merge") -> None:
+def apply_rules(merge: Merge) -> None:
     """For vLLM and SGLang."""
     values, engine = merge.values, merge.tool.title if merge.tool else "the server"
     if "context" in merge.autos:
@@ -91,12 +86,13 @@ def conclude(merge: "Merge") -> None:
         merge.assume(
             "input_tokens", values.get("context", 512), "no file gives a request's length, so it is the longest"
         )
-    if (nodes := values.get("server_nodes")) and values.get("gpus", 1) % nodes == 0:
+    nodes = values.get("server_nodes")
+    if nodes and values.get("gpus", 1) % nodes == 0:
         merge.assume("nodes", nodes, "the server's own count")
     settle_draft(merge)
 
 
-def _length_limit(merge: "Merge") -> int | None:
+def _length_limit(merge: Merge) -> int | None:
     from calc.serving.engines import ENGINES  # only here, so that the training page starts without them
 
     engine, version = ENGINES[merge.values.get("engine", "vllm")], merge.values.get("engine_version", "latest")

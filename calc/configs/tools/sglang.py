@@ -1,15 +1,11 @@
 """SGLang's YAML and its command line. Read from srt/arg_groups/fields, 1.0.1."""
 
-from typing import TYPE_CHECKING
-
+from calc.configs.config import Config, field_value, is_on, word
 from calc.configs.findings import Strength
-from calc.configs.sheet import Sheet, field_value, is_on, word
+from calc.configs.merging import Merge
 from calc.configs.tools import common, serving, vllm
 from calc.configs.tools.tool import Keys, Row, Tool, key, only_if, table
 from calc.scenario import Scenario
-
-if TYPE_CHECKING:
-    from calc.configs.merging import Merge
 
 _LORA_SLOTS = 8
 _DRAFT_PATHS = ("speculative_draft_model_path", "speculative_draft_model")
@@ -19,28 +15,29 @@ def _count(value: object) -> int:
     return field_value("gpus", value)
 
 
-def _read_chunk(sheet: Sheet) -> None:
-    if (entry := sheet.first("chunked_prefill_size")) and word(entry.value) == "-1":
-        sheet.leave_out(entry, "whole_prompts")
+def _read_chunk(config: Config) -> None:
+    entry = config.first("chunked_prefill_size")
+    if entry and word(entry.value) == "-1":
+        config.mark_unmodelled(entry, "whole_prompts")
     else:
-        sheet.take("max_batched_tokens", "chunked_prefill_size")
-    if entry := sheet.first("max_total_tokens"):
-        sheet.leave_out(entry, "fixed_kv_cache")
+        config.read_field("max_batched_tokens", "chunked_prefill_size")
+    if entry := config.first("max_total_tokens"):
+        config.mark_unmodelled(entry, "fixed_kv_cache")
 
 
-def _read_split(sheet: Sheet) -> None:
+def _read_split(config: Config) -> None:
     """Its tp_size counts the GPUs of all the attention's replicas, which then share the rest."""
     # Before attn_dp_size, a switch gave dp_size that meaning.
-    inner = "attention_replicas" if sheet.switch("enable_dp_attention") else "replicas"
-    sheet.take(inner, "dp_size", "dp", "data_parallel_size", read=_count)
-    sheet.take("attention_replicas", "attn_dp_size", "attention_data_parallel_size", read=_count)
-    sheet.take("expert_parallel", "ep_size", "ep", "expert_parallel_size")
-    entry, joined = sheet.first("tp_size", "tp", "tensor_parallel_size"), sheet.says("attention_replicas") or 1
+    inner = "attention_replicas" if config.switch("enable_dp_attention") else "replicas"
+    config.read_field(inner, "dp_size", "dp", "data_parallel_size", read=_count)
+    config.read_field("attention_replicas", "attn_dp_size", "attention_data_parallel_size", read=_count)
+    config.read_field("expert_parallel", "ep_size", "ep", "expert_parallel_size")
+    entry, joined = config.first("tp_size", "tp", "tensor_parallel_size"), config.value_of("attention_replicas") or 1
     if entry:
         ranks, uneven = divmod(entry.read(_count), joined)
         if uneven:
             raise entry.error(f"it must be a multiple of the attention's {joined} replicas")
-        sheet.state(entry, "tensor_parallel", ranks)
+        config.state(entry, "tensor_parallel", ranks)
 
 
 def _write_split(run: Scenario) -> Keys:
@@ -54,13 +51,13 @@ def _write_split(run: Scenario) -> Keys:
     return {name: vllm.above_one(count) for name, count in counts.items()}
 
 
-def _read_adapters(sheet: Sheet) -> None:
-    if switches := [entry for entry in sheet.all("enable_lora", "lora_paths") if is_on(entry.value)]:
+def _read_adapters(config: Config) -> None:
+    if switches := config.all_on("enable_lora", "lora_paths"):
         for entry in switches:
-            sheet.state(entry, "max_loras", _LORA_SLOTS, Strength.WEAK)
-        sheet.take("max_loras", "max_loras_per_batch")
-        if not sheet.take("max_lora_rank", "max_lora_rank"):
-            sheet.leave_out(switches[0], "served_adapters")  # the rank is in the adapters' own files
+            config.state(entry, "max_loras", _LORA_SLOTS, Strength.WEAK)
+        config.read_field("max_loras", "max_loras_per_batch")
+        if not config.read_field("max_lora_rank", "max_lora_rank"):
+            config.mark_unmodelled(switches[0], "served_adapters")  # the rank is in the adapters' own files
 
 
 def _write_adapters(run: Scenario) -> Keys:
@@ -68,11 +65,11 @@ def _write_adapters(run: Scenario) -> Keys:
     return only_if(run.max_loras, keys | {"lora_target_modules": "all"})
 
 
-def _read_draft(sheet: Sheet) -> None:
-    method, model = sheet.first("speculative_algorithm"), sheet.first(*_DRAFT_PATHS)
+def _read_draft(config: Config) -> None:
+    method, model = config.first("speculative_algorithm"), config.first(*_DRAFT_PATHS)
     if method:
-        serving.state_draft(sheet, method, method.value, model and model.value)
-        sheet.take("draft_tokens", "speculative_num_draft_tokens")
+        serving.state_draft(config, method, method.value, model and model.value)
+        config.read_field("draft_tokens", "speculative_num_draft_tokens")
 
 
 def _write_draft(run: Scenario) -> Keys:
@@ -82,15 +79,16 @@ def _write_draft(run: Scenario) -> Keys:
     return only_if(run.draft_model, keys)
 
 
-def _conclude(merge: "Merge") -> None:
+def _apply_rules(merge: Merge) -> None:
     values = merge.values
-    if (joined := values.get("attention_replicas", 1)) > 1:
+    joined = values.get("attention_replicas", 1)
+    if joined > 1:
         sharing = values.get("tensor_parallel", 1) * joined
         if not merge.is_exact("gpus"):
             values["gpus"] = sharing * values.get("pipeline_parallel", 1) * values.get("replicas", 1)
         if merge.model and merge.model.inventory.has_experts:
             merge.overrule("expert_parallel", sharing, "the attention's replicas share the experts")
-    serving.conclude(merge)
+    serving.apply_rules(merge)
 
 
 ROWS = table(
@@ -123,9 +121,9 @@ ROWS = table(
 SGLANG = Tool(
     "sglang",
     "SGLang",
-    lambda sheet: sheet.has("mem_fraction_static", "max_running_requests", "chunked_prefill_size"),
+    lambda config: config.has("mem_fraction_static", "max_running_requests", "chunked_prefill_size"),
     ROWS,
     {"kind": "inference", "engine": "sglang"},
-    _conclude,
+    _apply_rules,
     programs=(r"sglang(\.launch_server)?",),
 )

@@ -1,6 +1,6 @@
 """The degrees of parallelism, as accelerate and transformers take them, and what every tool's keys for them share."""
 
-from calc.configs.sheet import Sheet, field_value, is_on, word
+from calc.configs.config import Config, field_value, is_on, word
 from calc.configs.tools.tool import Keys, Row
 from calc.errors import InputError, quoted
 from calc.job.mesh import split_gpus
@@ -48,28 +48,28 @@ def rotation_name(run: Scenario) -> str | None:
     return next(names, None) if run.context_parallel > 1 else None
 
 
-def read_parallelism_config(sheet: Sheet) -> None:
+def read_parallelism_config(config: Config) -> None:
     """accelerate's block or its flags, or the Trainer's argument. The flags do nothing without their switch."""
-    switch = sheet.first("use_parallelism_config")
-    has_flags = sheet.section("parallelism_config") or (switch and is_on(switch.value))
+    switch = config.first("use_parallelism_config")
+    has_flags = config.section("parallelism_config") or (switch and is_on(switch.value))
 
     def keys(name: str) -> list[str]:
         in_block = [f"parallelism_config.{prefix}{name}" for prefix in (_PREFIX, "")]
-        return [_PREFIX + name] if has_flags and sheet.first(_PREFIX + name) else in_block
+        return [_PREFIX + name] if has_flags and config.first(_PREFIX + name) else in_block
 
-    sheet.take("tensor_parallel", *keys("tp_size"))
-    sheet.take("shard_degree", *keys("dp_shard_size"), read=count)
-    sheet.take("replicate_degree", *keys("dp_replicate_size"), read=count)
-    sheet.all(*(name for idle in ("sp_seq_length", "sp_seq_length_is_variable") for name in keys(idle)))
-    ring, ulysses = (sheet.first(*keys(name)) for name in ("cp_size", "sp_size"))
+    config.read_field("tensor_parallel", *keys("tp_size"))
+    config.read_field("shard_degree", *keys("dp_shard_size"), read=count)
+    config.read_field("replicate_degree", *keys("dp_replicate_size"), read=count)
+    config.mark_known(*(name for idle in ("sp_seq_length", "sp_seq_length_is_variable") for name in keys(idle)))
+    ring, ulysses = (config.first(*keys(name)) for name in ("cp_size", "sp_size"))
     if ulysses and ulysses.read(count) > 1:
         if ring and ring.read(count) > 1:
             raise ulysses.error(f"accelerate takes this or {ring.key}, not both")
-        sheet.take("context_parallel", *keys("sp_size"))
-        sheet.state(ulysses, "context_parallel_kind", "all_to_all")
-    elif sheet.take("context_parallel", *keys("cp_size")) not in (None, 1):
-        sheet.take("context_parallel_kind", *keys("cp_comm_strategy"), read=rotation)
-        sheet.assume("context_parallel_kind", "all_gather", "accelerate's default")
+        config.read_field("context_parallel", *keys("sp_size"))
+        config.state(ulysses, "context_parallel_kind", "all_to_all")
+    elif config.read_field("context_parallel", *keys("cp_size")) not in (None, 1):
+        config.read_field("context_parallel_kind", *keys("cp_comm_strategy"), read=rotation)
+        config.assume("context_parallel_kind", "all_gather", "accelerate's default")
 
 
 def _write_parallelism_config(run: Scenario) -> Keys:
@@ -86,28 +86,30 @@ def _write_parallelism_config(run: Scenario) -> Keys:
     return {"parallelism_config": block if split_gpus(run) * replicas > 1 else None}
 
 
-def read_training_arguments(sheet: Sheet) -> None:
+def read_training_arguments(config: Config) -> None:
     """With the DistributedConfig that the model is loaded with, which shards it by itself."""
-    read_parallelism_config(sheet)
-    sheet.take("tensor_parallel", "distributed_config.tp_size")
-    sheet.take("expert_parallel", "distributed_config.ep_size")
-    sheet.take("replicate_degree", "distributed_config.dp_replicate_size", read=count)
-    if (entry := sheet.first("distributed_config.fsdp_size")) and entry.read(count) > 1:
-        sheet.state(entry, "shard_degree", entry.read(count))
-        sheet.state(entry, "sharding", "fsdp2")
-    if (entry := sheet.first("distributed_config.pp_size")) and entry.read(count) > 1:
-        sheet.leave_out(entry, "pipeline_parallel")
+    read_parallelism_config(config)
+    config.read_field("tensor_parallel", "distributed_config.tp_size")
+    config.read_field("expert_parallel", "distributed_config.ep_size")
+    config.read_field("replicate_degree", "distributed_config.dp_replicate_size", read=count)
+    entry = config.first("distributed_config.fsdp_size")
+    if entry and entry.read(count) > 1:
+        config.state(entry, "shard_degree", entry.read(count))
+        config.state(entry, "sharding", "fsdp2")
+    entry = config.first("distributed_config.pp_size")
+    if entry and entry.read(count) > 1:
+        config.mark_unmodelled(entry, "pipeline_parallel")
 
 
-def _read_axolotl(sheet: Sheet) -> None:
+def _read_axolotl(config: Config) -> None:
     """ring-flash-attn gathers K and V for packed rows, and passes them round a ring for others."""
-    sheet.take("tensor_parallel", "tensor_parallel_size")
-    sheet.take("context_parallel", "context_parallel_size", "sequence_parallel_degree")
-    sheet.take("shard_degree", "dp_shard_size", read=count)
-    sheet.take("replicate_degree", "dp_replicate_size", read=count)
-    function = sheet.first("ring_attn_func")
-    gathers = "llama3" in word(function.value) if function else sheet.switch("sample_packing")
-    sheet.assume("context_parallel_kind", "all_gather" if gathers else "ring", "Axolotl's ring attention")
+    config.read_field("tensor_parallel", "tensor_parallel_size")
+    config.read_field("context_parallel", "context_parallel_size", "sequence_parallel_degree")
+    config.read_field("shard_degree", "dp_shard_size", read=count)
+    config.read_field("replicate_degree", "dp_replicate_size", read=count)
+    function = config.first("ring_attn_func")
+    gathers = "llama3" in word(function.value) if function else config.switch("sample_packing")
+    config.assume("context_parallel_kind", "all_gather" if gathers else "ring", "Axolotl's ring attention")
 
 
 def _write_axolotl(run: Scenario) -> Keys:

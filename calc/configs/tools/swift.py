@@ -2,17 +2,14 @@
 
 import re
 from math import ceil
-from typing import TYPE_CHECKING
 
+from calc.configs.config import Config, is_on, word
 from calc.configs.findings import AUTO, SUBCOMMAND, Strength
-from calc.configs.sheet import Sheet, is_on, word
+from calc.configs.merging import Merge
 from calc.configs.tools import common, fsdp, heads, llamafactory, objectives, run, trainer
 from calc.configs.tools.tool import Keys, Row, Tool, key, only_if, table
 from calc.job.rollouts import COLOCATED
 from calc.scenario import Scenario
-
-if TYPE_CHECKING:
-    from calc.configs.merging import Merge
 
 _DEFAULTS = trainer.DEFAULTS | {
     "micro_batch": 1,
@@ -34,12 +31,12 @@ _TASKS = {"seq_cls": "classification", "embedding": "embedding", "reranker": "mu
 _STEP_SEQUENCES = 16  # what it accumulates to, unless told
 
 
-def _read_method(sheet: Sheet) -> None:
-    common.read_lora(sheet, ("lora_rank",), ("target_modules", "target_regex", "lora_target_modules"))
-    if entry := sheet.first(*_METHOD_KEYS):
+def _read_method(config: Config) -> None:
+    common.read_lora(config, ("lora_rank",), ("target_modules", "target_regex", "lora_target_modules"))
+    if entry := config.first(*_METHOD_KEYS):
         if word(entry.value) not in ("lora", "full"):
-            sheet.leave_out(entry, "other_adapter")
-        sheet.state(entry, "method", "full" if word(entry.value) == "full" else "lora")
+            config.mark_unmodelled(entry, "other_adapter")
+        config.state(entry, "method", "full" if word(entry.value) == "full" else "lora")
 
 
 def _write_method(scenario: Scenario) -> Keys:
@@ -53,21 +50,21 @@ def _write_method(scenario: Scenario) -> Keys:
     return {"tuner_type": "full" if full else "lora"} | only_if(not full, adapters)
 
 
-def _read_sharding(sheet: Sheet) -> None:
+def _read_sharding(config: Config) -> None:
     """Its own files go by name (swift/config)."""
-    entry = sheet.first("deepspeed")
+    entry = config.first("deepspeed")
     named = re.fullmatch(r"(?:default-)?zero([0-3])([-_]offload)?", word(entry.value)) if entry else None
     if not entry or not named:
-        trainer.ROWS["sharding"].read(sheet)
+        trainer.ROWS["sharding"].read(config)
         return
     stage = int(named[1])
-    sheet.state(entry, "sharding", f"zero{stage}" if stage else "ddp")
-    sheet.state(entry, "deepspeed", True)
-    sheet.state(entry, "offload", "none" if not named[2] else "all" if stage == 3 else "optimizer")
+    config.state(entry, "sharding", f"zero{stage}" if stage else "ddp")
+    config.state(entry, "deepspeed", True)
+    config.state(entry, "offload", "none" if not named[2] else "all" if stage == 3 else "optimizer")
     sizes = {"reduce_bucket_size": AUTO, "prefetch_bucket_size": AUTO, "gathers_on_save": True}
     for field, value in (sizes if stage == 3 else {"reduce_bucket_size": 200_000_000}).items():
-        sheet.state(entry, field, value)
-    sheet.state(entry, "overlap_comm", False)
+        config.state(entry, field, value)
+    config.state(entry, "overlap_comm", False)
 
 
 def _write_sharding(scenario: Scenario) -> Keys:
@@ -75,28 +72,29 @@ def _write_sharding(scenario: Scenario) -> Keys:
     return {"deepspeed": name if scenario.sharding.startswith("zero") else None}
 
 
-def _read_evaluation(sheet: Sheet) -> None:
+def _read_evaluation(config: Config) -> None:
     """It evaluates whenever it saves, if it has rows to evaluate on."""
-    rows = next((entry for entry in sheet.all("val_dataset", "split_dataset_ratio") if is_on(entry.value)), None)
-    if rows and all(is_on(entry.value) for entry in sheet.all("eval_strategy")):
-        sheet.state(rows, "evaluates", True)
-        sheet.take("eval_batch", "per_device_eval_batch_size")
+    rows = config.first_on("val_dataset", "split_dataset_ratio")
+    if rows and all(is_on(entry.value) for entry in config.all("eval_strategy")):
+        config.state(rows, "evaluates", True)
+        config.read_field("eval_batch", "per_device_eval_batch_size")
 
 
-def _read_objective(sheet: Sheet) -> None:
-    if entry := sheet.first("rlhf_type"):
-        objectives.read_objective(sheet, entry, word(entry.value))
-    elif (entry := sheet.first(SUBCOMMAND)) and word(entry.value) == "rlhf":
-        sheet.state(entry, "objective", "dpo")
-    if sheet.says("rollout") in COLOCATED:
-        if (host := sheet.first("vllm_server_host", "vllm_server_base_url")) and not sheet.first("vllm_mode"):
-            sheet.state(host, "rollout", "vllm_server", Strength.STRONG)
-        for entry in sheet.all("offload_optimizer", "offload_model"):
-            if is_on(entry.value):
-                sheet.state(entry, "rollout_offload", True)
-                sheet.leave_out(entry, "rollout_offload")
-    if (entry := sheet.first("task_type")) and word(entry.value) != "causal_lm":
-        heads.state_task(sheet, entry, _TASKS.get(word(entry.value), "other_head"))
+def _read_objective(config: Config) -> None:
+    if entry := config.first("rlhf_type"):
+        objectives.read_objective(config, entry, word(entry.value))
+    elif (entry := config.first(SUBCOMMAND)) and word(entry.value) == "rlhf":
+        config.state(entry, "objective", "dpo")
+    if config.value_of("rollout") in COLOCATED:
+        host = config.first("vllm_server_host", "vllm_server_base_url")
+        if host and not config.first("vllm_mode"):
+            config.state(host, "rollout", "vllm_server", Strength.STRONG)
+        for entry in config.all_on("offload_optimizer", "offload_model"):
+            config.state(entry, "rollout_offload", True)
+            config.mark_unmodelled(entry, "rollout_offload")
+    entry = config.first("task_type")
+    if entry and word(entry.value) != "causal_lm":
+        heads.state_task(config, entry, _TASKS.get(word(entry.value), "other_head"))
 
 
 def _write_rollout(scenario: Scenario) -> Keys:
@@ -104,7 +102,7 @@ def _write_rollout(scenario: Scenario) -> Keys:
     return keys | {"vllm_enable_sleep_mode": None, "sleep_level": 1 if keys["vllm_enable_sleep_mode"] else None}
 
 
-def _conclude(merge: "Merge") -> None:
+def _apply_rules(merge: Merge) -> None:
     values = merge.values
     loaded = values.get("load_dtype") or merge.checkpoint_dtype
     merge.assume("autocast", merge.get("precision") or ("bf16" if loaded == "bf16" else "fp16"), "ms-swift's default")
@@ -122,7 +120,9 @@ def _conclude(merge: "Merge") -> None:
 SWIFT = Tool(
     "swift",
     "ms-swift",
-    lambda sheet: common.is_flat(sheet) and sheet.has("tuner_type", "train_type", "rlhf_type") and sheet.has("model"),
+    lambda config: (
+        common.is_flat(config) and config.has("tuner_type", "train_type", "rlhf_type") and config.has("model")
+    ),
     trainer.ROWS
     | table(
         common.model_row("model", "model_id_or_path"),
@@ -131,7 +131,7 @@ SWIFT = Tool(
         common.dtype_row("torch_dtype", "dtype"),
         Row(
             ("attention",),
-            lambda sheet: common.read_attention(sheet, "attn_impl"),
+            lambda config: common.read_attention(config, "attn_impl"),
             lambda run: {"attn_impl": common.ATTENTIONS[run.attention]},
         ),
         Row(common.LORA_FIELDS, _read_method, _write_method, _METHOD_KEYS),
@@ -140,7 +140,7 @@ SWIFT = Tool(
         ),
         Row(fsdp.SHARDING_FIELDS, _read_sharding, _write_sharding),
         Row(("eval_batch",), _read_evaluation, lambda run: {"per_device_eval_batch_size": run.eval_batch}),
-        Row(("rows",), lambda sheet: run.read_packing(sheet, packed=("packing", "padding_free"))),
+        Row(("rows",), lambda config: run.read_packing(config, packed=("packing", "padding_free"))),
         Row(("objective",), _read_objective),
         *objectives.rows(),
         objectives.row_for("rollout", _write_rollout),
@@ -148,6 +148,6 @@ SWIFT = Tool(
         heads.tower_row("freeze_vit"),
     ),
     _DEFAULTS,
-    _conclude,
+    _apply_rules,
     programs=(r"swift(\.cli\.\w+)?",),
 )

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-from calc.configs.sheet import Sheet
+from calc.configs.config import Config
+from calc.configs.merging import Merge
 from calc.scenario import Scenario
-
-if TYPE_CHECKING:
-    from calc.configs.merging import Merge
 
 Keys = dict[str, Any]  # by dotted name. None means "leave it out".
 
@@ -17,7 +15,7 @@ class Row(NamedTuple):
     """Keys that belong together. They are written again when any of `fields` changes."""
 
     fields: tuple[str, ...]
-    read: Callable[[Sheet], object] = lambda sheet: None
+    read: Callable[[Config], object] = lambda config: None
     write: Callable[[Scenario], Keys] = lambda scenario: {}
     spellings: tuple[str, ...] = ()  # of the key that is written; a file's own is kept
 
@@ -31,7 +29,7 @@ def table(*rows: Row) -> Table:
 
 
 def read_only(name: str, *spellings: str, read: Callable[[Any], Any] | None = None) -> Row:
-    return Row((name,), lambda sheet: sheet.take(name, *spellings, read=read))
+    return Row((name,), lambda config: config.read_field(name, *spellings, read=read))
 
 
 def key(
@@ -69,9 +67,9 @@ def nested(keys: Keys) -> dict[str, Any]:
     return tree
 
 
-def read_rows(rows: Table, sheet: Sheet) -> None:
+def read_rows(rows: Table, config: Config) -> None:
     for row in rows.values():
-        row.read(sheet)
+        row.read(config)
 
 
 def written(rows: Table, scenario: Scenario) -> dict[str, Any]:
@@ -82,11 +80,11 @@ def written(rows: Table, scenario: Scenario) -> dict[str, Any]:
 class Tool:
     name: str
     title: str
-    recognises: Callable[[Sheet], bool]
+    recognises: Callable[[Config], bool]
     rows: Table
     defaults: Mapping[str, Any] = field(default_factory=dict)  # only a tool that runs the whole job has them
-    conclude: Callable[["Merge"], None] = lambda merge: None  # what it makes of all the files' statements together
-    rival: Callable[[Sheet], "Tool | None"] = lambda sheet: None  # another tool that the file could be for
+    apply_rules: Callable[[Merge], None] = lambda merge: None  # what it makes of all the files' statements together
+    rival: Callable[[Config], "Tool | None"] = lambda config: None  # another tool that the file could be for
     programs: tuple[str, ...] = ()  # commands and modules that are this tool, as patterns
     anywhere: bool = False  # its names count at any depth
 

@@ -1,7 +1,7 @@
 """torchtitan's TOML and flags: config/job_config.py of release 0.2.2, and the later names in config/configs.py."""
 
+from calc.configs.config import Config, field_value, is_on, word
 from calc.configs.findings import PLACEHOLDER, PROGRAM
-from calc.configs.sheet import Sheet, field_value, is_on, word
 from calc.configs.tools import common, splits
 from calc.configs.tools.tool import Keys, Row, Tool, key, only_if, table
 from calc.errors import InputError
@@ -43,33 +43,33 @@ _LEFT_OUT = {
 }
 
 
-def _recognises(sheet: Sheet) -> bool:
+def _recognises(config: Config) -> bool:
     own = ("model.flavor", "job.dump_folder", "job.config_file", "training.local_batch_size")
-    degrees = (place[-1].endswith("_degree") for place in sheet.entries if place[0] == "parallelism")
-    return sum(map(sheet.has, own)) > sheet.has(own[-1]) or any(degrees)
+    degrees = (place[-1].endswith("_degree") for place in config.entries if place[0] == "parallelism")
+    return sum(map(config.has, own)) > config.has(own[-1]) or any(degrees)
 
 
-def _read_framework(sheet: Sheet) -> None:
-    for entry in sheet.all("other_framework", "parallelism", "job.dump_folder") or sheet.all(PROGRAM, "model", "job"):
-        sheet.state(entry, "framework", "torchtitan")
+def _read_framework(config: Config) -> None:
+    for entry in config.all("other_framework", "parallelism", "job.dump_folder") or config.all(PROGRAM, "model", "job"):
+        config.state(entry, "framework", "torchtitan")
     for gap, name in _LEFT_OUT.items():
-        if (found := sheet.first(name)) and is_on(found.value):
-            sheet.leave_out(found, gap)
+        if found := config.first_on(name):
+            config.mark_unmodelled(found, gap)
 
 
-def _read_model(sheet: Sheet) -> None:
+def _read_model(config: Config) -> None:
     """From 0.3 on a config is a Python function, of which we have only the name."""
-    family, flavor = sheet.first("model.name"), sheet.first("model.flavor")
+    family, flavor = config.first("model.name"), config.first("model.flavor")
     names = {
         f"{name}_{size}".lower().replace(".", "_").replace("-", "_"): own for (name, size), own in _FLAVORS.items()
     }
-    if function := sheet.first("module") and sheet.first("config"):
-        sheet.leave_out(function, "unread_file")
-        sheet.state(function, "model", names.get(word(function.value)))
-        sheet.assume("loss", "chunked", "torchtitan's Python configs chunk the loss")
+    if function := config.first("module") and config.first("config"):
+        config.mark_unmodelled(function, "unread_file")
+        config.state(function, "model", names.get(word(function.value)))
+        config.assume("loss", "chunked", "torchtitan's Python configs chunk the loss")
     elif flavor and flavor.value != PLACEHOLDER:
         name = f"{word(family.value) if family else 'llama3'}_{word(flavor.value)}".replace(".", "_").replace("-", "_")
-        sheet.state(flavor, "model", names.get(name.removesuffix("_flex").removesuffix("_varlen")))
+        config.state(flavor, "model", names.get(name.removesuffix("_flex").removesuffix("_varlen")))
 
 
 def flavor_of(run: Scenario) -> tuple[str, str] | None:
@@ -80,24 +80,25 @@ def flavor_of(run: Scenario) -> tuple[str, str] | None:
     )
 
 
-def _read_batch(sheet: Sheet) -> None:
+def _read_batch(config: Config) -> None:
     """In a pipeline the local batch is cut into microbatches."""
-    whole = sheet.take("global_batch", "training.global_batch_size", read=splits.count_if_given)
-    local, cut = sheet.first("training.local_batch_size"), sheet.first(f"{_PIPELINE}microbatch_size")
-    length = sheet.says("seq_len")
-    if (tokens := sheet.first("training.num_tokens_per_microbatch_per_dp_rank")) and isinstance(length, int):
+    whole = config.read_field("global_batch", "training.global_batch_size", read=splits.count_if_given)
+    local, cut = config.first("training.local_batch_size"), config.first(f"{_PIPELINE}microbatch_size")
+    length = config.value_of("seq_len")
+    tokens = config.first("training.num_tokens_per_microbatch_per_dp_rank")
+    if tokens and isinstance(length, int):
         rows = tokens.read(lambda value: field_value("micro_batch", -(-field_value("seq_len", value) // length)))
-        sheet.state(tokens, "micro_batch", rows)
-        sheet.take("grad_accum", "parallelism.num_pp_microbatches")
-    elif sheet.says("pipeline_parallel") in (None, 1):
-        sheet.take("micro_batch", "training.local_batch_size")
+        config.state(tokens, "micro_batch", rows)
+        config.read_field("grad_accum", "parallelism.num_pp_microbatches")
+    elif config.value_of("pipeline_parallel") in (None, 1):
+        config.read_field("micro_batch", "training.local_batch_size")
     else:
         rows, each = local.read(splits.count) if local else 8, cut.read(splits.count) if cut else 1
-        entry = cut or local or sheet.all(f"{_PIPELINE}degree")[0]
+        entry = cut or local or config.all(f"{_PIPELINE}degree")[0]
         if rows % each:
             raise entry.error(f"the local batch of {rows} is not a multiple of the microbatch of {each}")
-        sheet.state(entry, "micro_batch", each)
-        sheet.state(local or entry, "grad_accum", None if whole else rows // each)
+        config.state(entry, "micro_batch", each)
+        config.state(local or entry, "grad_accum", None if whole else rows // each)
 
 
 def _write_batch(run: Scenario) -> Keys:
@@ -115,29 +116,29 @@ def _stage_sizes(parts: object) -> tuple[int, ...]:
     return tuple(sum(str(name).startswith("layers.") for name in part) for part in parts)
 
 
-def _read_pipeline(sheet: Sheet) -> None:
+def _read_pipeline(config: Config) -> None:
     """distributed/pipeline_parallel.py."""
-    ranks = sheet.take("pipeline_parallel", f"{_PIPELINE}degree")
-    schedule, parts = sheet.first(f"{_PIPELINE}schedule"), sheet.first(_PARTS)
-    ends = sheet.all(f"{_PIPELINE}first_stage_less_layers", f"{_PIPELINE}last_stage_less_layers")
-    each = sheet.first(f"{_PIPELINE}layers_per_stage")
+    ranks = config.read_field("pipeline_parallel", f"{_PIPELINE}degree")
+    schedule, parts = config.first(f"{_PIPELINE}schedule"), config.first(_PARTS)
+    ends = config.all(f"{_PIPELINE}first_stage_less_layers", f"{_PIPELINE}last_stage_less_layers")
+    each = config.first(f"{_PIPELINE}layers_per_stage")
     if ranks in (None, 1) or not isinstance(ranks, int):
         return
     name = word(schedule.value) if schedule else "1f1b"
     if schedule and name not in ("1f1b", "interleaved1f1b"):
-        sheet.leave_out(schedule, "pipeline_parallel_schedule")
-    sheet.assume("virtual_stages", 2 if name == "interleaved1f1b" else 1, "the schedule's default")
+        config.mark_unmodelled(schedule, "pipeline_parallel_schedule")
+    config.assume("virtual_stages", 2 if name == "interleaved1f1b" else 1, "the schedule's default")
     if parts:
         sizes = parts.read(_stage_sizes)
-        sheet.state(parts, "stage_sizes", sizes)
-        sheet.state(parts, "virtual_stages", parts.read(lambda _: field_value("virtual_stages", len(sizes) // ranks)))
+        config.state(parts, "stage_sizes", sizes)
+        config.state(parts, "virtual_stages", parts.read(lambda _: field_value("virtual_stages", len(sizes) // ranks)))
         return
     if each:
-        sheet.state(each, "layers_per_stage", each.read(splits.count))
-    sheet.state(sheet.all(f"{_PIPELINE}degree")[0], "end_layers", 2)
+        config.state(each, "layers_per_stage", each.read(splits.count))
+    config.state(config.all(f"{_PIPELINE}degree")[0], "end_layers", 2)
     for entry in ends:
         if word(entry.value) != "1":
-            sheet.leave_out(entry, "pipeline_parallel_layout")
+            config.mark_unmodelled(entry, "pipeline_parallel_layout")
 
 
 def _write_pipeline(run: Scenario) -> Keys:
@@ -154,9 +155,9 @@ def _write_pipeline(run: Scenario) -> Keys:
     }
 
 
-def _read_data_parallel(sheet: Sheet) -> None:
-    sheet.take("shard_degree", "parallelism.data_parallel_shard_degree", read=splits.count_if_given)
-    sheet.take("replicate_degree", "parallelism.data_parallel_replicate_degree", read=splits.count)
+def _read_data_parallel(config: Config) -> None:
+    config.read_field("shard_degree", "parallelism.data_parallel_shard_degree", read=splits.count_if_given)
+    config.read_field("replicate_degree", "parallelism.data_parallel_replicate_degree", read=splits.count)
 
 
 def _write_data_parallel(run: Scenario) -> Keys:
@@ -164,18 +165,18 @@ def _write_data_parallel(run: Scenario) -> Keys:
     return {"parallelism.data_parallel_replicate_degree": replicas, "parallelism.data_parallel_shard_degree": -1}
 
 
-def _read_checkpointing(sheet: Sheet) -> None:
+def _read_checkpointing(config: Config) -> None:
     """Unless told otherwise, it checkpoints every second block."""
-    mode, option = sheet.first("activation_checkpoint.mode"), sheet.first("activation_checkpoint.selective_ac_option")
-    unset = sheet.entries.get(("activation_checkpoint", "mode"))  # `none` reads as no value
+    mode, option = config.first("activation_checkpoint.mode"), config.first("activation_checkpoint.selective_ac_option")
+    unset = config.entries.get(("activation_checkpoint", "mode"))  # `none` reads as no value
     name = word(mode.value) if mode else "none" if unset else "selective"
     every = word(option.value) if option else "2"
-    entry = mode or unset or option or next(iter(sheet.entries.values()))
-    sheet.state(entry, "checkpointing", name != "none")
+    entry = mode or unset or option or next(iter(config.entries.values()))
+    config.state(entry, "checkpointing", name != "none")
     if name == "selective" and every == "op":
-        sheet.state(option or entry, "recompute", "selective")
-    elif name not in ("none", "full") and (name, every) != ("selective", "1") and not sheet.has("module"):
-        sheet.leave_out(option or entry, "partial_checkpointing")
+        config.state(option or entry, "recompute", "selective")
+    elif name not in ("none", "full") and (name, every) != ("selective", "1") and not config.has("module"):
+        config.mark_unmodelled(option or entry, "partial_checkpointing")
 
 
 def _write_checkpointing(run: Scenario) -> Keys:
@@ -184,34 +185,37 @@ def _write_checkpointing(run: Scenario) -> Keys:
     return {"activation_checkpoint.mode": mode} | option
 
 
-def _read_compile(sheet: Sheet) -> None:
-    parts = sheet.first("compile.components")
-    for entry in sheet.all("compile", "training.compile"):
-        is_compiled = sheet.switch("compile.enable") if isinstance(entry.value, dict) else is_on(entry.value)
-        sheet.state(entry, "fused_kernels", bool(is_compiled) and (parts is None or "model" in word(parts.value)))
+def _read_compile(config: Config) -> None:
+    parts = config.first("compile.components")
+    for entry in config.all("compile", "training.compile"):
+        is_compiled = config.switch("compile.enable") if isinstance(entry.value, dict) else is_on(entry.value)
+        config.state(entry, "fused_kernels", bool(is_compiled) and (parts is None or "model" in word(parts.value)))
 
 
-def _read_converters(sheet: Sheet) -> None:
-    sheet.all("quantize.linear.float8.precompute_float8_dynamic_scale_for_fsdp")  # understood, and idle
-    if entry := sheet.first("model.converters"):
+def _read_converters(config: Config) -> None:
+    config.mark_known("quantize.linear.float8.precompute_float8_dynamic_scale_for_fsdp")  # understood, and idle
+    if entry := config.first("model.converters"):
         names = entry.value if isinstance(entry.value, list) else str(entry.value).split(",")
         known = [word(name) in ("float8", "quantize.linear.float8") for name in names]
-        sheet.state(entry, "fp8", any(known))
+        config.state(entry, "fp8", any(known))
         if not all(known):
-            sheet.leave_out(entry, "other_converter")
+            config.mark_unmodelled(entry, "other_converter")
 
 
-def _read_optimizer(sheet: Sheet) -> None:
-    name = sheet.first("optimizer.name")
+def _read_optimizer(config: Config) -> None:
+    name = config.first("optimizer.name")
     if name and word(name.value) not in ("adam", "adamw"):
-        sheet.leave_out(name, "other_optimizer")
-    sheet.take("optimizer", "optimizer.implementation", read=lambda value: _OPTIMIZERS.get(word(value), "adamw_torch"))
+        config.mark_unmodelled(name, "other_optimizer")
+    config.read_field(
+        "optimizer", "optimizer.implementation", read=lambda value: _OPTIMIZERS.get(word(value), "adamw_torch")
+    )
 
 
-def _read_experts(sheet: Sheet) -> None:
-    sheet.take("expert_parallel", "parallelism.expert_parallel_degree")
-    if (entry := sheet.first("parallelism.expert_tensor_parallel_degree")) and entry.read(splits.count) > 1:
-        sheet.leave_out(entry, "expert_tensor_parallel")
+def _read_experts(config: Config) -> None:
+    config.read_field("expert_parallel", "parallelism.expert_parallel_degree")
+    entry = config.first("parallelism.expert_tensor_parallel_degree")
+    if entry and entry.read(splits.count) > 1:
+        config.mark_unmodelled(entry, "expert_tensor_parallel")
 
 
 TORCHTITAN = Tool(
@@ -226,7 +230,7 @@ TORCHTITAN = Tool(
         key("tensor_parallel", "parallelism.tensor_parallel_degree"),
         Row(
             ("sequence_parallel",),
-            lambda sheet: sheet.take("sequence_parallel", "parallelism.enable_sequence_parallel"),
+            lambda config: config.read_field("sequence_parallel", "parallelism.enable_sequence_parallel"),
         ),
         key("context_parallel", "parallelism.context_parallel_degree"),
         key(
@@ -250,7 +254,9 @@ TORCHTITAN = Tool(
         common.dtype_row("training.dtype"),
         Row(
             ("autocast",),
-            lambda sheet: sheet.take("precision", "training.mixed_precision_param", read=common.mixed_precision),
+            lambda config: config.read_field(
+                "precision", "training.mixed_precision_param", read=common.mixed_precision
+            ),
             lambda run: {
                 "training.mixed_precision_param": common.TORCH_DTYPES[
                     run.weight_dtype if run.autocast == "none" else run.autocast

@@ -1,16 +1,13 @@
 """torchtune's recipes, which name a model by the function that builds it."""
 
 import re
-from typing import TYPE_CHECKING
 
+from calc.configs.config import Config, field_value, word
+from calc.configs.merging import Merge
 from calc.configs.model_names import known_model
-from calc.configs.sheet import Sheet, field_value, word
 from calc.configs.tools import common
 from calc.configs.tools.tool import Keys, Row, Tool, key, read_only, table
 from calc.scenario import Scenario
-
-if TYPE_CHECKING:
-    from calc.configs.merging import Merge
 
 # Its distributed recipes are FSDP2, and reduce after every microbatch.
 _DEFAULTS = {
@@ -33,42 +30,42 @@ _OPTIMIZERS = {
 }
 
 
-def _read_model(sheet: Sheet) -> None:
-    component = sheet.first("model._component_")
+def _read_model(config: Config) -> None:
+    component = config.first("model._component_")
     if component is None:
         return
     prefix, builder = re.split(r"(?<=lora)_|^(?!q?lora_)", word(component.value).rpartition(".")[2], maxsplit=1)
-    quantised = prefix == "qlora" or sheet.switch("model.quantize_base")
-    sheet.state(component, "method", "full" if not prefix else "qlora" if quantised else "lora")
+    quantised = prefix == "qlora" or config.switch("model.quantize_base")
+    config.state(component, "method", "full" if not prefix else "qlora" if quantised else "lora")
     if prefix:
-        _read_adapters(sheet)
-    folder = sheet.first("checkpointer.checkpoint_dir")
+        _read_adapters(config)
+    folder = config.first("checkpointer.checkpoint_dir")
     if folder and (model := known_model(str(folder.value))):
-        sheet.state(folder, "model", model)
+        config.state(folder, "model", model)
     elif model := known_model(builder):
-        sheet.state(component, "model", model)
+        config.state(component, "model", model)
 
 
-def _read_adapters(sheet: Sheet) -> None:
-    sheet.take("lora_rank", "model.lora_rank")
-    sheet.take("lora_dropout", "model.lora_dropout")
-    if entry := sheet.first("model.lora_attn_modules"):
+def _read_adapters(config: Config) -> None:
+    config.read_field("lora_rank", "model.lora_rank")
+    config.read_field("lora_dropout", "model.lora_dropout")
+    if entry := config.first("model.lora_attn_modules"):
         names = entry.read(lambda value: field_value("lora_modules_to_save", value))
         targets = tuple("o_proj" if word(name) == "output_proj" else word(name) for name in names)
-        targets += _MLP if sheet.switch("model.apply_lora_to_mlp") else ()
-        targets += ("lm_head",) if sheet.switch("model.apply_lora_to_output") else ()
-        sheet.state(entry, "lora_targets", targets or None)
+        targets += _MLP if config.switch("model.apply_lora_to_mlp") else ()
+        targets += ("lm_head",) if config.switch("model.apply_lora_to_output") else ()
+        config.state(entry, "lora_targets", targets or None)
 
 
-def _read_loss(sheet: Sheet) -> None:
+def _read_loss(config: Config) -> None:
     """Only the linear loss does without the logits. The chunked ones hold them all, and raise a chunk at a time."""
-    if entry := sheet.first("loss._component_"):
+    if entry := config.first("loss._component_"):
         name = word(entry.value)
-        sheet.state(entry, "loss", "chunked" if "linearcrossentropy" in name else "standard")
+        config.state(entry, "loss", "chunked" if "linearcrossentropy" in name else "standard")
         if "chunked" in name:
-            sheet.leave_out(entry, "chunked_upcast")
+            config.mark_unmodelled(entry, "chunked_upcast")
         if "dpo" in name:
-            sheet.state(entry, "objective", "dpo")
+            config.state(entry, "objective", "dpo")
 
 
 def _write_optimizer(scenario: Scenario) -> Keys:
@@ -78,13 +75,13 @@ def _write_optimizer(scenario: Scenario) -> Keys:
     return {"optimizer._component_": _OPTIMIZERS[scenario.optimizer], "optimizer.fused": fused or None}
 
 
-def _read_sharding(sheet: Sheet) -> None:
-    sheet.take("offload", "fsdp_cpu_offload", read=common.switched("all", "none"))
-    if entry := sheet.first("fsdp_cpu_offload", "fsdp_reshard_after_forward", "custom_sharded_layers"):
-        sheet.state(entry, "sharding", "fsdp2")
+def _read_sharding(config: Config) -> None:
+    config.read_field("offload", "fsdp_cpu_offload", read=common.switched("all", "none"))
+    if entry := config.first("fsdp_cpu_offload", "fsdp_reshard_after_forward", "custom_sharded_layers"):
+        config.state(entry, "sharding", "fsdp2")
 
 
-def _conclude(merge: "Merge") -> None:
+def _apply_rules(merge: Merge) -> None:
     merge.values.setdefault("autocast", "none")
     for field in ("weight_dtype", "adapter_dtype")[: 1 + (merge.values.get("method", "full") != "full")]:
         merge.assume(field, merge.computed_in, "torchtune loads and trains the weights in its precision")
@@ -94,7 +91,7 @@ def _conclude(merge: "Merge") -> None:
 TORCHTUNE = Tool(
     "torchtune",
     "torchtune",
-    lambda sheet: sheet.has("model._component_"),
+    lambda config: config.has("model._component_"),
     table(
         Row(("model",), _read_model),
         Row(("lora_rank",), write=lambda run: {"model.lora_rank": run.lora_rank}),
@@ -103,12 +100,14 @@ TORCHTUNE = Tool(
         key("seq_len", "tokenizer.max_seq_len"),
         Row(
             ("weight_dtype",),
-            lambda sheet: sheet.take("precision", "dtype", read=common.mixed_precision),
+            lambda config: config.read_field("precision", "dtype", read=common.mixed_precision),
             lambda run: {"dtype": run.weight_dtype} if run.weight_dtype != "fp16" else {},
         ),
         Row(
             ("optimizer",),
-            lambda sheet: common.read_optimizer(sheet, "optimizer._component_", fused=sheet.switch("optimizer.fused")),
+            lambda config: common.read_optimizer(
+                config, "optimizer._component_", fused=config.switch("optimizer.fused")
+            ),
             _write_optimizer,
         ),
         key("checkpointing", "enable_activation_checkpointing")._replace(read=common.read_checkpointing),
@@ -122,6 +121,6 @@ TORCHTUNE = Tool(
         read_only("reshard_after_forward", "fsdp_reshard_after_forward"),
     ),
     _DEFAULTS,
-    _conclude,
+    _apply_rules,
     programs=("tune",),
 )

@@ -1,6 +1,6 @@
 """transformers' TrainingArguments, which TRL, Axolotl, LLaMA-Factory and ms-swift all build on."""
 
-from calc.configs.sheet import Sheet, is_on
+from calc.configs.config import Config
 from calc.configs.tools import common, deepspeed, fsdp, heads, launcher, run, splits
 from calc.configs.tools.tool import Keys, Row, key, only_if, read_only, table
 from calc.job.liger import liger_patches
@@ -19,7 +19,7 @@ DEFAULTS = {
     "method": "full",
     "train_tower": True,  # nothing freezes it, and peft matches its layers' names too
 }
-OWN_KEYS = ("per_device_train_batch_size", "gradient_accumulation_steps", "gradient_checkpointing", "optim")
+IDENTIFYING_KEYS = ("per_device_train_batch_size", "gradient_accumulation_steps", "gradient_checkpointing", "optim")
 LENGTH_KEYS = ("max_length", "max_seq_length", "max_seq_len", "model_max_length", "block_size", "seq_len", "seq_length")
 # The older name comes first, since old and new releases both take it.
 CHECKPOINTING_KEYS = ("gradient_checkpointing", "activation_checkpointing", "use_gradient_checkpointing")
@@ -42,13 +42,13 @@ def attention_of(scenario: Scenario) -> str | None:
     return common.ATTENTIONS[scenario.attention]
 
 
-def read_liger(sheet: Sheet) -> None:
-    common.read_loss(sheet)
-    common.read_kernels(sheet)
+def read_liger(config: Config) -> None:
+    common.read_loss(config)
+    common.read_kernels(config)
     # trainer.py: the smoother takes the model's logits, so no loss can do without them.
-    if (entry := sheet.first("label_smoothing_factor")) and is_on(entry.value):
-        sheet.stated[:] = [stated for stated in sheet.stated if stated.field != "loss"]
-        sheet.state(entry, "loss", "standard")
+    if entry := config.first_on("label_smoothing_factor"):
+        config.retract("loss")
+        config.state(entry, "loss", "standard")
 
 
 def _write_liger(scenario: Scenario) -> Keys:
@@ -64,9 +64,9 @@ def _write_evaluation(scenario: Scenario) -> Keys:
     return {"eval_strategy": "epoch", "per_device_eval_batch_size": scenario.eval_batch}
 
 
-def _read_sharding(sheet: Sheet) -> None:
-    deepspeed.read_deepspeed_key(sheet, "deepspeed")
-    fsdp.read_fsdp(sheet)
+def _read_sharding(config: Config) -> None:
+    deepspeed.read_deepspeed_key(config, "deepspeed")
+    fsdp.read_fsdp(config)
 
 
 def _write_sharding(scenario: Scenario) -> Keys:
@@ -84,13 +84,13 @@ ROWS = table(
     Row(("autocast",), common.read_precision, lambda run: common.precision_switches(common.precision(run))),
     Row(
         ("optimizer",),
-        lambda sheet: common.read_optimizer(sheet, "optim", "optimizer"),
+        lambda config: common.read_optimizer(config, "optim", "optimizer"),
         lambda run: {"optim": "adamw_torch" if run.optimizer in _NOT_IN_THE_TRAINER else run.optimizer},
         ("optim", "optimizer.name", "optimizer"),
     ),
     Row(
         ("checkpointing",),
-        lambda sheet: common.read_checkpointing(sheet, *CHECKPOINTING_KEYS),
+        lambda config: common.read_checkpointing(config, *CHECKPOINTING_KEYS),
         lambda run: {"gradient_checkpointing": run.checkpointing},
         CHECKPOINTING_KEYS,
     ),
@@ -98,13 +98,13 @@ ROWS = table(
         ("offload_checkpoints",),
         write=lambda run: {"gradient_checkpointing_kwargs.offload": run.offload_checkpoints or None},
     ),
-    Row(("attention",), lambda sheet: common.read_attention(sheet, "attn_implementation", "flash_attn")),
+    Row(("attention",), lambda config: common.read_attention(config, "attn_implementation", "flash_attn")),
     Row(LIGER_FIELDS, read_liger, _write_liger, ("use_liger_kernel", "use_liger")),
     Row(("quantization",), common.read_bitsandbytes),
     Row(("eval_batch",), run.read_evaluation, _write_evaluation, ("eval_strategy", "evaluation_strategy")),
     Row(
         ("saves",),
-        lambda sheet: sheet.take("save_only_model", "save_only_model", read=parse_switch),
+        lambda config: config.read_field("save_only_model", "save_only_model", read=parse_switch),
         lambda run: {"save_only_model": (common.uses_fsdp(run) and run.saves == "weights") or None},
     ),
     Row(fsdp.SHARDING_FIELDS, _read_sharding, _write_sharding),

@@ -2,18 +2,15 @@
 
 import re
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
+from calc.configs.config import Config, Entry, word
 from calc.configs.findings import SCRIPT, TRL_TRAINER
-from calc.configs.sheet import Entry, Sheet, word
+from calc.configs.merging import Merge
 from calc.configs.tools import common, objectives, run, trainer
 from calc.configs.tools.tool import Keys, Row, Tool, key, table
 from calc.job.rollouts import COLOCATED
 from calc.job.settings import SHARDS_WEIGHTS, applies
 from calc.scenario import Scenario
-
-if TYPE_CHECKING:
-    from calc.configs.merging import Merge
 
 # trl/trainer/{model,base,sft,dpo}_config.py, 1.20
 DEFAULTS = trainer.DEFAULTS | {
@@ -35,7 +32,7 @@ OLD_DEFAULTS = {"precision": "none", "checkpointing": False, "loss": "standard"}
 _CHUNKED_SINCE = (1, 7)
 OLD_KEYS = ("max_seq_length", "max_prompt_length", "torch_dtype", "use_liger", "use_liger_loss", "evaluation_strategy")
 _GONE_FROM_TRANSFORMERS = ("warmup_ratio", "overwrite_output_dir", "logging_dir", "group_by_length")
-_OWN_KEYS = (
+_IDENTIFYING_KEYS = (
     *("use_peft", "packing", "loss_type", "beta", "num_generations", "use_vllm", "dataset_text_field", "padding_free"),
     *("dataset_num_proc", "assistant_only_loss", "completion_only_loss", "dataset_mixer", "max_prompt_length"),
     *("max_completion_length", "teacher_model_name_or_path", "reward_funcs", "center_rewards_coefficient"),
@@ -48,36 +45,36 @@ _PLAIN_TRAINER_KEYS = (
 )
 
 
-def is_old(sheet: Sheet, *old_keys: str) -> bool:
+def is_old(config: Config, *old_keys: str) -> bool:
     """By the release that a script installs, or else by keys that today's refuses."""
-    if pinned := sheet.first("installs.trl"):
+    if pinned := config.first("installs.trl"):
         return tuple(map(int, re.findall(r"\d{1,4}", str(pinned.value))[:2])) < _CHUNKED_SINCE
-    return sheet.has(*old_keys, "trainer.tokenizer")
+    return config.has(*old_keys, "trainer.tokenizer")
 
 
-def may_be_old(sheet: Sheet) -> bool:
-    return not sheet.has("installs.trl") and any(place[-1] in _GONE_FROM_TRANSFORMERS for place in sheet.entries)
+def may_be_old(config: Config) -> bool:
+    return not config.has("installs.trl") and any(place[-1] in _GONE_FROM_TRANSFORMERS for place in config.entries)
 
 
-def _recognises(sheet: Sheet) -> bool:
-    if not common.is_flat(sheet) or sheet.has("use_lora", "lora_rank"):
+def _recognises(config: Config) -> bool:
+    if not common.is_flat(config) or config.has("use_lora", "lora_rank"):
         return False
-    if sheet.has("use_peft", TRL_TRAINER):
+    if config.has("use_peft", TRL_TRAINER):
         return True
-    plain = sheet.has(*_PLAIN_TRAINER_KEYS) or sheet.has(SCRIPT)  # a script of the user's own
-    return sheet.has("model_name_or_path") and (sheet.has(*_OWN_KEYS) or not plain)
+    plain = config.has(*_PLAIN_TRAINER_KEYS) or config.has(SCRIPT)  # a script of the user's own
+    return config.has("model_name_or_path") and (config.has(*_IDENTIFYING_KEYS) or not plain)
 
 
-def _read_length(sheet: Sheet) -> None:
-    if sheet.take("seq_len", *trainer.LENGTH_KEYS) is None and (entry := sheet.entries.get(("max_length",))):
-        sheet.state(entry, "untruncated", True)
+def _read_length(config: Config) -> None:
+    if config.read_field("seq_len", *trainer.LENGTH_KEYS) is None and (entry := config.entries.get(("max_length",))):
+        config.state(entry, "untruncated", True)
 
 
-def _read_adapters(sheet: Sheet) -> None:
-    if sheet.take("method", "use_peft", read=common.switched("lora", "full")) == "lora":
-        common.read_lora(sheet, ("lora_r",), ("lora_target_modules",))
-    elif entry := sheet.first("lora_r", "lora_target_modules"):
-        sheet.ignore(entry, "TRL's lora_ keys do nothing without use_peft: true, so this is a full fine-tune.")
+def _read_adapters(config: Config) -> None:
+    if config.read_field("method", "use_peft", read=common.switched("lora", "full")) == "lora":
+        common.read_lora(config, ("lora_r",), ("lora_target_modules",))
+    elif entry := config.first("lora_r", "lora_target_modules"):
+        config.ignore(entry, "TRL's lora_ keys do nothing without use_peft: true, so this is a full fine-tune.")
 
 
 def _write_quantization(scenario: Scenario) -> Keys:
@@ -113,56 +110,59 @@ def _write_objective(scenario: Scenario) -> Keys:
     return beta | {"lora_task_type": "SEQ_CLS" if scores else None}
 
 
-def trainer_by_keys(sheet: Sheet) -> tuple[Entry, str] | None:
+def trainer_by_keys(config: Config) -> tuple[Entry, str] | None:
     """The trainer whose config alone has these keys, with the key that tells."""
-    loss, adapters = sheet.first("loss_type"), sheet.first("lora_task_type")
+    loss, adapters = config.first("loss_type"), config.first("lora_task_type")
     loss_name = word(loss.value) if loss else ""
-    completion = None if sheet.first("max_length") else sheet.first("max_completion_length")  # an older DPO has both
-    if teacher := objectives.names_teacher(sheet):
-        return teacher, "distillation" if completion or sheet.first("use_vllm") else "gkd"
+    completion = None if config.first("max_length") else config.first("max_completion_length")  # an older DPO has both
+    if teacher := objectives.names_teacher(config):
+        return teacher, "distillation" if completion or config.first("use_vllm") else "gkd"
     signs = {
-        "grpo": sheet.first("num_generations", "use_vllm", "vllm_mode", "reward_funcs")
+        "grpo": config.first("num_generations", "use_vllm", "vllm_mode", "reward_funcs")
         or (loss if loss_name in objectives.GRPO_LOSSES else completion),
-        "reward": sheet.first("center_rewards_coefficient")
+        "reward": config.first("center_rewards_coefficient")
         or (adapters if adapters and word(adapters.value) == "seq_cls" else None),
-        "dpo": sheet.first("beta", "precompute_ref_log_probs") or (loss if loss_name in objectives.LIKE_DPO else None),
+        "dpo": config.first("beta", "precompute_ref_log_probs") or (loss if loss_name in objectives.LIKE_DPO else None),
     }
     return next(((entry, name) for name, entry in signs.items() if entry), None)
 
 
-def read_objective(sheet: Sheet) -> None:
+def read_objective(config: Config) -> None:
     """The script that is run decides it; the keys give it away."""
-    loss = sheet.first("loss_type")
-    if loss and word(loss.value) == "chunked_nll" and not sheet.says("loss"):
-        sheet.state(loss, "loss", "chunked")
-    named = sheet.first(TRL_TRAINER)
-    if found := (named, word(named.value)) if named else trainer_by_keys(sheet):
-        objectives.read_objective(sheet, *found)
+    loss = config.first("loss_type")
+    if loss and word(loss.value) == "chunked_nll" and not config.value_of("loss"):
+        config.state(loss, "loss", "chunked")
+    named = config.first(TRL_TRAINER)
+    if found := (named, word(named.value)) if named else trainer_by_keys(config):
+        objectives.read_objective(config, *found)
 
 
-def conclude(merge: "Merge") -> None:
+def apply_rules(merge: Merge) -> None:
     if merge.values.get("quantization", "none") != "none" and merge.values.get("autocast", merge.precision) == "bf16":
         merge.assume("adapter_dtype", "bf16", "under bf16, TRL lowers adapters on a quantised base")
     if merge.values.get("objective") == "grpo" and "loss" in merge.values:
         merge.overrule("loss", "chunked", "TRL's GRPO takes Liger's layers, and keeps its own head")
 
 
-def conclude_old(merge: "Merge") -> None:
-    conclude(merge)
+def apply_old_rules(merge: Merge) -> None:
+    apply_rules(merge)
     if merge.values.get("quantization", "none") != "none":
         whole = merge.values.get("sharding") not in SHARDS_WEIGHTS
         merge.assume("kbit_upcast", whole, "older TRL prepares an unsharded model for k-bit training")
-    if (objective := merge.values.get("objective")) in ("dpo", "grpo"):
+    objective = merge.values.get("objective")
+    if objective in ("dpo", "grpo"):
         merge.overrule("loss", "standard", f"older TRL's {objective.upper()} holds the logits, with or without Liger")
     if objective == "grpo":
         merge.assume("reference_model", True, "in some older releases of TRL, beta is above 0 unless told")
 
 
-def _rival(sheet: Sheet) -> Tool | None:
-    if may_be_old(sheet):
+def _rival(config: Config) -> Tool | None:
+    if may_be_old(config):
         return OLD_TRL
     # The plain Trainer differs from TRL in the defaults that an older TRL does.
-    return None if sheet.has(*_OWN_KEYS, "dtype", "max_length") else replace(OLD_TRL, title="the plain Trainer")
+    return (
+        None if config.has(*_IDENTIFYING_KEYS, "dtype", "max_length") else replace(OLD_TRL, title="the plain Trainer")
+    )
 
 
 _ROWS = trainer.ROWS | table(
@@ -185,10 +185,10 @@ _LIGER_WITHOUT_ITS_LOSS = trainer.ROWS["loss"]._replace(write=_write_liger_layer
 OLD_TRL = Tool(
     "trl",
     "an older TRL",
-    lambda sheet: _recognises(sheet) and is_old(sheet, *OLD_KEYS),
+    lambda config: _recognises(config) and is_old(config, *OLD_KEYS),
     _ROWS,
     DEFAULTS | OLD_DEFAULTS,
-    conclude_old,
+    apply_old_rules,
 )
 TRL = Tool(
     "trl",
@@ -196,6 +196,6 @@ TRL = Tool(
     _recognises,
     _ROWS | table(Row(("loss_type", "loss", "objective"), write=_write_loss_type), _LIGER_WITHOUT_ITS_LOSS),
     DEFAULTS,
-    conclude,
+    apply_rules,
     _rival,
 )

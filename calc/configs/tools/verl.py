@@ -1,15 +1,11 @@
 """verl's reinforcement learning, as far as TRL's GRPO has the same fields. Defaults are from verl/trainer/config."""
 
-from typing import TYPE_CHECKING
-
-from calc.configs.sheet import Sheet, is_on, word
+from calc.configs.config import Config, word
+from calc.configs.merging import Merge
 from calc.configs.tools import common, launcher, objectives
 from calc.configs.tools.tool import Row, Tool, key, read_only, table
 from calc.scenario import MAX_BATCH
 from calc.units import parse_count, parse_switch
-
-if TYPE_CHECKING:
-    from calc.configs.merging import Merge
 
 _ROOT = "actor_rollout_ref"
 _MODEL, _ACTOR, _ROLLOUT = (f"{_ROOT}.{part}" for part in ("model", "actor", "rollout"))
@@ -21,38 +17,40 @@ _DEFAULTS = {
 }
 
 
-def _read_objective(sheet: Sheet) -> None:
-    root = sheet.entries[_ROOT,]
-    sheet.leave_out(root, "verl")
-    estimator = sheet.first("algorithm.adv_estimator")
+def _read_objective(config: Config) -> None:
+    root = config.entries[_ROOT,]
+    config.mark_unmodelled(root, "verl")
+    estimator = config.first("algorithm.adv_estimator")
     if estimator is None or word(estimator.value) == "gae":  # the default, and the only one with a critic
-        sheet.leave_out(estimator or root, "ppo")
-    for entry in sheet.all(f"{_ACTOR}.use_kl_loss", "algorithm.use_kl_in_reward"):
+        config.mark_unmodelled(estimator or root, "ppo")
+    for entry in config.all(f"{_ACTOR}.use_kl_loss", "algorithm.use_kl_in_reward"):
         if entry.read(parse_switch):
-            sheet.state(entry, "reference_model", True)
+            config.state(entry, "reference_model", True)
 
 
-def _read_adapters(sheet: Sheet) -> None:
-    if (rank := sheet.first(f"{_MODEL}.lora_rank")) and is_on(rank.value):
-        sheet.state(rank, "method", "lora")
-        common.read_lora(sheet, (f"{_MODEL}.lora_rank",), (f"{_MODEL}.target_modules",))
+def _read_adapters(config: Config) -> None:
+    if rank := config.first_on(f"{_MODEL}.lora_rank"):
+        config.state(rank, "method", "lora")
+        common.read_lora(config, (f"{_MODEL}.lora_rank",), (f"{_MODEL}.target_modules",))
 
 
-def _read_sharding(sheet: Sheet) -> None:
-    if (entry := sheet.first(f"{_ACTOR}.strategy")) and word(entry.value) in ("fsdp", "fsdp2"):
-        sheet.assume("sharding_of_several", "fsdp2" if word(entry.value) == "fsdp2" else "fsdp1", "verl's strategy")
+def _read_sharding(config: Config) -> None:
+    entry = config.first(f"{_ACTOR}.strategy")
+    if entry and word(entry.value) in ("fsdp", "fsdp2"):
+        config.assume("sharding_of_several", "fsdp2" if word(entry.value) == "fsdp2" else "fsdp1", "verl's strategy")
     elif entry:
-        sheet.leave_out(entry, "other_framework")
-    for entry in sheet.all(f"{_ACTOR}.fsdp_config.param_offload", f"{_ACTOR}.fsdp_config.optimizer_offload"):
+        config.mark_unmodelled(entry, "other_framework")
+    for entry in config.all(f"{_ACTOR}.fsdp_config.param_offload", f"{_ACTOR}.fsdp_config.optimizer_offload"):
         if entry.read(parse_switch):
-            sheet.leave_out(entry, "other_offload")
-    if (split := sheet.first(f"{_ROLLOUT}.tensor_model_parallel_size")) is None or split.read(parse_count) > 1:
-        sheet.leave_out(split or sheet.entries[_ROOT,], "rollout_parallel")
+            config.mark_unmodelled(entry, "other_offload")
+    split = config.first(f"{_ROLLOUT}.tensor_model_parallel_size")
+    if split is None or split.read(parse_count) > 1:
+        config.mark_unmodelled(split or config.entries[_ROOT,], "rollout_parallel")
     if split:
-        sheet.state(split, "rollout_gpus", split.read(parse_count))
+        config.state(split, "rollout_gpus", split.read(parse_count))
 
 
-def _conclude(merge: "Merge") -> None:
+def _apply_rules(merge: Merge) -> None:
     merge.get("attention")
     if one_pass := merge.values.get("micro_batch", 0) * merge.values.get("gpus", 1):
         completions = merge.get("step_prompts") * merge.get("generations")
@@ -63,7 +61,7 @@ def _conclude(merge: "Merge") -> None:
 VERL = Tool(
     "verl",
     "verl",
-    lambda sheet: sheet.has(_ROOT),
+    lambda config: config.has(_ROOT),
     table(
         common.model_row(f"{_MODEL}.path"),
         Row(("objective",), _read_objective),
@@ -88,5 +86,5 @@ VERL = Tool(
         read_only("nodes", "trainer.nnodes", read=launcher.machines),
     ),
     _DEFAULTS,
-    _conclude,
+    _apply_rules,
 )

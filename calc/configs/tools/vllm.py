@@ -2,10 +2,11 @@
 
 import re
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from calc.configs.config import Config, field_value, word
 from calc.configs.findings import AUTO, UNREAD, Strength
-from calc.configs.sheet import Sheet, field_value, word
+from calc.configs.merging import Merge
 from calc.configs.tools import common, serving, trainer
 from calc.configs.tools.tool import Keys, Row, Tool, key, only_if, read_only, table
 from calc.errors import InputError
@@ -14,10 +15,7 @@ from calc.scenario import Scenario
 from calc.scenario.fields import structured
 from calc.units import parse_count, parse_switch
 
-if TYPE_CHECKING:
-    from calc.configs.merging import Merge
-
-_OWN_KEYS = (
+_IDENTIFYING_KEYS = (
     *("max_model_len", "gpu_memory_utilization", "device_memory_utilization", "kv_cache_dtype", "cpu_offload_gb"),
     *("tensor_parallel_size", "pipeline_parallel_size", "data_parallel_size", "max_num_batched_tokens"),
     *("max_num_seqs", "served_model_name", "enforce_eager", "enable_prefix_caching", "no_enable_prefix_caching"),
@@ -42,30 +40,31 @@ _FLAG_OF_FORMAT = {name: name for name in ("fp8", "awq", "gptq", "mxfp4")} | {
 }
 
 
-def _recognises(sheet: Sheet) -> bool:
-    serves = sheet.has("model") and sheet.has("port", "host", "dtype") and common.is_flat(sheet)
-    trains = sheet.has(*trainer.OWN_KEYS, "learning_rate", "lr", "batch_size")
-    return (sheet.has(*_OWN_KEYS) or serves) and not trains
+def _recognises(config: Config) -> bool:
+    serves = config.has("model") and config.has("port", "host", "dtype") and common.is_flat(config)
+    trains = config.has(*trainer.IDENTIFYING_KEYS, "learning_rate", "lr", "batch_size")
+    return (config.has(*_IDENTIFYING_KEYS) or serves) and not trains
 
 
 def is_stored_quantised(scenario: Scenario) -> bool:
     return "quantization_config" in load_model(scenario.model).config
 
 
-def _read_quantization(sheet: Sheet) -> None:
-    loaders = (entry for entry in sheet.all("load_format") if word(entry.value) == "bitsandbytes")
-    if not (entry := sheet.first("quantization", "q") or next(loaders, None)) or entry.is_auto:
+def _read_quantization(config: Config) -> None:
+    loaders = (entry for entry in config.all("load_format") if word(entry.value) == "bitsandbytes")
+    entry = config.first("quantization", "q") or next(loaders, None)
+    if not entry or entry.is_auto:
         return
     name = word(entry.value).replace("-", "_")
     known = next((format for format, starts in _FORMATS.items() if name.startswith(starts)), None)
     with suppress(InputError):
         known = known or field_value("quantization", name)
     if known:
-        sheet.state(entry, "quantization", known)
+        config.state(entry, "quantization", known)
     elif _AS_STORED.fullmatch(name):
-        sheet.assume("quantization", AUTO, "the checkpoint's config says which format it holds")
+        config.assume("quantization", AUTO, "the checkpoint's config says which format it holds")
     else:
-        sheet.leave_out(entry, "other_weight_format")
+        config.mark_unmodelled(entry, "other_weight_format")
 
 
 def quantization_flag(scenario: Scenario) -> str | None:
@@ -89,21 +88,21 @@ def _write_kv_dtype(run: Scenario) -> str | None:
     return "fp8" if run.kv_dtype == "fp8" else None
 
 
-def _read_cap(sheet: Sheet) -> None:
+def _read_cap(config: Config) -> None:
     """An export's cap is read back as its batch, and is still a cap."""
-    if sheet.take("max_sequences", "max_num_seqs"):
-        sheet.take("has_cap", "max_num_seqs", read=bool)
-    elif unknown := sheet.entries.get((UNREAD, "max_num_seqs")):
-        sheet.state(unknown, "unknown_cap", True)
+    if config.read_field("max_sequences", "max_num_seqs"):
+        config.read_field("has_cap", "max_num_seqs", read=bool)
+    elif unknown := config.entries.get((UNREAD, "max_num_seqs")):
+        config.state(unknown, "unknown_cap", True)
 
 
-def _read_kv_dtype(sheet: Sheet) -> None:
-    if entry := sheet.first("kv_cache_dtype"):
+def _read_kv_dtype(config: Config) -> None:
+    if entry := config.first("kv_cache_dtype"):
         try:
             name = "fp8" if word(entry.value).startswith("fp8") else field_value("kv_dtype", entry.value)
-            sheet.state(entry, "kv_dtype", name)
+            config.state(entry, "kv_dtype", name)
         except InputError:
-            sheet.leave_out(entry, "other_cache_format")
+            config.mark_unmodelled(entry, "other_cache_format")
 
 
 def tokens(value: object) -> int | str:
@@ -121,10 +120,10 @@ def _utilization(scenario: Scenario) -> float | None:
     return None if scenario.gpu_memory_utilization == default else scenario.gpu_memory_utilization
 
 
-def _read_version(sheet: Sheet) -> None:
-    entry = sheet.first("installs.vllm")
+def _read_version(config: Config) -> None:
+    entry = config.first("installs.vllm")
     if entry and (found := re.match(r"v?(\d{1,3}\.\d{1,4}(\.\d{1,4})?)", word(entry.value))):
-        sheet.state(entry, "engine_version", found[1])
+        config.state(entry, "engine_version", found[1])
 
 
 def above_one(count: int) -> int | None:
@@ -138,12 +137,12 @@ def data_parallel(run: Scenario) -> int:
     return run.gpus // (run.tensor_parallel * run.pipeline_parallel)
 
 
-def _read_adapters(sheet: Sheet) -> None:
-    if sheet.switch("enable_lora"):
-        for entry in sheet.all("enable_lora", "lora_modules"):
-            sheet.state(entry, "max_loras", 1, Strength.WEAK)
-        sheet.take("max_loras", "max_loras")
-        sheet.take("max_lora_rank", "max_lora_rank")
+def _read_adapters(config: Config) -> None:
+    if config.switch("enable_lora"):
+        for entry in config.all("enable_lora", "lora_modules"):
+            config.state(entry, "max_loras", 1, Strength.WEAK)
+        config.read_field("max_loras", "max_loras")
+        config.read_field("max_lora_rank", "max_lora_rank")
 
 
 def _write_adapters(run: Scenario) -> Keys:
@@ -151,17 +150,17 @@ def _write_adapters(run: Scenario) -> Keys:
     return only_if(run.max_loras, {"enable_lora": True, "max_loras": run.max_loras, "max_lora_rank": rank})
 
 
-def _read_draft(sheet: Sheet) -> None:
-    entries = sheet.all("speculative_config", "sc", "spec_method", "spec_model", "speculative_model")
+def _read_draft(config: Config) -> None:
+    entries = config.all("speculative_config", "sc", "spec_method", "spec_model", "speculative_model")
     settings: dict[str, Any] = {}
     for entry in entries:
         value = entry.read(structured)
         settings |= value if isinstance(value, dict) else {entry.plain[-1].rpartition("_")[2]: value}
     for entry in entries:
-        serving.state_draft(sheet, entry, settings.get("method"), settings.get("model"))
+        serving.state_draft(config, entry, settings.get("method"), settings.get("model"))
     if count := settings.get("num_speculative_tokens"):
-        sheet.state(entries[0], "draft_tokens", entries[0].read(lambda _: field_value("draft_tokens", count)))
-    sheet.take("draft_tokens", "spec_tokens", "num_speculative_tokens")
+        config.state(entries[0], "draft_tokens", entries[0].read(lambda _: field_value("draft_tokens", count)))
+    config.read_field("draft_tokens", "spec_tokens", "num_speculative_tokens")
 
 
 def _write_draft(run: Scenario) -> Keys:
@@ -170,24 +169,24 @@ def _write_draft(run: Scenario) -> Keys:
     return only_if(run.draft_model, {"speculative_config": {key: value for key, value in settings.items() if value}})
 
 
-def _read_runner(sheet: Sheet) -> None:
-    for entry in sheet.all("runner", "task", "convert"):
+def _read_runner(config: Config) -> None:
+    for entry in config.all("runner", "task", "convert"):
         if word(entry.value) in ("pooling", "embed", "embedding", "classify", "score", "reward"):
-            sheet.state(entry, "output_tokens", 0)
+            config.state(entry, "output_tokens", 0)
 
 
-def _conclude(merge: "Merge") -> None:
+def _apply_rules(merge: Merge) -> None:
     values = merge.values
     replicas = values.get("replicas", 1)
     if (values.get("shares_experts") or replicas > 1) and merge.model and merge.model.inventory.has_experts:
         reason = "vLLM spreads the experts over its tensor- and data-parallel GPUs"
         merge.assume("expert_parallel", values.get("tensor_parallel", 1) * replicas, reason)
-    serving.conclude(merge)
-    if merge.tool is VLLM and values.get("engine", "vllm") == "vllm":
+    serving.apply_rules(merge)
+    if merge.tool and merge.tool.name == VLLM.name and values.get("engine", "vllm") == "vllm":
         _assume_limits(merge)
 
 
-def _assume_limits(merge: "Merge") -> None:
+def _assume_limits(merge: Merge) -> None:
     """vLLM's own defaults, where they can stop it. Left out of a scenario, these would be chosen so that it starts."""
     from calc.serving.vllm import batch_limits, is_recurrent  # as in `version_number`
 
@@ -198,7 +197,7 @@ def _assume_limits(merge: "Merge") -> None:
     if values.get("has_cap") or "max_sequences" in values or not merge.model or not is_recurrent(merge.model):
         return
     if values.get("unknown_cap"):  # it may be above the pool's blocks
-        merge.leave_out_field("unknown_cap", "computed_arguments")
+        merge.mark_field_unmodelled("unknown_cap", "computed_arguments")
     else:
         merge.assume("max_sequences", min(sequences, values.get("max_batched_tokens", tokens)), reason)
 
@@ -252,6 +251,6 @@ VLLM = Tool(
     _recognises,
     ROWS,
     {"kind": "inference", "engine": "vllm"},
-    _conclude,
+    _apply_rules,
     programs=(r"vllm(\.entrypoints\.[\w.]+)?",),
 )

@@ -84,7 +84,8 @@ class Sandboxed:
         with suppress(OSError):
             self._keeper.stdin.write(line.encode() + b"\n")
             self._keeper.stdin.flush()
-        if not (answer := self._keeper.stdout.readline()):
+        answer = self._keeper.stdout.readline()
+        if not answer:
             raise InputError("The process that watches the command was ended, so the command was stopped too.")
         return json.loads(answer)
 

@@ -146,7 +146,8 @@ def _spawn_protected(
 
         first = _spawn(request, environment, enter_or_leave)
         outcome.seek(0)
-        if (said := outcome.read()) != _READY:
+        said = outcome.read()
+        if said != _READY:
             first.wait()
             raise UnavailableError(said.decode() or "a mount does not answer")
     return first

@@ -148,7 +148,8 @@ class _Sheet:
         return workloads
 
     def _workload(self, number: int, row: dict[str, Any], names: set[str]) -> Workload:
-        if (after := str(row.get("after"))) not in names and after.lower() in (*_NOTHING, "none"):
+        after = str(row.get("after"))
+        if after not in names and after.lower() in (*_NOTHING, "none"):
             row = {field: cell for field, cell in row.items() if field != "after"}
         if {"model", "hours"} <= row.keys() and _is_estimated(row):
             self.warnings.append(f"Row {number} has a model, so its time is estimated and its hours were ignored.")

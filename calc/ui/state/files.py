@@ -44,7 +44,7 @@ class Files:
         """The warning that the run outlasts the files' time limit, while the page still shows their model."""
         if self.reading is None or self.reading.scenario.get("model") != model:
             return []
-        return [sentence] if (sentence := self.reading._overrun(result)) else []
+        return [sentence] if (sentence := self.reading.time_limit_warning(result)) else []
 
     def reweighed(self, given: dict[str, Any]) -> dict[str, Any]:
         """Whether a guess about the files is a doubt depends on the card and the other entries, so it follows them."""

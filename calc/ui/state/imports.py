@@ -150,7 +150,7 @@ def _reading(view: View, documents: list[Document]) -> tuple[Reading, list[Missi
     sidebar = {name: view.given.get(name) for name in (*_HARDWARE, "model")} | {"gpu": files.uncapped_gpu}
     if "gpu" in stated and is_other_card(view.given, alone.scenario):
         del sidebar[PRICE]
-    if files.reading and files.reading._says("host_ram_gib") and "host_ram_gib" not in changed_since(view):
+    if files.reading and files.reading.statement_of("host_ram_gib") and "host_ram_gib" not in changed_since(view):
         del sidebar["host_ram_gib"]  # it was the limit of the job that was read before
     kept = {name: value for name, value in sidebar.items() if name not in stated and value is not None}
     answers = {name: text for name, text in files.answers.items() if name in asked and text.strip()}
@@ -158,7 +158,7 @@ def _reading(view: View, documents: list[Document]) -> tuple[Reading, list[Missi
 
 
 def _warnings(files: Files, reading: Reading) -> list[str]:
-    lasting = [item for item in reading.ignored if item._name not in GUESSES]  # a guess is weighed on each change
+    lasting = [item for item in reading.ignored if item.gap not in GUESSES]  # a guess is weighed on each change
     sentences = [item.sentence for item in lasting] + [item.sentence for item in reading.conflicts]
     if unanswered := [item.field for item in files.questions if not files.answers.get(item.field, "").strip()]:
         sentences.append(f"The files don't give {', '.join(unanswered)}. Check the sidebar, or answer under Import.")

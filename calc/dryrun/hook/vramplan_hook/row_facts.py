@@ -120,7 +120,8 @@ def _media(batch: Any, trainer: Any) -> Media:
     name = next((name for name in names if isinstance(batch.get(name), torch.Tensor)), "")
     if name != "pixel_values":
         return Media(batch[name].numel(), name) if name else Media()
-    if (grids := batch.get("image_grid_thw")) is not None:  # the patches of all images, in one list
+    grids = batch.get("image_grid_thw")
+    if grids is not None:  # the patches of all images, in one list
         patch = base_of(trainer.model).config.vision_config.patch_size
         sizes = [(height * patch, width * patch) for _, height, width in grids.tolist()]
     else:

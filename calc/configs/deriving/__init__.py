@@ -4,11 +4,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from calc.configs import concluding_splits, concluding_tasks
+from calc.configs.deriving import splits, tasks
 from calc.configs.findings import AUTO, Strength
-from calc.configs.merging import OWN_AUTO, Merge
+from calc.configs.merging import FIELDS_WITH_AUTO, Merge
 from calc.configs.model_names import is_path, known_model, stored_format
 from calc.configs.tools.splits import DEGREES
+from calc.configs.tools.tool import Tool
 from calc.errors import InputError, quoted
 from calc.job.settings import TRAINER_EVAL_BATCH
 from calc.job.tasks import TEXT, takes
@@ -26,17 +27,20 @@ _BYTE_SCALES = {"": 1} | {
 }
 
 
-def conclude(merge: Merge, partial: bool) -> dict[str, Any]:
-    """`partial` is false where the files are scenarios, whose defaults are ours."""
+def derive_scenario(merge: Merge, tool: Tool | None, partial: bool) -> dict[str, Any]:
+    """`tool` runs the job. `partial` is false where the files are scenarios, whose defaults are ours."""
     kind = merge.get("kind") or "training"
-    concluding_splits.conclude_model(merge)
+    splits.derive_model(merge)
     merge.ask("model", "Which model? The files name none that can be looked up.")
     if partial:
         _local_model(merge, kind)
-        _serving(merge) if kind == "inference" else _training(merge)
+        if kind == "inference":
+            _serving(merge, tool)
+        else:
+            _training(merge, tool)
     specs, values = field_specs(), merge.values
     kept = [name for name in specs if name in values and (kind in specs[name].kinds or not partial)]
-    kept = [name for name in kept if values[name] != AUTO or name in OWN_AUTO]
+    kept = [name for name in kept if values[name] != AUTO or name in FIELDS_WITH_AUTO]
     return {name: list(value) if isinstance(value := values[name], tuple) else value for name in kept}
 
 
@@ -45,37 +49,39 @@ def _local_model(merge: Merge, kind: str) -> None:
     path = merge.values.get("model")
     if not isinstance(path, str) or merge.is_exact("model") or merge.is_here("model"):
         return
-    if (model := known_model(path)) and (is_path(path) or ("/" in path and merge.model is None)):
+    model = known_model(path)
+    if model and (is_path(path) or ("/" in path and merge.model is None)):
         merge.overrule("model", model, "that can't be opened from here, and its last part is this model's name")
         if kind == "inference" and (stored := stored_format(path)):
             merge.assume("quantization", stored, "the path's last part says so")
         elif stored_format(path):
-            merge.leave_out_field("model", "quantized_checkpoint")
+            merge.mark_field_unmodelled("model", "quantized_checkpoint")
 
 
-def _serving(merge: Merge) -> None:
+def _serving(merge: Merge, tool: Tool | None) -> None:
     values = merge.values
     if not merge.get("engine") and "max_memory" in values:
         merge.assume("engine", "transformers", "max_memory belongs to a device map")
     merge.get("quantization")
-    if (bits := merge.get("load_bits")) in (4, 8):
+    bits = merge.get("load_bits")
+    if bits in (4, 8):
         values.setdefault("quantization", _bitsandbytes_format(merge, bits))
     if "load_dtype" in values:
         values.setdefault("weight_dtype", values["load_dtype"])
     degrees = [values.get(name, 1) for name in ("tensor_parallel", "pipeline_parallel", "replicas")]
     if degrees != [1, 1, 1]:
         values.setdefault("gpus", degrees[0] * degrees[1] * degrees[2])
-    if merge.tool and merge.tool.kind == "inference":
-        merge.tool.conclude(merge)
+    if tool and tool.kind == "inference":
+        tool.apply_rules(merge)
 
 
-def _training(merge: Merge) -> None:
+def _training(merge: Merge, tool: Tool | None) -> None:
     values = merge.values
     _sharding(merge)
-    concluding_splits.conclude_gpus(merge)
+    splits.derive_gpus(merge)
     _method(merge)
     _batch(merge)
-    _dtypes(merge)
+    _dtypes(merge, tool)
     _memory_limit(merge)
     for field in ("objective", "optimizer", "checkpointing", "loss", "fused_kernels", "allocator"):
         merge.get(field)
@@ -85,20 +91,20 @@ def _training(merge: Merge) -> None:
         merge.get("offload_checkpoints")
     elif values.get("offload_checkpoints"):
         values["offload_checkpoints"] = False
-    concluding_tasks.conclude_task(merge)
+    tasks.derive_task(merge)
     _length(merge)
-    concluding_tasks.conclude_images(merge)
+    tasks.derive_images(merge)
     _padding(merge)
     _evaluation(merge)
     _saving(merge)
-    concluding_splits.conclude_split(merge)
+    splits.derive_split(merge)
 
 
 def _length(merge: Merge) -> None:
-    if concluding_tasks.generates(merge):
-        concluding_tasks.conclude_generated_length(merge)
-        concluding_tasks.conclude_rollout_context(merge)
-    elif not concluding_tasks.has_own_length(merge):
+    if tasks.generates(merge):
+        tasks.derive_generated_length(merge)
+        tasks.derive_rollout_context(merge)
+    elif not tasks.has_own_length(merge):
         if not merge.values.get("untruncated"):
             merge.get("seq_len")
             _keep_default_within_positions(merge)
@@ -116,11 +122,11 @@ def _bitsandbytes_format(merge: Merge, bits: int) -> str:
     return "bnb-int8" if bits == 8 else "nf4" if merge.get("double_quant") is False else "nf4-double"
 
 
-def _dtypes(merge: Merge) -> None:
-    values, tool = merge.values, merge.tool
+def _dtypes(merge: Merge, tool: Tool | None) -> None:
+    values = merge.values
     precision, computed_in = merge.precision, merge.computed_in
     if tool and tool.name == "megatron":  # its zero1 is not DeepSpeed's, and it has no autocast
-        tool.conclude(merge)
+        tool.apply_rules(merge)
         merge.get("attention")
         return
     zero = values.get("sharding", "").startswith("zero")
@@ -131,7 +137,7 @@ def _dtypes(merge: Merge) -> None:
         if not zero and computed_in != "fp32":
             merge.assume("master_weights", True, "DeepSpeed keeps an fp32 copy")
     if tool and tool.kind == "training":
-        tool.conclude(merge)
+        tool.apply_rules(merge)
     if precision:
         values.setdefault("autocast", precision)
     if "weight_dtype" in values:
@@ -209,7 +215,8 @@ def _sharding(merge: Merge) -> None:
         values.setdefault("gpus", values["gpus_per_node"] * values.get("nodes", 1))
     if merge.is_flag("gpus") and not merge.is_flag("nodes"):
         values.pop("nodes", None)  # the file's machines were for its own count of GPUs
-    if (item := merge.winners.get("sharding")) and item._strength is Strength.WEAK and "deepspeed_file" in values:
+    item = merge.winners.get("sharding")
+    if item and item.strength is Strength.WEAK and "deepspeed_file" in values:
         del values["sharding"]
     if "deepspeed_file" in values and "sharding" not in values:
         named = re.search(r"(?<![a-z])(?:zero|stage|z)[-_]?([123])", values["deepspeed_file"].lower())
@@ -252,7 +259,7 @@ def _batch(merge: Merge) -> None:
         unknown = [name for name in parts if name not in values]
         if "micro_batch" in unknown and merge.default("micro_batch") is None:
             unknown = ["micro_batch"]  # DeepSpeed's rule: no accumulation, unless it is given
-        known, split = concluding_splits.data_parallel(merge), concluding_splits.split_size(merge)
+        known, split = splits.data_parallel(merge), splits.split_size(merge)
         for name in parts[:2]:
             known *= (merge.get(name) or 1) if name not in unknown[:1] else 1
         ways = "GPUs" if split == 1 else "data-parallel GPUs"
@@ -264,7 +271,7 @@ def _batch(merge: Merge) -> None:
         elif known != total and not any(map(merge.is_exact, (*parts, *DEGREES))):
             raise InputError(f"{place}: {total} is not microbatch x accumulation x {ways}, which is {known}.")
     merge.get("micro_batch")
-    step, one_pass = values.get("step_batch"), values.get("micro_batch", 0) * concluding_splits.data_parallel(merge)
+    step, one_pass = values.get("step_batch"), values.get("micro_batch", 0) * splits.data_parallel(merge)
     if step and one_pass and not step % one_pass:
         merge.assume("grad_accum", min(step // one_pass, MAX_BATCH), f"from the step's batch of {step}")
     merge.get("grad_accum")

@@ -16,18 +16,18 @@ _READS_VARIABLES = re.compile(
 
 
 @dataclass(frozen=True)
-class Surroundings:
+class ServerEnvironment:
     variables: Mapping[str, str | None] = field(default_factory=dict)  # None for a secret or an unknown value
     hides_variables: bool = False  # it also takes some from a file or a secret that we can't see
     published: tuple[str, ...] | None = None  # the values of a container's -p. None on the host's own network.
 
 
-def surroundings_of(
+def server_environment_of(
     text: str,
     variables: Mapping[str, str],
     container_flags: Sequence[tuple[str, str]] | None,
     is_known: Callable[[str], bool],
-) -> Surroundings:
+) -> ServerEnvironment:
     """A key's variable counts wherever the text names it, since one too many only asks for a key."""
     flags = container_flags or ()
     passed_on = [value for name, value in flags if name in ("e", "env") and "=" not in value]
@@ -40,7 +40,7 @@ def surroundings_of(
     )
     published = tuple(value if is_known(value) else "" for name, value in flags if name in ("p", "publish"))
     own = {name: value for name, value in own.items() if _OF_A_SERVER.fullmatch(name)}
-    return Surroundings(own, hides, None if on_the_host else published)
+    return ServerEnvironment(own, hides, None if on_the_host else published)
 
 
 def docker_flags(container: Mapping[Any, Any], compose: bool) -> Iterator[tuple[str, str]]:

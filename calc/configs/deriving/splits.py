@@ -37,15 +37,16 @@ def _stated_degrees(merge: Merge) -> list[str]:
 
 def _decoder(merge: Merge) -> Decoder | None:
     try:
-        return decoder_of(model) if (model := merge.model) else None
+        model = merge.model
+        return decoder_of(model) if model else None
     except InputError:
         return None
 
 
-def conclude_model(merge: Merge) -> None:
+def derive_model(merge: Merge) -> None:
     """Megatron's dimensions give the model where none is named, or where an export's were changed since."""
     named, built = merge.winners.get("model"), merge.default("model")
-    if named and built and named._strength is Strength.WEAK:
+    if named and built and named.strength is Strength.WEAK:
         decoder = _decoder(merge)
         if decoder and flags_of(decoder) == merge.get("dimensions"):
             merge.assumed.pop("dimensions", None)
@@ -57,7 +58,7 @@ def conclude_model(merge: Merge) -> None:
             merge.doubt_unless_it_fits("unknown_vocabulary", model=larger)
 
 
-def conclude_gpus(merge: Merge) -> None:
+def derive_gpus(merge: Merge) -> None:
     values, split = merge.values, split_size(merge)
     whole = split * values.get("shard_degree", 1) * values.get("replicate_degree", 1)
     if values.get("shard_degree", 1) > 1:
@@ -75,7 +76,7 @@ def conclude_gpus(merge: Merge) -> None:
         )
 
 
-def conclude_split(merge: Merge) -> None:
+def derive_split(merge: Merge) -> None:
     values = merge.values
     if values.get("context_parallel", 1) > 1:
         merge.get("context_parallel_kind")
@@ -86,11 +87,11 @@ def conclude_split(merge: Merge) -> None:
     elif stated := _stated_degrees(merge):
         if values.get("gpus", 1) > values.get("tensor_parallel", 1):
             merge.assume("sharding", "ddp", "no file turns on FSDP or ZeRO")
-        _leave_out_if_refused(merge, stated)
+        _unsplit_if_refused(merge, stated)
     if values.get("sharding") == "fsdp2":
         _replicas(merge)
     elif values.get("sharding") == "fsdp1" and values.get("replicate_degree", 1) > 1:
-        merge.leave_out_field("replicate_degree", "partial_sharding")
+        merge.mark_field_unmodelled("replicate_degree", "partial_sharding")
 
 
 def _replicas(merge: Merge) -> None:
@@ -104,9 +105,9 @@ def _replicas(merge: Merge) -> None:
         if copy * values.get("nodes", fewest_nodes(gpus)) == gpus:
             merge.overrule("hybrid_shard", True, "each node holds one replica")
         else:
-            merge.leave_out_field("replicate_degree", "partial_sharding")
+            merge.mark_field_unmodelled("replicate_degree", "partial_sharding")
     elif 1 < values.get("shard_degree", gpus) * split < gpus and not any(map(merge.is_exact, ("gpus", *DEGREES))):
-        merge.leave_out_field("shard_degree", "partial_sharding")
+        merge.mark_field_unmodelled("shard_degree", "partial_sharding")
 
 
 def _refusal(values: dict[str, Any]) -> str | None:
@@ -118,19 +119,19 @@ def _refusal(values: dict[str, Any]) -> str | None:
     return None
 
 
-def _leave_out(merge: Merge, field: str, gap: str, reason: str) -> None:
+def _mark_unmodelled(merge: Merge, field: str, gap: str, reason: str) -> None:
     stated = merge.winners[field]
-    merge.left_out.append(Ignored(stated.file, stated.key, f"{GAPS[gap].reason} {reason}", gap))
+    merge.unmodelled.append(Ignored(stated.file, stated.key, f"{GAPS[gap].reason} {reason}", gap))
 
 
-def _leave_out_if_refused(merge: Merge, stated: Sequence[str]) -> None:
+def _unsplit_if_refused(merge: Merge, stated: Sequence[str]) -> None:
     """The tools run more mixes than we model, such as Axolotl's ring attention under ZeRO."""
     if merge.model is None or not (reason := _refusal(merge.values)):
         return
     unsplit = {name: value for name, value in merge.values.items() if name not in (*stated, "context_parallel_kind")}
     if _refusal(unsplit) is None:
         for name in stated:
-            _leave_out(merge, name, name, f"As it stands: {reason}")
+            _mark_unmodelled(merge, name, name, f"As it stands: {reason}")
         for name in merge.values.keys() - unsplit.keys():
             del merge.values[name]
             merge.assumed.pop(name, None)
@@ -144,7 +145,7 @@ def _own_model(merge: Merge) -> None:
     if decoder := _decoder(merge):
         _stages(merge, decoder.layers)
     elif not merge.is_exact("framework"):
-        _leave_out(merge, "framework", "other_framework", "We model only plain decoders there.")
+        _mark_unmodelled(merge, "framework", "other_framework", "We model only plain decoders there.")
         for name in (*DEGREES, *_OF_OWN_MODELS, "context_parallel_kind"):
             merge.values.pop(name, None)
 
@@ -154,14 +155,15 @@ def _stages(merge: Merge, depth: int) -> None:
     ranks = values.get("pipeline_parallel", 1)
     if ranks == 1:
         return
-    if (each := values.get("layers_per_stage")) and not merge.is_exact("virtual_stages"):
+    each = values.get("layers_per_stage")
+    if each and not merge.is_exact("virtual_stages"):
         stages = -(-(depth + values.get("end_layers", 0)) // each)
         values["virtual_stages"] = max(stages // ranks, 1)
     stages = ranks * (merge.get("virtual_stages") or 1)
     ours = [len(layers) for layers in stage_layers(depth, stages)]
     if sizes := values.get("stage_sizes"):
         if list(sizes) != ours and not merge.is_flag("pipeline_parallel") and not merge.is_flag("virtual_stages"):
-            merge.leave_out_field("stage_sizes", "pipeline_parallel_layout")
+            merge.mark_field_unmodelled("stage_sizes", "pipeline_parallel_layout")
     elif (ends := values.get("end_layers")) and stages <= depth:
         # torchtitan counts the embedding and the head as layers, and gives what is over to the first stages.
         theirs = [(depth + ends) // stages + (stage < (depth + ends) % stages) for stage in range(stages)]

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from calc.configs.config import Config, Entry, is_on, plain_key
 from calc.configs.exports.protection import protection_of, protects, variable_for
 from calc.configs.findings import PROGRAM, SUBCOMMAND, UNREAD, UNREAD_FILE
 from calc.configs.model_names import is_path
 from calc.configs.reading import CARRIED, File, Reading
 from calc.configs.secrets import holds_a_secret
-from calc.configs.sheet import Entry, Sheet, is_on, plain_key
 from calc.configs.tools.tool import Keys
 from calc.scenario import Scenario
 
@@ -65,27 +65,27 @@ _MAX_NAMED = 12
 
 
 @dataclass
-class Kept:
+class UserSettings:
     keys: Keys = field(default_factory=dict)  # `model` is the path that the user's file names it by
     gaps: set[str] = field(default_factory=set)  # what those keys ask for, of the scenario's `unmodelled`
     dropped: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
-def kept_from(reading: Reading | None, format_name: str, scenario: Scenario) -> Kept:
-    kept = Kept()
+def user_settings_of(reading: Reading | None, format_name: str, scenario: Scenario) -> UserSettings:
+    kept = UserSettings()
     if format_name in _SERVERS:
         protection = protection_of(reading, format_name)
         kept.keys, kept.notes = protection.keys, protection.notes
     if reading is None or format_name == "scenario":
         return kept
     for file in reading.files:
-        sheet = Sheet(file.name, file._document.data)
-        sheet.anywhere = True
+        config = Config(file.name, file.document.data)
+        config.anywhere = True
         if format_name in ("trainer", "trl") and file.format not in ("deepspeed", "accelerate", "launcher", "config"):
-            _keep_training(kept, sheet, format_name, scenario)
+            _keep_training(kept, config, format_name, scenario)
         elif file.format == format_name and format_name in _SAME_TOOL:
-            own = {key: value for key, value in sheet.data.items() if _SAME_TOOL[format_name].fullmatch(str(key))}
+            own = {key: value for key, value in config.data.items() if _SAME_TOOL[format_name].fullmatch(str(key))}
             if "optimizer" in own and reading.scenario.get("optimizer") != scenario.optimizer:
                 del own["optimizer"]
             kept.keys |= {key: value for key, value in own.items() if not holds_a_secret(key, value)}
@@ -101,34 +101,34 @@ def kept_from(reading: Reading | None, format_name: str, scenario: Scenario) -> 
     return kept
 
 
-def _keep_training(kept: Kept, sheet: Sheet, format_name: str, scenario: Scenario) -> None:
+def _keep_training(kept: UserSettings, config: Config, format_name: str, scenario: Scenario) -> None:
     wanted = TRAINING_ARGUMENTS | (ADAPTER_ARGUMENTS if scenario.method != "full" else {})
     if format_name == "trl":
         wanted |= _OF_TRL | _OF_OBJECTIVE[scenario.objective]
     for name, others in wanted.items():
-        entry = next(_scalars(sheet, name, *others), None)
+        entry = next(_scalars(config, name, *others), None)
         if entry and (name, scenario.objective) == ("beta", "grpo") and is_on(entry.value) != scenario.reference_model:
             continue  # it would bring back the reference, or drop it
         if entry and (name != "lr_scheduler_type" or _SCHEDULES.fullmatch(str(entry.value))):
             kept.keys[name] = "no" if entry.value is False and name == "save_strategy" else entry.value
 
 
-def _scalars(sheet: Sheet, *names: str) -> Iterator[Entry]:
-    for entry in sheet.all(*names):
+def _scalars(config: Config, *names: str) -> Iterator[Entry]:
+    for entry in config.all(*names):
         unknown = entry.plain[0] == UNREAD or "$" in str(entry.value)
         if not isinstance(entry.value, dict) and not unknown and not holds_a_secret(entry.plain[-1], entry.value):
             yield entry
 
 
-def _keep_flags(kept: Kept, file: File, reading: Reading) -> None:
-    written = {name for row in file._tool.rows.values() for name in row.spellings}
-    data: dict[Any, Any] = file._document.data
+def _keep_flags(kept: UserSettings, file: File, reading: Reading) -> None:
+    written = {name for row in file.tool.rows.values() for name in row.spellings}
+    data: dict[Any, Any] = file.document.data
     is_server = file.format in _SERVERS
     unread = {str(key): "" for key in data.get(UNREAD, ())}
     for key, value in (data | unread).items():
         name = plain_key(key)
         is_secret, is_plain = holds_a_secret(name, value), re.fullmatch(r"[a-z][\w-]*", str(key), re.ASCII)
-        if is_server and ((is_plain and protects(name)) or _is_part_of_a_key(str(key), file._document.text)):
+        if is_server and ((is_plain and protects(name)) or _is_part_of_a_key(str(key), file.document.text)):
             continue
         if key in unread and not is_secret:
             kept.dropped.append(key)
@@ -141,9 +141,9 @@ def _keep_flags(kept: Kept, file: File, reading: Reading) -> None:
             continue
         if is_secret and not isinstance(value, bool):
             value = variable_for(name, file.format)
-        short = re.search(rf"\s-{key}\s", file._document.text + "\n") and file._document.form == "command"
+        short = re.search(rf"\s-{key}\s", file.document.text + "\n") and file.document.form == "command"
         kept.keys[f"-{key}" if short else name] = value
-        kept.gaps |= {item._name for item in reading.ignored if item.key == key}
+        kept.gaps |= {item.gap for item in reading.ignored if item.key == key}
 
 
 def _is_part_of_a_key(word: str, text: str) -> bool:

@@ -20,7 +20,7 @@ _SAMPLES_PER_SECOND = 16_000  # what wav2vec2 and its kin were trained on
 _MOST_IMAGES = 8  # assumed: in one sequence of a recipe that does not say
 
 
-def conclude_task(merge: Merge) -> None:
+def derive_task(merge: Merge) -> None:
     values, model = merge.values, merge.model
     task = merge.get("task")
     if model and not merge.is_exact("task"):
@@ -75,10 +75,10 @@ def _generation(merge: Merge) -> None:
     is_uneven = step % values.get("generations", field_specs()["generations"].default) != 0
     for field, usual in larger.items():
         if values.get(field, 0) > usual and (is_uneven or values.get("rollout", "transformers") == "transformers"):
-            merge.leave_out_field(field, "larger_generation")
+            merge.mark_field_unmodelled(field, "larger_generation")
 
 
-def conclude_rollout_context(merge: Merge) -> None:
+def derive_rollout_context(merge: Merge) -> None:
     """trl/generation/vllm_generation.py. Older releases and other tools add the prompt's limit to the completion's."""
     values = merge.values
     if values.get("rollout") not in COLOCATED or merge.is_exact("rollout_context"):
@@ -94,7 +94,7 @@ def completion_length(merge: Merge) -> int:
     return merge.values.get("completion_len", field_specs()["completion_len"].default) if generates(merge) else 0
 
 
-def conclude_generated_length(merge: Merge) -> None:
+def derive_generated_length(merge: Merge) -> None:
     """Where a tool generates, its limit on the rows is a limit on the prompts."""
     values = merge.values
     if merge.is_exact("seq_len"):
@@ -135,10 +135,10 @@ def _teacher(merge: Merge) -> None:
         with suppress(InputError):  # the estimate will say why
             dtype = merge.stored_dtype(load_model(values["teacher"]), values["teacher"])
     if dtype == "fp32" and values.get("weight_dtype", "fp32") != "fp32":
-        merge.leave_out_field("teacher" if "teacher" in merge.winners else "objective", "fp32_teacher")
+        merge.mark_field_unmodelled("teacher" if "teacher" in merge.winners else "objective", "fp32_teacher")
 
 
-def conclude_images(merge: Merge) -> None:
+def derive_images(merge: Merge) -> None:
     """No config says how many images its rows hold, so that is a guess, unless a flag or a scenario gives it."""
     model, values = merge.model, merge.values
     if model and takes(model.inventory) == IMAGE:
@@ -158,7 +158,8 @@ def conclude_images(merge: Merge) -> None:
         return
     room = values.get("seq_len", DEFAULT_LENGTH + completion_length(merge)) - completion_length(merge) - 1
     size = _size_within(merge, model, room)
-    if (each := image_tokens(model, size)) > room:
+    each = image_tokens(model, size)
+    if each > room:
         return
     guess = {"image_size": size} if size else {}
     if expected:

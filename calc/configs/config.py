@@ -1,4 +1,4 @@
-"""One file's keys, looked up whatever their case and spacing, and what a tool has made of them."""
+"""One config's keys, looked up whatever their case and spacing, and the statements that a tool reads from them."""
 
 import re
 from collections import defaultdict
@@ -29,6 +29,7 @@ def plain_key(key: object) -> str:
 
 
 def word(value: object) -> str:
+    """A value as lower-case text, without the stray spaces and full stop that pasting leaves."""
     return normalize("NFKC", str(value)[:200]).strip().removesuffix(".").lower()
 
 
@@ -69,13 +70,13 @@ class Entry:
         return InputError(f"{self.file}: {self.key}: {cause}{'' if cause.endswith(('.', '?')) else '.'}")
 
 
-class Sheet:
+class Config:
     """Names are dotted paths. With `anywhere` they match at any depth, else from the top of the file or section.
 
-    `under` is the sheet of a file whose keys these override, as a command's flags do.
+    `base` is the config of a file whose keys these override, as a command's flags do.
     """
 
-    def __init__(self, file: str, data: dict[Any, Any], under: "Sheet | None" = None) -> None:
+    def __init__(self, file: str, data: dict[Any, Any], base: "Config | None" = None) -> None:
         self.file, self.data, self.anywhere = file, data, False
         self.stated: list[Stated] = []
         self.assumed: list[Assumed] = []
@@ -85,16 +86,18 @@ class Sheet:
         self._prefix: tuple[str, ...] = ()
         self._by_leaf: dict[str, list[tuple[str, ...]]] = defaultdict(list)
         for entry in self._walk(data, (), ()):
-            if (twin := self.entries.get(entry.plain)) is None:
+            twin = self.entries.get(entry.plain)
+            if twin is None:
                 self._by_leaf[entry.plain[-1]].append(entry.plain)
             elif twin.value != entry.value:
                 raise entry.error(f"{twin.key} is the same key, with another value. Remove one")
             self.entries[entry.plain] = entry
             if len(self.entries) > MAX_KEYS:
                 raise InputError(f"{file} has more than {MAX_KEYS:,} keys.")
-        for place, entry in under.entries.items() if under else ():
-            if self.entries.setdefault(place, entry) is entry:
-                self._by_leaf[place[-1]].append(place)
+        if base:
+            for place, entry in base.entries.items():
+                if self.entries.setdefault(place, entry) is entry:
+                    self._by_leaf[place[-1]].append(place)
 
     def _walk(self, data: dict[Any, Any], path: tuple[Any, ...], plain: tuple[str, ...]) -> Iterator[Entry]:
         for key, value in data.items():
@@ -126,7 +129,7 @@ class Sheet:
             places = [place for place in self._by_leaf.get(parts[-1], ()) if self._matches(place, parts)]
             if len(places) > _MAX_PLACES:
                 raise InputError(f"{self.file} gives {name} in over {_MAX_PLACES} places. Keep one run in each file.")
-            found |= {place: self._followed(self.entries[place]) for place in places}
+            found |= {place: self._dereferenced(self.entries[place]) for place in places}
         return [entry for entry in found.values() if not _is_empty(entry.value)]
 
     def _matches(self, place: tuple[str, ...], parts: tuple[str, ...]) -> bool:
@@ -134,7 +137,7 @@ class Sheet:
             return place == self._prefix + parts
         return place[-len(parts) :] == parts and not any(map(_OTHER_STAGES.search, place[:-1]))
 
-    def _followed(self, entry: Entry) -> Entry:
+    def _dereferenced(self, entry: Entry) -> Entry:
         """OmegaConf's `${other.key}`."""
         value = entry.value
         for _ in range(8):
@@ -148,11 +151,22 @@ class Sheet:
     def first(self, *names: str) -> Entry | None:
         return next(iter(self.all(*names)), None)
 
-    def section(self, *names: str) -> "Sheet | None":
+    def all_on(self, *names: str) -> list[Entry]:
+        """The entries whose value is neither off, zero nor empty."""
+        return [entry for entry in self.all(*names) if is_on(entry.value)]
+
+    def first_on(self, *names: str) -> Entry | None:
+        return next(iter(self.all_on(*names)), None)
+
+    def mark_known(self, *names: str) -> None:
+        """For keys that look as if they bore on memory, and don't. They are then not reported as unknown."""
+        self.all(*names)
+
+    def section(self, *names: str) -> "Config | None":
         entry = next((entry for entry in self.all(*names) if isinstance(entry.value, dict)), None)
         if entry is None:
             return None
-        inner = copy(self)  # it shares the lists of findings
+        inner = copy(self)  # A shallow copy, so what the section states is stated by the whole config.
         inner._prefix, inner.anywhere = entry.plain, False
         return inner
 
@@ -160,7 +174,7 @@ class Sheet:
         entry = self.first(*names)
         return None if entry is None or entry.is_auto else entry.read(parse_switch)
 
-    def take(
+    def read_field(
         self, field: str, *names: str, read: Callable[[Any], Any] | None = None, strength: Strength = Strength.NORMAL
     ) -> Any:
         """State `field` from each of these keys that the file has. Gives the last value."""
@@ -175,7 +189,12 @@ class Sheet:
         if value is not None:
             self.stated.append(Stated(entry.file, entry.key, field, value, entry.path, strength))
 
-    def says(self, field: str) -> Any:
+    def retract(self, *fields: str) -> None:
+        """Drops what was stated of these fields, where a later key overrides it."""
+        self.stated[:] = [stated for stated in self.stated if stated.field not in fields]
+
+    def value_of(self, field: str) -> Any:
+        """The value that this config has last stated for a field."""
         return next((stated.value for stated in reversed(self.stated) if stated.field == field), None)
 
     def assume(self, field: str, value: Any, reason: str) -> None:
@@ -187,14 +206,14 @@ class Sheet:
         if all(ignored.key != entry.key for ignored in self.ignored):
             self.ignored.append(Ignored(entry.file, entry.key, reason))
 
-    def leave_out(self, entry: Entry, name: str, gap: Gap | None = None) -> None:
+    def mark_unmodelled(self, entry: Entry, name: str, gap: Gap | None = None) -> None:
         """For a key that asks for one of `GAPS`, or for `gap` under that name."""
         gap = gap or GAPS[name]
         ignored = Ignored(entry.file, entry.key, gap.reason, name, gap.settled_by)
         if ignored not in self.ignored:
             self.ignored.append(ignored)
 
-    def take_fields(self, strength: Strength = Strength.NORMAL) -> None:
+    def read_scenario_fields(self, strength: Strength = Strength.NORMAL) -> None:
         """The keys at this level that are named as the scenario's fields."""
         for field in field_specs():
             entry = self.entries.get((*self._prefix, field))

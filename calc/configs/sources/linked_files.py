@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from calc.configs.config import Config
 from calc.configs.documents import Document, load_content
 from calc.configs.findings import AUTO, UNREAD
-from calc.configs.sheet import Sheet
 from calc.configs.sources.shell_state import MARKS, is_known
 from calc.configs.tools import recognise
 
@@ -27,14 +27,14 @@ def _with_unknown_values(text: str, name: str) -> Document:
     return document
 
 
-class Shelf:
+class LinkedFiles:
     def __init__(self, given: Sequence[Document], open_file: Callable[[Path], Document]) -> None:
-        self._taken: list[Document] = []  # read as part of another, and so not on their own
+        self._included: list[Document] = []  # read as part of another, and so not on their own
         self._given, self._open_file = given, open_file
         self._written: dict[str, str | None] = {}
 
-    def has_taken(self, document: Document) -> bool:
-        return any(taken is document for taken in self._taken)
+    def is_included(self, document: Document) -> bool:
+        return any(taken is document for taken in self._included)
 
     def add_written(self, texts: dict[str, str | None]) -> None:
         self._written |= {_last_part(name): text for name, text in texts.items()}
@@ -53,7 +53,7 @@ class Shelf:
         def suits(document: Document) -> bool:
             if document.form != "data" or not isinstance(document.data, dict):
                 return False
-            found = recognise(Sheet(document.name, document.data), "data").name
+            found = recognise(Config(document.name, document.data), "data").name
             return found not in _AROUND_A_RUN if "data" in formats else found in formats
 
         if self._written.get(_last_part(name), "") is None:  # the script changes it in a way that we don't follow
@@ -63,7 +63,7 @@ class Shelf:
 
     def _only(self, suits: Callable[[Document], bool]) -> Document | None:
         found = [document for document in self._given if suits(document)]
-        self._taken += found if len(found) == 1 else []
+        self._included += found if len(found) == 1 else []
         return found[0] if len(found) == 1 else None
 
     def _named(self, name: str, beside: Document, form: str) -> Document | None:
@@ -73,7 +73,7 @@ class Shelf:
             return replace(written, path=beside.path, form=form)
         for document in self._given:
             if document.name == last and document.form == form and document is not beside:
-                self._taken.append(document)
+                self._included.append(document)
                 return document
         if beside.path is None or not is_known(last):
             return None
