@@ -5,34 +5,26 @@ from pathlib import Path
 
 import click
 
-from calc.cli.output import (
-    json_option,
-    print_json,
-    print_line,
-    print_notes,
-    print_table,
-    print_verdict,
-    printable,
-    show_status,
-)
+from calc.cli.output import json_option, print_json, show_status
 from calc.configs.documents import MAX_BYTES
 from calc.errors import InputError, quoted
-from calc.fleet import buy_or_rent, sheets, tables
+from calc.fleet import sheets
 from calc.fleet.dates import AmbiguousDateError, DateOrder
 from calc.fleet.defaults import settled
 from calc.fleet.files import as_plan, example_plan, to_yaml
 from calc.fleet.format import Plan
-from calc.fleet.planner import make_schedule
-from calc.fleet.remarks import proof
-from calc.fleet.report import html_report
+from calc.fleet.mix import schedule_with_mix
 from calc.fleet.schedule import Schedule
+from calc.report.plan.document import html_report
+from calc.report.plan.summary import plan_report
+from calc.report.terminal import print_report, printable
 from calc.store import write_whole
 
 _WRITERS: dict[str, Callable[[Schedule], bytes]] = {
     ".html": lambda schedule: html_report(schedule).encode(),
-    ".yaml": lambda schedule: to_yaml(settled(schedule._plan)).encode(),
-    ".csv": lambda schedule: sheets.to_csv(schedule._plan.workloads),
-    ".xlsx": lambda schedule: sheets.to_xlsx(schedule._plan.workloads),
+    ".yaml": lambda schedule: to_yaml(settled(schedule.plan)).encode(),
+    ".csv": lambda schedule: sheets.to_csv(schedule.plan.workloads),
+    ".xlsx": lambda schedule: sheets.to_xlsx(schedule.plan.workloads),
 }
 _WRITERS[".yml"] = _WRITERS[".yaml"]
 
@@ -74,7 +66,10 @@ def command(
             write_whole(path, _WRITERS[path.suffix.lower()](schedule))
         except OSError as error:
             raise InputError(f"{quoted(str(path), 200)} can't be written: {error.strerror}.") from None
-    (print_json if as_json else _print)(schedule)
+    if as_json:
+        print_json(schedule)
+    else:
+        print_report(plan_report(schedule, schedule.mix))
 
 
 def _with_sheet(plan: Plan, path: Path, dates: DateOrder | None) -> Plan:
@@ -93,8 +88,8 @@ def _with_sheet(plan: Plan, path: Path, dates: DateOrder | None) -> Plan:
 def _with_progress(plan: Plan) -> Schedule:
     """The mix is searched for here too, so that its wait has a sign of progress."""
     try:
-        schedule = make_schedule(plan, _show_progress)
-        schedule._mix(_show_progress)
+        schedule = schedule_with_mix(plan, _show_progress)
+        schedule.find_mix(_show_progress)
         return schedule
     finally:
         show_status()
@@ -102,24 +97,3 @@ def _with_progress(plan: Plan) -> Schedule:
 
 def _show_progress(done: float, what: str) -> None:
     show_status(f"{done:4.0%} {what}")
-
-
-def _print(schedule: Schedule) -> None:
-    print_verdict("tight" if schedule._missed else "fits", schedule.headline)
-    print_line(proof(schedule))
-    print_notes(schedule._warnings, "Warnings")
-    _print_rows(tables.placement_rows(schedule), "Schedule")
-    left_out = [f"{entry.workload}: {entry.reason} {entry.remedy}" for entry in schedule.unplaced]
-    print_notes([*left_out, *filter(None, [tables.all_additions(schedule)])], "Left out")
-    _print_rows(tables.team_rows(schedule), "Teams")
-    _print_rows(tables.pool_rows(schedule), "Fleet")
-    if mix := schedule.mix:
-        answer = [*buy_or_rent.break_evens(schedule), mix.headline, " ".join(buy_or_rent.caveats(schedule, mix))]
-        print_notes(answer, "Buy or rent")
-        _print_rows(buy_or_rent.mix_rows(schedule, mix))
-    print_notes(schedule.notes[len(schedule._warnings) :])
-
-
-def _print_rows(rows: list[tables.Row], title: str | None = None) -> None:
-    if rows:
-        print_table([list(row.values()) for row in rows], list(rows[0]), title)

@@ -13,6 +13,6 @@ def plan(plan: "Plan | Mapping[str, Any] | str | PathLike[str]") -> "Schedule":
     """Schedule a plan's workloads on its fleet. Raises `InputError` for bad input."""
     # Imported here, since the solver's process loads this package and needs none of it.
     from calc.fleet.files import as_plan
-    from calc.fleet.planner import make_schedule
+    from calc.fleet.mix import schedule_with_mix
 
-    return make_schedule(as_plan(plan))
+    return schedule_with_mix(as_plan(plan))

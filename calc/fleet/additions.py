@@ -10,8 +10,8 @@ from calc.fleet.format import MAX_POOLS, Plan, Pool
 from calc.fleet.greedy import best_slot, cheapest, complete_schedule, first_start, last_ready, soonest
 from calc.fleet.problem import Capacity, Job, Problem, Slots
 from calc.fleet.schedule import Addition
-from calc.fleet.words import counted
 from calc.hardware.gpus import find_gpu
+from calc.results.words import counted
 from calc.scenario import GPUS_PER_NODE, MAX_GPUS
 
 MOST_NODES = 64

@@ -13,9 +13,10 @@ from calc.fleet.format import MAX_POOLS, Plan, Pool
 from calc.fleet.owning import cheapest_cloud, node_usd
 from calc.fleet.planner import make_schedule
 from calc.fleet.problem import UNITS_PER_USD, Problem, Score, Slots
-from calc.fleet.schedule import Addition, Mix, Progress, Schedule
+from calc.fleet.schedule import Addition, Mix, Progress, Schedule, no_progress
 from calc.fleet.sizing import problem_of
-from calc.fleet.words import counted, joined, listed
+from calc.fleet.words import listed
+from calc.results.words import counted, joined
 from calc.scenario import MAX_GPUS
 
 WIDEST_JOB = 16  # nodes; `MOST_NODES` where some workload needs more
@@ -23,8 +24,13 @@ NEIGHBOURS_WORK = 200  # schedules times workloads
 _CENT = 0.01
 
 
+def schedule_with_mix(plan: Plan, on_progress: Progress = no_progress) -> Schedule:
+    """A schedule that searches for its cheapest mix when that is first read."""
+    return replace(make_schedule(plan, on_progress), mix_search=cheapest_mix)
+
+
 def cheapest_mix(schedule: Schedule, on_progress: Progress) -> Mix | None:
-    now = schedule._plan
+    now = schedule.plan
     if not any(pool.purchase_usd for pool in now.fleet):
         return None
     market = _with_rentals(now).changed(objective="cost")
@@ -54,11 +60,11 @@ class _Trials:
     """The planner's own schedules of some fleets. The buyer ranks fleets by quick schedules, which may misjudge one."""
 
     def __init__(self, now: Schedule, buyer: Buyer, on_progress: Callable[[float], None]) -> None:
-        self._now, self._buyer, self._on_progress = now._plan, buyer, on_progress
-        self._most = NEIGHBOURS_WORK // max(1, len(now._plan.workloads))
-        self._tried = [now._plan]
+        self._now, self._buyer, self._on_progress = now.plan, buyer, on_progress
+        self._most = NEIGHBOURS_WORK // max(1, len(now.plan.workloads))
+        self._tried = [now.plan]
         self.best = now
-        self.proven = {_owned(now._plan)} if now.proven_best and now._plan.objective == "cost" else set()
+        self.proven = {_owned(now.plan)} if now.proven_best and now.plan.objective == "cost" else set()
 
     def schedule(self, plan: Plan) -> None:
         if plan in self._tried:
@@ -84,7 +90,7 @@ class _Trials:
                 continue
 
     def _neighbours(self) -> Iterator[Plan]:
-        for plan, step in product((self._now, self.best._plan), (1, -1)):
+        for plan, step in product((self._now, self.best.plan), (1, -1)):
             for number, pool in enumerate(plan.fleet):
                 is_new_rental = number >= len(self._now.fleet)
                 if (pool.purchase_usd and pool.nodes + step >= 0) or (is_new_rental and step > 0):
@@ -171,7 +177,7 @@ def _peak_gpus(slots: Slots, pool: int) -> int:
 
 def _score(schedule: Schedule) -> Score:
     """As the buyer's: the workloads that are not on time at each priority, highest first, and then the bill."""
-    workloads, missed = schedule._plan.workloads, set(schedule._missed)
+    workloads, missed = schedule.plan.workloads, set(schedule.missed)
     counts = Counter(workload.priority for workload in workloads if workload.name in missed)
     priorities = sorted({workload.priority for workload in workloads}, reverse=True)
     return (*(counts[priority] for priority in priorities), round(schedule.usd * UNITS_PER_USD))
@@ -184,22 +190,22 @@ def _to_beat(schedule: Schedule) -> Score:
 
 
 def _mix(now: Schedule, best: Schedule, proven: bool) -> Mix:
-    fleet = best._plan.fleet
+    fleet = best.plan.fleet
     owned = {pool.name: pool.nodes for pool in fleet if pool.purchase_usd}
-    rented = {pool.name: nodes for pool in fleet if pool.cloud and (nodes := best._nodes_used(pool))}
+    rented = {pool.name: nodes for pool in fleet if pool.cloud and (nodes := best.nodes_used(pool))}
     return Mix(
-        _headline(now, best, owned, rented), owned, rented, best.usd, now.usd - best.usd, best._missed, proven, best
+        _headline(now, best, owned, rented), owned, rented, best.usd, now.usd - best.usd, best.missed, proven, best
     )
 
 
 def _headline(now: Schedule, best: Schedule, owned: dict[str, int], rented: dict[str, int]) -> str:
     def nodes(counts: dict[str, int]) -> str:
         parts = [f"{counted(count, 'node')} of {quoted(name, 110)}" for name, count in counts.items() if count]
-        given_up = [pool.name for pool in now._plan.fleet if pool.nodes and counts.get(pool.name) == 0]
+        given_up = [pool.name for pool in now.plan.fleet if pool.nodes and counts.get(pool.name) == 0]
         return joined([*parts, f"none of {listed(given_up)}"] if given_up else parts)
 
-    money, saving = now._plan.money, now.usd - best.usd
-    deadlines = f"Still not on time: {listed(best._missed)}." if best._missed else "Every workload is on time."
+    money, saving = now.plan.money, now.usd - best.usd
+    deadlines = f"Still not on time: {listed(best.missed)}." if best.missed else "Every workload is on time."
     if best is now:
         return f"Keep the fleet as it is, for {money(best.usd)}. {deadlines}"
     own = f"Own {nodes(owned)}" if any(owned.values()) else "Buy nothing"

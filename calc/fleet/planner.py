@@ -63,12 +63,12 @@ def make_schedule(plan: Plan, on_progress: Progress = no_progress) -> Schedule:
         gpu_hours_by_team=hours,
         pools=uses,
         currency=plan.currency or DOLLARS,
-        _fits={claim.workload.name: _fits(plan, claim) for claim in claims},
+        fits={claim.workload.name: _fits(plan, claim) for claim in claims},
         notes=(*warnings, *remarks.assumptions(plan, placements)),
-        _plan=plan,
-        _warnings=warnings,
-        _proven_for_its_starts=solution.proven_for_its_starts and not late,
-        _lasting=not solution.solver_failed,
+        plan=plan,
+        warnings=warnings,
+        proven_for_its_starts=solution.proven_for_its_starts and not late,
+        lasting=not solution.solver_failed,
     )
 
 
@@ -124,9 +124,9 @@ def _placement(plan: Plan, claim: Claim, slot: Slot) -> Placement:
         verdict=result and (result.verdict if plan.allow_tight else "fits"),  # as was confirmed, with a play
         rough=bool(result and result.rough),
         scenario=result.scenario if result else None,
-        _open_ended=slot.end == FOREVER,
-        _savings=way.savings or {},
-        _estimated=scenario,
+        open_ended=slot.end == FOREVER,
+        savings=way.savings or {},
+        estimated=scenario,
     )
 
 

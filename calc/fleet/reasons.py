@@ -11,8 +11,9 @@ from calc.fleet.format import Plan
 from calc.fleet.greedy import best_slot, first_start, soonest
 from calc.fleet.problem import FOREVER, Problem, Slots
 from calc.fleet.training_ways import UNLOCKED
-from calc.fleet.words import counted, listed, moment_text
+from calc.fleet.words import listed, moment_text
 from calc.profiles import NeedsTrace
+from calc.results.words import counted
 from calc.search.advice.result import describe
 from calc.units import format_seconds
 

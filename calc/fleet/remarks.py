@@ -7,8 +7,9 @@ from datetime import datetime, timedelta
 from calc.errors import quoted
 from calc.fleet.dates import date_text, opening
 from calc.fleet.format import Plan, Workload
-from calc.fleet.schedule import Placement, Schedule
-from calc.fleet.words import counted, listed, moment_text
+from calc.fleet.schedule import Placement
+from calc.fleet.words import listed, moment_text
+from calc.results.words import counted
 from calc.scenario import is_set
 from calc.search.advice.result import describe
 from calc.units import format_seconds
@@ -18,8 +19,11 @@ OBJECTIVES = {"cost": "lowest cost", "time": "earliest finish"}
 
 def headline(plan: Plan, placements: Sequence[Placement], usd: float, idle_usd: float) -> str:
     if not plan.workloads:
-        return "The plan has no workloads yet." + f" Its idle GPUs cost {plan.money(idle_usd)}." * bool(idle_usd)
-    bill = plan.money(usd) + f" ({plan.money(idle_usd)} for idle GPUs)" * bool(idle_usd)
+        idle = f" Its idle GPUs cost {plan.money(idle_usd)}." if idle_usd else ""
+        return f"The plan has no workloads yet.{idle}"
+    bill = plan.money(usd)
+    if idle_usd:
+        bill += f" ({plan.money(idle_usd)} for idle GPUs)"
     on_time, total = sum(not placement.late for placement in placements), len(plan.workloads)
     if on_time == total:
         subject = "The workload runs" if total == 1 else f"All {total:,} workloads run"
@@ -34,15 +38,6 @@ def lateness(placement: Placement, due: datetime) -> str:
     verb, moment = ("starts", placement.span[0]) if placement.is_service else ("ends", placement.span[1])
     delay = format_seconds((moment - due).total_seconds())
     return f"{quoted(placement.workload, 110)} is {delay} late: it {verb} {moment_text(moment)}."
-
-
-def proof(schedule: Schedule) -> str:
-    goal = f"deadlines by priority, then the {OBJECTIVES[schedule._plan.objective]}"
-    if schedule.proven_best:
-        return f"Proven best for {goal}."
-    if schedule._proven_for_its_starts:
-        return "No schedule meets more deadlines by priority, and only starting a service later could cost less."
-    return f"The best found within the work limit for {goal}; not proven best."
 
 
 def _has_traffic(placement: Placement) -> bool:
@@ -74,8 +69,8 @@ def warnings(
         if first != team:
             yield f"{quoted(first)} and {quoted(team)} are billed as two teams. If they are one, spell them alike."
     for placement in placements:
-        if placement._savings:
-            yield f"To be placed, {quoted(placement.workload, 110)} must run with {describe(placement._savings)}."
+        if placement.savings:
+            yield f"To be placed, {quoted(placement.workload, 110)} must run with {describe(placement.savings)}."
     if tight := [placement.workload for placement in placements if placement.verdict == "tight"]:
         yield f"Tight, and may run out of memory: {listed(tight)}."
     if rough := [placement.workload for placement in placements if placement.rough]:
@@ -105,7 +100,7 @@ def assumptions(plan: Plan, placements: Sequence[Placement]) -> Iterator[str]:
 
 
 def _about_jobs(plan: Plan, jobs: Sequence[Workload]) -> Iterator[str]:
-    factor = f", times {plan.time_factor:g}" * (plan.time_factor != 1)
+    factor = f", times {plan.time_factor:g}" if plan.time_factor != 1 else ""
     if booked := [job.name for job in jobs if job.scenario is None]:
         yield f"A booking takes the hours that it gives{factor}. Its fit in memory is not checked: {listed(booked)}."
     if anywhere := [job.name for job in jobs if job.scenario is None and job.gpu is None]:
@@ -131,7 +126,7 @@ def _about_services(plan: Plan, placements: Sequence[Placement]) -> Iterator[str
         )
     if any(map(_lacks_traffic, placements)):
         yield "Every user of a service without traffic fills the whole context at once, and rates are expected values."
-    if endless := [placement.workload for placement in placements if placement._open_ended]:
+    if endless := [placement.workload for placement in placements if placement.open_ended]:
         last_day = date_text(plan.last_day)
         yield f"With no deadline, a service keeps its GPUs and is billed through {last_day}: {listed(endless)}."
 
@@ -140,7 +135,7 @@ def _about_prices(plan: Plan, workloads: Sequence[Workload]) -> Iterator[str]:
     if currency := plan.currency:
         yield f"Money is shown in {currency.code}, at {currency.per_usd:,g} to the dollar. Prices are given in dollars."
     if priced := [item.name for item in workloads if item.scenario and item.scenario.usd_per_gpu_hour is not None]:
-        yield f"Billed at the scenario's own price, not the pool's: {listed(priced)}."
+        yield f"Billed at the scenario's price, not the pool's: {listed(priced)}."
     if bought := [pool.name for pool in plan.fleet if pool.purchase_usd]:
         yield (
             f"The purchase of {listed(bought)} is spread evenly over its lifetime, with no interest or resale. A team "

@@ -1,13 +1,14 @@
 """What `calc.plan` returns."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NamedTuple
 
 from calc.fleet.currency import Currency
 from calc.fleet.format import Plan, Pool
-from calc.results.records import Record, Verdict, plain
+from calc.results.display import ShownInNotebook
+from calc.results.records import Record, Verdict, internal, plain
 from calc.scenario import Scenario
 
 Progress = Callable[[float, str], None]  # the share that is done, and what is going on
@@ -33,9 +34,9 @@ class Placement(Record):
     verdict: Verdict | None  # a booking has none, and no scenario
     rough: bool
     scenario: Scenario | None
-    _open_ended: bool = field(default=False, repr=False)
-    _savings: dict[str, Any] = field(default_factory=dict, repr=False, hash=False)  # the advisor's, that it needs
-    _estimated: Scenario | None = field(default=None, repr=False, compare=False)  # before its defaults were filled in
+    open_ended: bool = internal(default=False)
+    savings: dict[str, Any] = internal(default_factory=dict)  # the advisor's, that it needs
+    estimated: Scenario | None = internal(default=None)  # before its defaults were filled in
 
     @property
     def is_service(self) -> bool:
@@ -89,12 +90,12 @@ class Mix(Record):
     saving_usd: float  # below 0 where it costs more to meet more deadlines
     missed: tuple[str, ...]  # the workloads that are not on time even so
     proven_cheapest: bool
-    _schedule: "Schedule" = field(repr=False, compare=False)
+    schedule: "Schedule" = internal()
 
     @property
     def plan(self) -> Plan:
         """With this mix as its fleet."""
-        return self._schedule._plan
+        return self.schedule.plan
 
 
 class Fewest(NamedTuple):
@@ -103,7 +104,7 @@ class Fewest(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Schedule(Record):
+class Schedule(Record, ShownInNotebook):
     headline: str
     placements: tuple[Placement, ...]
     unplaced: tuple[Unplaced, ...]
@@ -118,37 +119,32 @@ class Schedule(Record):
     pools: tuple[PoolUse, ...]
     currency: Currency  # of the sentences; every number is in dollars
     notes: tuple[str, ...]
-    _plan: Plan = field(repr=False, compare=False)
-    _fits: dict[str, dict[str, Fewest | None]] = field(repr=False)  # by workload, and by each pool that it allows
-    _warnings: tuple[str, ...] = field(repr=False, compare=False)  # the notes that belong beside the headline
-    _proven_for_its_starts: bool = field(repr=False, compare=False)  # those of its services
-    _lasting: bool = field(repr=False, compare=False)  # false where the solver failed, and another try may do better
-    _mixes: list[Mix | None] = field(default_factory=list, repr=False, compare=False)  # the one, once it is found
+    plan: Plan = internal()
+    fits: dict[str, dict[str, Fewest | None]] = internal()  # by workload, and by each pool that it allows
+    warnings: tuple[str, ...] = internal()  # the notes that belong beside the headline
+    proven_for_its_starts: bool = internal()  # those of its services
+    lasting: bool = internal()  # false where the solver failed, and another try may do better
+    # The search for a mix makes schedules itself, so `mix.schedule_with_mix` hands it in. Those schedules have none.
+    mix_search: "Callable[[Schedule, Progress], Mix | None] | None" = internal(default=None)
+    _mixes: list[Mix | None] = internal(default_factory=list)  # the one, once it is found
 
     @property
     def mix(self) -> Mix | None:
         """The cheapest mix of owned and rented nodes, searched for when first read. None without a purchase price."""
-        return self._mix(no_progress)
+        return self.find_mix(no_progress)
 
-    def _mix(self, on_progress: Progress) -> Mix | None:
-        from calc.fleet.mix import cheapest_mix  # which makes schedules
-
+    def find_mix(self, on_progress: Progress) -> Mix | None:
         if not self._mixes:
-            self._mixes.append(cheapest_mix(self, on_progress))
+            self._mixes.append(self.mix_search(self, on_progress) if self.mix_search else None)
         return self._mixes[0]
 
     @property
-    def _missed(self) -> tuple[str, ...]:
+    def missed(self) -> tuple[str, ...]:
         late = (placement.workload for placement in self.placements if placement.late)
         return (*late, *(entry.workload for entry in self.unplaced))
 
-    def _nodes_used(self, pool: Pool) -> int:
+    def nodes_used(self, pool: Pool) -> int:
         return len({node for item in self.placements if item.pool == pool.name for node in item.node_numbers})
 
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"mix": plain(self.mix)}
-
-    def _repr_html_(self) -> str:
-        from calc.fleet.in_notebook import as_html  # which imports this module
-
-        return as_html(self)

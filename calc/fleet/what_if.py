@@ -1,13 +1,11 @@
-"""Changes to try on a plan, and how a schedule compares with a baseline."""
+"""Changes to try on a plan."""
 
 from collections.abc import Iterable
 
 from calc.fleet.additions import new_pool
 from calc.fleet.defaults import OF_A_CARD
 from calc.fleet.format import Plan, Workload
-from calc.fleet.remarks import headline
-from calc.fleet.schedule import Addition, Placement, Schedule
-from calc.fleet.tables import Row, until, when
+from calc.fleet.schedule import Addition
 from calc.hardware.gpus import find_gpu
 from calc.scenario import is_set
 from calc.serving.resolving import measured_load
@@ -66,26 +64,3 @@ def with_double_the_users(plan: Plan) -> Plan:
 
 def with_slower_jobs(plan: Plan) -> Plan:
     return plan.changed(time_factor=round(plan.time_factor * SLOWER, 4))
-
-
-def baseline_headline(baseline: Schedule, schedule: Schedule) -> str:
-    """In the currency of `schedule`, like all that it is compared with."""
-    plan = baseline._plan.model_copy(update={"currency": schedule._plan.currency})
-    return headline(plan, baseline.placements, baseline.usd, baseline.idle_usd)
-
-
-def what_moved(baseline: Schedule, schedule: Schedule) -> list[Row]:
-    """The workloads whose place, dates or cost differ."""
-    before, after = _states(baseline, schedule._plan), _states(schedule, schedule._plan)
-    pairs = ((name, before.get(name, "not in the plan"), after.get(name, "not in the plan")) for name in before | after)
-    return [{"Workload": name, "Baseline": old, "Now": new} for name, old, new in pairs if old != new]
-
-
-def _states(schedule: Schedule, shown_by: Plan) -> dict[str, str]:
-    left_out = {entry.workload: "left out" for entry in schedule.unplaced}
-    return left_out | {placement.workload: _state(placement, shown_by) for placement in schedule.placements}
-
-
-def _state(placement: Placement, shown_by: Plan) -> str:
-    dates = f"{when(placement.start)} to {until(placement.end)}{' (late)' * placement.late}"
-    return f"{placement.gpus} on {placement.pool}, {dates}, {shown_by.money(placement.usd)}"

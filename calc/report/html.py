@@ -109,15 +109,16 @@ def _body(block: Block) -> str:
             return _memory_bar(block)
 
 
-def _paragraph(text: str, style: str = "") -> str:
-    return f'<p style="margin:.3em 0;{style}">{escape(text)}</p>' if text else ""
+def _paragraph(text: str) -> str:
+    return f'<p style="margin:.3em 0">{escape(text)}</p>' if text else ""
 
 
 def _sentences(block: Sentences) -> str:
     if block.style == "paragraphs":
         return "".join(map(_paragraph, block.items))
     if block.style == "warnings":
-        return "".join(_paragraph(item, f"border-left:4px solid {ORANGE};padding-left:.6em") for item in block.items)
+        style = f"margin:.3em 0;border-left:4px solid {ORANGE};padding-left:.6em"
+        return "".join(f'<p style="{style}" class="warning">{escape(item)}</p>' for item in block.items)
     tag = "ol" if block.style == "numbered" else "ul"
     return f"<{tag}>{''.join(f'<li>{escape(item)}</li>' for item in block.items)}</{tag}>"
 

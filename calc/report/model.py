@@ -42,6 +42,9 @@ class Table:
         header = list(dict.fromkeys(heading for record in records for heading in record))
         return cls(title, header, [[record.get(heading, "") for heading in header] for record in records], caption)
 
+    def column(self, heading: str) -> list[str]:
+        return [row[self.header.index(heading)] for row in self.rows]
+
     def with_explanations(self) -> "Table":
         """The same table, with the explanations as its last column."""
         if not self.explanations:

@@ -3,8 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from calc.fleet.schedule import Schedule
 from calc.report.html import report_html
 from calc.report.model import Report
+from calc.report.plan.summary import notebook_report
 from calc.report.serving import serving_report
 from calc.report.training import training_report
 from calc.results.display import notebook_html
@@ -13,6 +15,7 @@ from calc.training.result import TrainingResult
 
 REPORTS: dict[type, Callable[[Any], Report]] = {
     TrainingResult: training_report,
+    Schedule: notebook_report,
     InferenceResult: serving_report,
 }
 

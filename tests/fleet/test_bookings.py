@@ -9,7 +9,7 @@ import calc
 from calc.fleet import what_if
 from calc.fleet.files import as_plan, read_plan
 from calc.fleet.sheets import read_workloads
-from calc.fleet.tables import placement_rows
+from calc.report.plan.tables import placement_table
 from tests.fleet.checker import check
 from tests.fleet.plans import BOUGHT, CLOUD, LAB, booking, day, job, plan_of
 from tests.fleet.test_planner import planned
@@ -22,7 +22,7 @@ def test_a_booking_takes_its_gpus_for_its_hours_and_says_that_its_fit_is_not_che
     assert (sim.gpus, sim.start, sim.end) == (8, f"{day(0)}T00:00:00", f"{day(8)}T08:00:00")
     assert (sim.gpu_hours, sim.usd, following.start) == (1600, 4000, sim.end)
     assert "fit in memory is not checked: 'sim'" in " ".join(schedule.notes)
-    assert placement_rows(schedule)[0]["How"] == "booked, fit not checked"
+    assert placement_table(schedule).column("How")[0] == "booked, fit not checked"
 
 
 def test_a_booking_keeps_to_the_gpu_that_it_names():

@@ -10,10 +10,11 @@ from pytest import approx
 
 import calc
 from calc.errors import UnavailableError
-from calc.fleet import buy_or_rent, buying, charts, estimating, what_if
+from calc.fleet import buying, estimating, what_if
 from calc.fleet.defaults import settled
 from calc.fleet.files import as_plan, read_plan, to_yaml
-from calc.fleet.report import html_report
+from calc.report.plan import buy_or_rent, charts
+from calc.report.plan.document import html_report
 from tests.fleet.brute_force import best_mix
 from tests.fleet.checker import check
 from tests.fleet.plans import AS_STATED, BOUGHT, CLOUD, LAB, booking, day, job, plan_of
@@ -226,5 +227,5 @@ def test_a_notebook_shows_a_table_and_a_chart_and_names_stay_text():
     name = "<b>x</b>"
     workloads = booking(name, hours=100), booking("next", hours=300, after=[name]), booking("out", 99)
     html = calc.plan(plan_of(*workloads, fleet=[BOUGHT | {"name": name}]))._repr_html_()
-    assert name not in html and "<script" not in html and html.count("<table") == 3
-    assert [round(float(width)) for width in re.findall(r"width:([\d.]+)%", html)] == [0, 25, 25, 74]
+    assert name not in html and "<script" not in html and html.count("<table") == 5
+    assert [round(float(width)) for width in re.findall(r"width:([\d.]+)%", html)] == [0, 20, 20, 60]

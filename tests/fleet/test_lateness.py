@@ -6,9 +6,10 @@ from click.testing import CliRunner
 
 import calc
 from calc.cli import vramplan
-from calc.fleet import charts, tables, what_if
 from calc.fleet.files import as_plan, to_yaml
-from calc.fleet.report import html_report
+from calc.report.plan import charts, tables
+from calc.report.plan.baseline import what_moved
+from calc.report.plan.document import html_report
 from tests.fleet.plans import AS_STATED, LAB, day, job, plan_of, service
 
 # Two days on the whole node, whatever the estimates say: 172,800 steps of a second.
@@ -18,12 +19,13 @@ FIRST, SECOND = (job(name, TWO_DAYS, deadline=day(2), priority=priority) for nam
 
 def test_a_service_ends_on_the_day_that_it_is_due():
     schedule = calc.plan(plan_of(service("chat", deadline="2027-01-31"), service("demo", deadline="2027-01-20 17:00")))
-    assert sorted((row["End"], row["Deadline"]) for row in tables.placement_rows(schedule)) == [
+    table = tables.placement_table(schedule)
+    assert sorted(zip(table.column("End"), table.column("Deadline"), strict=True)) == [
         ("2027-01-20 17:00", "2027-01-20 17:00"),
         ("2027-01-31", "2027-01-31"),
     ]
     assert "2027-01-04 to 2027-01-31" in str(charts.gantt(schedule))
-    assert "2027-01-04 to 2027-01-31" in str(what_if.what_moved(calc.plan(plan_of()), schedule))
+    assert "2027-01-04 to 2027-01-31" in str(what_moved(calc.plan(plan_of()), schedule))
     assert max(placement.end for placement in schedule.placements) == "2027-02-01T00:00:00"
 
 

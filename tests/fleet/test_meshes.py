@@ -1,7 +1,8 @@
 import pytest
 
 import calc
-from calc.fleet import defaults, tables
+from calc.fleet import defaults
+from calc.report.plan import tables
 from tests.fleet.checker import check
 
 

@@ -11,9 +11,9 @@ from pytest import approx
 
 import calc
 from calc.cli import vramplan
-from calc.fleet import charts
-from calc.fleet.report import html_report
 from calc.profiles import traces_forbidden
+from calc.report.plan import charts
+from calc.report.plan.document import html_report
 from tests.fleet.plans import LAB, job, plan_of, random_plan
 
 ALL_CHARTS = (charts.gantt, charts.usage, charts.team_costs, charts.team_hours, charts.heat_map)

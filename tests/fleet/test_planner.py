@@ -9,6 +9,7 @@ from calc.fleet import additions, sizing, what_if
 from calc.fleet.defaults import for_the_planner, settled, trimmed
 from calc.fleet.files import as_plan, example_plan
 from calc.profiles import traces_forbidden
+from calc.report.plan.baseline import what_moved
 from calc.results.records import Record
 from tests.fleet.checker import check
 from tests.fleet.plans import AS_STATED, LAB, day, job, plan_of, random_plan, service
@@ -34,7 +35,7 @@ def test_the_example_and_its_what_ifs_need_no_trace():
     with traces_forbidden():
         for each in (plan, *tries):
             check(each.to_dict(), Record.to_dict(calc.plan(each)))  # without the search for a mix
-        assert len(calc.plan(plan).usd_by_team) == 5 and calc.plan(plan)._proven_for_its_starts
+        assert len(calc.plan(plan).usd_by_team) == 5 and calc.plan(plan).proven_for_its_starts
 
 
 def test_a_plan_with_nothing_but_the_required_fields():
@@ -209,7 +210,7 @@ def test_what_ifs_move_the_schedule():
     slower, doubled = calc.plan(what_if.with_slower_jobs(plan)), calc.plan(what_if.with_double_the_users(plan))
     assert slower.placements[0].gpu_hours == approx(1.25 * before.placements[0].gpu_hours, rel=0.01)
     assert (before.placements[1].gpus, doubled.placements[1].gpus) == (1, 2)
-    assert [row["Workload"] for row in what_if.what_moved(before, doubled)] == ["chat"]
+    assert what_moved(before, doubled).column("Workload") == ["chat"]
     swapped = what_if.with_gpu(plan, "lab", "b200")
     assert swapped.fleet[0].price == approx(2.5 * 7.99 / 3.99, abs=0.01)
     assert calc.plan(swapped).finish < before.finish

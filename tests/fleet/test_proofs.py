@@ -9,12 +9,13 @@ import pytest
 from pytest import approx
 
 import calc
-from calc.fleet import buy_or_rent, what_if
+from calc.fleet import what_if
 from calc.fleet.files import as_plan, example_plan
 from calc.fleet.problem import UNITS_PER_USD
-from calc.fleet.remarks import proof
 from calc.fleet.search import WHOLE_WORK, solvers
 from calc.fleet.sizing import problem_of
+from calc.report.plan import buy_or_rent
+from calc.report.plan.summary import proof
 from tests.fleet.brute_force import best_mix, best_score, minute, owning_usd
 from tests.fleet.checker import check, start_of
 from tests.fleet.plans import BOUGHT, CLOUD, LAB, booking, day, job, plan_of, service
@@ -52,7 +53,7 @@ def test_no_fleet_that_is_one_node_away_beats_the_examples_mix():
         for pool in plan.fleet:
             fewer = [other.changed(nodes=max(0, pool.nodes - 1)) if other is pool else other for other in plan.fleet]
             for neighbour in map(calc.plan, (what_if.with_one_more_node(plan, pool.name), plan.changed(fleet=fewer))):
-                assert neighbour.unplaced or neighbour.usd > mix.usd - 0.01, neighbour._plan.fleet
+                assert neighbour.unplaced or neighbour.usd > mix.usd - 0.01, neighbour.plan.fleet
 
 
 def test_a_service_is_not_put_off_to_save_money_and_the_bill_is_then_not_called_proven():
@@ -76,7 +77,7 @@ def test_the_mix_counts_on_the_settings_that_a_smaller_fleet_would_get():
     tune = job("tune", run | {"tokens": round(1.05 * rate * 86_400)}, deadline=day(0))
     fleet = [BOUGHT | {"nodes": 2, "gpus_per_node": 1}, CLOUD | {"nodes": 0}]
     on_one = calc.plan(plan_of(tune, fleet=[fleet[0] | {"nodes": 1}, fleet[1]]))
-    assert on_one.placements[0]._savings
+    assert on_one.placements[0].savings
     assert calc.plan(plan_of(tune, fleet=fleet)).mix.usd == approx(on_one.usd)
 
 
@@ -85,7 +86,7 @@ def test_a_bill_too_large_for_the_solver_is_still_scheduled():
     plan = plan_of(*(booking(name, 800, 80_000) for name in "ab"), fleet=fleet)
     schedule = calc.plan(plan)
     check(plan, schedule.to_dict())
-    assert len(schedule.placements) == 2 and not schedule.proven_best and schedule._lasting
+    assert len(schedule.placements) == 2 and not schedule.proven_best and schedule.lasting
 
 
 def small_plan(seed):
@@ -145,8 +146,8 @@ def test_what_is_called_proven_equals_brute_force():
         for nodes in range(4):
             other = calc.plan(plan | {"fleet": [plan["fleet"][0] | {"nodes": nodes}, *plan["fleet"][1:]]})
             if plan["objective"] == "cost":
-                assert answers["mix"][0] <= (*left_out(plan, other._missed), other.usd + 0.011), (seed, nodes)
-        if schedule._proven_for_its_starts and not schedule.proven_best:
+                assert answers["mix"][0] <= (*left_out(plan, other.missed), other.usd + 0.011), (seed, nodes)
+        if schedule.proven_for_its_starts and not schedule.proven_best:
             starts = {item.workload: minute(plan, item.span[0]) for item in schedule.placements if item.is_service}
             assert answers["schedule"][0] == approx(best_score(plan, starts), abs=0.011), seed
             counts["schedule", "of the unproven, best unless a service starts later"] += 1

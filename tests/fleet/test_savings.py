@@ -21,7 +21,7 @@ def test_what_the_advisor_fits_is_placed_and_its_settings_are_named():
     (placement,) = schedule.placements
     assert f"To be placed, 'a' must run with loss {placement.scenario.loss}" in schedule.notes[0]
     assert calc.estimate(placement.scenario).run_seconds <= 1.05 * advice.options[0].seconds
-    assert not planned(job("a", LONG), fleet=[ONE_CARD, LAB | {"name": "large"}]).placements[0]._savings
+    assert not planned(job("a", LONG), fleet=[ONE_CARD, LAB | {"name": "large"}]).placements[0].savings
 
 
 def test_a_setting_that_the_workload_states_is_kept_through_a_link_and_named_as_the_cause():

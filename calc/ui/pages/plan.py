@@ -4,7 +4,7 @@ import streamlit as st
 
 from calc.access import current_access
 from calc.fleet.format import Plan
-from calc.fleet.planner import make_schedule
+from calc.fleet.mix import schedule_with_mix
 from calc.fleet.schedule import Schedule
 from calc.store import digest
 from calc.ui.planning import sidebar, summary, tabs
@@ -43,9 +43,9 @@ def _schedule(plan: Plan) -> Schedule | None:
     """The session keeps its last few, so that a click that changes no plan costs nothing."""
     token = digest(current_access().token)
     kept: list[tuple[str, Schedule]] = st.session_state.setdefault("plan.schedules", [])
-    known = next((schedule for key, schedule in kept if key == token and schedule._plan == plan), None)
+    known = next((schedule for key, schedule in kept if key == token and schedule.plan == plan), None)
     about = "Planning. A new model is traced first, which takes some seconds."
-    schedule = with_progress(lambda progress: known or make_schedule(plan, progress), about)
-    if schedule and schedule._lasting:
+    schedule = with_progress(lambda progress: known or schedule_with_mix(plan, progress), about)
+    if schedule and schedule.lasting:
         kept[:] = [*(entry for entry in kept if entry[1] is not schedule), (token, schedule)][-_KEPT_SCHEDULES:]
     return schedule

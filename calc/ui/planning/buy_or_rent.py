@@ -5,9 +5,9 @@ from typing import Any
 import streamlit as st
 
 from calc.errors import InputError
-from calc.fleet import buy_or_rent, tables
 from calc.fleet.format import Plan
 from calc.fleet.schedule import Mix, Schedule
+from calc.report.plan import buy_or_rent, tables
 from calc.ui.planning import editors
 from calc.ui.planning.showing import draw, show_figures, with_progress
 from calc.ui.planning.sidebar import try_change
@@ -27,22 +27,22 @@ def render(draft: Draft, schedule: Schedule) -> None:
     answer = st.container()
     with st.container():
         _break_evens(schedule)
-        show_figures(tables.pool_rows(schedule), "pools")
+        show_figures(tables.pool_table(schedule), "pools")
     with answer:
         if not buy_or_rent.bought(schedule):
             st.info(_NO_PRICE, icon=":material/info:")
-        elif mix := with_progress(schedule._mix, "Looking for the cheapest mix of owned and rented nodes."):
+        elif mix := with_progress(schedule.find_mix, "Looking for the cheapest mix of owned and rented nodes."):
             _mix(draft, schedule, mix)
 
 
 def _mix(draft: Draft, schedule: Schedule, mix: Mix) -> None:
     def applied(plan: Plan) -> Plan:
         """The very click may have left a cell, and so changed the plan that the mix was for."""
-        if plan not in (schedule._plan, mix.plan):
+        if plan not in (schedule.plan, mix.plan):
             raise InputError("The plan has changed since that mix was found, so it was not applied.")
         return mix.plan
 
-    is_new = mix.plan != schedule._plan
+    is_new = mix.plan != schedule.plan
     with st.container(border=True):
         st.markdown(f"**{escaped(mix.headline)}**")
         st.caption(escaped(" ".join(buy_or_rent.caveats(schedule, mix))))
@@ -54,7 +54,7 @@ def _mix(draft: Draft, schedule: Schedule, mix: Mix) -> None:
             with left:
                 draw(buy_or_rent.bills(schedule, mix), "bills", "The bill now and with the cheapest mix, by its parts")
             with right:
-                show_figures(buy_or_rent.mix_rows(schedule, mix), "mix")
+                show_figures(buy_or_rent.mix_table(schedule, mix), "mix")
 
 
 def _break_evens(schedule: Schedule) -> None:
@@ -63,6 +63,6 @@ def _break_evens(schedule: Schedule) -> None:
         for number, column in zip(range(first, len(bought)), st.columns(2), strict=False):
             pool, use = bought[number]
             with column:
-                st.markdown(escaped(buy_or_rent.break_even(schedule._plan, pool, use)))
+                st.markdown(escaped(buy_or_rent.break_even(schedule.plan, pool, use)))
                 about = "What one node costs at each utilisation, owned and rented"
                 draw(buy_or_rent.crossing(schedule, pool, use), f"crossing.{number}", about)

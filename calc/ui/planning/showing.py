@@ -7,9 +7,9 @@ from typing import TypeVar
 import streamlit as st
 
 from calc.errors import InputError
-from calc.fleet.charts import Chart
 from calc.fleet.schedule import Progress
-from calc.fleet.tables import Row
+from calc.report.model import Table
+from calc.report.plan.charts import Chart
 from calc.ui.charts import show_chart
 from calc.ui.text import show_error, show_table
 
@@ -25,18 +25,19 @@ def draw(chart: Chart, key: str, alt: str) -> None:
     show_chart(chart["data"], chart["layout"], key=f"plan.chart.{key}", alt=alt)
 
 
-def show_rows(rows: list[Row]) -> None:
-    if len(rows) > _MOST_PLAIN_ROWS:
-        st.dataframe(rows, hide_index=True)
-    elif rows:
-        show_table([list(row.values()) for row in rows], list(rows[0]))
+def show_rows(table: Table) -> None:
+    """Without its title, which is the tab's."""
+    if len(table.rows) > _MOST_PLAIN_ROWS:
+        st.dataframe([dict(zip(table.header, row, strict=True)) for row in table.rows], hide_index=True)
+    elif table:
+        show_table(table.rows, table.header)
 
 
-def show_figures(rows: list[Row], key: str) -> None:
+def show_figures(table: Table, key: str) -> None:
     """Rows of short cells, which would break at each hyphen of a name or a date. The table scrolls instead."""
     with st.container(key=f"figures-{key}"):
         st.html(_ON_ONE_LINE)
-        show_rows(rows)
+        show_rows(table)
 
 
 def with_progress(find: Callable[[Progress], Found], sentence: str) -> Found | None:

@@ -18,9 +18,9 @@ from calc.fleet.defaults import settled, trimmed
 from calc.fleet.files import read_plan, to_yaml
 from calc.fleet.format import Plan
 from calc.fleet.remarks import OBJECTIVES
-from calc.fleet.report import html_report
 from calc.fleet.schedule import Schedule
 from calc.hardware.gpus import all_gpus
+from calc.report.plan.document import html_report
 from calc.ui.binding import choice, control, uploader
 from calc.ui.state.draft import Draft, UndatedSheet, example
 from calc.ui.text import escaped
@@ -54,7 +54,9 @@ def settings(draft: Draft) -> None:
 def _currency(draft: Draft) -> None:
     """A code waits among the page's choices until it has a rate, so that no figure is shown at another's."""
     currency, waiting = draft.plan.currency, draft.choices.get(_WAITING_CODE)
-    code = currency.code if currency else waiting if isinstance(waiting, str) else DOLLARS.code
+    code = waiting if isinstance(waiting, str) else DOLLARS.code
+    if currency:
+        code = currency.code
 
     def set_code(typed: str) -> None:
         with suppress(InputError):  # it is refused once it has a rate

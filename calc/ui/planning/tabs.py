@@ -5,14 +5,16 @@ from functools import partial
 
 import streamlit as st
 
-from calc.fleet import charts, tables, what_if
 from calc.fleet.schedule import Schedule
+from calc.report.plan import charts, summary, tables
+from calc.report.plan.baseline import against_baseline
 from calc.ui.binding import choice, open_tab
+from calc.ui.blocks import show_blocks
 from calc.ui.planning import buy_or_rent, editors
 from calc.ui.planning.showing import draw, show_figures, show_rows
 from calc.ui.state.draft import Draft
 from calc.ui.state.workspace import Workspace
-from calc.ui.text import escaped, show_list
+from calc.ui.text import escaped
 
 _TABLES = "Fleet and workloads"
 _MOST_HEAT_ROWS = 200
@@ -41,40 +43,42 @@ def _schedule(workspace: Workspace, baseline: Schedule | None, schedule: Schedul
     if schedule.placements:
         draw(charts.gantt(schedule), "gantt", "When each workload runs, by pool. The table below says the same.")
         st.caption(charts.GANTT_KEY)
-        show_figures(tables.placement_rows(schedule), "placements")
+        show_figures(tables.placement_table(schedule), "placements")
     else:
         st.caption(f"Nothing is scheduled yet. Fill in the tables under {_TABLES}, or load a file in the sidebar.")
     if baseline:
-        moved, headline = what_if.what_moved(baseline, schedule), what_if.baseline_headline(baseline, schedule)
-        st.markdown(f"**Against the baseline.** {escaped(headline)}{' No workload has moved.' * (not moved)}")
+        sentences, moved = against_baseline(baseline, schedule)
+        show_blocks(sentences)
         show_rows(moved)
     editors.opener(workspace, schedule)
 
 
 def _usage(draft: Draft, schedule: Schedule) -> None:
-    pools = ["", *(pool.name for pool in schedule._plan.fleet)]
+    pools = ["", *(pool.name for pool in schedule.plan.fleet)]
     options = {"options": pools, "format_func": lambda name: name or "The whole fleet", "width": 320}
     pool = choice(draft.choices, st.selectbox, "In pool", "usage.pool", "", **options)
     draw(charts.usage(schedule, pool or None), "usage", "GPUs in use by each team over time, against capacity")
-    show_figures(tables.pool_rows(schedule), "pools")
+    show_figures(tables.pool_table(schedule), "pools")
 
 
 def _teams(draft: Draft, schedule: Schedule) -> None:
     left, right = st.columns(2)
     with left:
         draw(charts.team_costs(schedule), "costs", "Each team's cost against its budget")
-        show_rows(tables.team_rows(schedule))
+        show_rows(tables.team_table(schedule))
     with right:
         draw(charts.team_hours(schedule), "hours", "Each team's GPU-hours")
         editors.budgets(draft)
 
 
 def _heat_map(schedule: Schedule) -> None:
-    more = f" These are the first {_MOST_HEAT_ROWS}; the report has all." * (len(schedule._fits) > _MOST_HEAT_ROWS)
-    st.caption(escaped(charts.HEAT_MAP_KEY + more))
+    key = charts.HEAT_MAP_KEY
+    if len(schedule.fits) > _MOST_HEAT_ROWS:
+        key += f" These are the first {_MOST_HEAT_ROWS}; the report has all."
+    st.caption(escaped(key))
     draw(charts.heat_map(schedule, _MOST_HEAT_ROWS), "fits", "The fewest GPUs that each workload needs in each pool")
 
 
 def _assumptions(schedule: Schedule) -> None:
-    show_list(schedule.notes)
+    show_blocks(summary.assumptions(schedule), titled=False)
     show_rows(tables.estimate_notes(schedule))

@@ -1,18 +1,28 @@
-"""Buying against renting in sentences, rows and charts, for the command, the page and the report."""
+"""Buying against renting in sentences, rows and charts."""
 
 from calc.errors import quoted
-from calc.fleet.charts import Chart, framed, label, money_axis
 from calc.fleet.dates import HOURS_PER_YEAR, closing
 from calc.fleet.format import Plan, Pool
 from calc.fleet.owning import cheapest_cloud, node_usd, period_hours
 from calc.fleet.schedule import Mix, PoolUse, Schedule
-from calc.fleet.tables import Row, until
 from calc.fleet.words import listed, percent
+from calc.report.model import Block, Sentences, Table
 from calc.report.palette import BLUE, GREEN, GREY, ORANGE, PALE
+from calc.report.plan.charts import Chart, framed, label, money_axis
+from calc.report.plan.tables import until
+
+TITLE = "Buy or rent"
+
+
+def blocks(schedule: Schedule, mix: Mix | None) -> list[Block]:
+    if mix is None:
+        return [Sentences(TITLE, break_evens(schedule))]
+    sentences = [*break_evens(schedule), mix.headline, " ".join(caveats(schedule, mix))]
+    return [Sentences(TITLE, sentences), mix_table(schedule, mix)]
 
 
 def bought(schedule: Schedule) -> list[tuple[Pool, PoolUse]]:
-    return [(pool, use) for pool, use in zip(schedule._plan.fleet, schedule.pools, strict=True) if pool.purchase_usd]
+    return [(pool, use) for pool, use in zip(schedule.plan.fleet, schedule.pools, strict=True) if pool.purchase_usd]
 
 
 def break_even(plan: Plan, pool: Pool, use: PoolUse) -> str:
@@ -31,40 +41,41 @@ def break_even(plan: Plan, pool: Pool, use: PoolUse) -> str:
 
 
 def break_evens(schedule: Schedule) -> list[str]:
-    return [break_even(schedule._plan, pool, use) for pool, use in bought(schedule)]
+    return [break_even(schedule.plan, pool, use) for pool, use in bought(schedule)]
 
 
 def caveats(schedule: Schedule, mix: Mix) -> list[str]:
-    plan, years = schedule._plan, period_hours(schedule._plan) / HOURS_PER_YEAR
+    plan, years = schedule.plan, period_hours(schedule.plan) / HOURS_PER_YEAR
     found = ["Proven cheapest." if mix.proven_cheapest else "The cheapest found within the work limit; not proven."]
     found.append("Nodes that you own count at their price, as if none were bought yet. Cloud pools keep their limits.")
     if any(pool.nodes and years < (pool.lifetime_years or 0) for pool in mix.plan.fleet):
         found.append("Buying assumes that work like this plan's goes on for the nodes' lifetime.")
-    if late := _owned_past_the_end(mix._schedule):
+    if late := _owned_past_the_end(mix.schedule):
         found.append(f"Past the plan's end, owning counts only for the GPUs that are at work: {listed(late)}.")
     if mix.plan.objective != plan.objective:
         found.append("The mix aims for the lowest cost, not the earliest finish.")
-    if mix._schedule.finish and mix._schedule.finish > (schedule.finish or ""):
-        found.append(f"Its last job ends {until(mix._schedule.finish)}.")
+    if mix.schedule.finish and mix.schedule.finish > (schedule.finish or ""):
+        found.append(f"Its last job ends {until(mix.schedule.finish)}.")
     return found
 
 
 def _owned_past_the_end(schedule: Schedule) -> list[str]:
-    pools, end = {pool.name for pool, _ in bought(schedule)}, closing(schedule._plan.last_day)
+    pools, end = {pool.name for pool, _ in bought(schedule)}, closing(schedule.plan.last_day)
     return [item.workload for item in schedule.placements if item.pool in pools and item.span[1] > end]
 
 
-def mix_rows(schedule: Schedule, mix: Mix) -> list[Row]:
-    now, then = _pool_cells(schedule), _pool_cells(mix._schedule)
-    return [{"Pool": name, "Now": now.get(name, "none"), "Cheapest mix": cell} for name, cell in then.items()]
+def mix_table(schedule: Schedule, mix: Mix) -> Table:
+    now, then = _pool_cells(schedule), _pool_cells(mix.schedule)
+    rows = [(name, now.get(name, "none"), cell) for name, cell in then.items()]
+    return Table("", ("Pool", "Now", "Cheapest mix"), rows)
 
 
 def _pool_cells(schedule: Schedule) -> dict[str, str]:
     cells = {}
-    for pool, use in zip(schedule._plan.fleet, schedule.pools, strict=True):
-        nodes = schedule._nodes_used(pool) if pool.cloud else pool.nodes
+    for pool, use in zip(schedule.plan.fleet, schedule.pools, strict=True):
+        nodes = schedule.nodes_used(pool) if pool.cloud else pool.nodes
         held = f"{nodes:,} rented" if pool.cloud else f"{nodes:,} owned, {percent(use.utilisation or 0)} used"
-        cells[pool.name] = f"{held}, {schedule._plan.money(use.usd)}" if nodes else "none"
+        cells[pool.name] = f"{held}, {schedule.plan.money(use.usd)}" if nodes else "none"
     return cells
 
 
@@ -75,9 +86,9 @@ def _parts_of_the_bill(schedule: Schedule) -> list[float]:
 
 
 def bills(schedule: Schedule, mix: Mix) -> Chart:
-    plan = schedule._plan
+    plan = schedule.plan
     colours = {"Owning, in use": BLUE, "Owning, idle": PALE, "Running": GREEN, "Rent": ORANGE}
-    amounts = zip(_parts_of_the_bill(schedule), _parts_of_the_bill(mix._schedule), strict=True)
+    amounts = zip(_parts_of_the_bill(schedule), _parts_of_the_bill(mix.schedule), strict=True)
     bars = [
         {
             "type": "bar",
@@ -97,7 +108,7 @@ def bills(schedule: Schedule, mix: Mix) -> Chart:
 
 def crossing(schedule: Schedule, pool: Pool, use: PoolUse) -> Chart:
     """What one node costs over the plan at each utilisation, owned and rented. The lines cross at the break-even."""
-    plan, rate = schedule._plan, schedule.currency.per_usd
+    plan, rate = schedule.plan, schedule.currency.per_usd
     gpu_hours, shares = pool.gpus_per_node * period_hours(plan), [step / 20 for step in range(21)]
 
     def owned(share: float) -> float:
@@ -109,7 +120,8 @@ def crossing(schedule: Schedule, pool: Pool, use: PoolUse) -> Chart:
         return {"type": "scatter", "name": name, "hoverinfo": "text", "cliponaxis": False} | points | style
 
     traces = [trace("Owned", {share: owned(share) for share in shares}, mode="lines", line={"color": BLUE})]
-    if (rent := use.rent_usd_per_gpu_hour) is not None:
+    rent = use.rent_usd_per_gpu_hour
+    if rent is not None:
         costs = {share: share * gpu_hours * rent for share in shares}
         traces.append(trace("Rented", costs, mode="lines", line={"color": ORANGE, "dash": "dash"}))
     marks = {

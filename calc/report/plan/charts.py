@@ -11,11 +11,16 @@ from typing import Any
 from calc.fleet.dates import closing, opening
 from calc.fleet.format import Pool
 from calc.fleet.schedule import Fewest, Placement, Schedule
-from calc.fleet.tables import layout, until, when
 from calc.report.palette import BLUE, GREY, PALE, PALETTE, SKY
+from calc.report.plan.tables import layout, until, when
 
 Chart = dict[str, Any]
 
+HEAT_MAP_KEY = (
+    "The fewest GPUs on which each fits, or that a booking holds. A star means only with offload; a dash, that it asks "
+    "for another GPU."
+)
+GANTT_KEY = "One row for each GPU, with a line between nodes. Hatched bars are services."
 _COLOURS = tuple(colour for colour in PALETTE if colour != GREY)  # which is for lines
 _MOST_EMPTY_NODES = 8
 
@@ -27,7 +32,7 @@ def label(name: str, limit: int = 200) -> str:
 
 
 def team_colours(schedule: Schedule) -> dict[str, str]:
-    return dict(zip(schedule._plan.teams, cycle(_COLOURS)))
+    return dict(zip(schedule.plan.teams, cycle(_COLOURS)))
 
 
 def framed(data: list[Chart], height: int, **parts: Any) -> Chart:
@@ -47,15 +52,15 @@ def _labelled(positions: list[float], labels: list[str], size: float) -> Chart:
 
 
 def _time_axis(schedule: Schedule) -> Chart:
-    start = opening(schedule._plan.start)
-    end = max((placement.span[1] for placement in schedule.placements), default=closing(schedule._plan.last_day))
+    start = opening(schedule.plan.start)
+    end = max((placement.span[1] for placement in schedule.placements), default=closing(schedule.plan.last_day))
     return {"type": "date", "range": [start.isoformat(), end.isoformat()], "automargin": True, "showgrid": True}
 
 
 def _held(schedule: Schedule, placement: Placement) -> tuple[datetime, datetime]:
     """A service with no end holds its GPUs to the edge of the chart."""
     start, end = placement.span
-    if placement._open_ended and schedule.finish:
+    if placement.open_ended and schedule.finish:
         end = max(end, datetime.fromisoformat(schedule.finish))
     return start, end
 
@@ -68,9 +73,8 @@ def _lanes(schedule: Schedule, pool: Pool) -> Iterator[tuple[Placement, int, int
         taken: list[int] = []
         for node in placement.node_numbers:
             lanes = range((node - 1) * pool.gpus_per_node, node * pool.gpus_per_node)
-            taken += [lane for lane in lanes if free_from.get(lane, start) <= start][
-                : placement.gpus // len(placement.node_numbers)
-            ]
+            free = [lane for lane in lanes if free_from.get(lane, start) <= start]
+            taken += free[: placement.gpus // len(placement.node_numbers)]
         free_from |= dict.fromkeys(taken, end)
         for _, run in groupby(enumerate(taken), lambda entry: entry[1] - entry[0]):
             lanes_in_run = [lane for _, lane in run]
@@ -81,7 +85,7 @@ def gantt(schedule: Schedule) -> Chart:
     """One row for each GPU, so a bar's area is its GPU-hours. Services are hatched."""
     bars: dict[str, list[tuple[Placement, float, int]]] = defaultdict(list)
     top, ticks, labels, lines = 0.0, [], [], []
-    for pool in schedule._plan.fleet:
+    for pool in schedule.plan.fleet:
         used = max((max(item.node_numbers) for item in schedule.placements if item.pool == pool.name), default=0)
         nodes = used if pool.cloud else max(used, min(pool.nodes, _MOST_EMPTY_NODES))
         rows = max(nodes * pool.gpus_per_node, 2)
@@ -113,6 +117,11 @@ def _rule(y: float, colour: str) -> Chart:
     }
 
 
+def _bar_text(placement: Placement) -> str:
+    name = label(placement.workload, 30)
+    return f"{name} (late)" if placement.late else name
+
+
 def _bars(schedule: Schedule, team: str, colour: str, bars: list[tuple[Placement, float, int]]) -> Chart:
     placements = [placement for placement, _, _ in bars]
     spans = [_held(schedule, placement) for placement in placements]
@@ -125,13 +134,13 @@ def _bars(schedule: Schedule, team: str, colour: str, bars: list[tuple[Placement
         "x": [(end - start) / timedelta(milliseconds=1) for start, end in spans],
         "y": [middle for _, middle, _ in bars],
         "width": [count - 0.08 for _, _, count in bars],
-        "text": [label(placement.workload, 30) + " (late)" * placement.late for placement in placements],
+        "text": [_bar_text(placement) for placement in placements],
         "textposition": "inside",
         "insidetextanchor": "middle",
         "hoverinfo": "text",
         "hovertext": [
             f"{label(item.workload)}<br>{item.gpus} GPUs: {layout(item)}<br>"
-            f"{when(item.start)} to {until(item.end)}<br>{schedule._plan.money(item.usd)}"
+            f"{when(item.start)} to {until(item.end)}<br>{schedule.plan.money(item.usd)}"
             for item in placements
         ],
         "marker": {
@@ -144,7 +153,7 @@ def _bars(schedule: Schedule, team: str, colour: str, bars: list[tuple[Placement
 
 def usage(schedule: Schedule, pool_name: str | None = None) -> Chart:
     """GPUs in use by each team, stacked, in one pool or in all."""
-    pools = [pool for pool in schedule._plan.fleet if pool_name in (None, pool.name)]
+    pools = [pool for pool in schedule.plan.fleet if pool_name in (None, pool.name)]
     changes: dict[str, dict[datetime, int]] = defaultdict(lambda: defaultdict(int))
     for placement in (item for item in schedule.placements if pool_name in (None, item.pool)):
         start, end = _held(schedule, placement)
@@ -171,7 +180,11 @@ def usage(schedule: Schedule, pool_name: str | None = None) -> Chart:
     ]
     axis = _time_axis(schedule)
     owned, cloud = (sum(p.nodes * p.gpus_per_node for p in pools if p.cloud == kind) for kind in (False, True))
-    limits = [("Owned", owned, "solid")] * bool(owned) + [("With cloud limit", owned + cloud, "dash")] * bool(cloud)
+    limits = []
+    if owned:
+        limits.append(("Owned", owned, "solid"))
+    if cloud:
+        limits.append(("With cloud limit", owned + cloud, "dash"))
     for name, gpus, dash in limits:
         line = {"color": GREY, "dash": dash, "width": 2}
         traces.append(
@@ -182,8 +195,8 @@ def usage(schedule: Schedule, pool_name: str | None = None) -> Chart:
 
 
 def team_costs(schedule: Schedule) -> Chart:
-    usd, budgets, rate = schedule.usd_by_team, schedule._plan.team_budgets_usd, schedule.currency.per_usd
-    costs, texts = {team: cost * rate for team, cost in usd.items()}, list(map(schedule._plan.money, usd.values()))
+    usd, budgets, rate = schedule.usd_by_team, schedule.plan.team_budgets_usd, schedule.currency.per_usd
+    costs, texts = {team: cost * rate for team, cost in usd.items()}, list(map(schedule.plan.money, usd.values()))
     chart = _by_team(schedule, costs, texts, f"Cost ({schedule.currency.sign})")
     if marked := [(row + 0.5, budgets[team] * rate) for row, team in enumerate(usd) if team in budgets]:
         marker = {"symbol": "line-ns", "size": 26, "line": {"width": 3, "color": GREY}}
@@ -222,12 +235,14 @@ def _by_team(schedule: Schedule, values: dict[str, float], labels: list[str], ti
 
 
 def _fit_text(fit: Fewest | None) -> str:
-    return "no" if fit is None else f"{fit.gpus}{'*' * fit.offloads}"
+    if fit is None:
+        return "no"
+    return f"{fit.gpus}*" if fit.offloads else str(fit.gpus)
 
 
 def heat_map(schedule: Schedule, most: int | None = None) -> Chart:
     """The fewest GPUs on which each workload fits in each pool."""
-    pools, fewest = schedule._plan.fleet, list(schedule._fits.items())[:most]
+    pools, fewest = schedule.plan.fleet, list(schedule.fits.items())[:most]
     fits = [[found.get(pool.name) for pool in pools] for _, found in fewest]
     words = [[_fit_text(found[pool.name]) if pool.name in found else "-" for pool in pools] for _, found in fewest]
     rows, columns = ([place + 0.5 for place in range(len(items))] for items in (fewest, pools))
@@ -247,10 +262,3 @@ def heat_map(schedule: Schedule, most: int | None = None) -> Chart:
     across = _labelled(columns, headings, 0) | {"range": [0, len(pools)], "side": "top"}
     down = _labelled(rows, [label(name, 30) for name, _ in fewest], len(rows))
     return framed([cells], 110 + 26 * len(rows), xaxis=across, yaxis=down)
-
-
-HEAT_MAP_KEY = (
-    "The fewest GPUs on which each fits, or that a booking holds. A star means only with offload; a dash, that it asks "
-    "for another GPU."
-)
-GANTT_KEY = "One row for each GPU, with a line between nodes. Hatched bars are services."

@@ -1,0 +1,1 @@
+"""A schedule in words, tables and charts."""
