@@ -54,8 +54,10 @@ class Demand:
     def on(self, limit: float) -> Playback:
         """The usual run with so much room."""
         limit = max(limit, self.peak)
-        roomier = (own for own in list(self._playbacks.values()) if not own.was_short and own.peak <= limit)
         if limit not in self._playbacks:
+            # A run that never ran short plays the same in any room that holds its peak.
+            earlier = list(self._playbacks.values())
+            roomier = (playback for playback in earlier if not playback.was_short and playback.peak <= limit)
             self._playbacks[limit] = next(roomier, None) or self._played(limit)
         return self._playbacks[limit]
 
@@ -71,7 +73,7 @@ class Demand:
         if self.peak > _PLAYED_UP_TO:
             return [self.peak]
         variations = variations_of(self.tape)
-        return [play(self.tape, self.peak, self.expandable, own, sketch=True).peak for own in variations]
+        return [play(self.tape, self.peak, self.expandable, variation, sketch=True).peak for variation in variations]
 
     def worst_failure(self) -> Failure | None:
         """The allocator's state as the hungriest variation takes its last segment."""
@@ -90,7 +92,8 @@ class Fit:
 
     @property
     def context_bytes(self) -> int:
-        return self.gpu.traits.context_bytes
+        """With the kernels that a step usually loads."""
+        return self.gpu.traits.context_bytes + self.gpu.traits.training_kernel_bytes
 
     @property
     def nccl_bytes(self) -> int:
@@ -98,15 +101,22 @@ class Fit:
 
     @property
     def _unavoidable(self) -> int:
-        return self.context_bytes + self.shared_bytes
+        return self.gpu.traits.context_bytes + self.shared_bytes
 
     @property
     def outside_bytes(self) -> int:
-        return self._unavoidable + self.nccl_bytes + self.paged_bytes
+        return self.context_bytes + self.shared_bytes + self.nccl_bytes + self.paged_bytes
 
     @property
     def margin_bytes(self) -> int:
-        return _CONTEXT_GROWTH + (NCCL_BYTES.high - NCCL_BYTES.expected) * bool(self.connections) + self.doubt_bytes
+        margin = self._further_kernel_bytes + self.doubt_bytes
+        if self.connections:
+            margin += NCCL_BYTES.high - NCCL_BYTES.expected
+        return margin
+
+    @property
+    def _further_kernel_bytes(self) -> int:
+        return _CONTEXT_GROWTH - self.gpu.traits.training_kernel_bytes
 
     @property
     def room_bytes(self) -> int:
@@ -147,7 +157,11 @@ class Fit:
         return int(min(*self.demand.squeezed, passed)) + self._unavoidable
 
     def _tried_room(self, reserved: int) -> int:
-        """That with the margin. With other room a run takes another course, so it is played, and grown if it fails."""
+        """The room that holds so many reserved bytes and the margin.
+
+        The allocator places tensors differently when it has other room, so the run is played there, and the room grows
+        if it fails.
+        """
         for _ in range(_TRIES):
             playback = self.demand.on(reserved + self.margin_bytes)
             if playback.peak <= reserved + self.margin_bytes:
@@ -161,8 +175,11 @@ class Fit:
         room = self._tried_room(max(self.demand.squeezed))
         if self.playback.failed_in and self.room_bytes >= room:
             room = self._tried_room(self.playback.peak)
-        enough = self.playback.peak if self._is_roomy else self.demand.ample_bytes if self.is_ample else inf
-        return int(min(room, enough + self.margin_bytes)) + self.outside_bytes
+        if self._is_roomy:
+            room = min(room, self.playback.peak + self.margin_bytes)
+        elif self.is_ample:
+            room = min(room, self.demand.ample_bytes + self.margin_bytes)
+        return room + self.outside_bytes
 
     @cached_property
     def fits(self) -> bool:
@@ -196,7 +213,7 @@ class Fit:
             - self.doubt_bytes
             - (self.nccl_bytes - NCCL_BYTES.low * self.connections)
         )
-        high = reserved + max(spread - _CONTEXT_GROWTH, 0) + self.margin_bytes
+        high = reserved + max(spread - self._further_kernel_bytes, 0) + self.margin_bytes
         return ByteRange(*(size + self.outside_bytes for size in (low, reserved, high)))
 
     @property

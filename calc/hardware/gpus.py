@@ -18,19 +18,22 @@ class Generation(NamedTuple):
     blas_workspace_bytes: int  # one handle's; PyTorch's CublasHandlePool.cpp, parseChosenWorkspaceSize
     context_bytes: int  # outside torch's counters
     cuda: bool = True
+    training_kernel_bytes: int = 0  # that a training step's kernels add to the context as they load
 
 
 _SMALL_WORKSPACE = 8 * MIB + 128 * 1024
 # Contexts with lazy loading: 141 MiB on a T4 (fitcheck); 0.47 GiB on an A100 and 0.55 GiB on later cards
 # (stas00/ml-engineering). Generations with no figure take the nearest larger one.
 _A100_CONTEXT, _LATER_CONTEXT = int(0.47 * GIB), int(0.55 * GIB)
+# An H100 that trains holds 0.73 to 0.75 GiB outside torch: Soup's runs, and three public out-of-memory messages.
+_LATER_KERNELS = int(0.74 * GIB) - _LATER_CONTEXT
 GENERATIONS = {
     "volta": Generation(False, _SMALL_WORKSPACE, _A100_CONTEXT),
     "turing": Generation(False, _SMALL_WORKSPACE, 141 * MIB),
     "ampere": Generation(True, _SMALL_WORKSPACE, _A100_CONTEXT),
     "ada": Generation(True, _SMALL_WORKSPACE, _A100_CONTEXT),
-    "hopper": Generation(True, 32 * MIB, _LATER_CONTEXT),
-    "blackwell": Generation(True, 32 * MIB, _LATER_CONTEXT),
+    "hopper": Generation(True, 32 * MIB, _LATER_CONTEXT, training_kernel_bytes=_LATER_KERNELS),
+    "blackwell": Generation(True, 32 * MIB, _LATER_CONTEXT, training_kernel_bytes=_LATER_KERNELS),
     "cdna2": Generation(True, 32 * MIB, _LATER_CONTEXT, cuda=False),
     "cdna3": Generation(True, 128 * MIB, _LATER_CONTEXT, cuda=False),
     "cdna4": Generation(True, 128 * MIB, _LATER_CONTEXT, cuda=False),

@@ -31,7 +31,7 @@ from calc.trace.decoder_layers import (
     leaving,
 )
 from calc.trace.hollow import hollow_out
-from calc.trace.losses import loss_in_pieces
+from calc.trace.losses import loss_in_pieces, parallel_cross_entropy
 from calc.trace.profiling import agreed
 from calc.trace.recording import Recording, recording_of
 from calc.trace.shape import Shape
@@ -241,7 +241,9 @@ class Model(nn.Module):
             return VocabularyLoss.apply(self.head(hidden), graph.fused_kernels)
         hidden = entering(hidden, graph)
         if graph.loss != "standard":
-            return loss_in_pieces(hidden, self.head.weight)
+            return loss_in_pieces(hidden, self.head.weight, graph.tensor > 1)
+        if graph.tensor > 1:
+            return parallel_cross_entropy(self.head(hidden).float())
         return functional.cross_entropy(self.head(hidden).flatten(0, 1).float(), tokens.flatten())
 
 

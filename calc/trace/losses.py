@@ -115,10 +115,12 @@ class _InPieces(torch.autograd.Function):
     """torchtitan's components/loss.py: the head, its loss and their backward, for a piece of the sequence at a time."""
 
     @staticmethod
-    def forward(ctx: Any, hidden: Any, weight: Any) -> Any:
+    def forward(ctx: Any, hidden: Any, weight: Any, is_parallel: bool) -> Any:
         gradients = [scratch(*hidden.shape, dtype=torch.float32), torch.empty_like(weight)]
         piece = *hidden.shape[:-1], -(-len(weight) // _TITAN_PIECES)
-        held = [scratch(*piece, dtype=dtype) for dtype in (hidden.dtype, *[torch.float32] * 3)]
+        fp32_copies = 4 if is_parallel else 3  # `_ParallelCrossEntropy` shows the fourth.
+        held = [scratch(*piece, dtype=hidden.dtype)]
+        held += [scratch(*piece, dtype=torch.float32) for _ in range(fp32_copies)]
         held.append(torch.empty_like(weight))
         _record(3, hidden, weight, hidden.dtype)
         ctx.save_for_backward(*gradients)
@@ -127,10 +129,32 @@ class _InPieces(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Any) -> Any:
         of_hidden, of_weight = ctx.saved_tensors
-        return of_hidden.to(of_weight.dtype), of_weight.detach()
+        return of_hidden.to(of_weight.dtype), of_weight.detach(), None
+
+
+class _ParallelCrossEntropy(torch.autograd.Function):
+    """torch's loss_parallel, on one rank's share of the vocabulary (distributed/tensor/parallel/loss.py).
+
+    It is written in plain operations where the usual loss has fused kernels, so backward holds four tensors of the
+    logits' size and not three.
+    """
+
+    @staticmethod
+    def forward(ctx: Any, logits: Any) -> Any:
+        shifted = logits - logits.amax(-1, keepdim=True)
+        log_sums = shifted.exp().sum(-1, keepdim=True).log()
+        ctx.save_for_backward(shifted - log_sums)
+        return scratch(dtype=torch.float32)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Any) -> Any:
+        (log_probabilities,) = ctx.saved_tensors
+        at_targets = torch.zeros_like(log_probabilities)
+        return (log_probabilities.exp() - at_targets) * gradient
 
 
 loss_in_pieces = _InPieces.apply
+parallel_cross_entropy = _ParallelCrossEntropy.apply
 
 
 class _ReachedHeadError(Exception):

@@ -8,13 +8,11 @@ from calc.profiles.format import FUSED_GATE
 from calc.serving.generate import MOST_SLACK
 from calc.training.program import GENERATION, PHASES, STEADY_STEP, demand_of
 from calc.training.rank import Rank
-from calc.units import GIB
 
 # How far a profile may be off, as a share of what comes and goes; docs/accuracy.md gives their basis.
 _INEXACT_SHARE = 0.15
 _INT8_SHARE = 0.3
 _ROUGH_SHARE = 0.5
-_ULYSSES_BYTES = int(6.5 * GIB)
 
 
 class GpuMemory:
@@ -48,10 +46,8 @@ class GpuMemory:
 
     def _uncertain_bytes(self) -> int:
         """What the run may take beyond its program."""
-        job = self.job
-        ulysses = _ULYSSES_BYTES * (job.mesh.context > 1 and job.scenario.sharding.startswith("zero"))
         inexact = int(self._inexact_share() * self.demand.passing_bytes)
-        return ulysses + inexact + self._unfused_gate_bytes() + self._cache_churn_bytes()
+        return inexact + self._unfused_gate_bytes() + self._cache_churn_bytes()
 
     def _inexact_share(self) -> float:
         profile, graph = self.rank.profile, self.job.graph

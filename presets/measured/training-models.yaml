@@ -211,6 +211,17 @@ Qwen3-4B-dimensions:
   num_key_value_heads: 8
   vocab_size: 151936
   tie_word_embeddings: true
+Qwen3-32B-dimensions:
+  model_type: qwen3
+  head_dim: 128
+  hidden_size: 5120
+  intermediate_size: 25600
+  max_position_embeddings: 40960
+  num_attention_heads: 64
+  num_hidden_layers: 64
+  num_key_value_heads: 8
+  vocab_size: 151936
+  tie_word_embeddings: false
 Qwen3-30B-A3B-dimensions:
   model_type: qwen3_moe
   head_dim: 128

@@ -83,6 +83,8 @@ def with_deepspeed(trainee, run):
         "bf16": {"enabled": run["autocast"] != "none"},
         "zero_optimization": zero,
     }
+    if run["reduce_dtype"] != "auto":
+        config["communication_data_type"] = run["reduce_dtype"]
     optimizer = torch.optim.AdamW([p for p in trainee.model.parameters() if p.requires_grad], lr=1e-5, fused=True)
     return deepspeed.initialize(model=trainee.model, optimizer=optimizer, config=config)[0]
 

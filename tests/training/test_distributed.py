@@ -13,6 +13,8 @@ from calc.trace.building import build_model
 from tests.support import ROOT, unavailable
 from tests.training.support import SMALL, graph_for, peak_of, resolved, traced_directly
 
+pytestmark = pytest.mark.slow
+
 MODEL = SMALL["llama"] | {"hidden_size": 256, "intermediate_size": 704, "vocab_size": 4000}
 TIED = MODEL | {"tie_word_embeddings": True}
 STATES = {"micro_batch": 1, "seq_len": 32}  # the model's states make the peak
@@ -63,6 +65,10 @@ CASES = {
     },
 }
 CASES["zero3"]["few live parameters"] = PASSES | BUCKETS | {"max_live_parameters": 2_500_000}
+# With one bucket for all the gradients, its copies make the peak. Ulysses reduces in fp32, as the second case does.
+ONE_BUCKET = STATES | {"autocast": "bf16", "reduce_bucket_size": 8_000_000, "sub_group_size": 100_000}
+CASES["zero3"]["one bucket"] = ONE_BUCKET
+CASES["zero3"]["one bucket, reduced in fp32"] = ONE_BUCKET | {"reduce_dtype": "fp32"}
 CASES["zero3"]["no prefetch"] = PASSES | BUCKETS | {"prefetch_bucket_size": 0}
 
 

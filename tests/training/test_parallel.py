@@ -4,19 +4,28 @@ from itertools import accumulate
 from types import SimpleNamespace
 
 import pytest
+import torch
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from torch import distributed
+from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.pipelining import schedules
+from torch.distributed.tensor import DTensor, Shard
+from torch.distributed.tensor.parallel import loss_parallel
+from torch.nn.functional import cross_entropy
+from torch.testing._internal.distributed.fake_pg import FakeStore
 
 import calc
 from calc.models.decoder import decoder_of
 from calc.models.presets import all_presets
 from calc.models.source import load_model
 from calc.search.layouts import global_batch_of
+from calc.trace.losses import parallel_cross_entropy
 from calc.training.gpu_memory import GpuMemory
 from calc.training.program import FIRST_STEP, STEADY_STEP
 from calc.training.schedule import microbatches_to_peak, slots, stage_layers, timed_slots
 from calc.units import GIB
+from tests.training.distributed_run import LiveStorages
 from tests.training.support import SMALL, codes
 
 DENSE = SMALL["llama"] | {"num_hidden_layers": 16}
@@ -185,3 +194,32 @@ def test_the_best_layout_is_the_fastest_of_all_that_fit():
     ]
     fastest = min(result.step_seconds for result in each if result.verdict == "fits")
     assert advice.options[0].result.step_seconds <= fastest and advice.layouts[0].step_seconds <= fastest
+
+
+def test_ulysses_reduces_in_fp32_and_no_other_split_is_charged_for_it():
+    run = {"model": "llama-3.2-1b", "gpu": "h100-sxm", "gpus": 4, "context_parallel": 2, "sharding": "zero3"}
+    usual, wide, narrow = (calc.estimate(run | {"reduce_dtype": dtype}) for dtype in ("auto", "fp32", "bf16"))
+    assert usual.device_bytes == wide.device_bytes and usual.device_bytes.expected > narrow.device_bytes.expected
+    ring = MEGATRON | {"gpus": 4, "context_parallel": 2}
+    whole, shared = (calc.estimate(ring | {"sharding": name}).memory.fit for name in ("ddp", "zero1"))
+    assert whole.margin_bytes == shared.margin_bytes < 2 * GIB
+
+
+def test_the_parallel_loss_holds_as_much_as_torchs_own():
+    rows, words = 64, 4096
+
+    def peak_in_logits(loss_of):
+        weights = torch.zeros(rows, words, requires_grad=True)
+        with LiveStorages() as live:
+            live.peak = 0
+            loss_of(weights + 1).backward()
+        return live.peak / weights.nbytes
+
+    distributed.init_process_group("fake", store=FakeStore(), rank=0, world_size=2)
+    try:
+        mesh, labels = init_device_mesh("cpu", (2,)), torch.zeros(rows, dtype=torch.long)
+        with loss_parallel():
+            real = peak_in_logits(lambda logits: cross_entropy(DTensor.from_local(logits, mesh, [Shard(1)]), labels))
+    finally:
+        distributed.destroy_process_group()
+    assert peak_in_logits(parallel_cross_entropy) == pytest.approx(real, abs=0.05)

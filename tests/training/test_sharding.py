@@ -2,15 +2,18 @@
 
 from importlib.util import find_spec
 from itertools import product
+from types import SimpleNamespace
 
 import pytest
 
 import calc
 from calc.device.program import Part
+from calc.job.frameworks import sharding_of
+from calc.job.mesh import Mesh
 from calc.training.deepspeed_estimate import deepspeed_estimate
 from calc.units import GIB
 from tests.support import unavailable
-from tests.training.support import codes, largest
+from tests.training.support import codes, largest, resolved
 
 # Rajbhandari et al. 2020, ZeRO, table 1: GB of model states on each GPU for 7.5B parameters, by GPUs and stage.
 ZERO_TABLE = {
@@ -60,13 +63,16 @@ def test_deepspeeds_figure_equals_its_own_functions():
     from deepspeed.runtime.zero.stage_1_and_2 import estimate_zero2_model_states_mem_needs as stage2
 
     size, widest = 7_123_456_789, 131_072_000
+    weights = SimpleNamespace(parameters=size, largest_elements=widest)
     for per_node, nodes, offload, init in product((1, 8), (1, 3), ("none", "optimizer", "all"), (True, False)):
         own = {
             "zero2": stage2(size, per_node, nodes, offload != "none"),
             "zero3": stage3(size, widest, per_node, nodes, offload != "none", offload == "all", init),
         }
         for stage, (host, gpu, *_) in own.items():
-            ours = deepspeed_estimate(stage, size, widest, per_node * nodes, nodes, offload, init)
+            cluster = {"gpus": per_node * nodes, "nodes": nodes}
+            run = resolved(model="gpt2", sharding=stage, offload=offload, sharded_init=init, **cluster)
+            ours = deepspeed_estimate(sharding_of(run), Mesh.of(run), weights)
             assert (ours.gpu_bytes, ours.host_bytes) == pytest.approx((gpu, host), abs=2)
 
 
@@ -142,7 +148,8 @@ def test_bucket_views_save_the_buckets_but_not_under_accumulation():
 @pytest.mark.parametrize(("offload", "gathers"), [("none", False), ("optimizer", False), ("all", True)])
 def test_zero3_on_one_gpu_gathers_only_what_it_offloads(offload, gathers):
     result = estimate(method="lora", sharding="zero3", offload=offload, reduce_bucket_size=10**7)
-    assert (largest(result, Part.COMMUNICATION) > 2 * 10**7 + 512) == gathers
+    bucket_and_its_copy = 2 * (2 * 10**7)
+    assert (largest(result, Part.COMMUNICATION) > bucket_and_its_copy + 512) == gathers
 
 
 def test_fsdp2_pads_stacked_experts_to_the_number_of_gpus():

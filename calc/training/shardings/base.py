@@ -52,6 +52,11 @@ class Wrapper(ABC):
     @abstractmethod
     def load(self, program: Writer) -> None: ...
 
+    def _load_scales(self, program: Writer, model: Weights) -> None:
+        """from_pretrained quantises the whole model before anything shards it, and the scales stay on the GPU."""
+        for unit in program.each(model.units):
+            program.allocate(*unit.scales)
+
     def forward(self, program: Writer, calls: Pass) -> None:
         """A pass that no backward follows."""
         for call in program.each(calls):

@@ -44,9 +44,10 @@ class Fsdp1Wrapper(FsdpWrapper):
             return Buffer(f"flat {unit.name}", Part.WEIGHTS, size * share)
 
         for model in self.models:
+            self._load_scales(program, model)
             for unit in program.each(self.wrapped(model)):
                 whole = loaded(unit, 1)._replace(part=Part.TEMPORARY)
-                program.allocate(*unit.scales, whole)
+                program.allocate(whole)
                 program.replace(whole, whole)
                 if not self.offloads:
                     program.allocate(loaded(unit, 1 / self.mesh.shards))

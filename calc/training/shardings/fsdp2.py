@@ -112,8 +112,8 @@ class Fsdp2Wrapper(FsdpWrapper):
 
     def load(self, program: Writer) -> None:
         for model in self.models:
+            self._load_scales(program, model)
             for unit in program.each(self.wrapped(model)):
-                program.allocate(*unit.scales)
                 program.run(self._of(unit).loading)
                 if self.offloads:
                     program.free(*self._of(unit).shards)

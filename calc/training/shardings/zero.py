@@ -20,7 +20,9 @@ class ZeroWrapper(Wrapper):
 
     @cached_property
     def reduce_itemsize(self) -> int:
-        return DTYPE_BYTES.get(self.sharding.reduce_dtype, self.itemsize)
+        # Under Ulysses the engine reduces in seq_parallel_communication_data_type, which is fp32 by default.
+        usual = 4 if self.mesh.context > 1 else self.itemsize
+        return DTYPE_BYTES.get(self.sharding.reduce_dtype, usual)
 
     @cached_property
     def elements(self) -> int:

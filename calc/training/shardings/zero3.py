@@ -43,11 +43,11 @@ class Zero3Wrapper(ZeroWrapper):
     def load(self, program: Writer) -> None:
         ways, keeps = self.mesh.shards, self.sharding.offload != "all"
         for model in self.models:
+            self._load_scales(program, model)
             # Without zero.Init the engine moves the whole model to the GPU before it partitions.
             for unit in program.each(() if self.sharding.sharded_init else model.units):
                 program.allocate(*_whole(unit))
             for unit in program.each(model.units):
-                program.allocate(*unit.scales)
                 program.run(_partitioning(unit, ways if keeps else None, self.sharding.sharded_init))
         # The trained shards go to the host, and come back as one flat tensor.
         for unit in program.each(self.weights.units if keeps else ()):
@@ -85,23 +85,14 @@ class Zero3Wrapper(ZeroWrapper):
         self._walk(program, self.passes.forward + self.passes.reference, self.passes.backward)
 
     def _walk(self, program: Writer, forward: Pass, backward: Pass) -> None:
-        # A reduction works in the bucket itself, unless it needs another dtype or a tensor is too large for it.
-        is_copied = (
-            self.reduce_itemsize != self.itemsize or self.weights.largest_trained > self.sharding.reduce_bucket_size
-        )
-        copy = Buffer(
-            "bucket being reduced",
-            Part.COMMUNICATION,
-            self.in_flight * self.reduce_itemsize if is_copied else 0,
-            self.side_stream("reduction"),
-        )
         limits = _Limits(0, 0, 0, "")
         if self._gathers:
             live = self.sharding.max_live_parameters if self.sharding.prefetch_bucket_size else 0
             fetched_bytes = self.weights.bytes - self._persistent.bytes
             flat = min(self.sharding.prefetch_bucket_size * self.itemsize, fetched_bytes) if self.mesh.shards > 1 else 0
             limits = _Limits(live, self.sharding.max_reuse_distance, flat, self.side_stream("all-gather"))
-        program.include(_coordinated(forward, backward, limits, copy))
+        bucket = _Bucket(self.bucket.bytes, self.itemsize, self.reduce_itemsize, self.side_stream("reduction"))
+        program.include(_coordinated(forward, backward, limits, bucket))
 
     def update(self, program: Writer, first: bool) -> None:
         program.free(self._persistent)
@@ -208,6 +199,26 @@ class _Limits(NamedTuple):
     stream: str  # empty where nothing is gathered
 
 
+class _Bucket(NamedTuple):
+    """Gradients gather here. They are reduced when the next would not fit, and at the end of backward."""
+
+    capacity_bytes: float
+    itemsize: int
+    reduce_itemsize: int
+    stream: str
+
+    def copies(self, filled_bytes: float) -> list[Buffer]:
+        """A reduction converts the gradients to its dtype, and then joins them in the order of the ranks.
+
+        See __avg_scatter_grads in stage3.py, and reduce_scatter_coalesced in comm/coalesced_collectives.py.
+        """
+        size = filled_bytes / self.itemsize * self.reduce_itemsize
+        joined = Buffer("bucket being reduced", Part.COMMUNICATION, size, self.stream)
+        if self.reduce_itemsize == self.itemsize:
+            return [joined]
+        return [Buffer("bucket in the reduction's dtype", Part.COMMUNICATION, size, self.stream), joined]
+
+
 class _Fetched(NamedTuple):
     buffers: tuple[Buffer, ...]
     elements: tuple[int, ...]
@@ -225,13 +236,13 @@ def _fetched(unit: Unit, stream: str) -> _Fetched:
 
 
 @lru_cache(maxsize=128)
-def _coordinated(forward: Pass, backward: Pass, limits: _Limits, reduction_copy: Buffer) -> Subprogram:
+def _coordinated(forward: Pass, backward: Pass, limits: _Limits, bucket: _Bucket) -> Subprogram:
     """It is the same on any number of GPUs, and too long a walk to repeat for each."""
-    return written(_coordinate, one_by_one(forward), one_by_one(backward), limits, reduction_copy)
+    return written(_coordinate, one_by_one(forward), one_by_one(backward), limits, bucket)
 
 
 def _coordinate(
-    program: Writer, forward: list[ModuleCall], backward: list[ModuleCall], limits: _Limits, copy: Buffer
+    program: Writer, forward: list[ModuleCall], backward: list[ModuleCall], limits: _Limits, bucket: _Bucket
 ) -> None:
     """Each module's call prefetches another bucket, so the lead grows until it meets the limit on live parameters."""
     calls = forward + backward
@@ -245,9 +256,10 @@ def _coordinate(
         if position not in kept
         for buffer, elements in zip(need.buffers, need.elements, strict=True)
     ]
-    flat = Buffer("prefetch bucket", Part.COMMUNICATION, limits.flat_bytes, limits.stream or copy.stream)
+    flat = Buffer("prefetch bucket", Part.COMMUNICATION, limits.flat_bytes, limits.stream or MAIN_STREAM)
     program.allocate(flat)
     fetched = live = 0
+    filled = 0.0
     for position, (call, need) in enumerate(zip(calls, needs, strict=True)):
         arriving = []
         while fetched < len(queue) and (queue[fetched][0] <= position or live < limits.live_elements):
@@ -259,17 +271,33 @@ def _coordinate(
                 arriving.append(buffer)
                 live += elements
         program.allocate(*arriving)
-        if position == len(forward):
-            program.allocate(copy)
-        program.run(call.template())
+        made = call.templates.gradient_bytes if call.owns else 0
+        if filled + made <= bucket.capacity_bytes:
+            program.run(call.template())
+            filled += made
+        else:
+            _run_with_reduction(program, call, bucket)
+            filled = (filled + made) % max(bucket.capacity_bytes, 1)
         if position not in reused:
             program.free(*need.buffers, late=bool(limits.flat_bytes))  # one GPU waits for each copy
             live -= sum(need.elements)
         program.catch_up()
-    if backward:
-        program.free(flat, copy)
-    else:
-        program.free(flat)
+    program.free(flat)
+    if filled:
+        program.briefly(*bucket.copies(filled))
+
+
+def _run_with_reduction(program: Writer, call: ModuleCall, bucket: _Bucket) -> None:
+    # A tensor that is larger than the bucket stays whole until it is reduced, alone.
+    largest = max((tensor.elements for tensor in call.unit.trained), default=0) * bucket.itemsize
+    copies = bucket.copies(max(bucket.capacity_bytes, largest))
+    if call.in_block:
+        program.allocate(*copies)
+        program.run(call.template())
+        program.free(*copies)
+    else:  # At the head, the gradients follow the loss's peak.
+        program.run(call.template())
+        program.briefly(*copies)
 
 
 def _earlier_uses(forward: list[ModuleCall], backward: list[ModuleCall]) -> dict[int, int]:
