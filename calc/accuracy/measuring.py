@@ -5,20 +5,19 @@ from dataclasses import dataclass
 from calc.errors import InputError
 from calc.hardware.machine import this_machine
 from calc.job.building import assemble_job
+from calc.job.shardings import SHARDINGS
 from calc.models.images import token_grid
 from calc.results.records import Record
 from calc.scenario import Scenario, as_scenario, is_set
 from calc.training.estimate import estimate_training
 from calc.training.gpu_memory import GpuMemory
 from calc.training.rank import Rank
-from calc.ui.training.shorthands import optimizer_precision
-from calc.units import format_bytes
+from calc.units import DTYPE_BYTES, format_bytes
 from calc.worker.process import JobError, Worker
 
 # `measure` runs plain PyTorch on one device. These need another tool, whose run would be that tool's to measure.
 _ONLY = {
     "gpus": 1,
-    "sharding": "none",
     "offload": "none",
     "offload_checkpoints": False,
     "master_weights": False,
@@ -69,6 +68,8 @@ def _check(run: Scenario) -> None:
         raise InputError("measure runs training steps. It does not start a serving engine.")
     if others := [name for name, value in _ONLY.items() if getattr(run, name) != value]:
         raise InputError(f"measure runs plain PyTorch on one device, so it can't run this {', '.join(others)}.")
+    if SHARDINGS[run.sharding].exchanges_gradients:
+        raise InputError("measure runs plain PyTorch on one device, so it can't run this sharding.")
     if run.quantization == "nf4":
         raise InputError("measure quantises to nf4-double or bnb-int8, not nf4.")
 
@@ -79,7 +80,8 @@ def _measure_on(worker: Worker, device: dict[str, str], scenario: Scenario, free
     run, model = job.scenario, job.model
     if job.rollout or job.teacher or job.task.sides > 1:
         raise InputError("measure runs one model's passes, so it can't run grpo, distill or an embedding's pairs.")
-    if optimizer_precision(run) != optimizer_precision(run.model_copy(update={"optimizer_state_dtype": "auto"})):
+    states = job.setup.optimizer.state_dtype
+    if states != "auto" and DTYPE_BYTES[states] != DTYPE_BYTES[job.precision.trained_dtype]:
         raise InputError("torch keeps states in the weights' dtype, so measure needs optimizer_state_dtype auto.")
     graph, batch = job.graph, job.sequences
     predicted = Figures(

@@ -83,7 +83,9 @@ class Accuracy(Record):
     def summary_rows(self) -> list[tuple[str, ...]]:
         rows: list[tuple[str, ...]] = []
         for (group, figure), sizes in self.errors().items():
-            title = (figure.rpartition(" (")[0] or figure) + ", in sample" * self.is_in_sample(group, figure)
+            title = figure.rpartition(" (")[0] or figure
+            if self.is_in_sample(group, figure):
+                title += ", in sample"
             rows.append((group, title, str(len(sizes)), f"{median(sizes):.1f}%", f"{max(sizes):.1f}%"))
         return rows
 
@@ -111,11 +113,16 @@ def _title(run: MeasuredRun) -> str:
     choices += [
         f"{name.partition('_')[0]} {ways}" for name, ways in fields.items() if name.endswith("_parallel") and ways > 1
     ]
-    choices += ["fp8"] * fields.get("fp8", False) + [f"{fields.get('grad_accum', 1)} microbatches"] * (
-        "framework" in fields
-    )
-    choices += [f"{fields['gpus']} GPUs"] * (fields["gpus"] > 1) + ["offload"] * ("offload" in fields)
-    choices += ["none" if fields.get("checkpointing", True) else "no checkpointing"]
+    if fields.get("fp8"):
+        choices.append("fp8")
+    if "framework" in fields:
+        choices.append(f"{fields.get('grad_accum', 1)} microbatches")
+    if fields["gpus"] > 1:
+        choices.append(f"{fields['gpus']} GPUs")
+    if "offload" in fields:
+        choices.append("offload")
+    if not fields.get("checkpointing", True):
+        choices.append("no checkpointing")
     return ", ".join([run.model_name, *(choice for choice in choices if choice != "none"), shape])
 
 
@@ -136,9 +143,11 @@ def _training_comparisons(pairs: list[tuple[MeasuredRun, TrainingResult]]) -> It
             yield _row(run, STEP, result.step_seconds, run.step_seconds)
             if (generation := result.job.gpu.generation) in FITTED and run.group not in HELD_OUT:
                 timed[generation].append((run, result, run.step_seconds))
-    for own in timed.values():
-        times = fit_leaving_out([rest[1:] for rest in own], [run.model_name for run, *_ in own])
-        yield from (_row(run, STEP_LEFT_OUT, time, seconds) for (run, _, seconds), time in zip(own, times, strict=True))
+    for of_generation in timed.values():
+        results = [(result, seconds) for _, result, seconds in of_generation]
+        predicted = fit_leaving_out(results, [run.model_name for run, _, _ in of_generation])
+        for (run, _, seconds), time in zip(of_generation, predicted, strict=True):
+            yield _row(run, STEP_LEFT_OUT, time, seconds)
 
 
 def compare() -> Accuracy:

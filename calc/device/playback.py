@@ -48,8 +48,8 @@ class Playback(NamedTuple):
 
 def variations_of(tape: Tape) -> list[Variation]:
     """Those that differ for this program."""
-    own = (Variation(habit if habit in tape.habits else None, descending) for habit, descending in VARIATIONS)
-    return list(dict.fromkeys(own))
+    effective = (Variation(habit if habit in tape.habits else None, descending) for habit, descending in VARIATIONS)
+    return list(dict.fromkeys(effective))
 
 
 def play(tape: Tape, limit: float, expandable: bool, variation: Variation = USUAL, *, sketch: bool = False) -> Playback:

@@ -68,6 +68,12 @@ class Routine:
         self.net = float(self.levels[-1]) if self.allocations else 0.0
         self.rise = float(self.levels.max(initial=0))
 
+    def under(self, habit: str | None) -> "Routine":
+        """What a script with this habit plays in its place."""
+        if self.otherwise and self.otherwise[0] == habit:
+            return self.otherwise[1]
+        return self
+
     @property
     def events(self) -> list[tuple[Allocation, int, int]]:
         """Each with its size and its count."""
@@ -107,13 +113,15 @@ class Subprogram:
     order: np.ndarray[Any, np.dtype[np.intp]]
 
     def sized(self, routine_for: Callable[[Any], Routine]) -> "Subprogram":
-        if all(isinstance(own, Routine) for own in self.routines):
+        if all(isinstance(item, Routine) for item in self.routines):
             return self
-        return Subprogram([own if isinstance(own, Routine) else routine_for(own) for own in self.routines], self.order)
+        return Subprogram(
+            [item if isinstance(item, Routine) else routine_for(item) for item in self.routines], self.order
+        )
 
     @cached_property
     def _sums(self) -> tuple[Floats, float, float]:
-        nets, rises = np.array([(own.net, own.rise) for own in self.routines]).reshape(-1, 2)[self.order].T
+        nets, rises = np.array([(item.net, item.rise) for item in self.routines]).reshape(-1, 2)[self.order].T
         ends = nets.cumsum()
         tops = ends - nets + rises
         return tops, float(tops.max(initial=0)), float(ends[-1]) if len(ends) else 0.0
@@ -141,7 +149,7 @@ class Subprogram:
 
 
 class Section(NamedTuple):
-    """A stretch of the run with a name, such as the first step."""
+    """A part of the run with a name, such as the first step."""
 
     name: str
     subprograms: tuple[Subprogram, ...]
@@ -189,7 +197,7 @@ class Writer:
 
     def include(self, subprogram: Subprogram) -> None:
         numbers = np.array(
-            [self._numbers.setdefault(own, len(self._numbers)) for own in subprogram.routines], dtype=np.intp
+            [self._numbers.setdefault(item, len(self._numbers)) for item in subprogram.routines], dtype=np.intp
         )
         self._order += numbers[subprogram.order].tolist()
 

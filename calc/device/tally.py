@@ -27,14 +27,18 @@ class Moment:
     def held(self) -> dict[tuple[Allocation, int], int]:
         """How many copies are live of each allocation, by it and its size."""
         times: Counter[Routine] = Counter()
-        for subprogram, end in (*((subprogram, None) for subprogram in self.before), (self.subprogram, self.position)):
-            for number, count in enumerate(np.bincount(subprogram.order[:end]).tolist()):
+        orders = [(subprogram, subprogram.order) for subprogram in self.before]
+        orders.append((self.subprogram, self.subprogram.order[: self.position]))
+        for subprogram, order in orders:
+            for number, count in enumerate(np.bincount(order).tolist()):
                 times[subprogram.routines[number]] += count
-        last = self.played[-1]
         copies: Counter[tuple[Allocation, int]] = Counter()
-        for routine, count, end in (*((*own, None) for own in times.items()), (last, 1, last.events_to_top)):
-            for allocation, size, change in routine.events[:end]:
+        for routine, count in times.items():
+            for allocation, size, change in routine.events:
                 copies[allocation, size] += count * change
+        last = self.played[-1]
+        for allocation, size, change in last.events[: last.events_to_top]:
+            copies[allocation, size] += change
         return {key: count for key, count in copies.items() if count and key[1]}
 
     @property

@@ -11,46 +11,46 @@ class Tape:
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self._passages = [subprogram for section in program for subprogram in section.subprograms]
-        usual = [own for subprogram in self._passages for own in subprogram.routines]
-        others = [own.otherwise for own in usual if own.otherwise]
+        self._subprograms = [subprogram for section in program for subprogram in section.subprograms]
+        usual = [routine for subprogram in self._subprograms for routine in subprogram.routines]
+        others = [routine.otherwise for routine in usual if routine.otherwise]
         self.habits = {habit for habit, _ in others}
         routines = dict.fromkeys((*usual, *(other for _, other in others)))
-        self._cue_numbers = {own: number for number, own in enumerate(routines)}
+        self._cue_numbers = {routine: number for number, routine in enumerate(routines)}
         self.allocations: dict[Allocation, int] = {}
         self.streams: dict[str, int] = {}
         events, cues, end = [], [], 0
-        for own in routines:
-            events.append(self._large_events(own))
+        for routine in routines:
+            events.append(self._large_events(routine))
             first, end = end, end + len(events[-1])
-            signals = own.signal == "catch up", own.signal == "empty cache"
-            cues.append((first, end, *_small_rise_and_net(own), own.frees_late, *signals))
+            signals = routine.signal == "catch up", routine.signal == "empty cache"
+            cues.append((first, end, *_small_rise_and_net(routine), routine.frees_late, *signals))
         self.events: Integers = np.concatenate(events, dtype=np.int64, casting="unsafe")
         self.cues: Integers = np.array(cues, dtype=np.int64)
 
     def order(self, habit: str | None, sketch: bool) -> Integers:
         """Each cue as it plays, and whether it is sketched: then it places only what it keeps."""
-        numbers = [self._numbers_in(subprogram, habit) for subprogram in self._passages]
-        sketched = [subprogram.is_inner_repeat & sketch for subprogram in self._passages]
+        numbers = [self._numbers_in(subprogram, habit) for subprogram in self._subprograms]
+        sketched = [subprogram.is_inner_repeat & sketch for subprogram in self._subprograms]
         return np.column_stack((np.concatenate(numbers), np.concatenate(sketched)))
 
     def _numbers_in(self, subprogram: Subprogram, habit: str | None) -> Integers:
-        played = [
-            own.otherwise[1] if own.otherwise and own.otherwise[0] == habit else own for own in subprogram.routines
-        ]
-        return np.array([self._cue_numbers[own] for own in played], dtype=np.int64)[subprogram.order]
+        played = [routine.under(habit) for routine in subprogram.routines]
+        return np.array([self._cue_numbers[routine] for routine in played], dtype=np.int64)[subprogram.order]
 
     def _large_events(self, routine: Routine) -> np.ndarray:
         """An event is lasting unless it is of a traced temporary that comes and goes inside the routine."""
         large = np.flatnonzero(routine.sizes > SMALL_BYTES)
         allocations, counts = [routine.allocations[position] for position in large.tolist()], routine.counts[large]
-        streams = [self.streams.setdefault(own.stream, len(self.streams)) for own in allocations]
-        numbers = np.array([self.allocations.setdefault(own, len(self.allocations)) for own in allocations], np.intp)
+        streams = [self.streams.setdefault(allocation.stream, len(self.streams)) for allocation in allocations]
+        numbers = np.array(
+            [self.allocations.setdefault(allocation, len(self.allocations)) for allocation in allocations], np.intp
+        )
         is_lasting = (np.bincount(numbers, counts)[numbers] != 0) | (not routine.origin)
-        newest_first = [own.newest_first for own in allocations]
+        newest_first = [allocation.newest_first for allocation in allocations]
         return np.array((streams, numbers, routine.sizes[large], counts, newest_first, is_lasting)).T
 
 
 def _small_rise_and_net(routine: Routine) -> tuple[float, float]:
-    levels = (routine.sizes * routine.counts * (routine.sizes <= SMALL_BYTES)).cumsum()
+    levels = np.where(routine.sizes <= SMALL_BYTES, routine.sizes * routine.counts, 0).cumsum()
     return levels.max(initial=0), levels[-1] if len(levels) else 0

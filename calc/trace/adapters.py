@@ -32,13 +32,14 @@ def add_adapters(model: Any, graph: Graph) -> None:
     is_language = graph.task in ("language", "causal_lm", "masked_lm", "seq2seq") or model.get_output_embeddings()
     heads = [name for name, _ in model.named_children() if name in NEW_HEADS and not is_language]
     left_alone = [model.get_submodule(name) for name in heads]
-    left_alone += [tower_of(model)] * (graph.images and not graph.train_tower)
+    if graph.images and not graph.train_tower:
+        left_alone.append(tower_of(model))
     inside = {module for whole in left_alone for module in whole.modules()}
     config = LoraConfig(
         exclude_modules=[*routers, *(name for name, module in model.named_modules() if module in inside)] or None,
         r=graph.lora_rank,
-        target_modules=None if targets == "default" else targets if isinstance(targets, str) else list(targets),
-        lora_dropout=_ANY_DROPOUT * graph.lora_dropout,
+        target_modules=_as_peft_takes(targets),
+        lora_dropout=_ANY_DROPOUT if graph.lora_dropout else 0.0,
         modules_to_save=list(dict.fromkeys((*graph.modules_to_save, *heads))) or None,
         init_lora_weights=False,
     )
@@ -83,3 +84,9 @@ def _refusal(model: Any, error: Exception) -> str:
     names = dict.fromkeys(name.rpartition(".")[2] for name in linear)
     cause = " ".join(str(error).split()).split(". ")[0][:200]
     return f"peft refuses these lora_targets: {cause}. Use all-linear, or names from: {', '.join(names)}."
+
+
+def _as_peft_takes(targets: str | tuple[str, ...]) -> str | list[str] | None:
+    if targets == "default":
+        return None
+    return targets if isinstance(targets, str) else list(targets)

@@ -11,11 +11,13 @@ from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
 from calc.models.decoder import Decoder
-from calc.profiles.format import EXPERT
 from calc.profiles.graph import Graph, Regime
-from calc.trace.attention import fused_attention
+from calc.record.attention import fused_attention
+from calc.record.collectives import exchanged
+from calc.record.hollow import hollow_out
+from calc.record.losses import loss_in_pieces, parallel_cross_entropy
+from calc.record.vocabulary import EXPERT
 from calc.trace.building import DTYPES
-from calc.trace.collectives import exchanged
 from calc.trace.decoder_layers import (
     COLUMNS,
     ROWS,
@@ -30,8 +32,6 @@ from calc.trace.decoder_layers import (
     is_megatron,
     leaving,
 )
-from calc.trace.hollow import hollow_out
-from calc.trace.losses import loss_in_pieces, parallel_cross_entropy
 from calc.trace.profiling import agreed
 from calc.trace.recording import Recording, recording_of
 from calc.trace.shape import Shape
@@ -41,6 +41,10 @@ from calc.trace.trainee import Trainee
 
 _ANY_DROPOUT = 0.1
 _VOCABULARY_PADDING = 128  # Megatron's make_vocab_size_divisible_by, for each tensor-parallel rank
+
+
+def _dropout_of(sizes: Decoder) -> float:
+    return _ANY_DROPOUT if sizes.dropout else 0.0
 
 
 class Attention(nn.Module):
@@ -65,11 +69,11 @@ class Attention(nn.Module):
         else:
             hidden = entering(hidden, self.graph)
             states = [kept.product(layer, hidden) for layer in self.projections.values()]
-        query, key, value = (own.unflatten(-1, (-1, size)) for own in states)
+        query, key, value = (state.unflatten(-1, (-1, size)) for state in states)
         if not self.sizes.positions:
             query, key = self._rotated(query), self._rotated(key)
         if not is_megatron(self.graph) and self.kv_heads < self.heads:
-            key, value = (own.repeat_interleave(self.heads // self.kv_heads, 2) for own in (key, value))
+            key, value = (state.repeat_interleave(self.heads // self.kv_heads, 2) for state in (key, value))
         return [query, key, value]
 
     def _rotated(self, states: Any) -> Any:
@@ -79,14 +83,14 @@ class Attention(nn.Module):
 
     def _by_scores(self, query: Any, key: Any, value: Any) -> Any:
         key, value = (
-            own.repeat_interleave(self.heads // own.shape[1], 1) if own.shape[1] < self.heads else own
-            for own in (key, value)
+            state.repeat_interleave(self.heads // state.shape[1], 1) if state.shape[1] < self.heads else state
+            for state in (key, value)
         )
         scores = (query @ key.mT).softmax(-1)
-        return functional.dropout(scores, _ANY_DROPOUT * self.sizes.dropout) @ value
+        return functional.dropout(scores, _dropout_of(self.sizes)) @ value
 
     def forward(self, hidden: Any, kept: KeptOutputs) -> Any:
-        graph, states = self.graph, [own.transpose(1, 2) for own in self._states(hidden, kept)]
+        graph, states = self.graph, [state.transpose(1, 2) for state in self._states(hidden, kept)]
         if graph.attention != "eager":  # Megatron's selective recomputation would save nothing here
             mixed = kept(fused_attention, *states, None, True, None, False)
         elif graph.selective and is_megatron(graph):
@@ -128,7 +132,7 @@ class LatentAttention(Attention):
         key, value = Chunks.apply(
             widened("kv_up", layers["kv_norm"](latent)), sizes.head_size - sizes.rotary_size, sizes.value_size
         )
-        return [*(OneKernel.apply(sizes.head_size, False, own) for own in (query, key)), value]
+        return [*(OneKernel.apply(sizes.head_size, False, state) for state in (query, key)), value]
 
 
 def _back(partial_sum: Any, graph: Graph, kept: KeptOutputs) -> Any:
@@ -142,8 +146,9 @@ class FeedForward(nn.Module):
         super().__init__()
         self.graph, self.gated, self.is_dense = graph, sizes.gated, not experts
         first, last = (COLUMNS, ROWS) if split else (WHOLE, WHOLE)
-        widths = [width * (1 + sizes.gated)] if is_megatron(graph) else [width] * (1 + sizes.gated)
-        self.up = nn.ModuleList(Linear(sizes.width, own, first, graph, experts) for own in widths)
+        matrices = 2 if sizes.gated else 1
+        widths = [width * matrices] if is_megatron(graph) else [width] * matrices
+        self.up = nn.ModuleList(Linear(sizes.width, outputs, first, graph, experts) for outputs in widths)
         self.down = Linear(width, sizes.width, last, graph, experts)
 
     def forward(self, hidden: Any, kept: KeptOutputs) -> Any:
@@ -191,7 +196,7 @@ class Experts(nn.Module):
 class Block(nn.Module):
     def __init__(self, sizes: Decoder, graph: Graph, has_experts: bool) -> None:
         super().__init__()
-        self.graph, self.dropout = graph, _ANY_DROPOUT * sizes.dropout
+        self.graph, self.dropout = graph, _dropout_of(sizes)
         self.attention_norm, self.mlp_norm = Norm(sizes.width), Norm(sizes.width)
         self.attention = (LatentAttention if sizes.kv_rank else Attention)(sizes, graph)
         self.mlp = Experts(sizes, graph) if has_experts else FeedForward(sizes, sizes.ffn_width, graph)

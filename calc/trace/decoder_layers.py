@@ -8,11 +8,11 @@ import torch
 from torch import nn
 
 from calc.profiles.graph import Graph
-from calc.trace.collectives import gather, paired, reduce, scatter
-from calc.trace.fused import FusedNorm, count_kernel
-from calc.trace.hollow import hollow_like
-from calc.trace.recorder import record_work, scratch, without_work
-from calc.trace.work import flops_kind
+from calc.record.collectives import gather, paired, reduce, scatter
+from calc.record.hollow import hollow_like
+from calc.record.liger import FusedNorm, count_kernel
+from calc.record.recorder import record_work, scratch, without_work
+from calc.record.work import flops_kind
 
 COLUMNS, ROWS, WHOLE = "columns", "rows", "whole"  # how a weight is split among tensor-parallel ranks
 
@@ -69,9 +69,11 @@ class _Product(torch.autograd.Function):
 
 def _count_product(rows: Any, output: Any, weight: Any, in_fp8: bool, times: int) -> None:
     record_work("fp8_flops" if in_fp8 else flops_kind(rows.dtype), 2 * times, *rows.shape, output.shape[-1])
-    record_work("kernels", times * (1 + 2 * in_fp8))
-    for tensor in (rows, output, weight):  # for fp8, each is read for its largest value, and again to be cast
-        record_work("bytes", times * (1 + in_fp8), *tensor.shape, tensor.element_size())
+    # For fp8, two more kernels cast the operands, and each tensor is read once more for its largest value.
+    kernels, reads = (3, 2) if in_fp8 else (1, 1)
+    record_work("kernels", times * kernels)
+    for tensor in (rows, output, weight):
+        record_work("bytes", times * reads, *tensor.shape, tensor.element_size())
 
 
 class Linear(nn.Module):
@@ -107,8 +109,9 @@ class OneKernel(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, size: int, saves: bool, *inputs: Any) -> Any:
-        ctx.shapes = [own.shape for own in inputs]
-        ctx.save_for_backward(*inputs * saves)
+        ctx.shapes = [tensor.shape for tensor in inputs]
+        if saves:
+            ctx.save_for_backward(*inputs)
         output = scratch(*inputs[0].shape[:-1], size, dtype=inputs[0].dtype)
         _count_kernel_over(*inputs, output)
         return output

@@ -6,10 +6,11 @@ from itertools import chain, groupby
 from math import prod
 from typing import Any
 
-from calc.profiles.format import BACKWARD, OUTSIDE, RELEASE, WORKSPACE, Term
+from calc.profiles.format import OUTSIDE, Term
+from calc.record.recorder import Block, Segment, Storage
+from calc.record.vocabulary import BACKWARD, RELEASE, WORKSPACE
 from calc.trace.building import DTYPES, head_of
 from calc.trace.inventory import own_tensors, plain_path, role_of
-from calc.trace.recorder import Block, Segment, Storage
 from calc.trace.recording import Recording
 from calc.trace.symbols import Reader
 from calc.trace.trainee import Trainee
@@ -37,9 +38,9 @@ def fold(trainee: Trainee, recording: Recording, reader: Reader) -> dict[str, An
 
     stored: dict[tuple[Any, ...], int] = {}
     numbers = {}
-    for (segment, original), own in events.items():
+    for (segment, original), changes in events.items():
         unit = OUTSIDE if segment.block is None else unit_of[segment.block]
-        row = segment.phase, unit, tuple(chain(*own)), tables.work(segment)
+        row = segment.phase, unit, tuple(chain(*changes)), tables.work(segment)
         numbers[segment, original] = stored.setdefault(row, len(stored))
     return {
         "terms": [list(term) for term in tables.terms],
@@ -136,7 +137,7 @@ class _Repeats:
         for block in ((n, index) for n, stack in stacks for index in stack.among_repeats):
             handed_on = [storage for storage in crossing if storage.made_in.block == block]
             for storage in (s for s in crossing if s.freed_in is not None and s.freed_in.block == block):
-                if twin := next((own for own in handed_on if _role(own) == _role(storage)), None):
+                if twin := next((other for other in handed_on if _role(other) == _role(storage)), None):
                     handed_on.remove(twin)
                     self._chained_frees[storage] = twin
                     self._chained_allocations.add(twin)

@@ -1,4 +1,4 @@
-"""Stand-ins for `fused_kernels`, after Liger's ops/rms_norm.py, ops/rope.py and ops/swiglu.py."""
+"""Puts the stand-ins for `fused_kernels` in the place of a transformers model's norms, rotary and gates."""
 
 import inspect
 from collections.abc import Iterator
@@ -7,67 +7,8 @@ from types import MethodType
 from typing import Any
 from unittest.mock import patch
 
-import torch
-
-from calc.profiles.format import FUSED_GATE
+from calc.record.liger import FusedGate, FusedNorm, FusedRotary
 from calc.trace.kernels import modeling_files
-from calc.trace.recorder import record_kernel, record_work, scratch
-
-
-def count_kernel(passes: int, values: Any) -> None:
-    record_work("kernels")
-    record_work("bytes", passes, *values.shape, values.element_size())
-
-
-class FusedNorm(torch.autograd.Function):
-    """Saves its input and one figure a row, and writes the input's gradient over the output's."""
-
-    @staticmethod
-    def forward(ctx: Any, values: Any, weight: Any) -> Any:
-        values = values.contiguous()
-        output = torch.empty_like(values)
-        ctx.save_for_backward(values, weight, scratch(*values.shape[:-1], dtype=torch.float32))
-        count_kernel(2, values)
-        return output
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Any) -> Any:
-        values, weight, _ = ctx.saved_tensors
-        count_kernel(3, values)
-        return gradient.contiguous(), torch.empty_like(weight) if ctx.needs_input_grad[1] else None
-
-
-class _Rotary(torch.autograd.Function):
-    """Rotates in place, in both directions."""
-
-    @staticmethod
-    def forward(ctx: Any, states: Any, cos: Any, sin: Any) -> Any:
-        ctx.save_for_backward(cos, sin)
-        count_kernel(2, states)
-        return states.detach()
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Any) -> Any:
-        count_kernel(2, gradient)
-        return gradient, None, None
-
-
-class FusedGate(torch.autograd.Function):
-    """Saves its two inputs, and writes their gradients over them."""
-
-    @staticmethod
-    def forward(ctx: Any, gate: Any, up: Any) -> Any:
-        gate, up = gate.contiguous(), up.contiguous()
-        ctx.save_for_backward(gate, up)
-        count_kernel(3, gate)
-        record_kernel(FUSED_GATE, gate.shape[-1] * gate.element_size())
-        return torch.empty_like(gate)
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Any) -> Any:
-        gate, up = ctx.saved_tensors
-        count_kernel(5, gate)
-        return gate.detach(), up.detach()
 
 
 def _norm(module: Any, hidden_states: Any) -> Any:
@@ -75,7 +16,7 @@ def _norm(module: Any, hidden_states: Any) -> Any:
 
 
 def _rotary(query: Any, key: Any, cos: Any, sin: Any, *_: Any, **__: Any) -> Any:
-    return _Rotary.apply(query, cos, sin), _Rotary.apply(key, cos, sin)
+    return FusedRotary.apply(query, cos, sin), FusedRotary.apply(key, cos, sin)
 
 
 def _gated_mlp(module: Any, hidden_states: Any) -> Any:

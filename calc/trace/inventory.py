@@ -50,8 +50,8 @@ def take_inventory(model: Any) -> dict[str, Any]:
 def _text_fields(model: Any) -> dict[str, Any]:
     config = model.config.get_text_config() if not model.config.is_encoder_decoder else model.config
     fields = json.loads(json.dumps(config.to_dict(), default=str))
-    for usual, own in config.attribute_map.items():
-        fields.setdefault(usual, fields.get(own))
+    for usual, spelling in config.attribute_map.items():
+        fields.setdefault(usual, fields.get(spelling))
     return fields
 
 

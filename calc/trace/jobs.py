@@ -20,7 +20,7 @@ def inventory(config: dict[str, Any], remote_code: bool = False) -> dict[str, An
 
 
 def profile(config: dict[str, Any], graph: dict[str, Any], regime: dict[str, Any]) -> dict[str, Any]:
-    own = Graph.from_dict(graph)
-    if own.framework != "transformers":
-        return decoder_profile(Decoder(**config), own)
-    return profile_of(prepare(config, own), Regime(**regime))
+    traced = Graph.from_dict(graph)
+    if traced.framework != "transformers":
+        return decoder_profile(Decoder(**config), traced)
+    return profile_of(prepare(config, traced), Regime(**regime))

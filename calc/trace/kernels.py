@@ -15,8 +15,8 @@ from transformers.integrations import flash_attention as flash_integration
 from transformers.integrations import moe
 
 from calc.profiles.format import EXPERT_CHUNK_BYTES
-from calc.trace.attention import flash_attention
-from calc.trace.recorder import record_work, scratch
+from calc.record.attention import flash_attention
+from calc.record.recorder import record_work, scratch
 
 _SELECTIVE_SCAN_CHUNK = 2048  # mamba_ssm, csrc/selective_scan/selective_scan.cpp
 

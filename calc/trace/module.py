@@ -15,17 +15,17 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from calc.errors import InputError, quoted
 from calc.profiles.graph import Graph
+from calc.record.hollow import hollow_like, is_hollow
+from calc.record.recorder import Recorder
+from calc.record.values import MadeUp
 from calc.trace.building import DTYPES
 from calc.trace.folding import fold
-from calc.trace.hollow import hollow_like, is_hollow
 from calc.trace.profiling import finished
-from calc.trace.recorder import Recorder
 from calc.trace.recording import recording_of
 from calc.trace.step import autocast
 from calc.trace.symbols import Reader
 from calc.trace.thinning import Thinned
 from calc.trace.trainee import Trainee
-from calc.trace.values import MadeUp
 
 _MOST_LISTED = 12
 
@@ -39,7 +39,7 @@ def built(build: Callable[[], Any]) -> Any:
         return replaced.setdefault(parameter, nn.Parameter(parameter.to("meta"), parameter.requires_grad))
 
     replaced = WeakIdKeyDictionary()  # one that is given to two modules stays one
-    with nn.modules.module.register_module_parameter_registration_hook(without_memory), _own_chance():
+    with nn.modules.module.register_module_parameter_registration_hook(without_memory), _fork_rng():
         module = build()
     if not isinstance(module, nn.Module):
         raise InputError(f"build() must give an nn.Module, not {quoted(type(module).__name__)}.")
@@ -52,7 +52,7 @@ def built(build: Callable[[], Any]) -> Any:
     return module
 
 
-def _own_chance() -> Any:
+def _fork_rng() -> Any:
     """The caller's random numbers stay as they were."""
     return torch.random.fork_rng(devices=[])
 
@@ -95,7 +95,7 @@ def module_profile(module: Any, inputs: Callable[[int], Any], graph: Graph, batc
     for block in (block for stack in stacks for block in stack.blocks if graph.checkpointing):
         block.forward = partial(checkpoint, block.forward, use_reentrant=False)
     trainee = Trainee(twin, graph, stacks, notes, graph.checkpointing and bool(stacks))
-    with _own_chance():
+    with _fork_rng():
         given = inputs(batch)
         with recording_of(trainee) as recording, _zeros_for_python(recording.recorder):
             kept = _step(trainee, given, dtype, recording.recorder)
@@ -107,15 +107,19 @@ def module_profile(module: Any, inputs: Callable[[int], Any], graph: Graph, batc
 
 def _step(trainee: Trainee, given: Any, dtype: Any, recorder: Recorder) -> Any:
     def on_device(tensor: Any) -> Any:
-        own = hollow_like(*tensor.shape, dtype=tensor.dtype) if tensor.device.type != "cpu" else tensor.detach()
-        return own.to((tensor.is_floating_point() and dtype) or tensor.dtype, copy=True)
+        source = hollow_like(*tensor.shape, dtype=tensor.dtype) if tensor.device.type != "cpu" else tensor.detach()
+        return source.to((tensor.is_floating_point() and dtype) or tensor.dtype, copy=True)
 
     arguments = tree_map_only(torch.Tensor, on_device, dict(given) if isinstance(given, Mapping) else given)
-    named = arguments if isinstance(arguments, dict) else {}
-    listed = arguments if isinstance(arguments, tuple | list) else [arguments] * (not named)
+    positional: Any = [arguments]
+    named: dict[str, Any] = {}
+    if isinstance(arguments, dict):
+        positional, named = [], arguments
+    elif isinstance(arguments, tuple | list):
+        positional = arguments
     is_training = trainee.graph.evaluation == "none"
     with torch.set_grad_enabled(is_training), autocast(trainee):
-        output = trainee.model(*listed, **named)
+        output = trainee.model(*positional, **named)
     loss = _loss_in(output)
     if not trainee.graph.keep_outputs:
         output = None
@@ -128,7 +132,8 @@ def _step(trainee: Trainee, given: Any, dtype: Any, recorder: Recorder) -> Any:
 def _loss_in(output: Any) -> Any:
     loss = output.get("loss") if isinstance(output, Mapping) else getattr(output, "loss", output)
     candidates: Any = loss if isinstance(loss, tuple | list) else [loss]
-    if not (scalars := [own for own in candidates if torch.is_tensor(own) and own.numel() == 1]):
+    scalars = [value for value in candidates if torch.is_tensor(value) and value.numel() == 1]
+    if not scalars:
         raise InputError("The module must return its loss, a tensor of one element. Wrap it in one that does.")
     return scalars[0]
 
@@ -156,12 +161,13 @@ def _zeros_for_python(recorder: Recorder) -> Iterator[None]:
 
 
 def _on_made_up(recorder: Recorder) -> list[tuple[str, str]]:
-    def described(own: MadeUp, times: int) -> str:
-        return f"in {own.module or 'forward'}, {own.assumption}" + f" ({times} times)" * (times > 1)
+    def described(made_up: MadeUp, times: int) -> str:
+        text = f"in {made_up.module or 'forward'}, {made_up.assumption}"
+        return f"{text} ({times} times)" if times > 1 else text
 
     listed = [described(*entry) for entry in recorder.made_up.items()]
     if not listed:
         return []
-    more = f"; and {len(listed) - _MOST_LISTED} more" * (len(listed) > _MOST_LISTED)
+    more = f"; and {len(listed) - _MOST_LISTED} more" if len(listed) > _MOST_LISTED else ""
     text = f"There are no values in a trace, so these were made up: {'; '.join(listed[:_MOST_LISTED])}{more}."
     return [("made_up", f"{text} If the code branches on one, a real step may differ.")]

@@ -60,9 +60,9 @@ def _telling_events(folded: dict[str, Any]) -> list[Any]:
         flat = folded["segments"][number][2]
         terms = [folded["terms"][folded["tensors"][tensor][0]] for tensor in flat[::2]]
         events = zip(terms, flat[1::2], strict=True)
-        own = [(term, count) for term, count in events if term[0] > _SMALL_BYTES or any(term[1:])]
-        if own and own not in telling:
-            telling.append(own)
+        large = [(term, count) for term, count in events if term[0] > _SMALL_BYTES or any(term[1:])]
+        if large and large not in telling:
+            telling.append(large)
     return telling
 
 

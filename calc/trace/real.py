@@ -31,9 +31,9 @@ def make_optimizer(name: str, named_parameters: list[tuple[str, Any]], embedding
         return [Adafactor(parameters, lr=1e-5, scale_parameter=False, relative_step=False)]
     if name == "adamw_torch_fused":
         return [torch.optim.AdamW(parameters, lr=1e-5, fused=True)]
-    own = {"adamw_torch": "AdamW", "sgd": "SGD", "adagrad": "Adagrad", "rmsprop": "RMSprop"}
-    if name in own:
-        return [getattr(torch.optim, own[name])(parameters, lr=1e-5, foreach=True)]
+    in_torch = {"adamw_torch": "AdamW", "sgd": "SGD", "adagrad": "Adagrad", "rmsprop": "RMSprop"}
+    if name in in_torch:
+        return [getattr(torch.optim, in_torch[name])(parameters, lr=1e-5, foreach=True)]
     return [_bitsandbytes_optimizer(name, parameters, embeddings)]
 
 

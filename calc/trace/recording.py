@@ -10,14 +10,14 @@ from unittest.mock import patch
 
 from transformers.integrations import sdpa_attention
 
-from calc.profiles.format import DECODE, REFERENCE, RELEASE
 from calc.profiles.graph import Graph
-from calc.trace.attention import context_split
-from calc.trace.cuda import cuda_rules
+from calc.record.attention import context_split
+from calc.record.cuda import cuda_rules
+from calc.record.recorder import Recorder
+from calc.record.vocabulary import DECODE, REFERENCE, RELEASE
 from calc.trace.fused import fused_layers
 from calc.trace.inventory import plain_path
 from calc.trace.kernels import expert_sum, gpu_only_kernels, linear_saving_input
-from calc.trace.recorder import Recorder
 from calc.trace.shape import Shape
 from calc.trace.step import evaluate, forward_backward, generate
 from calc.trace.thinning import first_tensor

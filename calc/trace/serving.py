@@ -14,12 +14,12 @@ from unittest import mock
 import torch
 from transformers import cache_utils
 
-from calc.profiles.format import FORWARD
+from calc.record.cuda import cuda_rules
+from calc.record.hollow import hollow_out
+from calc.record.recorder import Recorder, Storage
+from calc.record.vocabulary import FORWARD
 from calc.trace.building import build_model, find_stacks
-from calc.trace.cuda import cuda_rules
-from calc.trace.hollow import hollow_out
 from calc.trace.kernels import modeling_files
-from calc.trace.recorder import Recorder, Storage
 
 _BATCH = 2
 _FALLBACK = "fallback"  # the phase of what runs only here, and not on a GPU
@@ -63,7 +63,9 @@ def _peaks(recorder: Recorder, length: int) -> list[list[int]]:
             elif change > 0 and size % length == 0 and segment.phase != _FALLBACK:
                 power = 1 if size % length**2 else 2
                 shared = power == 2 and storage.shape[0] % _BATCH != 0
-                term = 2 * (power - 1 + shared) + (storage.dtype is not torch.bfloat16)
+                # The terms come in pairs, for the compute dtype and for any other.
+                pair = 2 if shared else power - 1
+                term = 2 * pair if storage.dtype is torch.bfloat16 else 2 * pair + 1
                 share = size // (length**power * (1 if shared else _BATCH))
                 counted[storage] = term, share
                 live[term] += share
@@ -157,15 +159,15 @@ def _prefill_past_windows(model: Any, text: Any) -> list[list[int]]:
 
 def _read_cache(cache: Any, text: Any, depth: int, length: int, ratios: Any) -> tuple[list[dict[str, Any]], bool]:
     """Each layer's dimensions, and whether they account for every tensor in the cache."""
-    own = getattr(cache, "self_attention_cache", cache)
-    layers: list[dict[str, Any]] = [{} for _ in range(max(depth, len(own.layers)))]
+    self_cache = getattr(cache, "self_attention_cache", cache)
+    layers: list[dict[str, Any]] = [{} for _ in range(max(depth, len(self_cache.layers)))]
     unread = {id(tensor): tensor for tensor in _tensors(cache) if tensor.dim() > 1 and tensor.numel()}
 
     def take(tensor: Any) -> bool:
         return unread.pop(id(tensor), None) is not None
 
     types = getattr(text, "layer_types", None) or ()
-    for index, (found, layer) in enumerate(zip(layers, own.layers, strict=False)):
+    for index, (found, layer) in enumerate(zip(layers, self_cache.layers, strict=False)):
         if take(getattr(layer, "keys", None)):
             take(layer.values)
             found |= _attention(layer, text, chunked="chunked_attention" in types[index : index + 1])
@@ -179,10 +181,12 @@ def _read_cache(cache: Any, text: Any, depth: int, length: int, ratios: Any) -> 
             found.setdefault("compressed", []).append([entries.shape[-1], ratios[id(layer), name], name == "indexer"])
         for tail in filter(take, getattr(layer, "compression_tails", {}).values()):
             found["tail_elements"] = found.get("tail_elements", 0) + tail[0].numel()
-    for found, layer in zip(layers, cache.cross_attention_cache.layers if own is not cache else (), strict=False):
+    for found, layer in zip(
+        layers, cache.cross_attention_cache.layers if self_cache is not cache else (), strict=False
+    ):
         if take(layer.keys) and take(layer.values):
             found["cross_width"] = layer.keys.shape[1] * (layer.keys.shape[-1] + layer.values.shape[-1])
-    for states in (value for value in vars(own).values() if isinstance(value, list)):
+    for states in (value for value in vars(self_cache).values() if isinstance(value, list)):
         for found, state in zip(layers, states, strict=False):
             if isinstance(state, torch.Tensor) and length not in state.shape and take(state):
                 _add_state(found, state)
@@ -218,7 +222,7 @@ def _from_config(text: Any, depth: int, cross: bool) -> list[dict[str, Any]]:
     heads = getattr(text, "num_attention_heads", None) or 1
     width = getattr(text, "head_dim", None) or getattr(text, "hidden_size", 0) // heads
     heads = getattr(text, "num_key_value_heads", None) or heads
-    layer = {"heads": heads, "key_width": width, "value_width": width, "cross_width": cross * 2 * heads * width}
+    layer = {"heads": heads, "key_width": width, "value_width": width, "cross_width": 2 * heads * width if cross else 0}
     return [dict(layer) for _ in range(depth or getattr(text, "num_hidden_layers", None) or 1)]
 
 

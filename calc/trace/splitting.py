@@ -9,9 +9,9 @@ import torch
 from torch import nn
 
 from calc.errors import InputError
-from calc.profiles.format import EXPERT
 from calc.profiles.graph import Graph
-from calc.trace.collectives import exchanged, gather, paired, reduce
+from calc.record.collectives import exchanged, gather, paired, reduce
+from calc.record.vocabulary import EXPERT
 
 
 def split(model: Any, graph: Graph) -> None:
@@ -78,7 +78,7 @@ def _split_layer(module: Any, style: str, ways: int, narrowed: dict[int, Any]) -
 def _look_up(module: Any, forward: Any, *args: Any) -> Any:
     """DTensor has no split form of an embedding's backward, so every rank makes the whole vocabulary's gradient."""
     part = module.weight
-    whole = paired(part, lambda own: own[:1].expand(module.num_embeddings, -1), lambda all_: all_[: len(part)])
+    whole = paired(part, lambda rows: rows[:1].expand(module.num_embeddings, -1), lambda all_: all_[: len(part)])
     with patch.dict(module._parameters, weight=whole):
         return forward(*args)
 

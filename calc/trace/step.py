@@ -5,8 +5,9 @@ from typing import Any
 
 import torch
 
+from calc.record.losses import whole_divergence
 from calc.trace.building import DTYPES
-from calc.trace.losses import chunked_divergence, hidden_states, loss_without_logits, whole_divergence
+from calc.trace.heads import chunked_divergence, hidden_states, loss_without_logits
 from calc.trace.shape import Shape
 from calc.trace.tasks import INPUTS, loss_of
 from calc.trace.towers import image_inputs

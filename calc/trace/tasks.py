@@ -8,8 +8,8 @@ import torch
 from torch.nn import functional
 
 from calc.profiles.graph import Graph
+from calc.record.recorder import media, scratch
 from calc.trace.building import DTYPES
-from calc.trace.recorder import media, scratch
 from calc.trace.shape import Shape
 
 Inputs = dict[str, Any]
@@ -62,8 +62,8 @@ def _media_dtype(graph: Graph) -> Any:
 def _image_classification(model: Any, graph: Graph, shape: Shape) -> Inputs:
     labels, channels = _classes(model, shape), model.config.num_channels
     inputs = {"pixel_values": media(shape.batch, channels, *graph.image_size, like=labels, dtype=_media_dtype(graph))}
-    own = getattr(model.config, "image_size", None)
-    if graph.image_size != (own, own) and "interpolate_pos_encoding" in signature(model.forward).parameters:
+    side = getattr(model.config, "image_size", None)
+    if graph.image_size != (side, side) and "interpolate_pos_encoding" in signature(model.forward).parameters:
         inputs["interpolate_pos_encoding"] = True
     return inputs | {"labels": labels}
 

@@ -10,15 +10,15 @@ from unittest.mock import patch
 
 import torch
 
-from calc.trace.attention import attention_span
-from calc.trace.recorder import media
+from calc.record.attention import attention_span
+from calc.record.recorder import media
 from calc.trace.shape import Shape
 
 
 def tower_of(model: Any) -> Any:
     """None for a model that has none."""
-    own = getattr(model.config, "vision_config", None)
-    return next((module for module in model.modules() if own and getattr(module, "config", None) is own), None)
+    vision = getattr(model.config, "vision_config", None)
+    return next((module for module in model.modules() if vision and getattr(module, "config", None) is vision), None)
 
 
 @torch.no_grad()
@@ -26,19 +26,21 @@ def describe_tower(model: Any) -> dict[str, int] | None:
     """As `calc.models.inventory.Tower`. None where images need inputs that we don't know how to make."""
     if tower_of(model) is None or _placeholder(model) is None:
         return None
-    own = model.config.vision_config
+    vision = model.config.vision_config
     if _packs_patches(model):
-        if not hasattr(own, "spatial_merge_size"):
+        if not hasattr(vision, "spatial_merge_size"):
             return None
-        side = getattr(own, "image_size", 0) or isqrt(getattr(own, "num_position_embeddings", 0)) * own.patch_size
-        return {"side": side, "tokens": 0, "token_side": own.patch_size * own.spatial_merge_size}
+        side = (
+            getattr(vision, "image_size", 0) or isqrt(getattr(vision, "num_position_embeddings", 0)) * vision.patch_size
+        )
+        return {"side": side, "tokens": 0, "token_side": vision.patch_size * vision.spatial_merge_size}
     try:
         like = next(tower_of(model).parameters())
-        found = model.get_image_features(like.new_zeros(1, 3, own.image_size, own.image_size), return_dict=True)
+        found = model.get_image_features(like.new_zeros(1, 3, vision.image_size, vision.image_size), return_dict=True)
         tokens = sum(part.numel() for part in found.pooler_output) // model.get_input_embeddings().embedding_dim
     except Exception:  # it wants crops, sizes or masks beside the pixels, and each model says so in its own way
         return None
-    return {"side": own.image_size, "tokens": tokens, "token_side": 0}
+    return {"side": vision.image_size, "tokens": tokens, "token_side": 0}
 
 
 def _packs_patches(model: Any) -> bool:
@@ -51,16 +53,16 @@ def _placeholder(model: Any) -> int | None:
 
 def image_inputs(model: Any, tower: dict[str, int], tokens: Any, shape: Shape) -> dict[str, Any]:
     """Also puts the images' placeholders among `tokens`."""
-    own, each = model.config.vision_config, tower["tokens"] or prod(shape.image_grid)
+    vision, each = model.config.vision_config, tower["tokens"] or prod(shape.image_grid)
     for row in range(min(shape.images, shape.batch)):
         tokens[row, 1 : 1 + each * len(range(row, shape.images, shape.batch))] = _placeholder(model)
     if not _packs_patches(model):
-        inputs = {"pixel_values": media(shape.images, 3, own.image_size, own.image_size, like=tokens)}
+        inputs = {"pixel_values": media(shape.images, 3, vision.image_size, vision.image_size, like=tokens)}
         if "token_type_ids" in signature(model.forward).parameters:
             inputs["token_type_ids"] = (tokens == _placeholder(model)).long()
         return inputs
-    grid = [1, *(side * own.spatial_merge_size for side in shape.image_grid)]
-    patch_values = 3 * own.temporal_patch_size * own.patch_size**2
+    grid = [1, *(side * vision.spatial_merge_size for side in shape.image_grid)]
+    patch_values = 3 * vision.temporal_patch_size * vision.patch_size**2
     return {
         "pixel_values": media(shape.images * prod(grid), patch_values, like=tokens),
         "image_grid_thw": tokens.new_tensor([grid] * shape.images),

@@ -7,9 +7,9 @@ import torch
 
 from calc.errors import InputError
 from calc.profiles.graph import Graph
+from calc.record.hollow import hollow_out
 from calc.trace.adapters import add_adapters
 from calc.trace.building import build_model, model_class
-from calc.trace.hollow import hollow_out
 from calc.trace.splitting import split
 from calc.trace.thinning import Thinned, thin
 from calc.trace.towers import describe_tower, tower_of

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from calc.job.tasks import TEXT
-from calc.profiles.format import MATH_ATTENTION
+from calc.record.vocabulary import MATH_ATTENTION
 from calc.results.notes import Note, remark, warning
 from calc.training.gpu_memory import GpuMemory
 from calc.training.program import STEADY_STEP

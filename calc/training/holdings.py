@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from calc.device.program import Allocation, Buffer, Part
 from calc.device.tally import Moment
-from calc.profiles.format import BACKWARD, GRADIENT, MEDIA, OUTSIDE, REFERENCE, RELEASE, WORKSPACE
+from calc.profiles.format import OUTSIDE
+from calc.record.vocabulary import BACKWARD, GRADIENT, MEDIA, REFERENCE, RELEASE, WORKSPACE
 from calc.training.gpu_memory import GpuMemory
 from calc.training.passes import Sizes, TracedTensor
 from calc.training.program import EVALUATION, GENERATION, LOADING, SAVING

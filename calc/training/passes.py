@@ -10,7 +10,9 @@ from typing import NamedTuple
 import numpy as np
 
 from calc.device.program import BLOCK_BYTES, MAIN_STREAM, Part, Routine, Subprogram
-from calc.profiles.format import (
+from calc.profiles.format import OUTSIDE, Extent
+from calc.profiles.profile import Profile, Segment, Work
+from calc.record.vocabulary import (
     ACTIVATION,
     BACKWARD,
     CHECKPOINT,
@@ -18,14 +20,11 @@ from calc.profiles.format import (
     FORWARD,
     GRADIENT,
     MEDIA,
-    OUTSIDE,
     REFERENCE,
     RELEASE,
     WEIGHT_CAST,
     WORKSPACE,
-    Extent,
 )
-from calc.profiles.profile import Profile, Segment, Work
 from calc.training.weights import Unit, Weights, owners, weights_of
 
 _PART_OF = {**dict.fromkeys((ACTIVATION, CHECKPOINT, MEDIA), Part.ACTIVATIONS), GRADIENT: Part.GRADIENTS}

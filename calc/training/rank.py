@@ -8,10 +8,10 @@ from calc.device.program import BLOCK_BYTES, Buffer, Part
 from calc.job.job import Job
 from calc.job.tasks import TEXT
 from calc.models.source import Model
-from calc.profiles.format import CHECKPOINT, MEDIA
 from calc.profiles.graph import Graph
 from calc.profiles.profile import Profile
 from calc.profiles.supply import profile_for
+from calc.record.vocabulary import CHECKPOINT, MEDIA
 from calc.training.evaluation import Evaluation
 from calc.training.generation import generation_of
 from calc.training.passes import Passes, Sizes, passes_of, sizes_at

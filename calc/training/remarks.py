@@ -11,7 +11,7 @@ from calc.job.resolving import common_notes, host_ram_notes
 from calc.job.settings import idle_fields
 from calc.job.shardings import SHARDINGS
 from calc.job.tasks import fixed_length
-from calc.profiles.format import MATH_ATTENTION
+from calc.record.vocabulary import MATH_ATTENTION
 from calc.results.notes import Note, remark, warning
 from calc.scenario import field_specs
 from calc.training.gpu_memory import GpuMemory

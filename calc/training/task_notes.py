@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from calc.job.job import Job
 from calc.job.tasks import fixed_length
 from calc.models.images import image_tokens, sides_of
-from calc.profiles.format import CONVOLUTION
 from calc.profiles.profile import Profile
+from calc.record.vocabulary import CONVOLUTION
 from calc.results.notes import Note, remark, warning
 from calc.scenario import is_set
 

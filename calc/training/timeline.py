@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from calc.device.program import Floats, Part, Subprogram
-from calc.profiles.format import BACKWARD, FORWARD, OUTSIDE, REFERENCE
+from calc.profiles.format import OUTSIDE
+from calc.record.vocabulary import BACKWARD, FORWARD, REFERENCE
 from calc.training.gpu_memory import GpuMemory
 from calc.training.program import EVALUATION, FIRST_STEP, GENERATION, LOADING, SAVING, STEADY_STEP
 

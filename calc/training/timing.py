@@ -16,8 +16,8 @@ from calc.device.rates import (
     transfer_seconds,
 )
 from calc.job.job import Job
-from calc.profiles.format import BACKWARD, CONTEXT, CONVOLUTION, EXPERT, FORWARD, RECOMPUTE, REFERENCE, TENSOR
 from calc.profiles.profile import Work
+from calc.record.vocabulary import BACKWARD, CONTEXT, CONVOLUTION, EXPERT, FORWARD, RECOMPUTE, REFERENCE, TENSOR
 from calc.training.movement import Collective, Movement
 from calc.training.rank import Rank
 from calc.training.stages import stages_of

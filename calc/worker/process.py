@@ -210,6 +210,7 @@ def _tracer_identity() -> str:
     package = Path(__file__).parents[1]
     # A trace also bakes in the constants of the profile's format, and the defaults of its graph.
     sources = [
+        *sorted((package / "record").rglob("*.py")),
         *sorted((package / "trace").rglob("*.py")),
         package / "profiles/format.py",
         package / "profiles/graph.py",

@@ -9,11 +9,11 @@ import torch
 from calc.device.allocator import SMALL_BYTES
 from calc.device.program import rounded
 from calc.models.presets import find_preset
-from calc.profiles.format import WORKSPACE
+from calc.record.cuda import cuda_rules
+from calc.record.hollow import hollow_out
+from calc.record.recorder import Recorder
+from calc.record.vocabulary import WORKSPACE
 from calc.trace.building import build_model
-from calc.trace.cuda import cuda_rules
-from calc.trace.hollow import hollow_out
-from calc.trace.recorder import Recorder
 from tests.serving.tiny import serve
 from tests.support.card import Card
 

@@ -8,9 +8,9 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from calc.device.program import Part
-from calc.profiles.format import BACKWARD, FORWARD
-from calc.trace import cuda
-from calc.trace.attention import math_attention
+from calc.record import cuda
+from calc.record.attention import math_attention
+from calc.record.vocabulary import BACKWARD, FORWARD
 from calc.trace.real import cpu_allocations, warm_step
 from calc.trace.recording import record
 from calc.trace.shape import Shape

@@ -6,8 +6,8 @@ import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 
+from calc.record.cuda import cuda_rules
 from calc.trace.building import build_model
-from calc.trace.cuda import cuda_rules
 from tests.training.support import SMALL
 
 pytestmark = pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch; .ci/timm runs it")

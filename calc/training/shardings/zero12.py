@@ -113,9 +113,10 @@ class Zero2Wrapper(ZeroWrapper):
         if not self.offloads:
             return {}
         staged = self.itemsize * self.elements
+        accumulated = staged if self.setup.grad_accum > 1 else 0
         return {
             Part.WEIGHTS: staged,  # on their way up
-            Part.GRADIENTS: 4 * self.elements + staged * (self.setup.grad_accum > 1),
+            Part.GRADIENTS: 4 * self.elements + accumulated,
             Part.OPTIMIZER: self.master_bytes + self.state_bytes.total,
         }
 

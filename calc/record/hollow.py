@@ -66,7 +66,7 @@ _remembered: dict[Any, Any] = {}
 
 
 def output_layouts(operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The operation's result with a `Layout` for each tensor. Meta kernels are slow, and blocks repeat."""
+    """The operation's result with a `Geometry` for each tensor. Meta kernels are slow, and blocks repeat."""
     key = (operation, _described(args), tuple(kwargs), _described(tuple(kwargs.values())))
     if key not in _remembered:
         if len(_remembered) > _MAX_REMEMBERED:
@@ -74,7 +74,7 @@ def output_layouts(operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         options = {name: _on_meta(value) for name, value in kwargs.items()}
         if _takes_device(operation):
             options["device"] = torch.device("meta")
-        _remembered[key] = _layouts(_OWN_SHAPES.get(operation, operation)(*_on_meta(args), **options))
+        _remembered[key] = _layouts(_SHAPE_RULES.get(operation, operation)(*_on_meta(args), **options))
     return _remembered[key]
 
 
@@ -106,11 +106,15 @@ def _takes_device(operation: Any) -> bool:
 def _grouped_product(left: Any, right: Any, offsets: Any = None, *_: Any, **__: Any) -> Any:
     """torch's meta kernel refuses the dtypes that CUDA runs one expert at a time."""
     ranks = left.dim(), right.dim()
-    groups = (len(offsets),) if ranks == (2, 2) else left.shape[:1] if ranks == (3, 3) else ()
+    groups: tuple[int, ...] = ()
+    if ranks == (2, 2):
+        groups = (len(offsets),)
+    elif ranks == (3, 3):
+        groups = left.shape[:1]
     return left.new_empty((*groups, left.shape[-2], right.shape[-1]))
 
 
-_OWN_SHAPES: dict[Any, Any] = {
+_SHAPE_RULES: dict[Any, Any] = {
     torch.ops.aten._ctc_loss_backward.Tensor: lambda _, log_probabilities, *__: torch.empty_like(log_probabilities),
     torch.ops.aten._grouped_mm.default: _grouped_product,
     torch.ops.aten.histc.default: lambda values, bins=100, *_, **__: values.new_empty(bins),

@@ -1,16 +1,15 @@
-"""Stand-ins for the losses that take the hidden states and the head's weight, and never hold all the logits."""
+"""Stand-ins for the losses of Liger, TRL and torchtitan. Most of them never hold all the logits."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 import torch
 from torch.nn import functional
 
-from calc.profiles.format import TRL_TILE_COLUMNS
-from calc.trace.hollow import hollow_like
-from calc.trace.recorder import record_work, scratch
-from calc.trace.work import flops_kind
+from .hollow import hollow_like
+from .recorder import record_work, scratch
+from .vocabulary import TRL_TILE_COLUMNS
+from .work import flops_kind
 
 _TITAN_PIECES = 8
 
@@ -83,7 +82,7 @@ def _tile(ctx: Any, hidden: Any, weight: Any) -> list[Any]:
 
 def _casts(ctx: Any, hidden: Any, weight: Any) -> list[Any]:
     pieces = (ctx.rows, hidden), (min(len(weight), TRL_TILE_COLUMNS), weight)
-    return [scratch(rows, own.shape[-1], dtype=ctx.dtype) for rows, own in pieces if own.dtype != ctx.dtype]
+    return [scratch(rows, source.shape[-1], dtype=ctx.dtype) for rows, source in pieces if source.dtype != ctx.dtype]
 
 
 class _ChunkedDivergence(torch.autograd.Function):
@@ -106,9 +105,11 @@ class _ChunkedDivergence(torch.autograd.Function):
 def _both_tiles(ctx: Any, hidden: Any, weight: Any) -> list[Any]:
     tiles = [scratch(ctx.rows, TRL_TILE_COLUMNS, dtype=torch.float32) for _ in range(2)]
     columns = min(len(weight), TRL_TILE_COLUMNS)
-    # Each tile's gradient is narrowed for its products, while the last one's still lives.
-    narrowed = [columns] * (ctx.dtype != torch.float32) * (1 + (len(weight) > columns))
-    return tiles + [scratch(ctx.rows, size, dtype=ctx.dtype) for size in narrowed] + _casts(ctx, hidden, weight)
+    if ctx.dtype != torch.float32:
+        # Each tile's gradient is narrowed for its products, while the last tile's still lives.
+        live = 2 if len(weight) > columns else 1
+        tiles += [scratch(ctx.rows, columns, dtype=ctx.dtype) for _ in range(live)]
+    return tiles + _casts(ctx, hidden, weight)
 
 
 class _InPieces(torch.autograd.Function):
@@ -153,47 +154,18 @@ class _ParallelCrossEntropy(torch.autograd.Function):
         return (log_probabilities.exp() - at_targets) * gradient
 
 
+fused_cross_entropy = _Fused.apply
+chunked_cross_entropy = _Chunked.apply
+tiled_divergence = _ChunkedDivergence.apply
 loss_in_pieces = _InPieces.apply
 parallel_cross_entropy = _ParallelCrossEntropy.apply
 
 
-class _ReachedHeadError(Exception):
-    """Stops the forward pass before the logits."""
-
-
-def hidden_states(model: Any, inputs: dict[str, Any]) -> Any:
-    """What the model would hand to its head."""
-    reached: list[Any] = []
-
-    def stop(_head: Any, args: tuple[Any, ...]) -> None:
-        reached.append(args[0])
-        raise _ReachedHeadError
-
-    with model.get_output_embeddings().register_forward_pre_hook(stop), suppress(_ReachedHeadError):
-        model(**{name: value for name, value in inputs.items() if name != "labels"})
-    if not reached:
-        raise NotImplementedError("the model never calls its head, so only the standard loss applies")
-    return reached.pop()
-
-
-def loss_without_logits(model: Any, inputs: dict[str, Any], kind: str, rows: int) -> Any:
-    weight = model.get_output_embeddings().weight
-    if kind == "fused":
-        return _Fused.apply(hidden_states(model, inputs), weight, rows)
-    hidden = hidden_states(model, inputs)
-    return _Chunked.apply(hidden.clone(), weight, rows)  # TRL copies out the positions that have a label
-
-
-def chunked_divergence(model: Any, hidden: Any, rows: int) -> Any:
-    """As TRL's DistillationTrainer. The teacher's hidden states are taken to be as wide as the student's."""
-    return _ChunkedDivergence.apply(hidden.clone(), model.get_output_embeddings().weight, hidden.detach().clone(), rows)
-
-
 def whole_divergence(logits: Any) -> Any:
     """The operations of the Jensen-Shannon loss in TRL's GKDTrainer. The teacher's logits belong to its own pass."""
-    scaled = [own / 1.0 for own in (logits, hollow_like(*logits.shape, dtype=logits.dtype))]
-    logs = [own.log_softmax(-1) for own in scaled]
-    mixture = torch.stack([own + 1 for own in logs]).logsumexp(0)
-    parts = [functional.kl_div(mixture, own, reduction="none", log_target=True) for own in logs[::-1]]
+    scaled = [values / 1.0 for values in (logits, hollow_like(*logits.shape, dtype=logits.dtype))]
+    logs = [values.log_softmax(-1) for values in scaled]
+    mixture = torch.stack([log + 1 for log in logs]).logsumexp(0)
+    parts = [functional.kl_div(mixture, log, reduction="none", log_target=True) for log in logs[::-1]]
     divergence = 0.5 * parts[0] + 0.5 * parts[1]
     return divergence[hollow_like(*logits.shape[:2], dtype=torch.bool)].sum()

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from calc.profiles.format import TENSOR
-from calc.trace.recorder import record_work, scratch
+from .recorder import record_work, scratch
+from .vocabulary import TENSOR
 
 Move = Callable[[Any], Any]
 

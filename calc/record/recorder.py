@@ -13,7 +13,9 @@ from typing import Any
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from calc.profiles.format import (
+from .hollow import Geometry, hollow, hollow_like, is_hollow, output_layouts, tensors_in
+from .values import DEPENDS_ON_VALUES, MadeUp, made_up_result
+from .vocabulary import (
     ACTIVATION,
     BACKWARD,
     CHECKPOINT,
@@ -26,9 +28,7 @@ from calc.profiles.format import (
     WEIGHT_CAST,
     WORKSPACE,
 )
-from calc.trace.hollow import Geometry, hollow, hollow_like, is_hollow, output_layouts, tensors_in
-from calc.trace.values import DEPENDS_ON_VALUES, MadeUp, made_up_result
-from calc.trace.work import uses_blas, work_of
+from .work import uses_blas, work_of
 
 aten = torch.ops.aten
 Block = tuple[int, int]  # a stack, and a position in it
@@ -37,7 +37,7 @@ Block = tuple[int, int]  # a stack, and a position in it
 _MAX_REAL_INTEGERS = 2**21
 _MAX_REAL_FLOATS = 1
 # The references to an unshared tensor and its storage while it passes through a dispatch mode.
-_OWN_USES, _OWN_STORAGE_USES = 4, 2
+_UNSHARED_USES, _UNSHARED_STORAGE_USES = 4, 2
 _UNDECLARED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", "is_same_size")
 
 
@@ -219,7 +219,10 @@ class Recorder(TorchDispatchMode):
         if not isinstance(new, torch.Tensor) or (held.shape, held.dtype) != (new.shape, new.dtype):
             return False
         storage = held.untyped_storage()
-        alone = torch._C._storage_Use_Count(storage._cdata) <= _OWN_STORAGE_USES and held._use_count() <= _OWN_USES
+        alone = (
+            torch._C._storage_Use_Count(storage._cdata) <= _UNSHARED_STORAGE_USES
+            and held._use_count() <= _UNSHARED_USES
+        )
         return alone and storage.nbytes() == held.nbytes and self._storage_of(held) is not None
 
     def _casts_trained_weight(self, operation: Any, args: Any) -> bool:

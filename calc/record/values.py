@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from calc.trace.hollow import hollow_like, is_hollow
+from .hollow import hollow_like, is_hollow
 
 aten = torch.ops.aten
 DEPENDS_ON_VALUES = frozenset({torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output})
@@ -20,9 +20,9 @@ def made_up_result(operation: Any, args: Any) -> tuple[Any, Any, str]:
     """Arguments whose shapes alone give the result, or else the result; and what was assumed, if anything."""
     first, name = args[0], operation.overloadpacket.__name__
     if name == "index":
-        indices = [own for index in args[1] for own in _as_positions(index)]
+        indices = [positions for index in args[1] for positions in _as_positions(index)]
         is_guessed = any(_is_mask(index) and is_hollow(index) for index in args[1])
-        return (first, indices), None, _ALL_TRUE * is_guessed
+        return (first, indices), None, _ALL_TRUE if is_guessed else ""
     if name == "_local_scalar_dense":
         zero = torch.zeros((), dtype=first.dtype).item()
         return args, zero, f"a tensor read as a Python value is {zero}"

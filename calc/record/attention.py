@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from calc.profiles.format import CONTEXT, MATH_ATTENTION
-from calc.trace.collectives import exchanged, gather, record_traffic
-from calc.trace.recorder import record_kernel, record_work, scratch
+from .collectives import exchanged, gather, record_traffic
+from .recorder import record_kernel, record_work, scratch
+from .vocabulary import CONTEXT, MATH_ATTENTION
 
 _MAX_FLASH_HEAD_SIZE = 256
 # How many keys a query sees, where one call stands for a loop over windows.
@@ -80,12 +80,10 @@ def flash_attention(
 
 
 def _for_each_head(states: Any, heads: int) -> Any:
-    batch, own_heads, length, size = states.shape
-    if own_heads == heads:
+    batch, kv_heads, length, size = states.shape
+    if kv_heads == heads:
         return states
-    return (
-        states[:, :, None].expand(batch, own_heads, heads // own_heads, length, size).reshape(batch, -1, length, size)
-    )
+    return states[:, :, None].expand(batch, kv_heads, heads // kv_heads, length, size).reshape(batch, -1, length, size)
 
 
 def _by_token(batch: int, heads: int, length: int, size: int, *, dtype: Any) -> Any:
@@ -104,7 +102,10 @@ def fused_attention(query: Any, key: Any, value: Any, *options: Any) -> Any:
 
 
 def _from_other_ranks(key: Any, value: Any, sums: list[Any]) -> list[Any]:
-    """While K and V visit: all of them, or the part in use and the next. Partial results add up in fp32."""
+    """What a rank holds of the other ranks' K and V: all of them, or the part in use and the next.
+
+    `sums` are the results that add up over those parts, which they do in fp32.
+    """
     ways, kind = context_split.get()
     if kind == "all_gather":
         held = [gather(states, ways, 2, CONTEXT) for states in (key, value)]
@@ -114,7 +115,7 @@ def _from_other_ranks(key: Any, value: Any, sums: list[Any]) -> list[Any]:
             record_traffic(CONTEXT, states, ways)
     else:
         return []
-    return held + [scratch(*own.shape, dtype=torch.float32) for own in sums]
+    return held + [scratch(*total.shape, dtype=torch.float32) for total in sums]
 
 
 class _Attention(torch.autograd.Function):

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from calc.trace.attention import scaled_dot_product_attention
+from .attention import scaled_dot_product_attention
 
 aten = torch.ops.aten
 
