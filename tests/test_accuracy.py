@@ -12,6 +12,8 @@ from calc.device.rates import FITTED
 from calc.training.measured import measured_runs
 from tests.support import ROOT
 
+pytestmark = pytest.mark.slow  # It traces every measured run.
+
 
 @pytest.fixture(scope="module")
 def fresh():
@@ -50,7 +52,7 @@ def test_errors_in_percent(fresh, group, figure, at_median, at_worst):
 
 def test_no_verdict_is_wrong_and_the_range_holds(fresh):
     assert fresh.wrong_verdicts == ()
-    # NVML counted the driver's own memory in the audio runs, which is a tenth of so small a figure.
+    # NVML counted the driver's of_generation memory in the audio runs, which is a tenth of so small a figure.
     outside = [title for title in fresh.cards_outside_range if not title.startswith("audio")]
     others = fresh.cards - len(fresh.errors()["audio", accuracy.CARD])
     assert len(outside) <= 0.15 * others and fresh.median_range_width_percent <= 12
@@ -60,11 +62,11 @@ def test_no_verdict_is_wrong_and_the_range_holds(fresh):
 def test_the_efficiency_constants_are_the_fit(generation):
     runs = [run for run in measured_runs() if run.step_seconds and run.group not in HELD_OUT]
     timed = [(calc.estimate(run.scenario), run.step_seconds) for run in runs]
-    own = [pair for pair in timed if pair[0].job.gpu.generation == generation]
-    assert astuple(FITTED[generation]) == pytest.approx(astuple(fit(own)), rel=0.01)
+    of_generation = [pair for pair in timed if pair[0].job.gpu.generation == generation]
+    assert astuple(FITTED[generation]) == pytest.approx(astuple(fit(of_generation)), rel=0.01)
     outside = [
         seconds
-        for result, seconds in own
+        for result, seconds in of_generation
         if not result.step_seconds_range.low <= seconds <= result.step_seconds_range.high
     ]
     assert len(outside) <= 3 * (generation == "hopper")  # small steps there, whose time is their host CPU's

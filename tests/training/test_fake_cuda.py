@@ -37,6 +37,7 @@ def autocast_believes_in_a_gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda *_, **__: True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("weights", "autocast"), [("fp32", torch.bfloat16), ("fp32", torch.float16), ("bf16", torch.bfloat16)], ids=str
 )

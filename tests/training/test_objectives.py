@@ -140,6 +140,7 @@ def real_peaks(run, make_trainer, folder):
     return peaks_by_phase(profiler, (folder / "model/model.safetensors").stat().st_size)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make_trainer", "fields"),
     [

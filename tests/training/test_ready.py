@@ -106,6 +106,7 @@ def test_they_were_traced_with_the_pinned_libraries():
         assert ready_entry(preset, "versions") == {name: pins[name] for name in library_versions()}, preset
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("preset", "every"),
     [

@@ -44,12 +44,14 @@ def one_thread():
     torch.set_num_threads(1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", SETTINGS)
 @pytest.mark.parametrize("name", [name for name in SMALL if name not in HYBRIDS])
 def test_replayed_peak_equals_the_cpu_allocators(name, settings):
     assert error_against_real(resolved(model=SMALL[name], **FP32 | SETTINGS[settings])) <= 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", HYBRIDS)
 def test_a_direct_trace_of_a_hybrids_fallback_equals_the_cpu_allocators(name):
     model = SMALL[name] | {"num_hidden_layers": 4}
@@ -76,6 +78,7 @@ def test_each_setting_equals_the_cpu_allocators(settings):
     assert error_against_real(resolved(model=model, micro_batch=2, seq_len=128, **FP32 | settings)) <= 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "optimizer", ["adamw_torch_fused", "adamw_torch", "sgd", "adagrad", "rmsprop", "adafactor", "muon"]
 )
@@ -84,6 +87,7 @@ def test_each_optimizers_step_equals_the_cpu_allocators(optimizer):
     assert error_against_real(run) <= 0.03
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("optimizer", ["adamw_bnb_8bit", "lion_8bit", "lion_32bit", "adafactor"])
 def test_states_equal_the_librarys_own(optimizer):
     pytest.importorskip("bitsandbytes")
@@ -98,6 +102,7 @@ def test_states_equal_the_librarys_own(optimizer):
     assert ours == pytest.approx(sum(-(-state.nbytes // 512) * 512 for state in states.values()), rel=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["llama", "gpt2", "t5"])
 def test_flops_equal_torchs_counter(name):
     run = resolved(model=SMALL[name], micro_batch=2, seq_len=96, attention="eager", **FP32)

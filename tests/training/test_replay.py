@@ -34,6 +34,7 @@ def replay_error(run, chunked_experts=False):
     return abs(peak_of(run, replayed) / peak_of(run, direct) - 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("settings", SETTINGS)
 @pytest.mark.parametrize("name", SMALL)
 def test_replay_equals_a_direct_trace(name, settings):

@@ -11,6 +11,7 @@ import calc
 from calc.cli import vramplan
 from calc.job.objectives import OBJECTIVES
 from calc.job.optimizers import OPTIMIZERS
+from calc.job.rollouts import ROLLOUTS
 from calc.job.shardings import SHARDINGS
 from calc.report.training_memory import tensor_table
 from calc.scenario import choices
@@ -36,6 +37,7 @@ def failed_at_the_edge():
 
 def test_each_choice_has_its_object():
     tables = {choices.Sharding: SHARDINGS, choices.Optimizer: OPTIMIZERS, choices.Objective: OBJECTIVES}
+    tables[choices.Rollout] = ROLLOUTS
     assert all(list(table) == list(get_args(choice)) for choice, table in tables.items())
 
 

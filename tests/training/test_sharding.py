@@ -56,6 +56,7 @@ def test_deepspeeds_figure_reproduces_its_docs_for_t5_3b(stage, offload, zero_in
     assert theirs.host_bytes / GIB == pytest.approx(host_gib, abs=0.05)
 
 
+@pytest.mark.slow
 def test_deepspeeds_figure_equals_its_own_functions():
     if not find_spec("deepspeed"):
         unavailable("deepspeed is not installed")

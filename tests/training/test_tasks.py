@@ -171,12 +171,14 @@ def one_thread():
     torch.set_num_threads(1)  # each thread of a CPU kernel takes scratch memory
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "fields"), CASES, ids=str)
 def test_the_peak_is_within_2_percent_of_a_real_step(model, fields):
     run = run_of(model, **fields)
     assert peaks_on_cpu(run)["training"] == pytest.approx(real_peak(run), rel=0.02)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "size"), [("qwen3_vl", "256x192"), ("qwen2_5_vl", "224x224"), ("gemma3", None)])
 @pytest.mark.parametrize("sharding", ["none", "fsdp2"])
 def test_images_replay_as_a_whole_trace_at_their_own_shape(model, size, sharding):

@@ -124,6 +124,7 @@ def as_on_a_gpu(monkeypatch):
             monkeypatch.setattr(f"trl.kernels.chunked_logprob.{kernel}", lambda *_, **__: None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("make_trainer", "fields"),
     [
