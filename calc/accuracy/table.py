@@ -26,7 +26,7 @@ CREDITS = {
     "t4": "the fitcheck project (Anassbzdd/fitcheck, MIT): LoRA and QLoRA on a Tesla T4",
     "t4-rounded": "the same, without checkpointing, from a table rounded to 1 MiB",
     "a100": "IBM (foundation-model-stack/fms-acceleration, Apache-2.0): Mistral 7B on an A100 80GB",
-    "a100-fsdp": "the same, on two GPUs with FSDP1",
+    "a100-fsdp": "the same, on two GPUs with FSDP1, and Llama 2 70B in QLoRA",
     "edge": "fitcheck again: QLoRA on the T4, within one sequence of its limit",
     "one-gpu": "MakazhanAlpamys/Soup (Apache-2.0) and sacom123/vramcalc (MIT): TRL, the Trainer and a plain loop",
     "int8": "Soup: 8-bit bases",
@@ -36,7 +36,7 @@ CREDITS = {
     "audio": "milabench again: Whisper's encoder as a classifier",
     "megatron": "Moore Threads (MooreThreads/SimuMax, Apache-2.0): Megatron on eight B200s, with models cut short",
     "megatron-a100": "NVIDIA (Korthikanti et al. 2022), as copied by Calculon (Apache-2.0): times on up to 280 A100s",
-    "torchtitan": "Meta and contributors (pytorch/torchtitan and pytorch/ao, BSD-3-Clause): Llama 3 8B",
+    "torchtitan": "Meta and contributors (pytorch/torchtitan and pytorch/ao, BSD-3-Clause): Llama 3 8B and Qwen3 32B",
     "trl": "Hugging Face (huggingface/trl, Apache-2.0): Qwen3 on 8 to 32 H100s, with context parallelism",
     **serving.CREDITS,
 }
