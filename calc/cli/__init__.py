@@ -17,6 +17,7 @@ import click
 
 from calc.cli.grouped_help import write_options
 from calc.errors import InputError
+from calc.report.terminal import printable
 
 COMMANDS = (
     *("app", "estimate", "dry-run", "diagnose", "advise", "sweep", "export", "size", "plan"),
@@ -54,8 +55,6 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except InputError as error:
-            from calc.cli.output import printable
-
             click.echo(f"Error: {printable(str(error))}", err=True)
             ctx.exit(2)
 

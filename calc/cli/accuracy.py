@@ -2,8 +2,10 @@
 
 import click
 
-from calc.accuracy.table import CREDITS, NEVER_CHECKED, SUMMARY_HEADER, compare
-from calc.cli.output import json_option, print_json, print_line, print_notes, print_table
+from calc.accuracy.table import compare
+from calc.cli.output import json_option, print_json
+from calc.report.accuracy import accuracy_report
+from calc.report.terminal import print_report
 
 
 @click.command("accuracy")
@@ -14,23 +16,5 @@ def command(rows: bool, as_json: bool) -> None:
     accuracy = compare()
     if as_json:
         print_json(accuracy)
-        return
-    print_line(accuracy.sentence())
-    print_table(accuracy.summary_rows(), SUMMARY_HEADER)
-    if rows:
-        lines = [
-            (
-                row.group,
-                row.run,
-                row.figure,
-                f"{row.measured:.4g}",
-                f"{row.predicted:.4g}",
-                f"{row.error_percent:+.1f}%",
-            )
-            for row in accuracy.comparisons
-        ]
-        print_table(lines, ("Runs", "Run", "Figure", "Measured", "Predicted", "Error"))
-    print_notes(accuracy.wrong_verdicts, "Wrong verdicts")
-    print_notes(accuracy.cards_outside_range, "Outside our range")
-    print_notes([f"{group}: {credit}" for group, credit in CREDITS.items()], "Measured by")
-    print_notes(NEVER_CHECKED, "Never checked on a GPU")
+    else:
+        print_report(accuracy_report(accuracy, with_every_run=rows))

@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from calc.cli.output import printable
+from calc.report.terminal import printable
 from calc.units import format_seconds
 
 check_option = click.option(

@@ -7,10 +7,13 @@ from typing import Any
 import click
 
 from calc.cli.inputs import given_flags, read_inputs, scenario_options
-from calc.cli.output import json_option, print_json, print_line, print_notes, print_table, print_verdict
+from calc.cli.output import json_option, print_json
+from calc.configs.documents import text_of
 from calc.diagnosis import diagnose
-from calc.diagnosis.log import MAX_CHARACTERS, decoded
+from calc.diagnosis.log import MAX_CHARACTERS
 from calc.errors import InputError, quoted
+from calc.report.diagnosis import diagnosis_report
+from calc.report.terminal import print_report
 
 
 @click.command("diagnose")
@@ -23,7 +26,7 @@ def command(log: str, files: tuple[str, ...], as_json: bool, **flags: Any) -> No
     LOG is a file, or - to paste or pipe one. With the run's configs or flags, this also finds the allocation that
     failed, and searches for fixes.
     """
-    text = _text_of(log)
+    text = _read_log(log)
     diagnosis = diagnose(text)
     if files or given_flags(flags):
         inputs = read_inputs(files, flags)
@@ -31,16 +34,11 @@ def command(log: str, files: tuple[str, ...], as_json: bool, **flags: Any) -> No
         diagnosis = replace(diagnosis, notes=(*diagnosis.notes, *inputs.warnings))
     if as_json:
         print_json(diagnosis)
-        return
-    print_verdict("oom", diagnosis.headline)
-    print_line("\nWhat to do, in order")
-    for number, remedy in enumerate(diagnosis.remedies, 1):
-        print_line(f" {number}. {remedy}")
-    print_table(diagnosis._rows, title="What the log shows")
-    print_notes(diagnosis.notes)
+    else:
+        print_report(diagnosis_report(diagnosis))
 
 
-def _text_of(name: str) -> str:
+def _read_log(name: str) -> str:
     """The end of a long log, and its first bytes, which name the encoding."""
     try:
         with click.open_file(name, "rb") as stream:
@@ -49,4 +47,6 @@ def _text_of(name: str) -> str:
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", None) or "it is not the path of a file"
         raise InputError(f"{quoted(name, 200)} can't be read: {reason}. Give a file, or - to paste the log.") from None
-    return decoded(mark + b"".join(chunks))
+    content = mark + b"".join(chunks)
+    # A log with stray bytes, as a crash leaves it, does not pass for text and is still worth reading.
+    return text_of(content) or content.decode(errors="replace")

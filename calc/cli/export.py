@@ -5,11 +5,11 @@ from typing import Any
 import click
 
 from calc.cli.inputs import given_flags, read_inputs, scenario_options
-from calc.cli.output import printable
 from calc.configs.edits import changes_for
 from calc.configs.exports import FORMATS, export
 from calc.configs.reading import read_configs
 from calc.estimation import estimate
+from calc.report.terminal import printable
 
 
 @click.command("export")

@@ -40,7 +40,8 @@ def write_options(command: click.Command, ctx: click.Context, formatter: click.H
     sections = {"Options": [param for param in params if not isinstance(param, FieldOption)]}
     for title, names in GROUPS.items():
         sections[title] = [of_fields[name] for name in names.split() if name in of_fields]
-    for title, own in sections.items():
-        if rows := [row for param in own if (row := param.get_help_record(ctx))]:
+    for title, options in sections.items():
+        rows = list(filter(None, (option.get_help_record(ctx) for option in options)))
+        if rows:
             with formatter.section(title):
                 formatter.write_dl(rows)

@@ -2,10 +2,12 @@
 
 import click
 
-from calc.cli.output import json_option, print_json, print_line, print_notes, print_table
+from calc.cli.output import json_option, print_json
 from calc.configs.flags import as_flags
-from calc.hardware.machine import gpu_rows, this_machine
-from calc.units import format_bytes
+from calc.hardware.machine import this_machine
+from calc.report.machine import machine_blocks
+from calc.report.model import Code
+from calc.report.terminal import print_blocks
 
 
 @click.command("machine")
@@ -15,9 +17,5 @@ def command(as_json: bool) -> None:
     machine = this_machine()
     if as_json:
         print_json(machine)
-        return
-    print_line(f"RAM: {format_bytes(machine.ram_available_bytes)} available of {format_bytes(machine.ram_total_bytes)}")
-    if rows := gpu_rows(machine):
-        print_table([list(row.values()) for row in rows], list(rows[0]))
-    print_line(f"\nTo plan for this machine, add: {as_flags(machine.scenario)}")
-    print_notes(machine.notes)
+    else:
+        print_blocks(*machine_blocks(machine), Code("To plan for this machine, add", as_flags(machine.scenario)))

@@ -2,17 +2,10 @@
 
 import click
 
-from calc.cli.output import json_option, print_json, print_line, print_notes, print_table
-from calc.sizing.result import (
-    QUANTISED_HEADER,
-    SIZE_HEADER,
-    STAGE_HEADER,
-    quantised_rows,
-    size_rows,
-    stage_rows,
-)
+from calc.cli.output import json_option, print_json
+from calc.report.size import size_report
+from calc.report.terminal import print_report
 from calc.sizing.size import LIBRARIES, size
-from calc.units import format_count
 
 
 @click.command("size")
@@ -27,14 +20,5 @@ def command(model: str, library: str, as_json: bool) -> None:
     result = size(model, library)
     if as_json:
         print_json(result)
-        return
-    print_line(
-        f"{result.model}: {format_count(result.parameters)} parameters ({result.architecture}, {result.library})"
-    )
-    print_table(size_rows(result.dtypes), SIZE_HEADER, "The whole model")
-    print_table(stage_rows(result.dtypes), STAGE_HEADER, "Training with Adam, by stage")
-    if result.accelerate:
-        print_table(size_rows(result.accelerate), SIZE_HEADER, "As accelerate counts it")
-        print_table(stage_rows(result.accelerate)[:2], STAGE_HEADER, "accelerate's stages")
-    print_table(quantised_rows(result), QUANTISED_HEADER, "Quantised weights")
-    print_notes(result.notes)
+    else:
+        print_report(size_report(result))

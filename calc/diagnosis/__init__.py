@@ -2,21 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from calc.diagnosis import engines, pytorch, system
+from calc.diagnosis.comparing import compared
 from calc.diagnosis.log import MAX_CHARACTERS, Log
 from calc.diagnosis.result import Diagnosis
 from calc.errors import InputError, quoted
-
-if TYPE_CHECKING:
-    from calc.scenario import Scenario
+from calc.scenario import Scenario, as_scenario
 
 # One failure brings on others: a rank's error ends in NCCL's errors and kills. So the first reader that finds one wins.
 _READERS = (engines.read, pytorch.read, system.read_nccl, pytorch.read_without_sizes, system.read_host)
 
 
-def diagnose(text: str, scenario: "Scenario | Mapping[str, Any] | None" = None) -> Diagnosis:
+def diagnose(text: str, scenario: Scenario | Mapping[str, Any] | None = None) -> Diagnosis:
     """The cause of an out-of-memory error in a log, and the remedies in order.
 
     With the run's scenario, it also finds the failed allocation in our estimate, and searches for fixes.
@@ -34,7 +33,4 @@ def diagnose(text: str, scenario: "Scenario | Mapping[str, Any] | None" = None) 
     diagnosis = replace(first, notes=(*first.notes, *notes))
     if scenario is None:
         return diagnosis
-    from calc.diagnosis.comparing import compared
-    from calc.scenario import as_scenario
-
     return compared(diagnosis, as_scenario(scenario))

@@ -11,11 +11,12 @@ from calc.diagnosis.pytorch import BY_PLACE
 from calc.diagnosis.result import Cause, Diagnosis
 from calc.estimation import estimate
 from calc.hardware.gpus import all_gpus, find_gpu
-from calc.job.rollouts import COLOCATED
-from calc.job.settings import applies
+from calc.job.objectives import OBJECTIVES
+from calc.job.rollouts import ROLLOUTS
 from calc.scenario import Scenario, is_set
-from calc.search.advice.result import describe
+from calc.search.advice.result import Option, describe
 from calc.search.advisor import advise
+from calc.serving.engines import ENGINES
 from calc.serving.result import InferenceResult
 from calc.training.result import TrainingResult
 from calc.units import GIB, format_bytes
@@ -23,29 +24,37 @@ from calc.units import GIB, format_bytes
 _SAME_CARD = 0.03  # one model of card varies by about 0.2 GiB (docs/hardware.md)
 _SAME_FIGURE = 0.15  # chosen: several times our usual error (docs/accuracy.md)
 _MOST_FIXES = 3
-_ENGINES = ("vllm", "sglang", "llama.cpp")
 _OPEN_CAUSES = ("activations", "unknown")  # what a log alone only suggests
 _OTHER_PHASES = ("loading", "evaluation", "generation", "saving")
+_CAUSE_OF_PART: dict[Part, Cause] = {Part.OPTIMIZER: "states", Part.ACTIVATIONS: "activations"}
 _PLACE_OF = {"states": "optimizer", "logits": "loss", "activations": "forward"}
 
 
 def compared(diagnosis: Diagnosis, scenario: Scenario) -> Diagnosis:
-    source = diagnosis.observed["source"]
-    trains = diagnosis.observed.get("place") in (PLACE_NAMES["backward"], PLACE_NAMES["optimizer"])
-    logged = source if source in _ENGINES else "training" if trains else None
-    own = scenario.engine if scenario.kind == "inference" else "training"
-    holds_vllm = own == "training" and scenario.rollout in COLOCATED
-    if logged not in (None, own) and not (logged == "vllm" and holds_vllm):
-        return _noted(diagnosis, f"The log is from {logged} and the scenario is for {own}, so they are not compared.")
+    logged = _logged_program(diagnosis)
+    planned = ENGINES[scenario.engine].program if scenario.kind == "inference" else "training"
+    holds_vllm = planned == "training" and ROLLOUTS[scenario.rollout].is_colocated
+    if logged not in (None, planned) and not (logged == "vllm" and holds_vllm):
+        note = f"The log is from {logged} and the scenario is for {planned}, so they are not compared."
+        return _noted(diagnosis, note)
     machine, notes = _logged_machine(diagnosis.observed, scenario)
     scenario = Scenario(**scenario.to_dict() | machine)
     result = estimate(scenario)
-    diagnosis = replace(_noted(diagnosis, *notes), _machine=machine)
+    diagnosis = replace(_noted(diagnosis, *notes), machine=machine)
     if isinstance(result, TrainingResult):
         diagnosis = _located(diagnosis, result)
     else:
         diagnosis = _noted(diagnosis, *_serving_differences(diagnosis, result))
     return _with_fixes(_noted(diagnosis, _on_verdict(diagnosis, result)), scenario)
+
+
+def _logged_program(diagnosis: Diagnosis) -> str | None:
+    """A server's name or "training", where the log tells."""
+    source = diagnosis.observed["source"]
+    if source in {engine.program for engine in ENGINES.values() if engine.is_server}:
+        return source
+    trains = diagnosis.observed.get("place") in (PLACE_NAMES["backward"], PLACE_NAMES["optimizer"])
+    return "training" if trains else None
 
 
 def _noted(diagnosis: Diagnosis, *notes: str) -> Diagnosis:
@@ -62,14 +71,15 @@ def _logged_machine(observed: dict[str, Any], scenario: Scenario) -> tuple[dict[
     notes = []
     total, gpu = observed.get("total_bytes"), find_gpu(scenario.gpu)
     if total and GIB <= total <= 1024 * GIB and abs(gpu.memory_bytes / total - 1) > _SAME_CARD:
-        base = gpu
-        if not is_set(scenario, "gpu"):
-            usual = (own for own in all_gpus().values() if not own.is_alone)
-            capable = (own for own in usual if own.traits.cuda and own.traits.ampere_features)
-            base = min(capable, key=lambda own: abs(own.memory_bytes - total))
+        base, note = gpu, f"We estimate for the log's card of {format_bytes(total)}."
+        if is_set(scenario, "gpu"):
+            note = f"The log and the scenario disagree: the {gpu.name} has {format_bytes(gpu.memory_bytes)}. {note}"
+        else:
+            usual = (card for card in all_gpus().values() if not card.is_alone)
+            capable = (card for card in usual if card.traits.cuda and card.traits.ampere_features)
+            base = min(capable, key=lambda card: abs(card.memory_bytes - total))
         fields["gpu"] = {"base": base.id, "memory_gib": round(total / GIB, 2)}
-        opening = f"The log and the scenario disagree: the {gpu.name} has {format_bytes(gpu.memory_bytes)}. "
-        notes.append(opening * is_set(scenario, "gpu") + f"We estimate for the log's card of {format_bytes(total)}.")
+        notes.append(note)
     if GIB <= observed.get("host_total_bytes", 0) <= 2**16 * GIB and scenario.host_ram_gib is None:
         fields["host_ram_gib"] = round(observed["host_total_bytes"] / GIB, 1)
     return fields, notes
@@ -88,7 +98,7 @@ def _located(diagnosis: Diagnosis, result: TrainingResult) -> Diagnosis:
         )
         if match is None:
             return diagnosis
-    if diagnosis._request_range is None:
+    if diagnosis.request_range is None:
         return diagnosis
     request, held = format_bytes(observed["requested_bytes"]), observed.get("allocated_bytes")
     if match is None:
@@ -114,7 +124,7 @@ def _located(diagnosis: Diagnosis, result: TrainingResult) -> Diagnosis:
 def _missing_field(diagnosis: Diagnosis, result: TrainingResult) -> str | None:
     run = result.scenario
     unset = {"gathering": not run.eval_rows_kept, "evaluation": not run.eval_batch, "saving": run.saves == "none"}
-    unset["generation"] = not applies(run, "rollout") and run.objective != "distill"
+    unset["generation"] = "rollout" not in OBJECTIVES[run.objective].fields
     fields = {"generation": "objective", "gathering": "eval_rows_kept", "evaluation": "eval_batch", "saving": "saves"}
     place = diagnosis.observed.get("place")
     return next((field for name, field in fields.items() if unset[name] and PLACE_NAMES[name] == place), None)
@@ -122,22 +132,29 @@ def _missing_field(diagnosis: Diagnosis, result: TrainingResult) -> str | None:
 
 def _best_match(diagnosis: Diagnosis, result: TrainingResult) -> Match | None:
     """Many tensors share a size. The traceback narrows them, and then what was in memory at the time."""
-    if diagnosis._request_range is None:
+    if diagnosis.request_range is None:
         return None
     place, held = diagnosis.observed.get("place"), diagnosis.observed.get("allocated_bytes")
     if place == PLACE_NAMES["gathering"]:
-        return gathered_logits(result.memory, *diagnosis._request_range)
-    found = list(matches(result.memory, *diagnosis._request_range))
+        return gathered_logits(result.memory, *diagnosis.request_range)
+    found = list(matches(result.memory, *diagnosis.request_range))
     if place:
-        phase = place if place in _OTHER_PHASES else "training"
-        in_loading = place == PLACE_NAMES["optimizer"]  # DeepSpeed makes its states as it starts
-        in_scoring = phase == "training" and place not in (PLACE_NAMES["optimizer"], PLACE_NAMES["backward"])
-        phases = (phase, "loading" if in_loading else "generation" if in_scoring else phase)
-        found = [own for own in found if own.phase in phases]
+        found = [match for match in found if match.phase in _phases_at(place)]
     if place == PLACE_NAMES["optimizer"]:
-        found = [own for own in found if own.part == Part.OPTIMIZER] or found
+        found = [match for match in found if match.part == Part.OPTIMIZER] or found
     target = result.job.gpu.memory_bytes if held is None else held
-    return min(found, key=lambda own: abs(own.held_bytes - target), default=None)
+    return min(found, key=lambda match: abs(match.held_bytes - target), default=None)
+
+
+def _phases_at(place: str) -> tuple[str, ...]:
+    """The phases of our estimate in which a failure at this place of the traceback can lie."""
+    if place in _OTHER_PHASES:
+        return (place,)
+    if place == PLACE_NAMES["optimizer"]:  # DeepSpeed makes its states as it starts.
+        return "training", "loading"
+    if place == PLACE_NAMES["backward"]:
+        return ("training",)
+    return "training", "generation"  # Completions are scored with a forward pass too.
 
 
 def _cause_in_estimate(match: Match | None, result: TrainingResult) -> Cause | None:
@@ -149,7 +166,7 @@ def _cause_in_estimate(match: Match | None, result: TrainingResult) -> Cause | N
         return None
     if match.description.startswith("logits"):
         return "logits"
-    return "states" if match.part == Part.OPTIMIZER else "activations" if match.part == Part.ACTIVATIONS else None
+    return _CAUSE_OF_PART.get(match.part)
 
 
 def _in_words(match: Match) -> str:
@@ -202,16 +219,17 @@ def _with_fixes(diagnosis: Diagnosis, scenario: Scenario) -> Diagnosis:
     """Where we say that the failed run fits, our word that a change fits is worth nothing."""
     if estimate(scenario.model_copy(update={"unmodelled": ()})).verdict == "fits":
         return diagnosis
-    advice = advise(scenario, rank="changes", lock=["gpu_memory_utilization"] if diagnosis._has_its_share else [])
+    advice = advise(scenario, rank="changes", lock=["gpu_memory_utilization"] if diagnosis.has_its_share else [])
     options = [option for option in advice.options if option.changes]
-    options = [own for own in options if not _is_past_the_log(diagnosis, own.changes.get("context"))][:_MOST_FIXES]
+    options = [option for option in options if not _is_past_the_log(diagnosis, option.changes.get("context"))]
+    options = options[:_MOST_FIXES]
     if not options:
         return _noted(diagnosis, f"The advisor: {advice.headline}") if advice.closest else diagnosis
-    sentences = [
-        f"Set {describe(option.changes)}: it then needs {format_bytes(option.result.needed_bytes)}"
-        + (" by our estimate" if option.result.certain else " beside what we leave out")
-        + (", and the result changes." if option.alters_result else ".")
-        for option in options
-    ]
-    ordered = (diagnosis.remedies[0], *sentences, *diagnosis.remedies[1:])
-    return replace(diagnosis, remedies=ordered, _fixes=tuple(option.changes for option in options))
+    ordered = (diagnosis.remedies[0], *map(_as_remedy, options), *diagnosis.remedies[1:])
+    return replace(diagnosis, remedies=ordered, fixes=tuple(option.changes for option in options))
+
+
+def _as_remedy(option: Option) -> str:
+    basis = "by our estimate" if option.result.certain else "beside what we leave out"
+    effect = ", and the result changes" if option.alters_result else ""
+    return f"Set {describe(option.changes)}: it then needs {option.result.headline_memory.text} {basis}{effect}."

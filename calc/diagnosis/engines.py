@@ -71,7 +71,7 @@ def _short_cache(log: Log) -> Diagnosis | None:
     larger = _larger_share(log)
     note = "--max-model-len is the model's limit unless you set it. --max-num-seqs is no part of this check."
     return Diagnosis(
-        "kv_cache", f"{reason}.", observed, (first, *larger, *_SMALLER_CACHE), (note,), _has_its_share=not larger
+        "kv_cache", f"{reason}.", observed, (first, *larger, *_SMALLER_CACHE), (note,), has_its_share=not larger
     )
 
 
@@ -82,7 +82,7 @@ def _no_cache(log: Log) -> Diagnosis | None:
     larger = _larger_share(log)
     fixes = (*larger, smaller_step, _SMALLER_CACHE[1])
     reason = "The weights and the profiling step leave nothing for the KV cache."
-    return Diagnosis("kv_cache", reason, _vllm_figures(log), fixes, _has_its_share=not larger)
+    return Diagnosis("kv_cache", reason, _vllm_figures(log), fixes, has_its_share=not larger)
 
 
 def _few_blocks(log: Log) -> Diagnosis | None:
@@ -165,8 +165,12 @@ def _llama_cpp(log: Log) -> Diagnosis | None:
     failures = list(compiled(opening).finditer(log.squeezed))
     if not failures:
         return None
-    failure = next((own for own in reversed(failures) if own[1] or own[3]), failures[-1])
-    request = size_of(failure[1]) if failure[1] else int(failure[3]) if failure[3] else None
+    failure = next((found for found in reversed(failures) if found[1] or found[3]), failures[-1])
+    request = None
+    if failure[1]:
+        request = size_of(failure[1])
+    elif failure[3]:
+        request = int(failure[3])
     context = re.findall(r"\bn_ctx {0,20}= (\d{1,9})", log.text)
     buffers = dict(compiled(r"(?:cuda|rocm|vulkan)(\d) (?:model )?buffer size = SIZE").findall(log.squeezed))
     cards = dict(compiled(r"device (\d): .{0,200}? vram: SIZE").findall(log.squeezed))

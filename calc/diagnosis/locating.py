@@ -44,7 +44,8 @@ def gathered_logits(memory: GpuMemory, low: float, high: float) -> Match | None:
     length, vocabulary = memory.job.scenario.seq_len, memory.job.model.inventory.vocabulary
     for dtype in ("fp32", memory.job.scenario.weight_dtype):  # under autocast, accelerate hands them on in fp32
         row_bytes = length * vocabulary * DTYPE_BYTES[dtype]
-        if (rows := int(high // row_bytes)) * row_bytes >= low:
+        rows = int(high // row_bytes)
+        if rows * row_bytes >= low:
             return Match(
                 f"logits kept so far, {rows:,} x {length:,} x {vocabulary:,}, {dtype}",
                 Part.ACTIVATIONS,

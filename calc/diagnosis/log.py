@@ -55,9 +55,3 @@ def last_digit_of(printed: str) -> float:
     """What its last digit is worth, in bytes."""
     number = printed.rstrip("kmgtibyes")
     return _UNITS[printed[len(number)]] / 10 ** len(number.replace(",", ".").partition(".")[2])
-
-
-def decoded(content: bytes) -> str:
-    """PowerShell redirects into UTF-16."""
-    is_wide = content.startswith((b"\xff\xfe", b"\xfe\xff"))
-    return content.decode("utf-16" if is_wide else "utf-8", errors="replace")

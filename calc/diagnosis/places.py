@@ -68,7 +68,9 @@ def whereabouts(log: Log) -> Whereabouts:
     joined = "\n".join(frames)
     engine = re.search(r"[/\\](vllm|sglang)[/\\](?!lib|bin)", joined) or re.search(r"\(?(Vllm|EngineCore)", log.text)
     trains = re.search(r":(training_step|_inner_training_loop|backward):", joined)
-    name = None if trains or not engine else "sglang" if engine[1] == "sglang" else "vllm"
+    name = None
+    if engine and not trains:
+        name = "sglang" if engine[1] == "sglang" else "vllm"
     return Whereabouts(_place(frames, joined), name, bool(re.search(r":(generate|_sample):", joined)) and not trains)
 
 

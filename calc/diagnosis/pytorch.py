@@ -8,6 +8,7 @@ from calc.diagnosis import remedies
 from calc.diagnosis.log import Log, compiled, last_digit_of, size_of
 from calc.diagnosis.places import PLACE_NAMES, Whereabouts, whereabouts
 from calc.diagnosis.result import Cause, Diagnosis
+from calc.models.presets import all_presets
 from calc.units import GIB, MIB, format_bytes
 
 _OPENING = (
@@ -54,7 +55,7 @@ class Message:
     allocated: int | None
     reserved: int | None
     allowed: int | None
-    own: int | None  # this process, with its context
+    this_process: int | None  # with its context
     processes: tuple[int, ...]  # in a container this process is among them, under its id on the host
 
     @property
@@ -68,11 +69,12 @@ class Message:
             return None
         used = self.total - self.free
         # Under WSL and in some containers, the process's own figure is 0 or absurd.
-        candidates = (self.own,) if self.own else self.processes
-        own = min((size for size in candidates if self.reserved <= size <= self.total), default=None)
-        if own is None or (not self.own and len(candidates) == 1 and own > self.reserved + self.total / 4):
-            own = self.reserved + _MOST_CONTEXT
-        return max(used - own, 0)
+        candidates = (self.this_process,) if self.this_process else self.processes
+        held = min((size for size in candidates if self.reserved <= size <= self.total), default=None)
+        is_only_a_guess = not self.this_process and len(candidates) == 1
+        if held is None or (is_only_a_guess and held > self.reserved + self.total / 4):
+            held = self.reserved + _MOST_CONTEXT
+        return max(used - held, 0)
 
 
 def read(log: Log) -> Iterator[Diagnosis]:
@@ -87,12 +89,12 @@ def read(log: Log) -> Iterator[Diagnosis]:
         yield Diagnosis("unknown", reason, {"source": "pytorch"}, (remedy,))
         return
     # An issue's title, or a rank that another cut short, holds only the start of a message.
-    message = next((own for own in messages if own.reserved is not None), messages[0])
+    message = next((message for message in messages if message.reserved is not None), messages[0])
     where = whereabouts(log)
     cause, reason, fixes = _finding(message, where)
     if log.find("would exceed per_process_memory_fraction"):  # from torch 2.13, before it asks the driver
         cause, reason, fixes = "unknown", "The process hit its own cap, and not the card's", remedies.CAPPED
-    failed = sorted({own.gpu for own in messages if own.gpu is not None})
+    failed = sorted({each.gpu for each in messages if each.gpu is not None})
     observed = {
         "source": where.engine or "pytorch",
         "place": PLACE_NAMES.get(where.place or ""),
@@ -146,7 +148,7 @@ def _message(text: Log) -> Message:
         allocated=allocated,
         reserved=reserved,
         allowed=text.size("SIZE allowed;"),
-        own=text.size("this process has SIZE"),
+        this_process=text.size("this process has SIZE"),
         processes=tuple(size_of(size) for size in compiled(r"process \d{1,9} has SIZE").findall(text.squeezed)),
     )
 
@@ -158,7 +160,8 @@ def _finding(message: Message, where: Whereabouts) -> Finding:
     place = where.place
     if place in ("loss", "attention") and 0 < request < _SMALL_REQUEST * total:  # it only happened to come last
         place = "forward"
-    if place in (None, "forward", "backward") and not where.engine and (shape := _logits_shape(message)):
+    shape = _logits_shape(message)
+    if shape and place in (None, "forward", "backward") and not where.engine:
         cause, reason, fixes = BY_PLACE["loss"]
         return cause, f"{reason}: the request is the size of {shape} in fp32", fixes
     if place is None and not where.engine and total and request >= _SPARE_SHARE * total:
@@ -210,7 +213,8 @@ def _by_figures(message: Message, where: Whereabouts) -> Finding | None:
 
 
 def _request_range(message: Message) -> tuple[float, float] | None:
-    if not message.printed_request or (request := size_of(message.printed_request)) <= _SHARED_SEGMENT:
+    request = message.request or 0
+    if not message.printed_request or request <= _SHARED_SEGMENT:
         return None
     rounding = last_digit_of(message.printed_request) / 2
     return request - rounding - _SEGMENT_STEP + 1024, request + rounding
@@ -218,14 +222,13 @@ def _request_range(message: Message) -> tuple[float, float] | None:
 
 def _logits_shape(message: Message) -> str | None:
     """A preset's vocabulary times a power of two, which a large request seldom is by chance."""
-    from calc.models.presets import all_presets
-
     low, high = _request_range(message) or (0, 0)
     if low < GIB:
         return None
     configs = (preset.config.get("text_config", preset.config) for preset in all_presets().values())
     # A round vocabulary gives sizes that any activation may have.
-    for vocabulary in sorted({size for config in configs if (size := config.get("vocab_size", 0)) % 4096}):
+    vocabularies = {config.get("vocab_size", 0) for config in configs}
+    for vocabulary in sorted(size for size in vocabularies if size % 4096):
         for tokens in (2**power for power in range(10, 21)):
             if low <= 4 * tokens * vocabulary <= high:
                 return f"{tokens:,} tokens x {vocabulary:,} words"

@@ -1,10 +1,10 @@
 """What `calc.diagnose` returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, Literal
 
-from calc.results.records import Record
-from calc.units import format_bytes
+from calc.results.display import ShownInNotebook
+from calc.results.records import Record, internal
 
 Cause = Literal[
     "states",
@@ -22,7 +22,7 @@ Cause = Literal[
 ]
 
 # Every key that `observed` can have, in the order in which views show them.
-TITLES = {
+OBSERVED_TITLES = {
     "source": "Reported by",
     "place": "Where",
     "gpu": "GPU",
@@ -50,29 +50,17 @@ TITLES = {
 
 
 @dataclass(frozen=True)
-class Diagnosis(Record):
+class Diagnosis(Record, ShownInNotebook):
     cause: Cause
     headline: str
     observed: dict[str, Any]  # only what the log gives
     remedies: tuple[str, ...]  # the best first
     notes: tuple[str, ...] = ()  # with a scenario, where the log and our estimate disagree
-    _request_range: tuple[float, float] | None = field(default=None, repr=False)  # of a tensor that prints so
-    _machine: dict[str, Any] = field(default_factory=dict, repr=False)  # the log's sizes, where the scenario's differ
-    _fixes: tuple[dict[str, Any], ...] = field(default=(), repr=False)  # the advisor's, as changes to the scenario
-    _has_its_share: bool = field(default=False, repr=False)  # no utilisation would give vLLM more
+    request_range: tuple[float, float] | None = internal(default=None)  # the sizes of tensor that torch prints so
+    machine: dict[str, Any] = internal(default_factory=dict)  # the log's sizes, where the scenario's differ
+    fixes: tuple[dict[str, Any], ...] = internal(default=())  # the advisor's, as changes to the scenario
+    has_its_share: bool = internal(default=False)  # No utilisation would give vLLM more.
 
     def __post_init__(self) -> None:
-        known = {name: self.observed[name] for name in TITLES if self.observed.get(name) is not None}
+        known = {name: self.observed[name] for name in OBSERVED_TITLES if self.observed.get(name) is not None}
         object.__setattr__(self, "observed", known)
-
-    @property
-    def _rows(self) -> list[tuple[str, str]]:
-        return [(TITLES[name], _shown(name, value)) for name, value in self.observed.items()]
-
-
-def _shown(name: str, value: Any) -> str:
-    if name.endswith("_bytes"):
-        return format_bytes(value)
-    if isinstance(value, list):
-        return ", ".join(map(str, value))
-    return f"{value:,}" if isinstance(value, int) else str(value)

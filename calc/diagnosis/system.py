@@ -102,7 +102,8 @@ def _host_figures(log: Log) -> dict[str, int | None]:
     }
     # DeepSpeed's see_memory_usage
     readings = compiled(r"cpu virtual memory: used = SIZE, percent = (\d{1,3}\.\d)").findall(log.squeezed)
-    if readings and (percent := float(readings[-1][1])):
+    percent = float(readings[-1][1]) if readings else 0
+    if percent:
         used = size_of(readings[-1][0])
         figures |= {"host_used_bytes": used, "host_total_bytes": round(100 * used / percent)}
     return figures

@@ -3,18 +3,24 @@
 from collections.abc import Callable
 from typing import Any
 
+from calc.diagnosis.result import Diagnosis
 from calc.fleet.schedule import Schedule
+from calc.report.diagnosis import diagnosis_report
 from calc.report.html import report_html
 from calc.report.model import Report
 from calc.report.plan.summary import notebook_report
 from calc.report.serving import serving_report
+from calc.report.size import size_report
 from calc.report.training import training_report
 from calc.results.display import notebook_html
 from calc.serving.result import InferenceResult
+from calc.sizing.result import SizeResult
 from calc.training.result import TrainingResult
 
 REPORTS: dict[type, Callable[[Any], Report]] = {
     TrainingResult: training_report,
+    SizeResult: size_report,
+    Diagnosis: diagnosis_report,
     Schedule: notebook_report,
     InferenceResult: serving_report,
 }

@@ -1,4 +1,4 @@
-"""The size table as a post in the model's discussions on the Hub."""
+"""Posts the size table in the model's discussions on the Hub."""
 
 import json
 import re
@@ -6,23 +6,9 @@ import re
 from calc.access import current_access
 from calc.errors import InputError, UnavailableError
 from calc.models.hub import TIMEOUT_SECONDS, Repo, asker_token, client_until, fetch_url, headers_with, request_deadline
-from calc.report.markdown import markdown_table
-from calc.sizing.result import SIZE_HEADER, STAGE_HEADER, SizeResult, size_rows, stage_rows
 
 TITLE = "Model memory requirements"  # matched in any case, so it also finds the posts of accelerate's calculator
 _MOST_PAGES = 20
-
-
-def post_text(result: SizeResult) -> str:
-    """Markdown. Of the model's own text it holds only class names and numbers."""
-    parts = [
-        f"Memory needed by this model ({result.parameters:,} parameters), worked out with vramplan.",
-        markdown_table(SIZE_HEADER, size_rows(result.dtypes)),
-        "Training with Adam, stage by stage:",
-        markdown_table(STAGE_HEADER, stage_rows(result.dtypes)[:2]),
-        "\n".join(f"- {note}" for note in result.notes if note not in result._differences),
-    ]
-    return "\n\n".join(parts) + "\n"
 
 
 def _api(repo: Repo) -> str:
@@ -53,7 +39,7 @@ def existing_post(repo: Repo) -> str | None:
     raise UnavailableError(f"{repo.id} has too many discussions to look through. Post the text there yourself.")
 
 
-def has_own_token() -> bool:
+def can_post() -> bool:
     """A host may lend its token for reading, but never for posting in its name."""
     access = current_access()
     return bool((access.token or "").strip() or (access.owner and asker_token()))
@@ -64,7 +50,7 @@ def publish(repo: Repo, text: str) -> str:
     from huggingface_hub.errors import OfflineModeIsEnabled
     from huggingface_hub.utils import httpx
 
-    if not has_own_token():
+    if not can_post():
         raise InputError("Posting needs your own Hub token, with permission to write to discussions.")
     if earlier := existing_post(repo):
         raise InputError(f"A post is already there: {earlier}")

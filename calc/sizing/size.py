@@ -56,8 +56,22 @@ def _size_of(named: str | dict[str, Any], library: str) -> SizeResult:
         notes.append("In transformers, bitsandbytes (bnb-int8, nf4) leaves a model's stacked experts unquantised.")
     if "quantization_config" in model.config:
         notes.append("This checkpoint is quantised. The tables are for its architecture; Serving sizes it as it is.")
-    library = "timm" if is_timm else "transformers"
-    return _result(model.name, library, inventory, sizes, stages, notes, _repo=model.repo, _training=scenario)
+    differences = tuple(_differences(inventory, sizes))
+    return SizeResult(
+        model=model.name,
+        library="timm" if is_timm else "transformers",
+        architecture=sizes["architecture"],
+        parameters=inventory.parameters,
+        largest_layer=sizes["largest_name"],
+        dtypes=_table(4 * inventory.parameters, sizes["largest_bytes"], stages),
+        accelerate=_accelerate_table(sizes["accelerate"]),
+        quantised=_quantised(inventory, ("bnb-int8", "nf4")) if is_timm else _quantised(inventory),
+        notes=(*notes, _INTEGERS, _QUANTISED, *differences),
+        differences=differences,
+        inventory=inventory,
+        repo=model.repo,
+        training_scenario=scenario,
+    )
 
 
 def _training(named: str | dict[str, Any], parameters: int) -> tuple[dict[str, Stages], Scenario | None, list[str]]:
@@ -91,32 +105,6 @@ def _phase_peaks(step: TrainingResult) -> tuple[int, int]:
 
 def _stages(parameters: int, backward: int, step: int) -> Stages:
     return Stages(4 * parameters, 8 * parameters, backward, step)
-
-
-def _result(
-    name: str,
-    library: str,
-    inventory: Inventory,
-    sizes: dict[str, Any],
-    stages: dict[str, Stages],
-    notes: list[str],
-    **views: Any,
-) -> SizeResult:
-    differences = tuple(_differences(inventory, sizes))
-    return SizeResult(
-        model=name,
-        library=library,
-        architecture=sizes["architecture"],
-        parameters=inventory.parameters,
-        largest_layer=sizes["largest_name"],
-        dtypes=_table(4 * inventory.parameters, sizes["largest_bytes"], stages),
-        accelerate=_accelerate_table(sizes["accelerate"]),
-        quantised=_quantised(inventory) if library == "transformers" else _quantised(inventory, ("bnb-int8", "nf4")),
-        notes=(*notes, _INTEGERS, _QUANTISED, *differences),
-        _differences=differences,
-        _inventory=inventory,
-        **views,
-    )
 
 
 def _table(total: int, largest: int, stages: Mapping[str, Stages]) -> dict[str, DtypeSize]:

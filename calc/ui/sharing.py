@@ -4,8 +4,9 @@ import streamlit as st
 
 from calc.errors import InputError
 from calc.models.hub import Repo
+from calc.report.size import post_text
 from calc.sizing.result import SizeResult
-from calc.sizing.sharing import TITLE, existing_post, has_own_token, post_text, publish
+from calc.sizing.sharing import TITLE, can_post, existing_post, publish
 from calc.ui.model_picker import token_field
 from calc.ui.text import escaped, show_error
 
@@ -16,15 +17,15 @@ def share_on_the_hub(result: SizeResult) -> None:
     if not section.open:
         return
     with section:
-        if result._repo is None:
+        if result.repo is None:
             st.caption("Only a model on the Hub has discussions to post in. Pick it by its Hub id.")
             return
         text = post_text(result)
-        st.caption(escaped(f'This would be posted in the discussions of {result._repo.id}, as "{TITLE}":'))
+        st.caption(escaped(f'This would be posted in the discussions of {result.repo.id}, as "{TITLE}":'))
         with st.container(border=True):
             st.markdown(text)
         try:
-            _posting(result._repo, text)
+            _posting(result.repo, text)
         except InputError as error:
             show_error(error)
 
@@ -38,7 +39,7 @@ def _posting(repo: Repo, text: str) -> None:
         st.session_state["size.share.post"] = repo, link
     if link:
         st.info("A post with this model's memory requirements is already there.", icon=":material/info:")
-    elif st.button("Post in my name", type="primary", disabled=not has_own_token()):
+    elif st.button("Post in my name", type="primary", disabled=not can_post()):
         link = publish(repo, text)
         st.session_state["size.share.post"] = repo, link
         st.success("Posted.", icon=":material/check_circle:")

@@ -77,7 +77,7 @@ class TestLocating:
 
 def test_the_fixes_fit_and_none_is_offered_where_we_cannot_see_the_fault(tmp_path):
     found = calc.diagnose(LOGS[5], SERVED)
-    assert found._fixes and all(calc.estimate(SERVED | changes).verdict == "fits" for changes in found._fixes)
+    assert found.fixes and all(calc.estimate(SERVED | changes).verdict == "fits" for changes in found.fixes)
     assert "38912" in found.remedies[0] and "by our estimate" in found.remedies[1]
     for unseen in ({"micro_batch": 1}, {"micro_batch": 1, "unmodelled": ["teacher_model"]}):
         assert calc.diagnose(LOGS[1], LORA | unseen).remedies == calc.diagnose(LOGS[1]).remedies
@@ -100,5 +100,5 @@ def test_the_page_reads_a_log_alone_and_keeps_it_out_of_the_link():
 
 def test_no_context_is_offered_above_the_one_that_the_log_measured():
     found = calc.diagnose(LOGS[13].replace("48320", "20000"), SERVED | {"engine_version": "0.33.0"})
-    assert found._fixes and all(fix.get("context", 0) <= 20_000 for fix in found._fixes)
+    assert found.fixes and all(fix.get("context", 0) <= 20_000 for fix in found.fixes)
     assert "utilization" not in " ".join(found.remedies) and "a context of" not in " ".join(found.notes)

@@ -16,6 +16,7 @@ import calc
 from calc.cli import vramplan
 from calc.diagnosis.log import MAX_CHARACTERS
 from calc.diagnosis.result import Cause
+from calc.report.diagnosis import observed_table
 from calc.units import GIB, MIB
 
 FILES = sorted((Path(__file__).parent / "logs").glob("*.log"))
@@ -226,7 +227,7 @@ def test_any_text_ends_in_a_diagnosis_or_a_message(text):
         assert "log" in str(error)
     else:
         assert found.cause in get_args(Cause) and found.remedies and found.headline.endswith(".")
-        assert json.dumps(found.to_dict(), allow_nan=False) and found._rows
+        assert json.dumps(found.to_dict(), allow_nan=False) and observed_table(found).rows
 
 
 @pytest.mark.parametrize(

@@ -3,12 +3,14 @@
 import streamlit as st
 
 from calc.accuracy.serving import Comparison
-from calc.accuracy.table import CREDITS, NEVER_CHECKED, SUMMARY_HEADER, stored
+from calc.accuracy.table import CREDITS, stored
 from calc.report import palette
+from calc.report.accuracy import largest_misses, limits, summary_table
 from calc.ui import charts
 from calc.ui.binding import choice
+from calc.ui.blocks import show_blocks
 from calc.ui.state.workspace import Workspace
-from calc.ui.text import chart_text, escaped, show_list, show_table
+from calc.ui.text import chart_text, escaped
 
 _MISSES_SHOWN = 8
 _SYMBOLS = ("circle", "diamond", "square", "triangle-up", "cross")
@@ -32,23 +34,12 @@ def render(workspace: Workspace) -> None:
     with plot:
         _scatter(rows, figure)
     with misses:
-        st.markdown("**The largest misses**")
-        worst = sorted(rows, key=lambda row: -abs(row.error_percent))[:_MISSES_SHOWN]
-        lines = [
-            (row.run, f"{row.measured:.3g}", f"{row.predicted:.3g}", f"{row.error_percent:+.1f}%") for row in worst
-        ]
-        show_table(lines, ("Run", "Measured", "Predicted", "Error"))
-    summary, limits = st.columns(2)
-    with summary:
-        st.subheader("Every group", anchor=False)
-        show_table(accuracy.summary_rows(), SUMMARY_HEADER)
-    with limits:
-        st.subheader("Never checked on a GPU", anchor=False)
-        show_list(NEVER_CHECKED)
-        st.subheader("Whole-card figures outside our range", anchor=False)
-        show_list(accuracy.cards_outside_range)
-        st.subheader("Measured by", anchor=False)
-        show_list(f"{group}: {credit}" for group, credit in CREDITS.items())
+        show_blocks(largest_misses(rows, _MISSES_SHOWN))
+    left, right = st.columns(2)
+    with left:
+        show_blocks(summary_table(accuracy))
+    with right:
+        show_blocks(*limits(accuracy))
 
 
 def _scatter(rows: list[Comparison], figure: str) -> None:
@@ -57,9 +48,9 @@ def _scatter(rows: list[Comparison], figure: str) -> None:
         {"type": "scatter", "mode": "lines", "name": "Exact", "x": ends, "y": ends, "line": {"color": palette.PALE}}
     ]
     for index, group in enumerate(dict.fromkeys(row.group for row in rows)):
-        own = [row for row in rows if row.group == group]
-        points = {"x": [row.measured for row in own], "y": [row.predicted for row in own]}
-        labels = [chart_text(f"{row.run}: {row.error_percent:+.1f}%") for row in own]
+        members = [row for row in rows if row.group == group]
+        points = {"x": [row.measured for row in members], "y": [row.predicted for row in members]}
+        labels = [chart_text(f"{row.run}: {row.error_percent:+.1f}%") for row in members]
         marker = {
             "color": palette.PALETTE[index % len(palette.PALETTE)],
             "symbol": _SYMBOLS[index % len(_SYMBOLS)],

@@ -9,25 +9,18 @@ import streamlit as st
 from calc.errors import InputError
 from calc.models.inventory import Inventory
 from calc.report import palette
+from calc.report.size import accelerate_tables, headline, our_tables, quantised_table, subject
 from calc.scenario import Scenario
-from calc.sizing.result import (
-    QUANTISED_HEADER,
-    SIZE_HEADER,
-    STAGE_HEADER,
-    SizeResult,
-    format_size,
-    quantised_rows,
-    size_rows,
-    stage_rows,
-)
+from calc.sizing.result import SizeResult
 from calc.sizing.size import LIBRARIES, size
 from calc.ui import charts
 from calc.ui.binding import choice
+from calc.ui.blocks import show_blocks
 from calc.ui.model_picker import model_picker
 from calc.ui.sharing import share_on_the_hub
 from calc.ui.state.view import View
 from calc.ui.state.workspace import Workspace
-from calc.ui.text import chart_text, escaped, show_error, show_list, show_table
+from calc.ui.text import chart_text, escaped, show_error, show_list
 from calc.units import format_count
 
 _TREEMAP_LEVELS = 3
@@ -48,10 +41,8 @@ def render(workspace: Workspace) -> None:
     _tables(result)
     _links(workspace, view.value("model"), result)
     st.markdown("**Where the parameters are**")
-    _treemap(result._inventory)
-    st.markdown("**What quantised weights really take**")
-    with st.container(horizontal=True, wrap=False):  # on a phone it scrolls, and the page doesn't
-        show_table(quantised_rows(result), QUANTISED_HEADER)
+    _treemap(result.inventory)
+    show_blocks(quantised_table(result))
     share_on_the_hub(result)
 
 
@@ -61,33 +52,27 @@ def _library(view: View) -> str:
 
 
 def _heading(result: SizeResult) -> None:
-    half = result.dtypes["fp16"]
-    st.caption(escaped(f"{result.model}: {result.architecture}, in {result.library}"))
-    st.info(
-        f"#### {format_count(result.parameters)} parameters: {format_size(half.total_bytes)} in 16 bits, "
-        f"and {format_size(half.training_bytes)} to train with Adam",
-        icon=":material/straighten:",
-    )
+    st.caption(escaped(subject(result)))
+    st.info(f"#### {headline(result)}", icon=":material/straighten:")
 
 
 def _tables(result: SizeResult) -> None:
-    tables = {"The whole model": result.dtypes, "As accelerate counts it": result.accelerate}
-    for column, (title, table) in zip(st.columns(2, gap="large"), tables.items(), strict=True):
-        if table:
-            with column:
-                st.markdown(f"**{title}**")
-                show_table(size_rows(table), SIZE_HEADER)
-                st.caption("Training with Adam, by stage")
-                header, *stages = zip(("Stage", *STAGE_HEADER[1:]), *stage_rows(table), strict=True)
-                show_table(stages, header)
+    ours, theirs = st.columns(2, gap="large")
+    with ours:
+        show_blocks(*our_tables(result))
+    with theirs:
+        show_blocks(*accelerate_tables(result))
     show_list(result.notes)
 
 
 def _links(workspace: Workspace, model: Any, result: SizeResult) -> None:
-    if result._training is None:
+    if result.training_scenario is None:
         return
-    targets = {"Full training estimate": result._training, "QLoRA estimate": Scenario(model=model, method="qlora")}
-    if result._inventory.task in ("causal", "seq2seq"):
+    targets = {
+        "Full training estimate": result.training_scenario,
+        "QLoRA estimate": Scenario(model=model, method="qlora"),
+    }
+    if result.inventory.task in ("causal", "seq2seq"):
         targets["Serving estimate"] = Scenario(model=model, kind="inference")
     with st.container(horizontal=True):
         for label, scenario in targets.items():
@@ -106,9 +91,11 @@ def _treemap(inventory: Inventory) -> None:
             paths += [((title, *tensor.name.split(".")), tensor, count) for tensor in stack.kinds[kind]]
     tiles: Counter[tuple[str, ...]] = Counter()
     for path, tensor, count in paths:
+        if tensor.role == "buffer":
+            continue
         named = [part for part in path if not re.fullmatch(r"\d+|weight|bias", part)][:_TREEMAP_LEVELS] or [path[-1]]
         for level in range(len(named)):
-            tiles[tuple(named[: level + 1])] += count * tensor.elements * (tensor.role != "buffer")
+            tiles[tuple(named[: level + 1])] += count * tensor.elements
     tiles = +tiles
     numbers = {path: str(number) for number, path in enumerate(tiles)}
     tile = {

@@ -1,7 +1,7 @@
-"""The Add to plan tab: this scenario as one of the team's workloads."""
+"""The Add to plan panel: this scenario as one of the team's workloads."""
 
 from functools import partial
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 import streamlit as st
@@ -11,6 +11,7 @@ from calc.fleet.dates import date_text
 from calc.fleet.entries import MAX_NAME
 from calc.fleet.format import NO_TEAM
 from calc.models.source import load_model
+from calc.results.words import counted
 from calc.scenario import Scenario
 from calc.scenario.fields import as_text
 from calc.ui.binding import choice
@@ -38,7 +39,7 @@ def render(view: View, result: Any) -> None:
         elif outcome:
             st.success(escaped(outcome), icon=":material/check_circle:")
     size = len(draft.plan.workloads)
-    st.page_link(page("plan"), label=f"Open the team plan ({size:,} workload{'s' * (size != 1)})")
+    st.page_link(page("plan"), label=f"Open the team plan ({counted(size, 'workload')})")
 
 
 def _form(view: View, draft: Draft, result: Any) -> None:
@@ -103,4 +104,5 @@ def _submit(
 def _free_name(run: Scenario, taken: list[str]) -> str:
     model = run.model if isinstance(run.model, str) else load_model(run.model).name
     stem = f"{model.rstrip('/').split('/')[-1][:60]}-{run.method if run.kind == 'training' else 'service'}"
-    return next(name for number in count(1) if (name := stem + f"-{number}" * (number > 1)) not in taken)
+    names = chain([stem], (f"{stem}-{number}" for number in count(2)))
+    return next(name for name in names if name not in taken)

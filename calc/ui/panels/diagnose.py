@@ -8,14 +8,16 @@ import streamlit as st
 from calc.diagnosis import diagnose
 from calc.diagnosis.log import MAX_CHARACTERS
 from calc.diagnosis.result import Diagnosis
+from calc.report.diagnosis import notes, observed_table, remedies
 from calc.search.advice.result import describe
 from calc.store import digest
 from calc.ui.binding import choice, control
+from calc.ui.blocks import show_blocks
 from calc.ui.state import imports
 from calc.ui.state.session import current_workspace
 from calc.ui.state.view import View
 from calc.ui.state.workspace import Workspace
-from calc.ui.text import escaped, show_error, show_list, show_table
+from calc.ui.text import escaped, show_error
 
 
 def render(view: View, result: Any) -> None:
@@ -34,8 +36,8 @@ def render(view: View, result: Any) -> None:
         return
     diagnosis = diagnose(workspace.log)
     # The scenario that the page starts with is not the user's run.
-    is_own = view.given != view.start
-    compares = choice(view.choices, st.toggle, "The sidebar describes this run", "diagnose.compare", is_own)
+    is_edited = view.given != view.start
+    compares = choice(view.choices, st.toggle, "The sidebar describes this run", "diagnose.compare", is_edited)
     if compares and result is not None and not view.files.error:
         diagnosis = _compared(view, workspace.log)
     _show(view, diagnosis)
@@ -65,19 +67,18 @@ def _compared(view: View, log: str) -> Diagnosis:
 
 def _show(view: View, diagnosis: Diagnosis) -> None:
     st.info(f"**{escaped(diagnosis.headline)}**", icon=":material/troubleshoot:")
-    if diagnosis._machine:
+    if diagnosis.machine:
         with st.container(horizontal=True, vertical_alignment="center"):
             st.caption("The verdict at the top is for the sidebar's machine, which is not the log's.", width="content")
-            st.button("Use the log's machine", on_click=view.apply, kwargs=diagnosis._machine)
+            st.button("Use the log's machine", on_click=view.apply, kwargs=diagnosis.machine)
     advice, figures = st.columns((3, 2))
     with advice:
-        st.markdown("**What to do, in order**")
-        st.markdown("\n".join(f"1. {escaped(remedy)}" for remedy in diagnosis.remedies))
+        show_blocks(remedies(diagnosis))
         # The sidebar then describes the mended run, and no longer the one that failed.
         stop_comparing = partial(view.choices.update, {"diagnose.compare": False})
-        for changes in diagnosis._fixes:
-            applying = view.applying("diagnose", diagnosis._machine | changes, stop_comparing)
+        for changes in diagnosis.fixes:
+            applying = view.applying("diagnose", diagnosis.machine | changes, stop_comparing)
             st.button(escaped(f"Apply {describe(changes)}"), **applying)
-        show_list(diagnosis.notes)
+        show_blocks(notes(diagnosis), titled=False)
     with figures:
-        show_table(diagnosis._rows, ("What the log shows", ""))
+        show_blocks(observed_table(diagnosis))

@@ -9,7 +9,9 @@ from calc.configs.edits import changes_for
 from calc.configs.exports import FORMATS, export
 from calc.configs.exports.jobs import other_job
 from calc.configs.tools.splits import DEGREES
+from calc.job.frameworks import FRAMEWORKS
 from calc.scenario import Scenario
+from calc.serving.engines import ENGINES
 from calc.ui.binding import choice
 from calc.ui.state.imports import imported
 from calc.ui.state.view import View
@@ -21,16 +23,7 @@ def render(view: View, result: Any) -> None:
         st.caption("There is nothing to export until the error above is mended.")
         return
     show_changes(view, result.scenario)
-    names = [name for name, form in FORMATS.items() if view.kind in form.kinds]
-    if view.kind == "inference":
-        names = [result.scenario.engine if result.scenario.engine in names else "vllm", "scenario"]
-    elif (framework := result.scenario.framework) != "transformers":
-        names = [framework, "scenario"]
-    else:
-        names = [name for name in names if name not in ("megatron", "torchtitan")]
-    is_split = view.kind == "training" and any(getattr(result.scenario, name) > 1 for name in DEGREES)
-    if is_split and "accelerate" in names:
-        names = ["accelerate", "scenario"]
+    names = _formats_for(result.scenario)
     usual = next(name for name in names if view.kind == "inference" or not other_job(name, result.scenario))
     chosen = choice(view.choices, st.segmented_control, "Format", "export", usual, options=names, required=True)
     exported = export(chosen, result.scenario, imported(view))
@@ -51,6 +44,18 @@ def render(view: View, result: Any) -> None:
         about = "The address bar also holds your other pages, your pins and your plan. This link holds none of them."
         alone = f"{st.context.url}?{urlencode(view.stated())}"
         st.link_button("Link to this scenario alone", alone, help=about, icon=":material/link:")
+
+
+def _formats_for(run: Scenario) -> list[str]:
+    """Those that can express the run."""
+    if run.kind == "inference":
+        engine = ENGINES[run.engine]
+        return [engine.program if engine.is_server else "vllm", "scenario"]
+    if FRAMEWORKS[run.framework].has_own_model:
+        return [run.framework, "scenario"]
+    if any(getattr(run, name) > 1 for name in DEGREES):
+        return ["accelerate", "scenario"]
+    return [name for name, form in FORMATS.items() if "training" in form.kinds and name not in FRAMEWORKS]
 
 
 def show_changes(view: View, scenario: Scenario) -> None:

@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 
-from calc.configs.documents import MAX_BYTES, Document
+from calc.configs.documents import MAX_BYTES, Document, text_of
 from calc.configs.findings import Missing
 from calc.configs.gaps import GUESSES
 from calc.configs.reading import MAX_FILES, Reading, open_content, read_documents
@@ -78,7 +78,7 @@ def _replace_rivals(files: Files, new: list[str]) -> None:
         losers = [loser]
         if rivals.role == WHOLE_RUN and loser not in new:
             content = contents[winner]
-            text = content.decode(errors="replace") if isinstance(content, bytes) else content
+            text = content if isinstance(content, str) else text_of(content) or ""
             losers += [name for name in contents if name not in (*new, winner) and name not in text]
             files.answers = {}
         files.replaced |= dict.fromkeys(losers, winner)
