@@ -11,9 +11,8 @@ from calc.errors import InputError
 from calc.estimation import estimate
 
 _PLAUSIBLE_BATCH = 8  # the Trainer's default
-_PLAUSIBLE_LENGTH = (
-    8192  # assumed: the longest that recipes commonly set. Untruncated rows can reach the model's limit.
-)
+# We take this for the longest that recipes commonly set. Untruncated rows can reach the model's limit.
+_PLAUSIBLE_LENGTH = 8192
 
 
 def doubts_of_guesses(
@@ -35,7 +34,8 @@ def doubts_of_guesses(
             {"seq_len": length},
             f"No file limits it, and at {length:,} the run would not fit.",
         )
-    if rival and (changes := {name: value for name, value in rival[1].items() if scenario.get(name) != value}):
+    changes = {name: value for name, value in rival[1].items() if scenario.get(name) != value} if rival else {}
+    if rival and changes:
         listed = ", ".join(f"{name} {shown(value)}" for name, value in changes.items())
         reason = f"It could be for {rival[0].title}, where the run would not fit ({listed}). Which is it? Set those."
         tried["unknown_tool"] = ("the tool", changes, reason)

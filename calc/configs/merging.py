@@ -7,14 +7,24 @@ from typing import Any, NamedTuple
 from calc.access import current_access
 from calc.configs.findings import AUTO, Assumed, Conflict, Ignored, Missing, Stated, Strength
 from calc.configs.gaps import GAPS
+from calc.configs.strategies import objective_named, rollout_named, same_value, sharding_named
 from calc.errors import InputError
 from calc.hardware.gpus import Gpu, find_gpu
+from calc.job.objectives import Objective
+from calc.job.rollouts import Rollout
+from calc.job.shardings import Sharding
 from calc.models.presets import all_presets
 from calc.models.source import Model, load_model
 from calc.scenario import field_specs
 
 FIELDS_WITH_AUTO = ("kv_dtype", "optimizer_state_dtype", "reduce_dtype")  # where auto is the scenario's word too
-_LOOSER = {"lora": ("qlora",), "fsdp": ("fsdp1", "fsdp2")}  # agreeing with a more exact statement
+
+
+def _refines(exact: Stated, loose: Stated) -> bool:
+    """Whether one statement agrees with another, and says more."""
+    if loose.field == "sharding" and loose.value == "fsdp":
+        return sharding_named(exact.value).library == "fsdp"
+    return (loose.value, exact.value) == ("lora", "qlora")
 
 
 class ToolDefaults(NamedTuple):
@@ -35,7 +45,7 @@ class Merge:
         self.values: dict[str, Any] = {}
         self.tool = tool
         self._unavailable_model: Any = None
-        self.unmodelled: list[Ignored] = []  # beside what each file's own keys leave out
+        self.unmodelled: list[Ignored] = []  # beside those that a single key asks for
         self.alternatives: dict[str, dict[str, Any]] = {}  # by gap: the changes that bound what it could add
         self.winners: dict[str, Stated] = {}
         self.autos = {item.field for item in stated if item.value == AUTO and item.field not in FIELDS_WITH_AUTO}
@@ -52,20 +62,20 @@ class Merge:
 
     def _settle(self, new: Stated) -> None:
         old = self.winners.setdefault(new.field, new)
-        if old.value == new.value or (isinstance(new.value, str) and old.value in _LOOSER.get(new.value, ())):
+        if same_value(new.field, old.value, new.value) or _refines(old, new):
             if new.strength is Strength.FLAG:
                 self.winners[new.field] = new
             return
         rivals = (old.file, old.strength) == (new.file, new.strength) and type(old.value) is type(new.value) is int
-        used, overruled = (old, new) if rivals and old.value > new.value else (new, old)  # within a file, the larger
+        # Of two numbers in one file, the larger is the safer to go by.
+        used, overruled = (old, new) if rivals and old.value > new.value else (new, old)
         self.winners[new.field] = used
-        refined = isinstance(old.value, str) and new.value in _LOOSER.get(old.value, ())
-        if old.strength is new.strength is Strength.NORMAL and not refined and new.field != "unmodelled":
+        if old.strength is new.strength is Strength.NORMAL and not _refines(new, old) and new.field != "unmodelled":
             self.conflicts.append(Conflict(used, overruled))
 
     def get(self, field: str) -> Any:
         """Its stated value, or else its default, which is then listed as assumed."""
-        if field not in self.values and (default := self._defaults.get(field)):
+        if default := self._defaults.get(field):
             self.assume(field, default.value, default.reason)
         return self.values.get(field)
 
@@ -78,7 +88,7 @@ class Merge:
         return self._defaults[field].value if field in self._defaults else None
 
     def overrule(self, field: str, value: Any, reason: str) -> None:
-        """For a key that the tool passes over. Only a scenario's own field stands."""
+        """For a key that the tool passes over. A value that was given as a scenario's field stands."""
         if not self.is_exact(field) and self.values.get(field) != value:
             self.values.pop(field, None)
             self.assume(field, value, reason)
@@ -107,6 +117,18 @@ class Merge:
     def doubt_unless_it_fits(self, gap: str, **changes: Any) -> None:
         """For a gap that adds no more than these changes would."""
         self.alternatives[gap] = changes
+
+    @property
+    def sharding(self) -> type[Sharding]:
+        return sharding_named(self.values.get("sharding"))
+
+    @property
+    def objective(self) -> type[Objective]:
+        return objective_named(self.values.get("objective"))
+
+    @property
+    def rollout(self) -> type[Rollout]:
+        return rollout_named(self.values.get("rollout"))
 
     @property
     def is_home_made(self) -> bool:
@@ -156,7 +178,7 @@ class Merge:
         half = self.gpu.half_dtype
         if model and model.preset_id:
             preset, named = all_presets()[model.preset_id], str(name).lower()
-            checkpoint = next((own for own in preset.hub if own.lower() == named), next(iter(preset.hub), ""))
+            checkpoint = next((repo for repo in preset.hub if repo.lower() == named), next(iter(preset.hub), ""))
             return "fp32" if checkpoint in preset.fp32 else half
         if model is None or "quantization_config" in model.config:
             return half

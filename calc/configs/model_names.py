@@ -54,9 +54,12 @@ def known_model(path: str) -> str | None:
     if cached := re.search(r"models--([\w.-]+?)--([\w.-]+)", path):
         return f"{cached[1]}/{cached[2]}"
     name = _STORED_AS.sub("", _GGUF_TYPE.sub("", _last_part(path).removesuffix(".gguf")))
-    while not (found := _by_name().get(_squashed(name))) and (shorter := _VARIANT.sub("", name.rstrip("-_.:"))) != name:
+    while _squashed(name) not in _by_name():
+        shorter = _VARIANT.sub("", name.rstrip("-_.:"))
+        if shorter == name:
+            return None
         name = shorter
-    return found
+    return _by_name()[_squashed(name)]
 
 
 def _last_part(path: str) -> str:

@@ -31,16 +31,16 @@ def server_environment_of(
     """A key's variable counts wherever the text names it, since one too many only asks for a key."""
     flags = container_flags or ()
     passed_on = [value for name, value in flags if name in ("e", "env") and "=" not in value]
-    own: dict[str, str | None] = dict.fromkeys([*passed_on, *_KEY_VARIABLE.findall(text)])
+    named: dict[str, str | None] = dict.fromkeys([*passed_on, *_KEY_VARIABLE.findall(text)])
     for name, value in variables.items():
-        own[name] = value if is_known(value) and not holds_a_secret(name, value) else None
+        named[name] = value if is_known(value) and not holds_a_secret(name, value) else None
     hides = any(name in ("env-file", "**") for name, _ in flags) or bool(_READS_VARIABLES.search(text))
     on_the_host = container_flags is None or any(
         name in ("net", "network") and value == "host" for name, value in flags
     )
     published = tuple(value if is_known(value) else "" for name, value in flags if name in ("p", "publish"))
-    own = {name: value for name, value in own.items() if _OF_A_SERVER.fullmatch(name)}
-    return ServerEnvironment(own, hides, None if on_the_host else published)
+    named = {name: value for name, value in named.items() if _OF_A_SERVER.fullmatch(name)}
+    return ServerEnvironment(named, hides, None if on_the_host else published)
 
 
 def docker_flags(container: Mapping[Any, Any], compose: bool) -> Iterator[tuple[str, str]]:

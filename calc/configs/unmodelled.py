@@ -24,6 +24,7 @@ _BATCH = r"batch(_size\w*|_per\w+)?$|(^|_)m?bsz?$"
 _LENGTH = (
     r"(^|_)(max|seq|sequence|context|prompt|completion|response|source|target|input|src|tgt)_?len(gth)?($|_)|cutoff"
 )
+_KEYS_BY_FIELD = {"micro_batch": _BATCH, "seq_len": _LENGTH}
 BEARS_ON_MEMORY = re.compile(
     rf"{_BATCH}|{_LENGTH}|offload|recompute|(grad\w*|activations?)_(checkpoint|ckpt)|checkpoint_(activations|layers)"
     r"|(tensor|pipeline|model|context|sequence|expert)_parallel|^(tp|pp|cp|sp|ep)(_size|_degree)?$|^zero(\d|_stage|$)"
@@ -74,7 +75,7 @@ def _note_if_it_bears(config: Config, entry: Entry) -> None:
         return
     if _number(entry.value) == 1 and entry.value is not True and re.search(r"parallel|^[tpcse]p(_|$)", key):
         return
-    field = "micro_batch" if re.search(_BATCH, key) else "seq_len" if re.search(_LENGTH, key) else ""
+    field = next((field for field, keys in _KEYS_BY_FIELD.items() if re.search(keys, key)), "")
     if word(entry.value) not in ("no", "-1") and not (field and (config.value_of(field) or config.value_of("context"))):
         name = re.sub(r"[^a-z0-9_]", "", key)[:60].strip("_") or "unknown_key"
         config.mark_unmodelled(entry, name, _NOT_UNDERSTOOD._replace(settled_by=field))

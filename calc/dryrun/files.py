@@ -1,11 +1,10 @@
 """A report as the config files that would say the same, so that their keys are read in one place."""
 
 import json
-import tempfile
-from pathlib import Path
 from typing import Any
 
-import calc
+from calc.configs.reading import Reading, read_documents
+from calc.configs.sources import open_content
 from calc.dryrun.running import Report
 from calc.dryrun.task import split_of
 
@@ -24,7 +23,7 @@ _ADAPTER_WHEN_ON = (
 _RENAMED = {"zero3_init": "zero3_init_flag"}
 
 
-def read(report: Report, fields: dict[str, Any]) -> Any:
+def read(report: Report, fields: dict[str, Any]) -> Reading:
     """`fields` are in the scenario's own terms, and win."""
     files = {
         "launcher.json": _launcher(report),
@@ -33,11 +32,7 @@ def read(report: Report, fields: dict[str, Any]) -> Any:
         "deepspeed.json": report["deepspeed"] and {"zero_optimization": {"stage": 0}} | report["deepspeed"],
         "found.json": {"version": 1} | fields,
     }
-    with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, name) for name, content in files.items() if content]
-        for path in paths:
-            path.write_text(json.dumps(files[path.name]), encoding="utf-8")
-        return calc.read_configs(paths)
+    return read_documents([open_content(json.dumps(content), name) for name, content in files.items() if content])
 
 
 def _picked(values: dict[str, Any], always: tuple[str, ...], when_on: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -77,7 +72,9 @@ def _fixes_precision(deepspeed: dict[str, Any] | None) -> bool:
 def _optimizer_name(optimizer: dict[str, Any]) -> str:
     name = optimizer["class"].lower()
     if optimizer["bits"] and "bit" not in name:  # bitsandbytes' classes take both as arguments
-        return "paged_" * optimizer["paged"] + name.removeprefix("paged") + "_8bit" * (optimizer["bits"] == 8)
+        prefix = "paged_" if optimizer["paged"] else ""
+        suffix = "_8bit" if optimizer["bits"] == 8 else ""
+        return prefix + name.removeprefix("paged") + suffix
     return "adamw_torch_fused" if optimizer["fused"] and name in ("adam", "adamw") else name
 
 

@@ -25,7 +25,7 @@ def run_tokens(rows: dict[str, Any], arguments: dict[str, Any], run: Scenario) -
     is_grouped = arguments.get("group_by_length") or arguments.get("train_sampling_strategy") == "group_by_length"
     drawn = 1 if is_grouped or rows["flattened"] else run.micro_batch
     objective, task = objective_of(run), task_of(run)
-    completion = run.completion_len * objective.generates
+    completion = run.completion_len if objective.generates else 0
     width = min(mean_batch_width(rows["widths"], drawn) + completion, run.seq_len)
     if task.takes != TEXT:  # the encoder's work does not shrink with the transcript
         width = run.seq_len
@@ -33,6 +33,6 @@ def run_tokens(rows: dict[str, Any], arguments: dict[str, Any], run: Scenario) -
         examples = arguments["max_steps"] * run.micro_batch * run.grad_accum * run.gpus // split_gpus(run)
     else:
         examples = (rows["count"] or 0) * arguments["num_train_epochs"]
-        if "generations" in objective.fields:
+        if objective.samples_groups:
             examples *= run.generations * arguments.get("num_iterations", 1)
     return ceil(round(examples * max(rows["sequences"], objective.sequences * task.sides) * width, 3)) or None

@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from calc.configs.comparing import resolve
+from calc.configs.strategies import sharding_named
 from calc.dryrun import files
 from calc.dryrun.lengths import run_tokens
 from calc.dryrun.running import Report
 from calc.dryrun.task import FoundTask, data_parallel, takes, task_of
 from calc.errors import InputError
-from calc.job.settings import SHARDS_WEIGHTS
+from calc.job.shardings import SHARDINGS
 from calc.job.tasks import LANGUAGE_TASKS, TASKS, TEXT
 from calc.models.hub import parse_repo
 from calc.models.source import load_model
@@ -45,13 +46,16 @@ def scenario_of(report: Report, flags: Mapping[str, Any]) -> Found:
         facts.pop("nodes")
     reading = files.read(report, facts | hardware)
     fields = reading.scenario | facts
-    if fields.get("sharding") in SHARDS_WEIGHTS and not (report["model"]["loading"] or {}).get("after_arguments"):
+    loads_after_arguments = (report["model"]["loading"] or {}).get("after_arguments")
+    if sharding_named(fields.get("sharding")).shards_weights and not loads_after_arguments:
         fields["sharded_init"] = False
     if flags.get("method") in ("full", "lora"):
         fields.pop("quantization", None)
     left_out = [*task.unmodelled, *fields.pop("unmodelled", ()), *_left_out(report, task, fields)]
-    left_out += _other_sizes(report, task, as_scenario(fields | hardware)) if "model" not in flags else ()
-    fields |= {"unmodelled": list(dict.fromkeys(left_out))} if left_out else {}
+    if "model" not in flags:
+        left_out += _other_sizes(report, task, as_scenario(fields | hardware))
+    if left_out:
+        fields["unmodelled"] = list(dict.fromkeys(left_out))
     if report["rows"]["longest"] or takes(report) != TEXT:
         fields["tokens"] = run_tokens(report["rows"], report["arguments"], resolve(as_scenario(fields | dict(flags))))
     scenario = as_scenario(fields | dict(flags))
@@ -71,10 +75,10 @@ def _facts(report: Report, task: FoundTask) -> dict[str, Any]:
         facts["micro_batch"] = max(rows["batch"] // (data_parallel(report) if splits else 1), 1)
     if takes(report) == TEXT:
         facts["padding"] = rows["padded"] or (rows["packed"] and "flash" not in model["attention"])
-    if model["forward_from"] == "trl":  # it has put a head of its own in
+    if model["forward_from"] == "trl":  # TRL has replaced the model's head with its chunked one.
         facts["loss"] = "chunked"
     elif not model["checkpointing"] and not given.get("gradient_checkpointing") and not report["trl_trainer"]:
-        facts["use_cache"] = model["use_cache"] and model["task"] == "causal_lm"
+        facts["use_cache"] = model["use_cache"] and model["task"] == LANGUAGE_TASKS["causal"]
     if model["adapter_dtype"]:
         facts["adapter_dtype"] = model["adapter_dtype"]
     if model["adapter"]:
@@ -88,7 +92,7 @@ def _evaluation(report: Report) -> dict[str, int]:
     batch = given["per_device_eval_batch_size"]
     if not evaluation["gathers_logits"] or report["model"]["task"] not in (*LANGUAGE_TASKS.values(), "speech_to_text"):
         return {"eval_batch": batch}
-    rows = max(own["count"] or own["read"] for own in evaluation["sets"])
+    rows = max(dataset["count"] or dataset["read"] for dataset in evaluation["sets"])
     batches = 1 if evaluation["reduces_logits"] else given.get("eval_accumulation_steps") or rows
     return {"eval_batch": batch, "eval_rows_kept": min(rows, batches * batch * report["gpus"])}
 
@@ -140,8 +144,9 @@ def _left_out(report: Report, task: FoundTask, fields: dict[str, Any]) -> Iterat
     quantization = model["loading"]["quantization"] if model["loading"] else {}
     evaluated = report["evaluation"]["sets"] if report["evaluation"] else []
     is_bitsandbytes = fields.get("quantization", "none") != "none"
-    is_sharded = fields.get("sharding", "none") not in ("none", "ddp")
+    is_sharded = sharding_named(fields.get("sharding")).shards_optimizer
     is_liger = fields.get("fused_kernels", False)
+    has_unknown_size = any(dataset["count"] is None for dataset in evaluated)
     conditions = {
         "own_training_step": set(report["own_code"]) - {"compute_loss", "compute_loss_func"},
         "own_loss": {"compute_loss", "compute_loss_func"} & set(report["own_code"]),
@@ -149,12 +154,12 @@ def _left_out(report: Report, task: FoundTask, fields: dict[str, Any]) -> Iterat
         "liger_kernels": "liger_kernel" in model["other_code"] and not is_liger,
         "own_batches": not rows["batch"],
         "unknown_length": "seq_len" not in task.fields and not rows["media"],
-        "longer_rows": not all(own["longest_is_sure"] for own in (rows, *evaluated)),
+        "longer_rows": not all(dataset["longest_is_sure"] for dataset in (rows, *evaluated)),
         # One row of the whole batch's length needs a mask of that length squared.
         "flattened_batch_mask": rows["flattened"] and "flash" not in model["attention"],
         "label_smoothing": given.get("label_smoothing_factor"),
         "generation_in_evaluation": evaluated and given.get("predict_with_generate"),
-        "gathered_logits": fields.get("eval_rows_kept") and any(own["count"] is None for own in evaluated),
+        "gathered_logits": fields.get("eval_rows_kept") and has_unknown_size,
         "optimizer_momentum": optimizer and (optimizer["amsgrad"] or optimizer["momentum"]),
         "fp8_training": report["variables"].get("ACCELERATE_MIXED_PRECISION") == "fp8",
         "quantized_checkpoint": quantization and not is_bitsandbytes and not quantization.get("dequantize"),
@@ -191,7 +196,7 @@ def _notes(report: Report, task: FoundTask, scenario: Scenario) -> Iterator[Note
         yield warning("own_code", wording, names=report["own_code"] + model["other_code"])
     if task.other_models:
         yield warning("other_models", "The script also holds {names:list}.", names=list(task.other_models))
-    if scenario.sharding in SHARDS_WEIGHTS and model["loading"] and not model["loading"]["after_arguments"]:
+    if SHARDINGS[scenario.sharding].shards_weights and model["loading"] and not model["loading"]["after_arguments"]:
         wording = "The model is loaded before the Trainer's arguments are made, so every process loads all of it."
         yield warning("whole_loading", wording)
     yield remark(

@@ -7,6 +7,8 @@ from math import ceil, prod
 from typing import Any
 
 from calc.dryrun.running import Report
+from calc.job.objectives import OBJECTIVES
+from calc.job.rollouts import ROLLOUTS
 from calc.job.tasks import SOUND, TASKS, TEXT
 
 # By the trainer's name. Any other is left out under that name, and estimated as the nearest of these or as SFT.
@@ -37,27 +39,44 @@ def takes(report: Report) -> str:
 def task_of(report: Report) -> FoundTask:
     given, model, others = report["arguments"], report["model"], report["other_models"]
     trainer = re.sub(r"^_?Base|Trainer$", "", report["trl_trainer"] or "").lower() or "sft"
-    objective = (_OBJECTIVES | _NEAREST).get(trainer, "sft")
-    if objective == "sft" and report["rows"]["sequences"] == 2 and model["task"] in ("causal_lm", "seq2seq"):
-        objective = "dpo"  # some other trainer of pairs
-    teacher = next((own for own in others if "teacher" in (own["role"] or "") and objective == "distill"), None)
-    # The estimate's reference is a copy of the model, and under adapters there is none.
-    copies = (own for own in others if all(own[name] == model[name] for name in ("parameters", "dtype")))
-    has_reference = objective in ("dpo", "grpo") and not model["adapter"]
-    reference = next((own for own in copies if own["role"] == "ref_model" and has_reference), None)
-    fields: dict[str, Any] = {"objective": objective} | ({"task": model["task"]} if model["task"] in TASKS else {})
-    if objective == "dpo":
+    name = (_OBJECTIVES | _NEAREST).get(trainer, "sft")
+    has_pairs = report["rows"]["sequences"] == 2 and model["task"] in ("causal_lm", "seq2seq")
+    if OBJECTIVES[name].is_supervised and has_pairs:
+        name = "dpo"  # It is a trainer of pairs that we don't know.
+    objective = OBJECTIVES[name]
+    teacher = _with_role(others, "teacher") if objective.has_teacher else None
+    reference = _reference(report) if "reference_model" in objective.fields else None
+    fields: dict[str, Any] = {"objective": name}
+    if model["task"] in TASKS:
+        fields["task"] = model["task"]
+    if objective.optimizes_preferences:
         fields["reference_model"] = reference is not None or not given.get("precompute_ref_log_probs")
-    elif objective == "grpo":
+    elif objective.samples_groups:
         fields |= {"reference_model": bool(given.get("beta")), "generations": given["num_generations"]}
-    elif objective == "distill":
+    elif objective.has_teacher:
         fields["loss"] = "chunked" if trainer == "distillation" else "standard"
-    if objective == "grpo" or trainer == "distillation":
+    if objective.samples_groups or trainer == "distillation":
         fields |= _generation(given)
     fields |= _lengths(report, fields) | _images(report)
-    names = tuple(own["name"] for own in others if own is not teacher and own is not reference)
-    left_out = [trainer] * (trainer not in _OBJECTIVES) + ["second_model"] * bool(names)
-    return FoundTask(fields, (*left_out, *_left_out(report, fields, teacher)), teacher, names)
+    other_models = tuple(other["name"] for other in others if other is not teacher and other is not reference)
+    left_out = [] if trainer in _OBJECTIVES else [trainer]
+    if other_models:
+        left_out.append("second_model")
+    return FoundTask(fields, (*left_out, *_left_out(report, fields, teacher)), teacher, other_models)
+
+
+def _with_role(models: list[dict[str, Any]], role: str) -> dict[str, Any] | None:
+    return next((model for model in models if role in (model["role"] or "")), None)
+
+
+def _reference(report: Report) -> dict[str, Any] | None:
+    """The reference that the estimate counts: a copy of the model. Under adapters it counts none."""
+    model = report["model"]
+    for other in report["other_models"]:
+        is_copy = all(other[name] == model[name] for name in ("parameters", "dtype"))
+        if is_copy and other["role"] == "ref_model" and not model["adapter"]:
+            return other
+    return None
 
 
 def _generation(given: dict[str, Any]) -> dict[str, Any]:
@@ -73,9 +92,9 @@ def _generation(given: dict[str, Any]) -> dict[str, Any]:
 def _lengths(report: Report, fields: dict[str, Any]) -> dict[str, int]:
     sets = [report["rows"], *(report["evaluation"]["sets"] if report["evaluation"] else ())]
     if takes(report) == SOUND and (strides := report["model"]["config"].get("conv_stride")):
-        longest = ceil(max(own["samples"] for own in sets) / prod(strides))
+        longest = ceil(max(rows["samples"] for rows in sets) / prod(strides))
     else:
-        longest = max(own["longest"] for own in sets)
+        longest = max(rows["longest"] for rows in sets)
     # GKD's student may write this many tokens after a row's prompt.
     written = report["arguments"].get("max_new_tokens") if report["arguments"].get("lmbda") else 0
     return {"seq_len": longest + fields.get("completion_len", written or 0)} if longest else {}
@@ -93,8 +112,8 @@ def _images(report: Report) -> dict[str, Any]:
 
 def _left_out(report: Report, fields: dict[str, Any], teacher: dict[str, Any] | None) -> Iterator[str]:
     given, model, media = report["arguments"], report["model"], report["rows"]["media"]
-    by_itself, in_vllm = fields.get("rollout") == "transformers", "gpu_memory_utilization" in fields
-    is_fp32 = [own and "32" in own["dtype"] for own in (teacher, model)]
+    by_itself = "rollout" in fields and not ROLLOUTS[fields["rollout"]].uses_vllm
+    in_vllm = "gpu_memory_utilization" in fields
     conditions = {
         "other_head": model["task"] not in TASKS,
         "images": media in ("pixel_values", "prompt_images") and "image_size" not in fields,
@@ -106,7 +125,7 @@ def _left_out(report: Report, fields: dict[str, Any], teacher: dict[str, Any] | 
         "larger_generation": by_itself and given.get("steps_per_generation", 0) > given["gradient_accumulation_steps"],
         "other_generation": given.get("use_transformers_paged") or given.get("use_transformers_continuous_batching"),
         "fp32_head_output": given.get("cast_lm_head_to_fp32"),
-        "fp32_teacher": is_fp32 == [True, False],
+        "fp32_teacher": teacher and "32" in teacher["dtype"] and "32" not in model["dtype"],
         "quantized_teacher": teacher and teacher["loading"] and teacher["loading"]["quantization"],
     }
     yield from (name for name, holds in conditions.items() if holds)

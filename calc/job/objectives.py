@@ -16,12 +16,16 @@ _ROLLOUT_FIELDS = ("completion_len", "rollout", "gpu_memory_utilization", "rollo
 @dataclass(frozen=True)
 class Objective(Options):
     title: ClassVar[str] = ""
+    trl_script: ClassVar[str] = ""  # the module of `trl.scripts` that runs it
     sequences: ClassVar[int] = 1  # for each example of a microbatch
     heads: ClassVar[tuple[str, ...]] = ()  # those that it can train; an empty tuple means all
     fields: ClassVar[tuple[str, ...]] = ()  # the scenario fields that only some objectives read
     defaults: ClassVar[dict[str, Any]] = {}
     dropout: ClassVar[bool] = True  # Most of TRL's trainers switch dropout off.
     has_teacher: ClassVar[bool] = False
+    optimizes_preferences: ClassVar[bool] = False  # Its loss favours a chosen answer over a rejected one.
+    samples_groups: ClassVar[bool] = False  # It generates several completions of each prompt, and compares them.
+    trains_reward_model: ClassVar[bool] = False
     is_supervised: ClassVar[bool] = False  # The plain Trainer runs it, with the model's own loss.
     can_be_split: ClassVar[bool] = False  # We model it under tensor, context and expert parallelism.
 
@@ -66,6 +70,7 @@ class Objective(Options):
 class Supervised(Objective):
     """Supervised fine-tuning, or pre-training."""
 
+    trl_script = "sft"
     is_supervised = True
     can_be_split = True
 
@@ -75,6 +80,8 @@ class Dpo(Objective):
     reference_model: bool
 
     title = "DPO"
+    trl_script = "dpo"
+    optimizes_preferences = True
     sequences = 2
     heads = ("causal_lm", "seq2seq", "masked_lm")
     fields = ("reference_model",)
@@ -103,6 +110,8 @@ class Dpo(Objective):
 @dataclass(frozen=True)
 class Reward(Objective):
     title = "reward training"
+    trl_script = "reward"
+    trains_reward_model = True
     sequences = 2
     heads = ("classification",)
     dropout = False
@@ -117,6 +126,8 @@ class Grpo(Objective):
     generations: int
 
     title = "GRPO"
+    trl_script = "grpo"
+    samples_groups = True
     heads = ("causal_lm",)
     fields = ("reference_model", "generations", *_ROLLOUT_FIELDS)
     defaults: ClassVar[dict[str, Any]] = {"loss": "chunked"}
@@ -184,6 +195,7 @@ class Distill(Objective):
     loss: str
 
     title = "distillation"
+    trl_script = "distillation"
     heads = ("causal_lm",)
     fields = ("teacher", *_ROLLOUT_FIELDS)
     dropout = False

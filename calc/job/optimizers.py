@@ -19,6 +19,8 @@ class Optimizer:
     paged: bool = False
     bitsandbytes: bool = False
     is_torch_adamw: bool = False
+    is_fused: bool = False
+    in_trainer: bool = True  # transformers' Trainer can build it from `optim`.
     beside_matrices: "Optimizer | None" = None  # updates the other tensors, where this one takes only matrices
     state_dtype: str = "auto"
 
@@ -41,7 +43,7 @@ class Optimizer:
             yield remark("other_state_dtype", wording)
 
 
-FUSED_ADAMW = Optimizer("adamw_torch_fused", 2, is_torch_adamw=True)
+FUSED_ADAMW = Optimizer("adamw_torch_fused", 2, is_torch_adamw=True, is_fused=True)
 # From torch/optim, transformers/optimization.py and bitsandbytes/optim/optimizer.py, as the Trainer sets them up.
 _ALL = (
     FUSED_ADAMW,
@@ -57,8 +59,8 @@ _ALL = (
     Optimizer("lion_8bit", 1, "8-bit", bitsandbytes=True),
     Optimizer("paged_lion_32bit", 1, "fp32", paged=True, bitsandbytes=True),
     Optimizer("paged_lion_8bit", 1, "8-bit", paged=True, bitsandbytes=True),
-    Optimizer("lamb", 2, tensor_copies=2, passes=2),
-    Optimizer("muon", 1, tensor_copies=3, passes=6, beside_matrices=FUSED_ADAMW),
+    Optimizer("lamb", 2, tensor_copies=2, passes=2, in_trainer=False),
+    Optimizer("muon", 1, tensor_copies=3, passes=6, in_trainer=False, beside_matrices=FUSED_ADAMW),
 )
 OPTIMIZERS = {optimizer.optim: optimizer for optimizer in _ALL}
 

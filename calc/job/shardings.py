@@ -31,6 +31,7 @@ class Sharding(Options):
     offloads_optimizer_alone: ClassVar[bool] = True
     offloads_weights: ClassVar[bool] = True
     pins_host_memory: ClassVar[bool] = False  # for the weights and gradients that it offloads
+    casts_whole_model: ClassVar[bool] = False  # It casts every weight to the compute dtype, and uses no autocast.
     plays_pipeline: ClassVar[bool] = False  # It runs a pipeline's schedule, even one of a single stage.
     saves_linear_inputs: ClassVar[bool] = False  # Its linear layers save their input even for a frozen weight.
 
@@ -48,7 +49,10 @@ class Sharding(Options):
 
     def traced_precision(self, precision: Precision) -> Precision:
         """The dtypes that the model's own code sees, once this library has wrapped it."""
-        return precision
+        if not self.casts_whole_model:
+            return precision
+        dtype = precision.autocast if precision.has_autocast else precision.weight_dtype
+        return replace(precision, weight_dtype=dtype, adapter_dtype=dtype, autocast="none", kbit_upcast=False)
 
     def refusals(self, precision: Precision, optimizer: Optimizer) -> Iterator[Note]:
         """Why the real run would stop, whatever the memory."""
@@ -82,12 +86,6 @@ class Ddp(Replicated):
     gradient_as_bucket_view: bool
 
 
-def _cast_whole(precision: Precision) -> Precision:
-    """DeepSpeed and Megatron cast the whole model, and run it without autocast."""
-    dtype = precision.autocast if precision.has_autocast else precision.weight_dtype
-    return replace(precision, weight_dtype=dtype, adapter_dtype=dtype, autocast="none", kbit_upcast=False)
-
-
 @dataclass(frozen=True)
 class Zero(Sharding):
     reduce_dtype: str
@@ -98,9 +96,7 @@ class Zero(Sharding):
     shards_optimizer = True
     offloads_weights = False
     pins_host_memory = True
-
-    def traced_precision(self, precision: Precision) -> Precision:
-        return _cast_whole(precision)
+    casts_whole_model = True
 
 
 @dataclass(frozen=True)
@@ -195,9 +191,7 @@ class MegatronDdp(Sharding):
     offloads_optimizer_alone = False
     offloads_weights = False
     plays_pipeline = True
-
-    def traced_precision(self, precision: Precision) -> Precision:
-        return _cast_whole(precision)
+    casts_whole_model = True
 
 
 @dataclass(frozen=True)

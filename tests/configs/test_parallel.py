@@ -1,5 +1,6 @@
 """Splits and frameworks: read from each tool's keys, written back, or refused by name."""
 
+import json
 import tomllib
 
 import pytest
@@ -231,3 +232,22 @@ def test_edits_name_a_split_that_the_file_has_no_key_for(changes):
     reading = read_text(TRL, gpus=8)
     found = changes_for(reading, calc.Scenario(**reading.scenario | changes))
     assert not found.exact and next(iter(changes)) in found.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("keys", "sequence_ways", "dtype"),
+    [
+        ({"communication_data_type": "fp32"}, 1, "fp32"),
+        ({"seq_parallel_communication_data_type": "bf16"}, 1, "auto"),
+        ({"seq_parallel_communication_data_type": "bf16", "communication_data_type": "fp32"}, 4, "bf16"),
+        ({"communication_data_type": "fp32"}, 4, "auto"),
+    ],
+)
+def test_deepspeed_has_another_key_for_the_reduction_under_ulysses(keys, sequence_ways, dtype):
+    launcher = "distributed_type: DEEPSPEED\nnum_processes: 4\n" + sizes(sp_size=sequence_ways)
+    reading = read_text(TRL, launcher, json.dumps({"zero_optimization": {"stage": 3}} | keys))
+    assert calc.Scenario(**reading.scenario).reduce_dtype == dtype
+    if sequence_ways > 1:
+        changes = changes_for(reading, calc.Scenario(**reading.scenario | {"reduce_dtype": "fp32"}))
+        edits = [(edit.key, edit.new) for edit in changes.edits]
+        assert changes.exact and edits == [("seq_parallel_communication_data_type", "fp32")]

@@ -41,7 +41,7 @@ def derive_scenario(merge: Merge, tool: Tool | None, partial: bool) -> dict[str,
     specs, values = field_specs(), merge.values
     kept = [name for name in specs if name in values and (kind in specs[name].kinds or not partial)]
     kept = [name for name in kept if values[name] != AUTO or name in FIELDS_WITH_AUTO]
-    return {name: list(value) if isinstance(value := values[name], tuple) else value for name in kept}
+    return {name: list(values[name]) if isinstance(values[name], tuple) else values[name] for name in kept}
 
 
 def _local_model(merge: Merge, kind: str) -> None:
@@ -52,9 +52,10 @@ def _local_model(merge: Merge, kind: str) -> None:
     model = known_model(path)
     if model and (is_path(path) or ("/" in path and merge.model is None)):
         merge.overrule("model", model, "that can't be opened from here, and its last part is this model's name")
-        if kind == "inference" and (stored := stored_format(path)):
+        stored = stored_format(path)
+        if stored and kind == "inference":
             merge.assume("quantization", stored, "the path's last part says so")
-        elif stored_format(path):
+        elif stored:
             merge.mark_field_unmodelled("model", "quantized_checkpoint")
 
 
@@ -98,13 +99,14 @@ def _training(merge: Merge, tool: Tool | None) -> None:
     _evaluation(merge)
     _saving(merge)
     splits.derive_split(merge)
+    _reduction_under_ulysses(merge)
 
 
 def _length(merge: Merge) -> None:
     if tasks.generates(merge):
         tasks.derive_generated_length(merge)
         tasks.derive_rollout_context(merge)
-    elif not tasks.has_own_length(merge):
+    elif not tasks.takes_media(merge):
         if not merge.values.get("untruncated"):
             merge.get("seq_len")
             _keep_default_within_positions(merge)
@@ -119,17 +121,19 @@ def _keep_default_within_positions(merge: Merge) -> None:
 
 
 def _bitsandbytes_format(merge: Merge, bits: int) -> str:
-    return "bnb-int8" if bits == 8 else "nf4" if merge.get("double_quant") is False else "nf4-double"
+    if bits == 8:
+        return "bnb-int8"
+    return "nf4" if merge.get("double_quant") is False else "nf4-double"
 
 
 def _dtypes(merge: Merge, tool: Tool | None) -> None:
     values = merge.values
     precision, computed_in = merge.precision, merge.computed_in
-    if tool and tool.name == "megatron":  # its zero1 is not DeepSpeed's, and it has no autocast
+    if tool and tool.name == "megatron":  # Megatron's zero1 is not DeepSpeed's, and it has no autocast.
         tool.apply_rules(merge)
         merge.get("attention")
         return
-    zero = values.get("sharding", "").startswith("zero")
+    zero = merge.sharding.library == "deepspeed"
     # Under ZeRO a 16-bit precision already decides the step, and the load dtype still matters to the host.
     loads_first = zero and precision in ("bf16", "fp16") and merge.get("load_dtype")
     if (zero or "deepspeed" in values) and (precision or "precision" in merge.autos) and not loads_first:
@@ -159,7 +163,7 @@ def _padding(merge: Merge) -> None:
     rows = merge.get("rows") if model is None or takes(model.inventory) == TEXT else None
     if rows == "padded":
         merge.assume("padding", True, "rows are padded to one length")
-    elif rows == "ragged" and (values.get("micro_batch", 1) > 1 or values.get("objective") in ("dpo", "reward")):
+    elif rows == "ragged" and values.get("micro_batch", 1) * merge.objective.sequences > 1:
         merge.assume("padding", True, "rows that are not packed are padded to the longest in their batch")
     elif rows == "packed" and values.get("attention", "sdpa") == "sdpa":
         merge.assume("padding", True, "SDPA needs a mask to keep packed examples apart")
@@ -176,10 +180,9 @@ def _evaluation(merge: Merge) -> None:
 
 
 def _saving(merge: Merge) -> None:
-    sharding = merge.values.get("sharding", "none")
-    if sharding == "zero3" and merge.values.get("gathers_on_save"):
+    if merge.sharding.zero_stage == 3 and merge.values.get("gathers_on_save"):
         merge.assume("saves", "weights", "ZeRO-3 gathers the 16-bit weights on saving")
-    elif sharding.startswith("fsdp") and merge.get("full_state_dict"):
+    elif merge.sharding.library == "fsdp" and merge.get("full_state_dict"):
         saved = "weights" if merge.values.get("save_only_model") else "all"
         merge.assume("saves", saved, "FSDP gathers a full state dict on saving")
 
@@ -219,64 +222,88 @@ def _sharding(merge: Merge) -> None:
     if item and item.strength is Strength.WEAK and "deepspeed_file" in values:
         del values["sharding"]
     if "deepspeed_file" in values and "sharding" not in values:
-        named = re.search(r"(?<![a-z])(?:zero|stage|z)[-_]?([123])", values["deepspeed_file"].lower())
-        merge.ask("sharding", f"Which ZeRO stage? Add {quoted(values['deepspeed_file'])}, which says.")
-        merge.assume(
-            "sharding",
-            f"zero{named[1] if named else 1}",
-            "from the DeepSpeed file's name" if named else "the stage that saves least",
-        )
-        if named and re.search(r"(?<!no.)(?<!no)offload", values["deepspeed_file"].lower()):
-            merge.assume("offload", "optimizer", "from the DeepSpeed file's name")
-    if values.get("gpus", 1) > 1 and (sharding := merge.default("sharding_of_several")):
-        merge.assume("sharding", sharding, "the tool's distributed recipes use it")
+        _stage_from_file_name(merge, values["deepspeed_file"])
+    usual = merge.default("sharding_of_several")
+    if usual and values.get("gpus", 1) > 1:
+        merge.assume("sharding", usual, "the tool's distributed recipes use it")
     if merge.get("sharding") == "fsdp":
         values["sharding"] = f"fsdp{merge.get('fsdp_version') or 2}"
-    sharding = values.get("sharding", "none")
-    has_copies = values.get("gpus", 1) > values.get("tensor_parallel", 1)
-    if sharding == ("none" if has_copies else "ddp") and not merge.is_exact("sharding"):
-        values.pop("sharding", None)  # the count of GPUs decides between these two
-    for field in _FSDP_FIELDS if sharding.startswith("fsdp") else ():
-        merge.get(field)
-    if sharding.startswith("zero"):
+    sharding = merge.sharding
+    has_replicas = values.get("gpus", 1) > values.get("tensor_parallel", 1)
+    if sharding.library == "torch" and sharding.exchanges_gradients != has_replicas and not merge.is_exact("sharding"):
+        values.pop("sharding", None)  # The count of GPUs decides between DDP and no sharding.
+    if sharding.library == "fsdp":
+        for field in _FSDP_FIELDS:
+            merge.get(field)
+    elif sharding.library == "deepspeed":
         _automatic_buckets(merge)
+
+
+def _stage_from_file_name(merge: Merge, name: str) -> None:
+    """For a DeepSpeed config that we don't have."""
+    merge.ask("sharding", f"Which ZeRO stage? Add {quoted(name)}, which says.")
+    stage = re.search(r"(?<![a-z])(?:zero|stage|z)[-_]?([123])", name.lower())
+    if stage is None:
+        merge.assume("sharding", "zero1", "the stage that saves least")
+        return
+    merge.assume("sharding", f"zero{stage[1]}", "from the DeepSpeed file's name")
+    if re.search(r"(?<!no.)(?<!no)offload", name.lower()):
+        merge.assume("offload", "optimizer", "from the DeepSpeed file's name")
+
+
+def _reduction_under_ulysses(merge: Merge) -> None:
+    """deepspeed/runtime/engine.py: where the sequence is split, another key takes communication_data_type's place."""
+    if merge.values.get("context_parallel", 1) == 1 or merge.sharding.library != "deepspeed":
+        return
+    dtype = merge.values.get("ulysses_reduce_dtype")
+    if dtype or "reduce_dtype" in merge.values:
+        reason = "under Ulysses, DeepSpeed goes by seq_parallel_communication_data_type, which is fp32 unless set"
+        merge.overrule("reduce_dtype", dtype or AUTO, reason)
 
 
 def _automatic_buckets(merge: Merge) -> None:
     """transformers/integrations/deepspeed.py, trainer_config_finalize."""
     shares = {"reduce_bucket_size": 1.0, "prefetch_bucket_size": 0.9}
     wanted = [name for name in shares if name in merge.autos and name not in merge.values]
-    if wanted and (model := merge.model):
+    model = merge.model if wanted else None
+    if model:
         for name in wanted:
             merge.assume(name, int(shares[name] * model.inventory.width**2), "auto, from the model's width")
+
+
+def _split_global_batch(merge: Merge, total: int) -> None:
+    """Works out the first of its three factors that no file gives, or checks them where all are given."""
+    place = merge.winners["global_batch"].place
+    factors = ("grad_accum", "micro_batch", "gpus")
+    missing = [name for name in factors if name not in merge.values]
+    if "micro_batch" in missing and merge.default("micro_batch") is None:
+        missing = ["micro_batch"]  # By DeepSpeed's rule there is no accumulation, unless it is given.
+    unknown = missing[0] if missing else None
+    known, split = splits.data_parallel(merge), splits.split_size(merge)
+    for name in ("grad_accum", "micro_batch"):
+        if name != unknown:
+            known *= merge.get(name) or 1
+    ways = "GPUs" if split == 1 else "data-parallel GPUs"
+    if unknown and (total < known or total % known):
+        raise InputError(f"{place}: {total} is not a multiple of microbatch x accumulation x {ways} ({known}).")
+    if unknown:
+        share = total // known * (split if unknown == "gpus" else 1)
+        merge.assume(unknown, share, f"from the global batch of {total}")
+    elif known != total and not any(map(merge.is_exact, (*factors, *DEGREES))):
+        raise InputError(f"{place}: {total} is not microbatch x accumulation x {ways}, which is {known}.")
 
 
 def _batch(merge: Merge) -> None:
     values = merge.values
     if total := values.get("global_batch"):
-        place = merge.winners["global_batch"].place
-        parts = ("grad_accum", "micro_batch", "gpus")
-        unknown = [name for name in parts if name not in values]
-        if "micro_batch" in unknown and merge.default("micro_batch") is None:
-            unknown = ["micro_batch"]  # DeepSpeed's rule: no accumulation, unless it is given
-        known, split = splits.data_parallel(merge), splits.split_size(merge)
-        for name in parts[:2]:
-            known *= (merge.get(name) or 1) if name not in unknown[:1] else 1
-        ways = "GPUs" if split == 1 else "data-parallel GPUs"
-        if unknown and (total < known or total % known):
-            raise InputError(f"{place}: {total} is not a multiple of microbatch x accumulation x {ways} ({known}).")
-        if unknown:
-            share = total // known * (split if unknown[0] == "gpus" else 1)
-            merge.assume(unknown[0], share, f"from the global batch of {total}")
-        elif known != total and not any(map(merge.is_exact, (*parts, *DEGREES))):
-            raise InputError(f"{place}: {total} is not microbatch x accumulation x {ways}, which is {known}.")
+        _split_global_batch(merge, total)
     merge.get("micro_batch")
     step, one_pass = values.get("step_batch"), values.get("micro_batch", 0) * splits.data_parallel(merge)
     if step and one_pass and not step % one_pass:
         merge.assume("grad_accum", min(step // one_pass, MAX_BATCH), f"from the step's batch of {step}")
     merge.get("grad_accum")
     merge.ask("micro_batch", "How many sequences does each GPU take at once?")
-    if values.get("sharding", "none") != "none":
+    if merge.sharding.exchanges_gradients:
         merge.ask("gpus", "On how many GPUs? The files don't say, and sharding saves nothing on one.")
 
 

@@ -1,7 +1,7 @@
 """What follows for a run that is split among GPUs: how many there are, how they shard, and what we can't model."""
 
 from collections.abc import Sequence
-from math import lcm, prod
+from math import ceil, lcm, prod
 from typing import Any
 
 from calc.configs.comparing import resolve
@@ -11,11 +11,12 @@ from calc.configs.merging import Merge
 from calc.configs.tools.megatron_model import flags_of
 from calc.configs.tools.splits import DEGREES
 from calc.errors import InputError
+from calc.job.frameworks import FRAMEWORKS
 from calc.models.decoder import Decoder, decoder_of
 from calc.scenario import MAX_GPUS, as_scenario, fewest_nodes, field_specs
 from calc.training.schedule import stage_layers
 
-_OF_OWN_MODELS = ("framework", "sequence_parallel", "virtual_stages", "recompute", "fp8")
+_DECODER_FRAMEWORK_FIELDS = ("framework", "sequence_parallel", "virtual_stages", "recompute", "fp8")
 
 
 def split_size(merge: Merge) -> int:
@@ -25,10 +26,6 @@ def split_size(merge: Merge) -> int:
 
 def data_parallel(merge: Merge) -> int:
     return max(merge.values.get("gpus", 1) // split_size(merge), 1)
-
-
-def _has_own_model(merge: Merge) -> bool:
-    return merge.values.get("framework", "transformers") != "transformers"
 
 
 def _stated_degrees(merge: Merge) -> list[str]:
@@ -65,11 +62,16 @@ def derive_gpus(merge: Merge) -> None:
         merge.assume("gpus", min(whole, MAX_GPUS), "the product of the degrees")
     expert = values.get("expert_parallel", 1)
     if whole * expert > 1 and not values.keys() >= {"global_batch", "micro_batch", "grad_accum"}:
-        beside = values.get("tensor_parallel", 1) if values.get("framework") == "megatron" else 1
+        beside = (
+            values.get("tensor_parallel", 1)
+            if FRAMEWORKS[values.get("framework", "transformers")].experts_beside_tensor
+            else 1
+        )
         fewest = lcm(whole, expert * beside * values.get("pipeline_parallel", 1))
         merge.ask("gpus", f"On how many GPUs? The files don't say, and their split takes at least {fewest:,}.")
         merge.assume("gpus", min(fewest, MAX_GPUS), "the fewest that the split takes")
-    if values.get("gpus", split) % split and (stated := _stated_degrees(merge)):
+    stated = _stated_degrees(merge)
+    if stated and values.get("gpus", split) % split:
         raise InputError(
             f"{merge.winners[stated[0]].place}: {values['gpus']:,} GPUs don't divide into groups of {split:,}: "
             "tensor x pipeline x context."
@@ -82,15 +84,15 @@ def derive_split(merge: Merge) -> None:
         merge.get("context_parallel_kind")
     if values.get("tensor_parallel", 1) > 1:
         merge.get("sequence_parallel")
-    if _has_own_model(merge):
-        _own_model(merge)
+    if FRAMEWORKS[values.get("framework", "transformers")].has_own_model:
+        _derive_decoder(merge)
     elif stated := _stated_degrees(merge):
         if values.get("gpus", 1) > values.get("tensor_parallel", 1):
             merge.assume("sharding", "ddp", "no file turns on FSDP or ZeRO")
         _unsplit_if_refused(merge, stated)
-    if values.get("sharding") == "fsdp2":
+    if merge.sharding.fsdp_version == 2:
         _replicas(merge)
-    elif values.get("sharding") == "fsdp1" and values.get("replicate_degree", 1) > 1:
+    elif merge.sharding.fsdp_version == 1 and values.get("replicate_degree", 1) > 1:
         merge.mark_field_unmodelled("replicate_degree", "partial_sharding")
 
 
@@ -126,7 +128,8 @@ def _mark_unmodelled(merge: Merge, field: str, gap: str, reason: str) -> None:
 
 def _unsplit_if_refused(merge: Merge, stated: Sequence[str]) -> None:
     """The tools run more mixes than we model, such as Axolotl's ring attention under ZeRO."""
-    if merge.model is None or not (reason := _refusal(merge.values)):
+    reason = _refusal(merge.values) if merge.model else None
+    if not reason:
         return
     unsplit = {name: value for name, value in merge.values.items() if name not in (*stated, "context_parallel_kind")}
     if _refusal(unsplit) is None:
@@ -139,14 +142,14 @@ def _unsplit_if_refused(merge: Merge, stated: Sequence[str]) -> None:
             merge.values.pop(name, None)
 
 
-def _own_model(merge: Merge) -> None:
+def _derive_decoder(merge: Merge) -> None:
     if merge.model is None:
         return
     if decoder := _decoder(merge):
         _stages(merge, decoder.layers)
     elif not merge.is_exact("framework"):
         _mark_unmodelled(merge, "framework", "other_framework", "We model only plain decoders there.")
-        for name in (*DEGREES, *_OF_OWN_MODELS, "context_parallel_kind"):
+        for name in (*DEGREES, *_DECODER_FRAMEWORK_FIELDS, "context_parallel_kind"):
             merge.values.pop(name, None)
 
 
@@ -157,16 +160,18 @@ def _stages(merge: Merge, depth: int) -> None:
         return
     each = values.get("layers_per_stage")
     if each and not merge.is_exact("virtual_stages"):
-        stages = -(-(depth + values.get("end_layers", 0)) // each)
+        stages = ceil((depth + values.get("end_layers", 0)) / each)
         values["virtual_stages"] = max(stages // ranks, 1)
     stages = ranks * (merge.get("virtual_stages") or 1)
     ours = [len(layers) for layers in stage_layers(depth, stages)]
     if sizes := values.get("stage_sizes"):
         if list(sizes) != ours and not merge.is_flag("pipeline_parallel") and not merge.is_flag("virtual_stages"):
             merge.mark_field_unmodelled("stage_sizes", "pipeline_parallel_layout")
-    elif (ends := values.get("end_layers")) and stages <= depth:
+    elif values.get("end_layers") and stages <= depth:
+        ends = values["end_layers"]
         # torchtitan counts the embedding and the head as layers, and gives what is over to the first stages.
-        theirs = [(depth + ends) // stages + (stage < (depth + ends) % stages) for stage in range(stages)]
+        least, over = divmod(depth + ends, stages)
+        theirs = [least + 1 if stage < over else least for stage in range(stages)]
         theirs[0], theirs[-1] = theirs[0] - ends // 2, theirs[-1] - ends // 2
         share = min(sum(ours[rank::ranks]) / max(sum(theirs[rank::ranks]), 1) for rank in range(ranks))
         if share < 1:

@@ -7,10 +7,8 @@ from calc.configs.findings import AUTO
 from calc.configs.merging import Merge
 from calc.configs.model_names import is_path, known_model
 from calc.errors import InputError
-from calc.job.objectives import OBJECTIVES
-from calc.job.rollouts import COLOCATED
 from calc.job.settings import DEFAULT_LENGTH
-from calc.job.tasks import IMAGE, LANGUAGE_TASKS, SOUND, TEXT, checkpoint_task, language_task, takes, tasks_for
+from calc.job.tasks import IMAGE, SOUND, TASKS, TEXT, Task, checkpoint_task, language_task, takes, tasks_for
 from calc.models.images import image_tokens
 from calc.models.source import Model, load_model
 from calc.scenario import MAX_BATCH, MAX_LENGTH, field_specs
@@ -25,69 +23,66 @@ def derive_task(merge: Merge) -> None:
     task = merge.get("task")
     if model and not merge.is_exact("task"):
         _suit_task_to(merge, model, task)
-    objective = OBJECTIVES[values.get("objective", "sft")]
-    if objective.heads and values.get("task") not in objective.heads and not merge.is_exact("task"):
-        values.pop("task", None)  # the trainer puts its own head on
+    objective = merge.objective
+    if "task" in values and not objective.can_train(TASKS[values["task"]]) and not merge.is_exact("task"):
+        del values["task"]  # The trainer puts on the head that it needs.
     if generates(merge):
         _generation(merge)
     elif "reference_model" in objective.fields:
         merge.get("reference_model")
     if objective.has_teacher:
         _teacher(merge)
-    if model and task_of(merge, model) == "embedding" and "micro_batch" in values:
+    if model and _task(merge, model).sides > 1 and "micro_batch" in values:
         with_negatives = min(ceil(1.5 * values["micro_batch"]), MAX_BATCH)
         merge.doubt_unless_it_fits("unknown_negatives", micro_batch=with_negatives)
 
 
-def task_of(merge: Merge, model: Model) -> str:
-    return merge.values.get("task") or checkpoint_task(model)
+def _task(merge: Merge, model: Model) -> Task:
+    return TASKS[merge.values.get("task") or checkpoint_task(model)]
 
 
 def _suit_task_to(merge: Merge, model: Model, task: str | None) -> None:
     """A script's name or a general class says less than the model does."""
     kind = takes(model.inventory)
     if task and task not in tasks_for(model.inventory):
-        suited = _CLASSIFIERS.get(kind) if task.endswith("classification") else None
+        suited = _CLASSIFIERS.get(kind) if TASKS[task].head.endswith("classification") else None
         merge.overrule("task", suited or checkpoint_task(model), f"this model takes {kind}")
-    elif (
-        not task
-        and kind == TEXT
-        and merge.default("language_head")
-        and checkpoint_task(model) not in LANGUAGE_TASKS.values()
-    ):
+    elif not task and kind == TEXT and merge.default("language_head") and not TASKS[checkpoint_task(model)].language:
         merge.assume("task", language_task(model.inventory), "this tool trains a language-model head")
 
 
 def generates(merge: Merge) -> bool:
-    objective = merge.values.get("objective")
-    return objective == "grpo" or (objective == "distill" and merge.values.get("loss", "standard") != "standard")
+    distills_on_policy = merge.objective.has_teacher and merge.values.get("loss", "standard") != "standard"
+    return merge.objective.samples_groups or distills_on_policy
 
 
 def _generation(merge: Merge) -> None:
     values = merge.values
-    for field in ("completion_len", "rollout", *("generations", "reference_model") * (values["objective"] == "grpo")):
-        merge.get(field)
-    if values.get("rollout") in COLOCATED:
+    for field in ("completion_len", "rollout", "generations", "reference_model"):
+        if field in merge.objective.fields:
+            merge.get(field)
+    if merge.rollout.is_colocated:
         merge.get("gpu_memory_utilization")
     step = values.get("micro_batch", 1) * values.get("grad_accum", 1) * values.get("gpus", 1)
     larger = {"generation_batch": step, "generation_steps": values.get("grad_accum", 1)}
     # vLLM's share is the same for any number, but the number decides whether the groups are whole.
     is_uneven = step % values.get("generations", field_specs()["generations"].default) != 0
     for field, usual in larger.items():
-        if values.get(field, 0) > usual and (is_uneven or values.get("rollout", "transformers") == "transformers"):
+        if values.get(field, 0) > usual and (is_uneven or not merge.rollout.uses_vllm):
             merge.mark_field_unmodelled(field, "larger_generation")
 
 
 def derive_rollout_context(merge: Merge) -> None:
     """trl/generation/vllm_generation.py. Older releases and other tools add the prompt's limit to the completion's."""
     values = merge.values
-    if values.get("rollout") not in COLOCATED or merge.is_exact("rollout_context"):
+    if not merge.rollout.is_colocated or merge.is_exact("rollout_context"):
         return
     if whole := values.get("whole_len"):
         if whole > values.get("seq_len", 0):
             merge.assume("rollout_context", whole, "the most that the generating engine takes")
-    elif "prompt_len" not in values and merge.model and (limit := merge.model.inventory.max_length):
-        merge.assume("rollout_context", min(limit, MAX_LENGTH), "unless it is told, vLLM takes the model's context")
+    elif "prompt_len" not in values and merge.model and merge.model.inventory.max_length:
+        limit = min(merge.model.inventory.max_length, MAX_LENGTH)
+        merge.assume("rollout_context", limit, "unless it is told, vLLM takes the model's context")
 
 
 def completion_length(merge: Merge) -> int:
@@ -110,14 +105,15 @@ def derive_generated_length(merge: Merge) -> None:
     merge.ask("seq_len", "How long are the prompts? Give their length and the completion's together.")
 
 
-def has_own_length(merge: Merge) -> bool:
-    """A model of images or of sound, whose length no default for text bears on. Sets it where a file gives a clip's."""
+def takes_media(merge: Merge) -> bool:
+    """Whether the model takes images or sound, so that no default for text applies. Sets a clip's length if known."""
     model, values = merge.model, merge.values
     if model is None or takes(model.inventory) == TEXT:
         return False
     if strides := model.inventory.config.get("conv_stride"):
-        samples = values.get("seq_len", 0) if not merge.is_exact("seq_len") else 0  # a feature extractor's max_length
-        samples = values.get("clip_seconds", 0) * _SAMPLES_PER_SECOND or samples * (samples >= _SAMPLES_PER_SECOND)
+        samples = values.get("clip_seconds", 0) * _SAMPLES_PER_SECOND
+        if not samples and not merge.is_exact("seq_len") and values.get("seq_len", 0) >= _SAMPLES_PER_SECOND:
+            samples = values["seq_len"]  # So large a max_length is the feature extractor's, which counts samples.
         if samples > 0:
             merge.overrule("seq_len", min(ceil(samples / prod(strides)), MAX_LENGTH), "the frames of the longest clip")
         merge.ask("seq_len", "How long are the clips? Give their frames, 50 a second.")
@@ -127,7 +123,8 @@ def has_own_length(merge: Merge) -> bool:
 def _teacher(merge: Merge) -> None:
     values = merge.values
     name = values.get("teacher")
-    if isinstance(name, str) and is_path(name) and not merge.is_here("teacher") and (known := known_model(name)):
+    known = known_model(name) if isinstance(name, str) and is_path(name) and not merge.is_here("teacher") else None
+    if known:
         merge.overrule("teacher", known, "that can't be opened from here, and its last part is this model's name")
     merge.ask("teacher", "Which teacher? The files name none that can be looked up.")
     dtype = AUTO if "teacher_dtype" in merge.autos else merge.get("teacher_dtype")
@@ -143,7 +140,7 @@ def derive_images(merge: Merge) -> None:
     model, values = merge.model, merge.values
     if model and takes(model.inventory) == IMAGE:
         return
-    if model is None or not model.inventory.has_tower or task_of(merge, model) != "causal_lm":
+    if model is None or not model.inventory.has_tower or not _task(merge, model).is_causal:
         for field in ("images", "image_size", "train_tower"):
             if model and not merge.is_exact(field):
                 values.pop(field, None)
@@ -153,7 +150,8 @@ def derive_images(merge: Merge) -> None:
     if "images" in values or not model.inventory.tower:
         if expected:
             merge.assume("images", 1, "the file has keys for images")
-        if values.get("images") and (side := _largest_side(merge)):
+        side = _largest_side(merge) if values.get("images") else None
+        if side:
             merge.assume("image_size", side, "the largest square that the processor is set to keep")
         return
     room = values.get("seq_len", DEFAULT_LENGTH + completion_length(merge)) - completion_length(merge) - 1

@@ -9,29 +9,31 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
-from calc.configs.comparing import differences, in_effect, resolve
+from calc.configs.comparing import Differences, differences, in_effect, resolve
 from calc.configs.config import Config
 from calc.configs.documents import Document
 from calc.configs.edits.lines import hunk, key_lines
 from calc.configs.edits.setting import Edit, applied, set_key
-from calc.configs.exports import allocator_setting, refusal, requirements, unsaid
 from calc.configs.exports.formats import CIRCUMSTANCES
+from calc.configs.exports.notes import allocator_note, lost_fields_note, requirements
+from calc.configs.exports.refusals import run_refusal
 from calc.configs.exports.splitting import split_notes
 from calc.configs.findings import AUTO, shown
 from calc.configs.gaps import GUESSES
 from calc.configs.reading import CARRIED, File, Reading, read_documents
+from calc.configs.strategies import sharding_named
 from calc.configs.tools import deepspeed
 from calc.configs.tools.axolotl import CUT_CROSS_ENTROPY
 from calc.configs.tools.common import uses_deepspeed
 from calc.configs.tools.tool import Keys, Row
 from calc.errors import InputError
-from calc.job.settings import ZERO
+from calc.estimation import estimate
 from calc.results.records import Record, internal
 from calc.scenario import Scenario, as_scenario
 
 _REFUSED = "refused"
-_OURS = ("scenario", "config")
-MAX_SIZE = 2000  # the files are read again for each of the advisor's choices
+_OUR_FORMATS = ("scenario", "config")
+MAX_SIZE = 2000  # The files are read again for each of the advisor's choices.
 
 
 @dataclass(frozen=True)
@@ -60,18 +62,22 @@ def changes_for(reading: Reading, target: Scenario) -> Changes:
     if _is_too_large(reading):
         return Changes((), {}, (f"Lines to change are worked out for files of up to {MAX_SIZE:,} values.",), False)
     target = resolve(target)
-    if reason := refusal(target) or _other_framework(reading, target):
+    if reason := run_refusal(estimate(target)) or _other_framework(reading, target):
         return Changes((), {}, (reason,), False)
     return _Editor(reading, target).changes()
 
 
 def _other_framework(reading: Reading, target: Scenario) -> str | None:
     """No edit makes one framework's file another's."""
-    own = reading.scenario.get("framework", "transformers")
-    if target.kind != "training" or own == target.framework or all(file.format in _OURS for file in reading.files):
+    framework = reading.scenario.get("framework", "transformers")
+    if (
+        target.kind != "training"
+        or framework == target.framework
+        or all(file.format in _OUR_FORMATS for file in reading.files)
+    ):
         return None
     exported = "accelerate" if target.framework == "transformers" else target.framework
-    return f"These files are for framework {own}, and no edit gives {target.framework}. Export {exported}."
+    return f"These files are for framework {framework}, and no edit gives {target.framework}. Export {exported}."
 
 
 def _is_too_large(reading: Reading) -> bool:
@@ -82,21 +88,22 @@ def as_the_tool_runs(reading: Reading, scenario: Scenario) -> Callable[[dict[str
     """Gives a change with whatever the user's own tool changes along with it, or None where it can't make it."""
     if _is_too_large(reading):
         return lambda changes: changes
-    apart_already = _Editor(reading, resolve(scenario)).settle()[1].keys()
+    is_axolotl = any(file.format == "axolotl" for file in reading.files)
+    differing_already = _Editor(reading, resolve(scenario)).settle()[1].keys()
 
     def adapt(changes: dict[str, Any]) -> dict[str, Any] | None:
-        if changes.get("sharding") == "fsdp1" and any(file.format == "axolotl" for file in reading.files):
-            return None  # Axolotl has removed it
+        if is_axolotl and sharding_named(changes.get("sharding")).fsdp_version == 1:
+            return None  # Axolotl has removed FSDP1.
         try:
             target = resolve(scenario.model_copy(update=changes))
             if "framework" in changes and _other_framework(reading, target):
                 return None
             found = _Editor(reading, target).settle()[1]
-        except InputError:  # it may still go with some other change
+        except InputError:  # The change may still be valid together with another.
             return changes
         if changes.keys() & found.keys():
             return None
-        return changes | {name: actual for name, (_, actual) in found.items() if name not in apart_already}
+        return changes | {name: actual for name, (_, actual) in found.items() if name not in differing_already}
 
     return adapt
 
@@ -113,7 +120,7 @@ def _as_bare_switch(edit: Edit) -> Edit:
 
 
 def _rows(file: File, target: Scenario) -> list[Row]:
-    """Those that can be written."""
+    """The rows of this file's tool that have something to write for the target."""
     if file.format != "scenario" and file.tool.kind != target.kind:
         return []
     if file.format in ("megatron", "torchtitan") and file.format != target.framework:
@@ -139,22 +146,26 @@ class _Editor:
             *CIRCUMSTANCES,
             *({"batch"} - writable),
         }
-        if not any(file.tool.defaults for file in self.files):  # the training arguments are somewhere else
+        if not any(file.tool.defaults for file in self.files):  # The training arguments are in another file.
             launch |= (fields.keys() - writable - {"unmodelled"}) | {"micro_batch", "grad_accum"}
         editable = writable & (given | {"gpus"} if "vllm" in self.formats else given)
-        if "rollout" in fields and "scenario" not in self.formats:  # the prompts' length is the data's
+        if "rollout" in fields and "scenario" not in self.formats:  # The data, and no key, decides the prompts' length.
             launch, editable = launch | {"seq_len"}, editable - {"seq_len"}
         self.elsewhere = {name: fields[name] for name in launch - editable if fields.get(name) is not None}
         self.before = reading.scenario
         self._guessed = tuple(item.gap for item in reading.ignored if item.gap in GUESSES)
-        is_deepspeed = self.before.get("sharding") in ZERO and "megatron" not in self.formats
+        is_deepspeed = (
+            sharding_named(self.before.get("sharding")).library == "deepspeed" and "megatron" not in self.formats
+        )
         leaves_zero = is_deepspeed and not uses_deepspeed(target)
         self._drops_deepspeed = leaves_zero and len(self.formats) > 1
 
-    def settle(self) -> tuple[list[Edit], dict[str, tuple[Any, Any]]]:
+    def settle(self) -> tuple[list[Edit], Differences]:
         """The edits, and what still differs after them."""
         differing = self._differences([])
-        wanted = set(differing) | {name for name in ("gpus",) if self.before.get(name, 1) != self.target.gpus}
+        wanted = set(differing)
+        if self.before.get("gpus", 1) != self.target.gpus:
+            wanted.add("gpus")
         now = self.target.model_copy(update={name: old for name, (_, old) in differing.items() if old != _REFUSED})
         edits = {(edit.file_index, edit.path): edit for edit in self._edits_for(wanted, now)}
         return list(edits.values()), self._differences(list(edits.values())) if edits else differing
@@ -170,17 +181,18 @@ class _Editor:
         documents = tuple(file.document for file in self.files)
         return Changes(tuple(placed), new_files, tuple(self._notes(found, edits)), not found, documents)
 
-    def _notes(self, found: dict[str, tuple[Any, Any]], edits: list[Edit]) -> list[str]:
-        notes = unsaid(found, " or ".join(dict.fromkeys(file.name for file in self.files)))
+    def _notes(self, found: Differences, edits: list[Edit]) -> list[str]:
+        file_names = " or ".join(dict.fromkeys(file.name for file in self.files))
+        notes = [lost_fields_note(found, file_names)] if found else []
         try:
             before = resolve(as_scenario({"model": self.target.model} | self.before))
         except InputError:  # the files alone may describe a run that the engine refuses
             before = None
         moved = differences(self.target, before) if before else self.elsewhere
         told = (name for name in moved if name in self.elsewhere and name not in ("kind", *CIRCUMSTANCES[1:]))
-        outside = {name: self.elsewhere[name] for name in told if name != "overlap_comm"}  # it follows the stage
+        outside = {name: self.elsewhere[name] for name in told if name != "overlap_comm"}  # That follows the stage.
         if allocator := outside.pop("allocator", None):
-            notes.append(allocator_setting(str(allocator)))
+            notes.append(allocator_note(str(allocator)))
         if outside:
             listed = ", ".join(f"{name} to {shown(value)}" for name, value in outside.items())
             notes.append(f"Outside these files, set {listed}.")
@@ -210,7 +222,7 @@ class _Editor:
         if "context_parallel" in moved and is_ring and run.attention != attention:
             yield f"Context parallelism here needs attention {attention}. Set that too."
 
-    def _differences(self, edits: Sequence[Edit]) -> dict[str, tuple[Any, Any]]:
+    def _differences(self, edits: Sequence[Edit]) -> Differences:
         documents = [
             replace(
                 file.document,
@@ -225,7 +237,7 @@ class _Editor:
         try:
             reading = read_documents(documents + self._new_documents(edits), self.elsewhere, weigh_guesses=False)
             return differences(target, as_scenario(reading.scenario))
-        except InputError:  # such as a batch that no longer adds up: every key is then set afresh
+        except InputError:  # A batch may no longer add up, for example. Every key is then set afresh.
             return {name: (value, _REFUSED) for name, value in in_effect(self.target).items()}
 
     def _new_documents(self, edits: Sequence[Edit]) -> list[Document]:
@@ -247,7 +259,7 @@ class _Editor:
                 continue
             config = Config(file.name, file.document.data)
             config.anywhere = file.tool.anywhere
-            overrides = index > 0 and self.files[index - 1].document.overridden  # new keys go in the file
+            overrides = index > 0 and self.files[index - 1].document.overridden  # A new key goes in that file.
             for row in _rows(file, self.target):
                 keys, implied = self._with_plugins(config, self._keys(file, config, row, wanted)), row.write(now)
                 for key, value in keys.items():

@@ -50,18 +50,17 @@ def hunk(edit: Edit, document: Document) -> list[str]:
             return [f"{json.dumps(key)}: {json.dumps(value)}"]
         return yaml.safe_dump({key: value}, sort_keys=False).splitlines()
 
-    parent = ".".join(map(str, edit.path[:-1]))
-    place = f"line {edit.line}" if edit.line else "add" if edit.old is None else "change"
-    removed = (
-        []
-        if edit.old is None
-        else [f"{edit.path[-1]}, and all under it"]
-        if isinstance(edit.old, dict)
-        else written(edit.old)
-    )
+    if isinstance(edit.old, dict):
+        removed = [f"{edit.path[-1]}, and all under it"]
+    else:
+        removed = [] if edit.old is None else written(edit.old)
     added = [] if edit.new is None else written(edit.new)
-    return [
-        f"@@ {place}{f', under {parent}' if parent else ''}",
-        *(f"-{line}" for line in removed),
-        *(f"+{line}" for line in added),
-    ]
+    return [_heading(edit), *(f"-{line}" for line in removed), *(f"+{line}" for line in added)]
+
+
+def _heading(edit: Edit) -> str:
+    place = "add" if edit.old is None else "change"
+    if edit.line:
+        place = f"line {edit.line}"
+    parent = ".".join(map(str, edit.path[:-1]))
+    return f"@@ {place}, under {parent}" if parent else f"@@ {place}"

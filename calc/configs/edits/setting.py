@@ -9,10 +9,9 @@ from calc.configs.config import Config, Entry, is_on, plain_key, word
 from calc.configs.findings import UNREAD
 from calc.results.records import Record, internal
 
-_LEFT_AS_FOUND = ("lora_alpha", "beta")  # needed in a new block, but never ours to retune
-_MODEL_KEYS = (
-    "torch_dtype",
-    "attn_implementation",
+_LEFT_AS_FOUND = ("lora_alpha", "beta")  # A new block needs these, but a value that the user has tuned stays.
+_MODEL_KEYS = ("torch_dtype", "attn_implementation")
+_QUANTIZATION_KEYS = (
     "load_in_4bit",
     "load_in_8bit",
     "bnb_4bit_quant_type",
@@ -41,9 +40,10 @@ def set_key(config: Config, key: str, value: Any, spellings: Sequence[str] = ())
         if entry.plain[0] != UNREAD
         and (entry.plain[-1] == name.rpartition(".")[2] or not isinstance(entry.value, dict))
     ]
-    if name == "per_device_train_batch_size" and present:  # beside it, batch_size is the whole step's
+    if name == "per_device_train_batch_size" and present:  # Beside this key, batch_size is for the whole step.
         present = [entry for entry in present if entry.plain[-1] == present[0].plain[-1]]
-    if not present and (empty := config.entries.get(tuple(name.split(".")))):
+    empty = config.entries.get(tuple(name.split(".")))
+    if empty and not present:
         present = [replace(empty, value=None)]
     for entry in present:
         if isinstance(value, dict) and isinstance(entry.value, dict):
@@ -65,9 +65,9 @@ def set_key(config: Config, key: str, value: Any, spellings: Sequence[str] = ())
 def _already(entry: Entry, name: str, value: Any) -> bool:
     if value is None:
         return entry.value is None or entry.value is False
-    if name == "deepspeed":  # its own file's name will do, where the stage in it is edited too
+    if name == "deepspeed":  # The file that it points to may stay, since the stage in that is edited too.
         return False
-    if name == "eval_strategy":  # how often is the user's choice
+    if name == "eval_strategy":  # How often to evaluate is the user's choice.
         return is_on(entry.value)
     follows_trainer = entry.is_auto and (
         name.startswith(("train_", "gradient_accumulation")) or name.endswith(".enabled")
@@ -82,10 +82,10 @@ def _set_section(config: Config, section: Entry, settings: dict[str, Any]) -> It
     if "sharding_strategy" in existing and any(key.endswith("reshard_after_forward") for key in settings):
         settings = {existing["sharding_strategy"]: None} | settings  # the older name, which would win
     for key, value in settings.items():
-        own = existing.get(plain_key(key).removeprefix("fsdp_"), key)
-        old = section.value.get(own)
+        spelling = existing.get(plain_key(key).removeprefix("fsdp_"), key)
+        old = section.value.get(spelling)
         if word(old) != word(value) or (old is None) != (value is None):
-            yield Edit(config.file, f"{section.key}.{own}", old, value, None, (*section.path, own))
+            yield Edit(config.file, f"{section.key}.{spelling}", old, value, None, (*section.path, spelling))
 
 
 def _spelled(config: Config, key: str) -> tuple[Any, ...]:
@@ -94,7 +94,7 @@ def _spelled(config: Config, key: str) -> tuple[Any, ...]:
     for depth in range(len(parts) - 1, 0, -1):
         if parent := config.entries.get(tuple(map(plain_key, parts[:depth]))):
             return (*parent.path, *parts[depth:])
-    dashed = any("-" in str(own) for own in config.data)
+    dashed = any("-" in str(name) for name in config.data)
     return tuple(part.replace("_", "-") if dashed else part for part in parts)
 
 
@@ -102,13 +102,11 @@ def _home(config: Config, name: str) -> tuple[Any, ...]:
     """Where a home-made file would keep a new key."""
     if not config.anywhere or name.partition(".")[0] in ("lora", "deepspeed") or config.has(name.partition(".")[0]):
         return ()
-    homes = (
-        ("model.quantization", "quantization", "model")
-        if name in _MODEL_KEYS[2:]
-        else ("model",)
-        if name in _MODEL_KEYS
-        else ("training", "sft", "dpo", "grpo", "trl")
-    )
+    homes: tuple[str, ...] = ("training", "sft", "dpo", "grpo", "trl")
+    if name in _QUANTIZATION_KEYS:
+        homes = ("model.quantization", "quantization", "model")
+    elif name in _MODEL_KEYS:
+        homes = ("model",)
     entries = (config.entries.get(tuple(home.split("."))) for home in homes)
     return next((entry.path for entry in entries if entry and isinstance(entry.value, dict)), ())
 

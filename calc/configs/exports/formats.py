@@ -8,6 +8,7 @@ from typing import Any
 import yaml
 
 from calc.configs.exports import servers
+from calc.configs.exports.draft import Draft
 from calc.configs.exports.script import training_script
 from calc.configs.exports.text import command, comment
 from calc.configs.exports.weights import checkpoint, checkpoint_of
@@ -25,12 +26,15 @@ from calc.configs.tools import (
     trl,
 )
 from calc.configs.tools.run import ALLOCATOR_VARIABLE, EXPANDABLE
-from calc.configs.tools.tool import Keys, Table, nested, written
+from calc.configs.tools.tool import Table, nested, written
+from calc.job.objectives import objective_of
 from calc.job.resolving import has_usual_host_ram
+from calc.job.shardings import SHARDINGS
 from calc.models.decoder import decoder_of
 from calc.models.source import load_model
 from calc.results.records import plain
 from calc.scenario import FORMAT_VERSION, MEASURED_FIELDS, TRAFFIC_FIELDS, Scenario, field_specs
+from calc.scenario.fields import BOTH, INFERENCE, TRAINING
 
 # Facts about the hardware, the price, the traffic or the run's length, which no launch config needs.
 CIRCUMSTANCES = (
@@ -50,7 +54,8 @@ CIRCUMSTANCES = (
     *MEASURED_FIELDS,
 )
 LAUNCH = ("model", "gpus", "nodes", *CIRCUMSTANCES)
-_AROUND_THE_STEP = ("allocator", "padding", "saves", "unmodelled")  # no key of the training arguments says these whole
+# No key of the training arguments says all of one of these.
+_AROUND_THE_STEP = ("allocator", "padding", "saves", "unmodelled")
 _OF_THE_ROWS = ("images", "image_size", "seq_len")
 _TRAINING_FIELDS = frozenset(name for name, spec in field_specs().items() if "training" in spec.kinds)
 _PRECISION = ("weight_dtype", "autocast", "master_weights")
@@ -59,11 +64,14 @@ _SHARDING = (*fsdp.FSDP_FIELDS, *deepspeed.SIZES, "reduce_dtype")
 
 @dataclass(frozen=True)
 class ExportFormat:
+    name: str
     file_name: str
     language: str
     kinds: tuple[str, ...]
-    write: Callable[[Scenario, dict[str, Any], Keys], str]  # given the fields to carry, and the user's keys to keep
-    elsewhere: Collection[str]  # what this format leaves to the launcher or to the training arguments
+    write: Callable[[Draft], str]
+    elsewhere: Collection[str] = ()  # the fields that it leaves to the launcher or to the training arguments
+    needs_its_engine: bool = False  # A scenario for another engine is refused, and not converted.
+    starts_a_run: bool = True
 
     @property
     def names_model(self) -> bool:
@@ -74,25 +82,25 @@ def as_yaml(data: dict[str, Any]) -> str:
     return yaml.safe_dump(plain(data), sort_keys=False, width=1000)
 
 
-def _deepspeed(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
-    return json.dumps(deepspeed.json_config(scenario) | kept | {CARRIED: plain(carried)}, indent=2) + "\n"
+def _deepspeed(draft: Draft) -> str:
+    return json.dumps(deepspeed.json_config(draft.run) | draft.kept | {CARRIED: plain(draft.carried)}, indent=2) + "\n"
 
 
-def _accelerate(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
+def _accelerate(draft: Draft) -> str:
     machine = {"compute_environment": "LOCAL_MACHINE", "machine_rank": 0, "use_cpu": False}
-    return comment(carried) + as_yaml(machine | written(accelerate.ROWS, scenario) | kept)
+    return comment(draft.carried) + as_yaml(machine | written(accelerate.ROWS, draft.run) | draft.kept)
 
 
 def _with_deepspeed_inline(scenario: Scenario, rows: Table) -> dict[str, Any]:
     arguments = written(rows, scenario)
-    if "deepspeed" in arguments:  # the Trainer fills these in, and refuses values that differ from its own
+    if "deepspeed" in arguments:  # The Trainer fills these in, and refuses values that differ from its arguments.
         automatic = dict.fromkeys(("train_batch_size", "gradient_clipping"), "auto")
         arguments["deepspeed"] = deepspeed.json_config(scenario) | automatic
     return arguments
 
 
 def _launcher(scenario: Scenario) -> str:
-    if scenario.gpus == 1 and scenario.sharding == "none" and scenario.offload == "none":
+    if scenario.gpus == 1 and not SHARDINGS[scenario.sharding].exchanges_gradients and scenario.offload == "none":
         return "python"
     return _torchrun(scenario)
 
@@ -102,108 +110,126 @@ def _torchrun(scenario: Scenario) -> str:
     return f"torchrun --nproc-per-node {scenario.gpus // scenario.nodes}{nodes}"
 
 
-def _trainer(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
-    arguments = _with_deepspeed_inline(scenario, trainer.ROWS)
-    script = training_script(scenario, arguments | {"use_cache": scenario.use_cache or None}, kept)
-    return f"# Run: {_launcher(scenario)} train.py\n{comment(carried)}{script}"
+def _trainer(draft: Draft) -> str:
+    run = draft.run
+    arguments = _with_deepspeed_inline(run, trainer.ROWS)
+    script = training_script(run, arguments | {"use_cache": run.use_cache or None}, draft.kept)
+    return f"# Run: {_launcher(run)} train.py\n{comment(draft.carried)}{script}"
 
 
-def _trl(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
-    name, revision = checkpoint(scenario)
-    model = {"model_name_or_path": kept.get("model") or name or PLACEHOLDER}
-    model |= {"model_revision": revision} if revision else {}
-    if scenario.objective == "distill" and scenario.teacher:
-        teacher, revision = checkpoint_of(scenario.teacher)
-        model |= {"teacher_model_name_or_path": teacher or PLACEHOLDER}
-        model |= {"teacher_model_revision": revision} if revision else {}
-    own = {key: value for key, value in kept.items() if key != "model"}
-    settings = model | {"output_dir": "output"} | _with_deepspeed_inline(scenario, trl.TRL.rows) | own
-    script = "distillation" if scenario.objective == "distill" else scenario.objective
-    run = f"{_launcher(scenario)} -m trl.scripts.{script} --config trl.yaml"
-    run += " --reward_funcs YOUR_MODULE.FUNCTION" * (scenario.objective == "grpo")
-    run += " --dataset_name YOUR_DATASET" * ("dataset_name" not in kept)
-    return f"# Run: {_with_allocator(scenario, run)}\n{comment(carried)}{as_yaml(settings)}"
+def _trl(draft: Draft) -> str:
+    run, objective = draft.run, objective_of(draft.run)
+    name, revision = checkpoint(run)
+    settings = {"model_name_or_path": draft.kept.get("model") or name or PLACEHOLDER}
+    if revision:
+        settings["model_revision"] = revision
+    if objective.has_teacher and run.teacher:
+        teacher, teacher_revision = checkpoint_of(run.teacher)
+        settings["teacher_model_name_or_path"] = teacher or PLACEHOLDER
+        if teacher_revision:
+            settings["teacher_model_revision"] = teacher_revision
+    settings |= {"output_dir": "output"} | _with_deepspeed_inline(run, trl.TRL.rows)
+    settings |= {key: value for key, value in draft.kept.items() if key != "model"}
+    line = f"{_launcher(run)} -m trl.scripts.{objective.trl_script} --config trl.yaml"
+    if objective.samples_groups:
+        line += " --reward_funcs YOUR_MODULE.FUNCTION"
+    if "dataset_name" not in draft.kept:
+        line += " --dataset_name YOUR_DATASET"
+    return f"# Run: {_with_allocator(run, line)}\n{comment(draft.carried)}{as_yaml(settings)}"
 
 
 def _with_allocator(scenario: Scenario, line: str) -> str:
     return f"{ALLOCATOR_VARIABLE}={EXPANDABLE} {line}" if scenario.allocator == "expandable" else line
 
 
-def _megatron(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
-    flags = megatron_model.flags_of(decoder_of(load_model(scenario.model))) | written(megatron.MEGATRON.rows, scenario)
+def _megatron(draft: Draft) -> str:
+    run = draft.run
+    flags = megatron_model.flags_of(decoder_of(load_model(run.model))) | written(megatron.MEGATRON.rows, run)
     trial = {"mock_data": True, "tokenizer_type": "NullTokenizer", "train_iters": 10, "eval_iters": 0, "lr": 1e-4}
-    start = _with_allocator(scenario, f"{_torchrun(scenario)} pretrain_gpt.py")
-    # With tensor or context parallelism, Megatron refuses to start without this before Blackwell.
-    start = "CUDA_DEVICE_MAX_CONNECTIONS=1 " * (scenario.tensor_parallel * scenario.context_parallel > 1) + start
-    return comment(carried) + command(start, flags | trial | {"eval_interval": 1000})
+    start = _with_allocator(run, f"{_torchrun(run)} pretrain_gpt.py")
+    if run.tensor_parallel * run.context_parallel > 1:  # Before Blackwell, Megatron refuses to start without this.
+        start = f"CUDA_DEVICE_MAX_CONNECTIONS=1 {start}"
+    return comment(draft.carried) + command(start, flags | trial | {"eval_interval": 1000})
 
 
-def _torchtitan(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
-    family, flavor = torchtitan.flavor_of(scenario) or ("llama3", PLACEHOLDER)
+def _torchtitan(draft: Draft) -> str:
+    run = draft.run
+    family, flavor = torchtitan.flavor_of(run) or ("llama3", PLACEHOLDER)
     keys = {"model.name": family, "model.flavor": flavor}
-    keys |= {name: value for row in torchtitan.TORCHTITAN.rows.values() for name, value in row.write(scenario).items()}
+    keys |= {name: value for row in torchtitan.TORCHTITAN.rows.values() for name, value in row.write(run).items()}
     tables = (
-        f"\n[{section}]\n" + "".join(f"{name} = {json.dumps(value)}\n" for name, value in own.items())
-        for section, own in nested(keys).items()
+        f"\n[{section}]\n" + "".join(f"{name} = {json.dumps(value)}\n" for name, value in settings.items())
+        for section, settings in nested(keys).items()
     )
-    run = f"{_torchrun(scenario)} -m torchtitan.train --job.config_file torchtitan.toml"
-    run = _with_allocator(scenario, f"{run} --model.hf_assets_path YOUR_TOKENIZER")
-    return f"# Run: {run}\n{comment(carried)}{''.join(tables)}"
+    line = f"{_torchrun(run)} -m torchtitan.train --job.config_file torchtitan.toml"
+    line = _with_allocator(run, f"{line} --model.hf_assets_path YOUR_TOKENIZER")
+    return f"# Run: {line}\n{comment(draft.carried)}{''.join(tables)}"
 
 
-def _scenario(scenario: Scenario, carried: dict[str, Any], kept: Keys) -> str:
-    fields = {name: value for name, value in scenario.to_dict().items() if scenario.kind in field_specs()[name].kinds}
-    if has_usual_host_ram(scenario):  # it then follows the GPUs, where a flag changes those
+def _scenario(draft: Draft) -> str:
+    run = draft.run
+    fields = {name: value for name, value in run.to_dict().items() if run.kind in field_specs()[name].kinds}
+    if has_usual_host_ram(run):  # Left empty, the RAM follows the GPUs when a flag changes those.
         fields["host_ram_gib"] = None
     return as_yaml({"version": FORMAT_VERSION} | fields)
 
 
 _SERVED = ("model", "nodes", "unmodelled", *CIRCUMSTANCES)
-FORMATS = {
-    "trainer": ExportFormat(
+_ALL = (
+    ExportFormat(
+        "trainer",
         "train.py",
         "python",
-        ("training",),
+        TRAINING,
         _trainer,
         (*LAUNCH, *_AROUND_THE_STEP, "adapter_dtype", "eval_rows_kept", "images", "image_size"),
     ),
-    "trl": ExportFormat(
+    ExportFormat(
+        "trl",
         "trl.yaml",
         "yaml",
-        ("training",),
+        TRAINING,
         _trl,
         (*LAUNCH, *_AROUND_THE_STEP, *_OF_THE_ROWS, "loss", "objective", "teacher"),
     ),
-    "deepspeed": ExportFormat(
+    ExportFormat(
+        "deepspeed",
         deepspeed.FILE_NAME,
         "json",
-        ("training",),
+        TRAINING,
         _deepspeed,
         _TRAINING_FIELDS - {"micro_batch", "grad_accum", *_PRECISION, *_SHARDING} | {"sharded_init"},
     ),
-    "accelerate": ExportFormat(
+    ExportFormat(
+        "accelerate",
         "accelerate.yaml",
         "yaml",
-        ("training",),
+        TRAINING,
         _accelerate,
         _TRAINING_FIELDS - {"autocast", *splits.LAYOUT_FIELDS, *_SHARDING},
     ),
-    "megatron": ExportFormat("megatron.sh", "bash", ("training",), _megatron, (*LAUNCH, "saves", "unmodelled")),
-    "torchtitan": ExportFormat(
+    ExportFormat("megatron", "megatron.sh", "bash", TRAINING, _megatron, (*LAUNCH, "saves", "unmodelled")),
+    ExportFormat(
+        "torchtitan",
         "torchtitan.toml",
         "toml",
-        ("training",),
+        TRAINING,
         _torchtitan,
         (*LAUNCH, "allocator", "saves", "unmodelled", "attention"),
     ),
-    "vllm": ExportFormat("serve.sh", "bash", ("inference",), servers.write_vllm, _SERVED),
-    "sglang": ExportFormat("sglang.sh", "bash", ("inference",), servers.write_sglang, (*_SERVED, "batch")),
-    "llama.cpp": ExportFormat(
+    ExportFormat("vllm", "serve.sh", "bash", INFERENCE, servers.write_vllm, _SERVED),
+    ExportFormat(
+        "sglang", "sglang.sh", "bash", INFERENCE, servers.write_sglang, (*_SERVED, "batch"), needs_its_engine=True
+    ),
+    ExportFormat(
+        "llama.cpp",
         "llama-server.sh",
         "bash",
-        ("inference",),
+        INFERENCE,
         servers.write_llama_cpp,
         (*_SERVED, "gpus", "weight_dtype", "draft_model", "draft_tokens"),
+        needs_its_engine=True,
     ),
-    "scenario": ExportFormat("scenario.yaml", "yaml", ("training", "inference"), _scenario, ()),
-}
+    ExportFormat("scenario", "scenario.yaml", "yaml", BOTH, _scenario, starts_a_run=False),
+)
+FORMATS = {form.name: form for form in _ALL}

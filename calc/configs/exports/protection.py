@@ -60,23 +60,23 @@ def protects(name: str) -> bool:
     return name in (*_HOSTS, "port") or bool(_GUARDS.search(name) or _LIMITS.search(name))
 
 
-def variable_for(name: str, engine: str) -> Variable:
+def variable_for(name: str, program: str) -> Variable:
     """The engine's own prefix is only for keys: vLLM gives VLLM_PORT another meaning."""
     if name == "hf_token":
         return Variable("HF_TOKEN")
-    prefix = _PREFIXES[engine] if name.endswith("api_key") else "SERVER"
+    prefix = _PREFIXES[program] if name.endswith("api_key") else "SERVER"
     return Variable(f"{prefix}_{re.sub(r'[^A-Z0-9]', '_', name.upper())}")
 
 
-def protection_of(reading: Reading | None, engine: str) -> Protection:
+def protection_of(reading: Reading | None, program: str) -> Protection:
     files = [file for file in reading.files if file.tool.defaults.get("kind") == "inference"] if reading else []
     found = Protection()
     for file in files:
-        _keep_guards(found, file, engine)
+        _keep_guards(found, file, program)
     if any(map(_hides_settings, files)) and not _has_key(found):
-        found.flags["api_key"] = variable_for("api_key", engine)
+        found.flags["api_key"] = variable_for("api_key", program)
         found.notes.append("Your launch takes settings that we can't see, so this one asks for an API key to be safe.")
-    _keep_address(found, files, engine)
+    _keep_address(found, files, program)
     return found
 
 
@@ -102,54 +102,56 @@ def _has_key(found: Protection) -> bool:
     )
 
 
-def _keep_guards(found: Protection, file: File, engine: str) -> None:
+def _keep_guards(found: Protection, file: File, program: str) -> None:
     given = {name: value for name, value in _given(file).items() if protects(name) and name not in (*_HOSTS, "port")}
     for variable, value in _environment_of(file).variables.items():
-        if file.format == engine and variable.startswith(_PREFIXES[engine]) and _LIMITING_VARIABLES.search(variable):
+        name = re.sub(r"^(vllm|sglang|llama)_(arg_)?", "", variable.lower())
+        if file.format == program and variable.startswith(_PREFIXES[program]) and _LIMITING_VARIABLES.search(variable):
             found.environment[variable] = Variable(variable) if value is None else value
-        elif _GUARDS.search(name := re.sub(r"^(vllm|sglang|llama)_(arg_)?", "", variable.lower())):
+        elif _GUARDS.search(name):
             is_read = variable != "API_KEY" or file.format not in ("vllm", "sglang")
             if is_read and name not in given:
                 given[name] = _UNKNOWN if value is None else value
     for name, value in given.items():
-        if file.format == engine:
-            _set(found, name, value, engine)
+        if file.format == program:
+            _set(found, name, value, program)
         elif _GUARDS.search(name) and value not in ("*", ["*"]):
-            _set(found, _translated(name, file, engine), _as_its_list(name, value, engine), engine)
+            _set(found, _translated(name, file, program), _as_its_list(name, value, program), program)
 
 
-def _translated(name: str, file: File, engine: str) -> str:
+def _translated(name: str, file: File, program: str) -> str:
     if "api_key" in name:
         return "api_key"
     for spellings in _SAME_GUARD:
-        if name in spellings and (own := spellings[list(_PREFIXES).index(engine)]):
-            return own
+        translated = spellings[list(_PREFIXES).index(program)]
+        if name in spellings and translated:
+            return translated
     raise InputError(
-        f"{file.name} guards its server with --{name.replace('_', '-')}, and we know no such flag for {engine}. "
+        f"{file.name} guards its server with --{name.replace('_', '-')}, and we know no such flag for {program}. "
         "Export for its own engine, or take that out of the file and guard the new server in another way."
     )
 
 
-def _as_its_list(name: str, value: Any, engine: str) -> Any:
+def _as_its_list(name: str, value: Any, program: str) -> Any:
     """vLLM takes a list of origins, and llama-server one word with commas."""
     if not re.search("_(origins|methods|headers)$", name) or value is _UNKNOWN:
         return value
     items = [str(item) for item in value] if isinstance(value, list) else str(value).split(",")
-    return items if engine == "vllm" else ",".join(items)
+    return items if program == "vllm" else ",".join(items)
 
 
-def _set(found: Protection, name: str, value: Any, engine: str) -> None:
+def _set(found: Protection, name: str, value: Any, program: str) -> None:
     is_secret = holds_a_secret(name, value) and (name == "api_key" or not isinstance(value, bool))
-    if name == "api_key" and isinstance(value, list) and engine == "vllm":
+    if name == "api_key" and isinstance(value, list) and program == "vllm":
         numbers = ["", *(f"_{number}" for number in range(2, len(value) + 1))]
-        found.flags[name] = [Variable(f"{variable_for(name, engine).name}{number}") for number in numbers]
+        found.flags[name] = [Variable(f"{variable_for(name, program).name}{number}") for number in numbers]
     elif is_secret or value is _UNKNOWN or "$" in str(value):
-        found.flags[name] = variable_for(name, engine)
+        found.flags[name] = variable_for(name, program)
     elif value is not None:
         found.flags[name] = value
 
 
-def _keep_address(found: Protection, files: list[File], engine: str) -> None:
+def _keep_address(found: Protection, files: list[File], program: str) -> None:
     """Only the user's own file opens a server to the network. vLLM alone does that by default."""
     host: Any = LOOPBACK
     given: dict[str, Any] = {}
@@ -163,15 +165,15 @@ def _keep_address(found: Protection, files: list[File], engine: str) -> None:
     if files:
         host = given.get("host") or (None if all(map(_is_open_by_default, files)) else LOOPBACK)
     if "port" in given:
-        _set(found, "port", given["port"], engine)
+        _set(found, "port", given["port"], program)
     for file in files:
         address = _published_address(_environment_of(file), given.get("port", _PORTS.get(file.format)))
         if address and host != LOOPBACK:
             host = address
             found.notes.append(f"Your container was not open on every address, so this listens on {address} alone.")
-    if host is None and engine != "vllm":
+    if host is None and program != "vllm":
         host = "0.0.0.0"
-    _set(found, "host", host, engine)
+    _set(found, "host", host, program)
     if not files:
         found.notes.append(f"It listens on {LOOPBACK} alone. For other machines, change --host and add --api-key.")
     elif host in (None, *_EVERY_ADDRESS) and not _has_key(found) and "uds" not in found.flags:
@@ -183,11 +185,11 @@ def _is_open_by_default(file: File) -> bool:
     return file.format == "vllm" and file.document.form in ("command", "data")
 
 
-def _published_address(around: ServerEnvironment, port: Any) -> str | None:
+def _published_address(environment: ServerEnvironment, port: Any) -> str | None:
     """The one address on which a container's server could be reached. None where that was every one."""
-    if around.published is None:
+    if environment.published is None:
         return None
-    addresses = list(_addresses(around.published, port))
+    addresses = list(_addresses(environment.published, port))
     if any(address in _EVERY_ADDRESS for address in addresses):
         return None
     try:

@@ -1,15 +1,17 @@
 """The `trainer` export: a short script. Users' text enters it only as a Python literal."""
 
+import re
 from pprint import pformat
 from typing import Any
 
 from calc.configs.comparing import compute_dtype
-from calc.configs.exports.heads import head_of, row_lines
+from calc.configs.exports.heads import Head, head_of, row_lines
 from calc.configs.exports.user_settings import ADAPTER_ARGUMENTS, TRAINING_ARGUMENTS
 from calc.configs.exports.weights import checkpoint
 from calc.configs.tools import common, trainer
 from calc.configs.tools.run import ALLOCATOR_VARIABLE, EXPANDABLE
-from calc.job.settings import SHARDS_WEIGHTS, applies
+from calc.job.settings import applies
+from calc.job.shardings import SHARDINGS
 from calc.models.source import Model, load_model
 from calc.scenario import Scenario
 
@@ -58,17 +60,15 @@ def training_script(scenario: Scenario, arguments: dict[str, Any], kept: dict[st
     name = kept.get("model") or name
     quantised = scenario.quantization != "none" and name is not None
     loading = {"dtype": _torch(scenario.weight_dtype), "attn_implementation": trainer.attention_of(scenario)}
-    saving = "no" if scenario.saves == "none" else "steps"  # the Trainer then saves after the last step too
+    saving = "no" if scenario.saves == "none" else "steps"  # With steps, it also saves after the last one.
     fixed = {key: value for key, value in kept.items() if key in TRAINING_ARGUMENTS}
     # A trial on random tokens must not write into the real run's folder, or log to its tracker.
     fixed |= {"output_dir": "output", "max_steps": 2, "save_strategy": saving, "report_to": "none"}
     on_cpu = {"use_cpu": _Code("not torch.cuda.is_available()"), "remove_unused_columns": False}
-    steps = [
-        f"SEQ_LEN = {scenario.seq_len}",
-        "# Before the model: ZeRO-3 and FSDP look here to shard it as it loads.\n"
-        * (scenario.sharding in SHARDS_WEIGHTS)
-        + f"args = {_call('TrainingArguments', **fixed, **arguments, **on_cpu)}",
-    ]
+    make_arguments = f"args = {_call('TrainingArguments', **fixed, **arguments, **on_cpu)}"
+    if SHARDINGS[scenario.sharding].shards_weights:
+        make_arguments = f"# Before the model: ZeRO-3 and FSDP look here to shard it as it loads.\n{make_arguments}"
+    steps = [f"SEQ_LEN = {scenario.seq_len}", make_arguments]
     if quantised:
         steps.append(f"quantization = {_call('BitsAndBytesConfig', **_quantisation(scenario))}")
         loading["quantization_config"] = _Code("quantization")
@@ -80,24 +80,23 @@ def training_script(scenario: Scenario, arguments: dict[str, Any], kept: dict[st
         steps.append(f"model = {_call(f'{model_class}.from_config', _Code('config'), **loading)}")
     steps[-1] += f"\nmodel.config.use_cache = {scenario.use_cache}"
     if scenario.method != "full":
-        steps.append(_adapters(scenario, head.peft_task, quantised, kept))
+        steps.append(_adapters(scenario, head, quantised, kept))
     body = "\n\n".join([*steps, _DATA + _training(scenario, model) + _REPORT])
-    peft_names = [
-        name for name in ("LoraConfig", "get_peft_model", "prepare_model_for_kbit_training") if f"{name}(" in body
-    ]
-    names = (
-        {model_class, "Trainer", "TrainingArguments"}
-        | ({"BitsAndBytesConfig"} if quantised else set())
-        | (set() if name else {"AutoConfig"})
-    )
-    imports = [
-        "import torch",
-        f"from peft import {', '.join(peft_names)}" * bool(peft_names),
-        f"from transformers import {', '.join(sorted(names))}",
-    ]
-    if scenario.allocator == "expandable":  # torch reads it as it starts
-        imports.insert(0, f'import os\n\nos.environ["{ALLOCATOR_VARIABLE}"] = "{EXPANDABLE}"\n')
-    return "\n".join(filter(None, imports)) + "\n\n" + body
+    return f"{_imports(scenario, model_class, body)}\n\n{body}"
+
+
+def _imports(scenario: Scenario, model_class: str, body: str) -> str:
+    def used(*names: str) -> str:
+        return ", ".join(name for name in names if re.search(rf"(?m)^\w+ = {name}[(.]", body))
+
+    lines = []
+    if scenario.allocator == "expandable":  # torch reads the variable as it starts.
+        lines.append(f'import os\n\nos.environ["{ALLOCATOR_VARIABLE}"] = "{EXPANDABLE}"\n')
+    lines.append("import torch")
+    if of_peft := used("LoraConfig", "get_peft_model", "prepare_model_for_kbit_training"):
+        lines.append(f"from peft import {of_peft}")
+    of_transformers = used("AutoConfig", model_class, "BitsAndBytesConfig", "Trainer", "TrainingArguments")
+    return "\n".join([*lines, f"from transformers import {of_transformers}"])
 
 
 def _training(scenario: Scenario, model: Model) -> str:
@@ -116,19 +115,17 @@ def _quantisation(scenario: Scenario) -> dict[str, Any]:
     settings = common.bitsandbytes(scenario)
     if settings["load_in_4bit"]:
         settings["bnb_4bit_compute_dtype"] = _torch(compute_dtype(scenario))
-        # Weights stored as uint8 are not sharded.
-        settings["bnb_4bit_quant_storage"] = (
-            _torch(scenario.weight_dtype) if (scenario.sharding in SHARDS_WEIGHTS) else None
-        )
+        if SHARDINGS[scenario.sharding].shards_weights:  # Weights that are stored as uint8 are not sharded.
+            settings["bnb_4bit_quant_storage"] = _torch(scenario.weight_dtype)
     return settings
 
 
-def _adapters(scenario: Scenario, task: str | None, quantised: bool, kept: dict[str, Any]) -> str:
-    own = {"lora_alpha": 2 * scenario.lora_rank} | {key: kept[key] for key in ADAPTER_ARGUMENTS if key in kept}
+def _adapters(scenario: Scenario, head: Head, quantised: bool, kept: dict[str, Any]) -> str:
+    scaling = {"lora_alpha": 2 * scenario.lora_rank} | {key: kept[key] for key in ADAPTER_ARGUMENTS if key in kept}
     keys = common.lora_config(scenario)
-    if scenario.task in ("image_classification", "audio_classification"):  # no task of peft's trains their head
+    if head.is_classifier and not head.peft_task:  # peft has no task that would train this head.
         keys["modules_to_save"] = list(dict.fromkeys((*scenario.lora_modules_to_save, "classifier")))
-    config = _call("LoraConfig", task_type=task, **own, **keys)
+    config = _call("LoraConfig", task_type=head.peft_task, **scaling, **keys)
     lines = [f"adapters = {config}"]
     if quantised and scenario.kbit_upcast:
         lines.append(

@@ -8,14 +8,14 @@ from calc.scenario import Scenario
 
 # An export that would read back otherwise in one of these is refused.
 SPLIT_FIELDS = ("framework", *splits.DEGREES, "context_parallel_kind", "sequence_parallel", "virtual_stages")
-_OWN_FORMATS = ("megatron", "torchtitan")
+_FRAMEWORK_FORMATS = ("megatron", "torchtitan")
 
 
 def other_split(format_name: str, run: Scenario) -> str | None:
     """Why this format would run the job under another framework, or less split."""
-    if run.framework in _OWN_FORMATS and format_name != run.framework:
+    if run.framework in _FRAMEWORK_FORMATS and format_name != run.framework:
         return f"The {format_name} format does not run framework {run.framework}. Export {run.framework}."
-    if format_name in _OWN_FORMATS:
+    if format_name in _FRAMEWORK_FORMATS:
         if run.framework != format_name:
             return f"That format is for framework {format_name}, whose memory differs. Set framework to it first."
         return _not_for_torchtitan(run) if format_name == "torchtitan" else _not_for_megatron(run)
@@ -24,7 +24,8 @@ def other_split(format_name: str, run: Scenario) -> str | None:
             f"The {format_name} format has no key for expert_parallel, which transformers takes as it loads the model: "
             f"DistributedConfig(ep_size={run.expert_parallel}). Export scenario, or change the framework."
         )
-    if format_name != "accelerate" and (named := [name for name in splits.DEGREES if getattr(run, name) > 1]):
+    named = [name for name in splits.DEGREES if getattr(run, name) > 1]
+    if named and format_name != "accelerate":
         return f"The {format_name} format has no key for {' or '.join(named)}. Export accelerate, and launch with that."
     return _not_for_accelerate(run)
 
@@ -50,7 +51,8 @@ def _not_for_torchtitan(run: Scenario) -> str | None:
             f"torchtitan {torchtitan.RELEASE}, whose TOML we write, has no {degree} for {family}. Set it to 1, "
             "or export scenario and write a Python config for a later release."
         )
-    if run.seq_len % (pieces := run.tensor_parallel * 2 * run.context_parallel):
+    pieces = run.tensor_parallel * 2 * run.context_parallel
+    if run.seq_len % pieces:
         return f"torchtitan needs seq_len to be a multiple of {pieces}: twice tensor_parallel x context_parallel."
     return None
 

@@ -34,7 +34,13 @@ def command(start: str, flags: Keys) -> str:
     lines = [start]
     for key, given in flags.items():
         for value in given if isinstance(given, tuple) else [given]:
-            name = key if key.startswith("-") else f"--{'no-' if value is False else ''}{key.replace('_', '-')}"
-            words = [] if isinstance(value, bool) else value if isinstance(value, list) else [value]
-            lines.append(" ".join(map(shell_word, [name, *words])))
+            lines.append(" ".join(map(shell_word, _flag_words(key, value))))
     return " \\\n  ".join(lines) + "\n"
+
+
+def _flag_words(key: str, value: Any) -> list[Any]:
+    dashes = "--no-" if value is False else "--"
+    name = key if key.startswith("-") else dashes + key.replace("_", "-")
+    if isinstance(value, bool):
+        return [name]
+    return [name, *value] if isinstance(value, list) else [name, value]

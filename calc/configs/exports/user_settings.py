@@ -1,6 +1,7 @@
 """The user's own settings that no scenario holds, such as the learning rate, in an export's keys.
 
-A trainer refuses keys that it doesn't know, so only listed ones cross. A server's flags all do, a secret as a variable.
+A trainer refuses keys that it doesn't know, so only the listed ones are kept. All of a server's flags are kept,
+and a secret among them becomes a variable.
 """
 
 import re
@@ -14,7 +15,9 @@ from calc.configs.findings import PROGRAM, SUBCOMMAND, UNREAD, UNREAD_FILE
 from calc.configs.model_names import is_path
 from calc.configs.reading import CARRIED, File, Reading
 from calc.configs.secrets import holds_a_secret
+from calc.configs.strategies import same_value
 from calc.configs.tools.tool import Keys
+from calc.job.objectives import objective_of
 from calc.scenario import Scenario
 
 # Each of TrainingArguments' names (5.27), with other tools' names for the same thing.
@@ -29,11 +32,11 @@ TRAINING_ARGUMENTS = {
 }
 ADAPTER_ARGUMENTS = {"lora_alpha": ("lora.alpha", "peft.alpha"), "use_rslora": ("peft_use_rslora",)}
 _OF_TRL = dict.fromkeys(("dataset_name", "dataset_config", "dataset_train_split", "dataset_test_split"), ())
-_OF_OBJECTIVE: dict[str, dict[str, tuple[str, ...]]] = {
+_BY_TRL_SCRIPT: dict[str, dict[str, tuple[str, ...]]] = {
     "sft": dict.fromkeys(("dataset_text_field", "assistant_only_loss", "completion_only_loss"), ()),
     "dpo": {"beta": ("pref_beta", "rl_beta")},
     "grpo": dict.fromkeys(("beta", "temperature", "top_p", "epsilon", "epsilon_high"), ()),
-    "distill": dict.fromkeys(("beta", "temperature"), ()),
+    "distillation": dict.fromkeys(("beta", "temperature"), ()),
     "reward": {"center_rewards_coefficient": ()},
 }
 _SCHEDULES = re.compile(r"linear|cosine\w*|polynomial|constant\w*|inverse_sqrt|warmup_stable_decay")
@@ -77,7 +80,7 @@ def user_settings_of(reading: Reading | None, format_name: str, scenario: Scenar
     if format_name in _SERVERS:
         protection = protection_of(reading, format_name)
         kept.keys, kept.notes = protection.keys, protection.notes
-    if reading is None or format_name == "scenario":
+    if reading is None:
         return kept
     for file in reading.files:
         config = Config(file.name, file.document.data)
@@ -85,10 +88,10 @@ def user_settings_of(reading: Reading | None, format_name: str, scenario: Scenar
         if format_name in ("trainer", "trl") and file.format not in ("deepspeed", "accelerate", "launcher", "config"):
             _keep_training(kept, config, format_name, scenario)
         elif file.format == format_name and format_name in _SAME_TOOL:
-            own = {key: value for key, value in config.data.items() if _SAME_TOOL[format_name].fullmatch(str(key))}
-            if "optimizer" in own and reading.scenario.get("optimizer") != scenario.optimizer:
-                del own["optimizer"]
-            kept.keys |= {key: value for key, value in own.items() if not holds_a_secret(key, value)}
+            keys = {key: value for key, value in config.data.items() if _SAME_TOOL[format_name].fullmatch(str(key))}
+            if not same_value("optimizer", reading.scenario.get("optimizer"), scenario.optimizer):
+                keys.pop("optimizer", None)
+            kept.keys |= {key: value for key, value in keys.items() if not holds_a_secret(key, value)}
         elif file.format == format_name:
             _keep_flags(kept, file, reading)
     paths = [item.value for item in reading.stated if item.field == "model" and isinstance(item.value, str)]
@@ -102,14 +105,17 @@ def user_settings_of(reading: Reading | None, format_name: str, scenario: Scenar
 
 
 def _keep_training(kept: UserSettings, config: Config, format_name: str, scenario: Scenario) -> None:
+    objective = objective_of(scenario)
     wanted = TRAINING_ARGUMENTS | (ADAPTER_ARGUMENTS if scenario.method != "full" else {})
     if format_name == "trl":
-        wanted |= _OF_TRL | _OF_OBJECTIVE[scenario.objective]
+        wanted |= _OF_TRL | _BY_TRL_SCRIPT[objective.trl_script]
     for name, others in wanted.items():
         entry = next(_scalars(config, name, *others), None)
-        if entry and (name, scenario.objective) == ("beta", "grpo") and is_on(entry.value) != scenario.reference_model:
-            continue  # it would bring back the reference, or drop it
-        if entry and (name != "lr_scheduler_type" or _SCHEDULES.fullmatch(str(entry.value))):
+        if entry is None:
+            continue
+        if name == "beta" and objective.samples_groups and is_on(entry.value) != scenario.reference_model:
+            continue  # This beta would bring back the reference model, or drop it.
+        if name != "lr_scheduler_type" or _SCHEDULES.fullmatch(str(entry.value)):
             kept.keys[name] = "no" if entry.value is False and name == "save_strategy" else entry.value
 
 
@@ -148,5 +154,5 @@ def _keep_flags(kept: UserSettings, file: File, reading: Reading) -> None:
 
 def _is_part_of_a_key(word: str, text: str) -> bool:
     """An API key that starts with a dash, or a further one with an = in it, was read as a flag of its own."""
-    own = re.escape(word)
-    return bool(re.search(rf"--api.keys?\s+(['\"]?-{own}|([^\s-]\S*\s+){{1,16}}['\"]?{own}=)", text))
+    escaped = re.escape(word)
+    return bool(re.search(rf"--api.keys?\s+(['\"]?-{escaped}|([^\s-]\S*\s+){{1,16}}['\"]?{escaped}=)", text))

@@ -7,6 +7,7 @@ from calc.configs.config import Config, is_on, plain_key, word
 from calc.configs.findings import Strength
 from calc.configs.tools import common, deepspeed, fsdp, splits
 from calc.configs.tools.tool import Keys, Row, Tool, nested, table
+from calc.job.shardings import SHARDINGS
 from calc.scenario import Scenario
 from calc.units import parse_switch
 
@@ -34,7 +35,8 @@ def _read_precision(config: Config) -> None:
 
 def _read_sharding(config: Config) -> None:
     entry = config.first("distributed_type")
-    if entry is None and (block := config.first("fsdp_config", "deepspeed_config")) and block.value:
+    block = None if entry else config.first("fsdp_config", "deepspeed_config")
+    if block and block.value:
         raise block.error("accelerate uses it only with distributed_type: FSDP or DEEPSPEED. Add that line")
     launcher = word(entry.value).replace("-", "_") if entry else "no"
     if entry and launcher == "fsdp":
@@ -62,6 +64,14 @@ def _read_deepspeed_plugin(config: Config) -> None:
         config.assume("sharding", "zero2", "accelerate's default stage")
 
 
+def _distributed_type(scenario: Scenario) -> str:
+    if common.uses_fsdp(scenario):
+        return "FSDP"
+    if common.uses_deepspeed(scenario):
+        return "DEEPSPEED"
+    return "MULTI_GPU" if scenario.gpus > 1 else "NO"
+
+
 def _write_sharding(scenario: Scenario) -> Keys:
     stage = deepspeed.zero_stage(scenario)
     plugin = {
@@ -73,12 +83,11 @@ def _write_sharding(scenario: Scenario) -> Keys:
         "zero3_save_16bit_model": stage == 3 and scenario.saves != "none",
     }
     sharded = fsdp.fsdp_config(scenario, "offload_params", "version") or {}
-    if scenario.sharding == "fsdp1":
+    if SHARDINGS[scenario.sharding].fsdp_version == 1:
         sharded["reshard_after_forward"] = fsdp.strategy(scenario).upper()
         sharded = {"backward_prefetch": "NO_PREFETCH", "sync_module_states": True, "use_orig_params": True} | sharded
-    plain = "MULTI_GPU" if scenario.gpus > 1 else "NO"
     return {
-        "distributed_type": "FSDP" if sharded else "DEEPSPEED" if common.uses_deepspeed(scenario) else plain,
+        "distributed_type": _distributed_type(scenario),
         "deepspeed_config": plugin if common.uses_deepspeed(scenario) else None,
         "fsdp_config": {f"fsdp_{name}": value for name, value in sharded.items()} or None,
     }

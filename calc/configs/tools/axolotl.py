@@ -3,9 +3,11 @@
 from calc.configs.config import Config, is_on, word
 from calc.configs.findings import AUTO, SCRIPT
 from calc.configs.merging import Merge
+from calc.configs.strategies import objective_named
 from calc.configs.tools import common, deepspeed, fsdp, heads, objectives, run, splits, trainer
 from calc.configs.tools.tool import Keys, Row, Tool, key, table
-from calc.job.settings import SHARDS_WEIGHTS
+from calc.job.optimizers import optimizer_of
+from calc.job.shardings import SHARDINGS
 from calc.scenario import Scenario
 from calc.units import GIB, parse_count, parse_switch
 
@@ -25,7 +27,9 @@ _DEFAULTS = trainer.DEFAULTS | {
 
 
 def _adapter(scenario: Scenario) -> str | None:
-    return "qlora" if common.bits(scenario) == 4 else "lora" if scenario.method != "full" else None
+    if scenario.method == "full":
+        return None
+    return "qlora" if common.bits(scenario) == 4 else "lora"
 
 
 def _read_quantization(config: Config) -> None:
@@ -118,7 +122,7 @@ def _write_sharding(scenario: Scenario) -> Keys:
     return {
         "deepspeed": deepspeed.FILE_NAME if common.uses_deepspeed(scenario) else None,
         "fsdp": None,
-        "fsdp_version": int(scenario.sharding[-1]) if common.uses_fsdp(scenario) else None,
+        "fsdp_version": SHARDINGS[scenario.sharding].fsdp_version or None,
         "fsdp_config": fsdp.fsdp_config(scenario, "offload_params", "fsdp_version"),
     }
 
@@ -131,13 +135,14 @@ def _read_objective(config: Config) -> None:
         config.state(entry, "objective", "reward")
     elif entry := config.first_on("rl"):
         objectives.read_objective(config, entry, word(entry.value))
-        if config.value_of("objective") == "grpo" and (section := config.section("trl")):
+        section = config.section("trl")
+        if section and objective_named(config.value_of("objective")).samples_groups:
             objectives.read_grpo(section)
             _read_share(config)
 
 
 def _read_share(config: Config) -> None:
-    """core/trainers/grpo: its own section reaches TRL only where the mode is spelt out."""
+    """core/trainers/grpo: Axolotl's vllm section reaches TRL only where the mode is spelt out."""
     mode = config.first("trl.vllm_mode")
     if mode and word(mode.value) == "colocate":
         config.read_field("gpu_memory_utilization", "vllm.gpu_memory_utilization")
@@ -149,7 +154,7 @@ def _read_share(config: Config) -> None:
 
 def _apply_rules(merge: Merge) -> None:
     """loaders/model.py raises norms and embeddings to fp32, and lowers them again only for some runs."""
-    values, sharded = merge.values, merge.values.get("sharding") in SHARDS_WEIGHTS
+    values, sharded = merge.values, merge.sharding.shards_weights
     merge.assume("weight_dtype", merge.computed_in, "Axolotl loads and trains the weights in its precision")
     if values.get("evaluates"):
         merge.assume("eval_batch", values["micro_batch"], "Axolotl evaluates at its microbatch size")
@@ -159,7 +164,7 @@ def _apply_rules(merge: Merge) -> None:
     elif merge.get("kbit_prepared") and not sharded:
         merge.doubt_unless_it_fits("fp32_base", weight_dtype="fp32")
     lowered = values["method"] != "full" or values.get("attention") == "flash" or values.get("loss") == "fused"
-    if not lowered and values.get("sharding", "none") in ("none", "ddp") and values["weight_dtype"] != "fp32":
+    if not lowered and not merge.sharding.shards_optimizer and values["weight_dtype"] != "fp32":
         left = max(merge.gpu.memory_gib - _fp32_embedding_bytes(merge) / GIB, 1)
         merge.doubt_unless_it_fits("fp32_embeddings", gpu=merge.gpu_with(left))
 
@@ -192,7 +197,7 @@ AXOLOTL = Tool(
             lambda config: common.read_precision(config, ("bf16", "bfloat16"), ("fp16", "float16")),
             trainer.ROWS["autocast"].write,
         ),
-        trainer.ROWS["optimizer"]._replace(write=lambda run: {"optimizer": run.optimizer}),
+        trainer.ROWS["optimizer"]._replace(write=lambda run: {"optimizer": optimizer_of(run).optim}),
         Row(("offload_checkpoints",), write=lambda run: {"activation_offloading": run.offload_checkpoints}),
         trainer.ATTENTION._replace(
             write=lambda run: trainer.ATTENTION.write(run) | {"flash_attention": None, "sdp_attention": None}

@@ -7,9 +7,11 @@ from typing import Any
 from calc.configs.comparing import compute_dtype
 from calc.configs.config import Config, Entry, field_value, is_on, word
 from calc.configs.findings import AUTO, PLACEHOLDER, Strength
+from calc.configs.merging import Merge
 from calc.configs.tools.tool import Keys, Row, only_if
 from calc.errors import InputError
 from calc.job.settings import QUANTIZED_BITS
+from calc.job.shardings import SHARDINGS
 from calc.models.hub import parse_repo
 from calc.scenario import Scenario
 from calc.units import parse_count, parse_switch
@@ -63,7 +65,7 @@ def dtype_row(*names: str) -> Row:
 def read_model(config: Config, *names: str) -> None:
     revision = config.first("model_revision", "revision_of_model", "revision", "model.revision")
     for entry in config.all(*names):
-        if not isinstance(entry.value, str) or entry.value == PLACEHOLDER or "@" in entry.value:  # a login
+        if not isinstance(entry.value, str) or entry.value == PLACEHOLDER or "@" in entry.value:  # An @ marks a login.
             continue
         name = at_revision(entry.value.strip(), revision)
         config.state(entry, "model", name)
@@ -96,7 +98,8 @@ def read_precision(config: Config, bf16: tuple[str, ...] = ("bf16",), fp16: tupl
         raise on["fp16"].error(f"{on['bf16'].key} is on too. Turn one off")
     for name, entry in on.items():
         config.state(entry, "precision", name)
-    if not on and (auto := next((entry for _, entry in switches if entry.is_auto), None)):
+    auto = next((entry for _, entry in switches if entry.is_auto), None)
+    if auto and not on:
         config.state(auto, "precision", AUTO)
     elif not on and switches and switches[0][0] == "bf16":  # fp16: false alone leaves a tool's bf16 default on
         config.state(switches[0][1], "precision", "none")
@@ -170,12 +173,13 @@ def read_kernels(config: Config) -> None:
         if chosen:
             config.state(chosen[0], "fused_kernels", all(entry.read(parse_switch) for entry in chosen))
         config.assume("fused_kernels", True, "Liger's default")
-    if any(is_on(entry.value) for entry in config.all("use_unsloth")):
+    if config.first_on("use_unsloth"):
         config.assume("fused_kernels", True, "Unsloth has its own")
     norms = config.all_on("liger_rms_norm")
     gates = config.all_on("liger_glu_activation", "liger_swiglu")
-    for entry in norms + gates if norms and gates else ():
-        config.state(entry, "fused_kernels", True)
+    if norms and gates:
+        for entry in norms + gates:
+            config.state(entry, "fused_kernels", True)
 
 
 def read_bitsandbytes(config: Config) -> None:
@@ -217,8 +221,10 @@ def read_lora(config: Config, rank: tuple[str, ...], targets: tuple[str, ...], *
 
 def _targets(value: Any) -> Any:
     targets = field_value("lora_targets", value)
+    if isinstance(targets, str):
+        return targets
     # Upper-case module names exist (T5's), but never in capitals throughout.
-    return targets if isinstance(targets, str) else tuple(name.lower() if name.isupper() else name for name in targets)
+    return tuple(name.lower() if name.isupper() else name for name in targets)
 
 
 def switched(on: str, off: str | None) -> Callable[[object], str | None]:
@@ -226,13 +232,20 @@ def switched(on: str, off: str | None) -> Callable[[object], str | None]:
     return lambda value: on if parse_switch(value) else off
 
 
+def trained_dtype_fields(merge: Merge) -> tuple[str, ...]:
+    """The fields that a tool sets where it both loads and trains the weights in one dtype."""
+    has_adapters = merge.values.get("method", "full") != "full"
+    return ("weight_dtype", "adapter_dtype") if has_adapters else ("weight_dtype",)
+
+
 def uses_fsdp(scenario: Scenario) -> bool:
-    return scenario.sharding.startswith("fsdp")
+    return SHARDINGS[scenario.sharding].library == "fsdp"
 
 
 def uses_deepspeed(scenario: Scenario) -> bool:
     """Offload with no sharding has no switch in any of these tools; ZeRO is the nearest thing."""
-    return scenario.sharding.startswith("zero") or (scenario.offload != "none" and not uses_fsdp(scenario))
+    is_zero = SHARDINGS[scenario.sharding].library == "deepspeed"
+    return is_zero or (scenario.offload != "none" and not uses_fsdp(scenario))
 
 
 def precision(scenario: Scenario) -> str:
@@ -246,7 +259,9 @@ def precision_switches(chosen: str, suffix: str = "") -> Keys:
 
 def lora_targets(scenario: Scenario) -> str | list[str] | None:
     targets = scenario.lora_targets
-    return list(targets) if isinstance(targets, tuple) else None if targets == "default" else targets
+    if isinstance(targets, tuple):
+        return list(targets)
+    return None if targets == "default" else targets
 
 
 def bits(scenario: Scenario) -> int | None:

@@ -1,13 +1,17 @@
 """DeepSpeed's JSON, on its own or inside a trainer's file."""
 
+from collections.abc import Callable
 from typing import Any
 
 from calc.configs.config import Config, Entry, is_on, word
-from calc.configs.findings import Strength
+from calc.configs.findings import AUTO, Strength
+from calc.configs.strategies import sharding_named
 from calc.configs.tools import common
 from calc.configs.tools.splits import global_batch
 from calc.configs.tools.tool import Keys, Row, Tool, key, read_rows, table, written
 from calc.errors import InputError, quoted
+from calc.job.optimizers import optimizer_of
+from calc.job.shardings import SHARDINGS
 from calc.scenario import Scenario
 from calc.units import parse_count, parse_switch
 
@@ -21,6 +25,8 @@ SIZES = {
     "sub_group_size": "sub_group_size",
 }
 _IDENTIFYING_KEYS = ("zero_optimization", "train_micro_batch_size_per_gpu", "bf16.enabled", "fp16.enabled")
+_REDUCTION = "communication_data_type"
+_ULYSSES_REDUCTION = "seq_parallel_communication_data_type"
 _GATHERS = [
     f"zero_optimization.{prefix}gather_{bits}_weights_on_model_save"
     for prefix in ("stage3_", "")
@@ -36,8 +42,9 @@ def read_stage(value: object) -> str:
 
 
 def zero_stage(scenario: Scenario) -> int:
-    if scenario.sharding.startswith("zero"):
-        return int(scenario.sharding[-1])
+    """The scenario's stage, or the nearest to its FSDP or its offload."""
+    if stage := SHARDINGS[scenario.sharding].zero_stage:
+        return stage
     if scenario.offload == "all" or (common.uses_fsdp(scenario) and scenario.reshard_after_forward):
         return 3
     return 2 if scenario.offload == "optimizer" or common.uses_fsdp(scenario) else 0
@@ -86,8 +93,12 @@ def _read_zero(config: Config) -> None:
     elif entry := config.first("zero_optimization"):  # the oldest form is a switch for stage 1
         config.state(entry, "sharding", "zero1" if entry.read(parse_switch) else "ddp")
     switch = config.first("bf16.enabled", "bfloat16.enabled", "fp16.enabled")
-    if switch and config.value_of("sharding") in (None, "ddp"):  # even at stage 0, its precision rules apply
+    if switch and not _states_a_stage(config):  # Even at stage 0, its rules for precision apply.
         config.state(switch, "deepspeed", True, Strength.WEAK)
+
+
+def _states_a_stage(config: Config) -> bool:
+    return config.value_of("sharding") == AUTO or sharding_named(config.value_of("sharding")).shards_optimizer
 
 
 def _write_zero(scenario: Scenario) -> Keys:
@@ -99,13 +110,26 @@ def _write_zero(scenario: Scenario) -> Keys:
     }
 
 
+def _read_reduction(config: Config) -> None:
+    def by_width(sixteen_bits: str) -> Callable[[object], str]:
+        return lambda name: "fp32" if common.dtype(name) == "fp32" else sixteen_bits
+
+    config.read_field("reduce_dtype", _REDUCTION, read=by_width(AUTO))
+    config.read_field("ulysses_reduce_dtype", _ULYSSES_REDUCTION, read=by_width("bf16"))
+
+
+def _write_reduction(scenario: Scenario) -> Keys:
+    name = _ULYSSES_REDUCTION if scenario.context_parallel > 1 else _REDUCTION
+    return {name: None if scenario.reduce_dtype == AUTO else scenario.reduce_dtype}
+
+
 def _size(field: str) -> Row:
     from_stage = 1 if field in ("reduce_bucket_size", "overlap_comm") else 3
     return key(
         field,
         *(f"zero_optimization.{name}" for name in dict.fromkeys((SIZES[field], field, f"stage3_{field}"))),
         write=lambda scenario: getattr(scenario, field) if zero_stage(scenario) >= from_stage else None,
-        follows=("sharding",) * (field == "overlap_comm"),
+        follows=("sharding",) if field == "overlap_comm" else (),
     )
 
 
@@ -142,18 +166,13 @@ ROWS = table(
     Row(("micro_batch", "grad_accum", "gpus", "context_parallel"), _read_batch, _write_batch),
     Row(("weight_dtype", "autocast", "master_weights"), _read_precision, _write_precision),
     Row(
-        ("own_optimizer",),  # the training arguments choose one, unless this file does
+        ("deepspeed_optimizer",),  # The training arguments choose the optimizer, unless this file does.
         _read_optimizer,
-        lambda run: {"zero_allow_untested_optimizer": not run.optimizer.startswith("adamw_torch") or None},
+        lambda run: {"zero_allow_untested_optimizer": not optimizer_of(run).is_torch_adamw or None},
     ),
     Row(("sharding", "offload"), _read_zero, _write_zero),
     *map(_size, SIZES),
-    key(
-        "reduce_dtype",
-        "communication_data_type",
-        read=lambda name: "fp32" if common.dtype(name) == "fp32" else "auto",
-        write=lambda run: None if run.reduce_dtype == "auto" else run.reduce_dtype,
-    ),
+    Row(("reduce_dtype", "context_parallel"), _read_reduction, _write_reduction),
     Row(
         ("saves",),
         lambda config: config.read_field("gathers_on_save", *_GATHERS, read=parse_switch),

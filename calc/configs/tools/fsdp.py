@@ -7,6 +7,7 @@ from calc.configs.config import Config, Entry, is_on, word
 from calc.configs.findings import Strength
 from calc.configs.tools.common import switched, uses_fsdp
 from calc.errors import InputError, quoted
+from calc.job.shardings import SHARDINGS
 from calc.scenario import Scenario
 from calc.units import parse_count, parse_switch
 
@@ -91,21 +92,22 @@ def read_fsdp_config(config: Config, offload_key: str, default_wrap: str = "tran
     )
     wrap = config.first(*keys("auto_wrap_policy"))
     policy = word(wrap.value) if wrap else default_wrap
-    if policy != "transformer_based_wrap" and (entry := wrap or config.first("fsdp_config", "distributed_type")):
+    entry = wrap or config.first("fsdp_config", "distributed_type")
+    if entry and policy != "transformer_based_wrap":
         config.mark_unmodelled(entry, "unwrapped_fsdp" if policy == "no_wrap" else "other_wrap_policy")
 
 
 def strategy(scenario: Scenario) -> str:
-    wanted = {"reshard_after_forward": scenario.reshard_after_forward} | (
-        {"hybrid_shard": True} if scenario.hybrid_shard else {}
-    )
+    wanted = {"reshard_after_forward": scenario.reshard_after_forward}
+    if scenario.hybrid_shard:
+        wanted["hybrid_shard"] = True
     return next(name for name, fields in STRATEGIES.items() if fields == wanted)
 
 
 def fsdp_config(scenario: Scenario, offload_key: str, version_key: str) -> dict[str, Any] | None:
     if not uses_fsdp(scenario):
         return None
-    fsdp1 = scenario.sharding == "fsdp1"
+    fsdp1 = SHARDINGS[scenario.sharding].fsdp_version == 1
     config = {
         version_key: 1 if fsdp1 else 2,
         "auto_wrap_policy": "TRANSFORMER_BASED_WRAP",

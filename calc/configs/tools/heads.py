@@ -52,10 +52,12 @@ def state_task(config: Config, entry: Entry, task: str) -> None:
 
 
 def read_class(config: Config, entry: Entry | None) -> None:
-    name = str(entry.value)[:200] if entry else ""
-    if entry and (task := next((task for part, task in _BY_CLASS.items() if re.search(part, name)), None)):
+    if entry is None:
+        return
+    name = str(entry.value)[:200]
+    if task := next((task for part, task in _BY_CLASS.items() if re.search(part, name)), None):
         state_task(config, entry, task)
-    if entry and _TAKES_IMAGES.search(name):
+    if _TAKES_IMAGES.search(name):
         config.state(entry, "has_images", True)
 
 

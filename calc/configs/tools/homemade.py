@@ -4,6 +4,7 @@ import re
 
 from calc.configs.config import Config, field_value, is_on, word
 from calc.configs.findings import SCRIPT, TRL_TRAINER, Strength
+from calc.configs.strategies import objective_named, sharding_named
 from calc.configs.tools import common, deepspeed, heads, launcher, objectives, run, trainer, trl
 from calc.configs.tools.tool import Keys, Row, Tool, key, read_only, read_rows, table
 from calc.errors import InputError
@@ -14,7 +15,7 @@ _MODEL_KEYS = ("model_name_or_path", "pretrained_model_name_or_path", "model_nam
 _MODEL_SHORT_KEYS = ("name", "id", "name_or_path", "path", "base", "repo_id")
 _ADAPTER_SECTIONS = ("lora", "lora_config", "peft", "peft_config", "qlora", "adapter")
 _NOT_THE_MODEL = ("tokenizer", "hub", "output", "wandb", "logging", "mlflow", "reward_model", "teacher", "judge")
-_OUR_OWN_NAMES = (
+_SCENARIO_FIELDS = (
     "gpu",
     "gpus",
     "nodes",
@@ -33,6 +34,7 @@ _OUR_OWN_NAMES = (
     "offload",
 )
 _UNKNOWN_VALUES = {"sharding": "other_sharding", "offload": "other_offload", "quantization": "other_quantizer"}
+_BITSANDBYTES_NAME = re.compile(r"(?:bnb.?)?(?:int)?([48])(?:.?bits?)?")
 _OBJECTIVE_WORDS = "dpo|grpo|ppo|kto|orpo|simpo|rloo|rm|reward|distill|distillation|gkd|kd"
 _TRL_SIGNS = ("num_generations", "loss_type", "dpo.beta", "max_completion_length", "lmbda")
 _CPU_LAYERS = (
@@ -82,7 +84,8 @@ def _read_optimizer(config: Config) -> None:
 def _read_sharding(config: Config) -> None:
     trainer.ROWS["sharding"].read(config)
     if entry := config.first("zero_optimization"):
-        if not config.first("deepspeed") and (block := config.section(".".join(entry.plain[:-1]) or "?")):
+        block = None if config.first("deepspeed") else config.section(".".join(entry.plain[:-1]) or "?")
+        if block:
             read_rows(deepspeed.ROWS, block)
         return
     deepspeed.read_deepspeed_key(config, "deepspeed_config", "ds_config")
@@ -100,7 +103,7 @@ def _read_dtype(config: Config) -> None:
         for entry in config.all("dtype", "model_dtype"):
             if re.fullmatch(r"(torch\.)?(bf|fp|b?float)(16|32)", word(entry.value)):
                 config.state(entry, "load_dtype", entry.read(common.dtype))
-                if str(config.value_of("sharding")).startswith("zero"):
+                if sharding_named(config.value_of("sharding")).library == "deepspeed":
                     config.assume("precision", entry.read(common.mixed_precision), "DeepSpeed runs in that dtype")
 
 
@@ -120,32 +123,41 @@ def _read_objective(config: Config) -> None:
     """A word in a file, or in a script's name, does not say whose trainer runs. TRL's own keys do."""
     worded = [(entry, word(entry.value)) for entry in config.all("objective", "method", "algorithm")]
     script = config.first(SCRIPT)
-    if script and (found := re.search(f"(?<![a-z])({_OBJECTIVE_WORDS})(?![a-z])", word(script.value))):
-        worded.append((script, found[1]))
+    in_name = re.search(f"(?<![a-z])({_OBJECTIVE_WORDS})(?![a-z])", word(script.value)) if script else None
+    if script and in_name:
+        worded.append((script, in_name[1]))
     named = next(((entry, name) for entry, name in worded if re.fullmatch(_OBJECTIVE_WORDS, name)), None)
     by_keys = trl.trainer_by_keys(config) if config.first(*_TRL_SIGNS) else None
     if config.first(TRL_TRAINER) or (by_keys and not named):
         trl.read_objective(config)
-    elif found_here := named or ((teacher, "distill") if (teacher := objectives.names_teacher(config)) else None):
-        objectives.read_objective(config, *found_here)
-        if config.value_of("objective") in ("grpo", "distill") and not by_keys and found_here[1] != "gkd":
-            config.mark_unmodelled(found_here[0], "own_trainer")
+        return
+    if named is None:
+        teacher = objectives.names_teacher(config)
+        if teacher is None:
+            return
+        named = (teacher, "distill")
+    entry, name = named
+    objectives.read_objective(config, entry, name)
+    objective = objective_named(config.value_of("objective"))
+    if (objective.samples_groups or objective.has_teacher) and not by_keys and name != "gkd":
+        config.mark_unmodelled(entry, "own_trainer")
 
 
 def _precision(value: object) -> str | None:
     return None if isinstance(value, dict) or value is True else common.mixed_precision(value)
 
 
-def _read_our_own_names(config: Config) -> None:
+def _read_scenario_fields(config: Config) -> None:
     """These words have other uses too (`gpu: 0`, `loss: mse`), so only a value that the scenario takes is read."""
-    for field in _OUR_OWN_NAMES:
+    for field in _SCENARIO_FIELDS:
         for entry in config.all(field):
-            if bits := field == "quantization" and re.fullmatch(
-                r"(?:bnb.?)?(?:int)?([48])(?:.?bits?)?", word(entry.value)
-            ):
+            bits = _BITSANDBYTES_NAME.fullmatch(word(entry.value))
+            if bits and field == "quantization":
                 config.state(entry, "load_bits", int(bits[1]))
-            elif field == "offload" and entry.value is True:  # as much as its stage can
-                config.state(entry, field, "all" if config.value_of("sharding") == "zero3" else "optimizer")
+            elif field == "offload" and entry.value is True:  # It offloads as much as its stage can.
+                config.state(
+                    entry, field, "all" if sharding_named(config.value_of("sharding")).zero_stage == 3 else "optimizer"
+                )
             elif not isinstance(entry.value, dict) and (field, entry.value) != ("images", True):
                 try:
                     config.state(entry, field, field_value(field, entry.value))
@@ -182,9 +194,11 @@ def _read_adapters(config: Config) -> None:
     sections = [
         entry for entry in config.all(*_ADAPTER_SECTIONS) if isinstance(entry.value, dict) or entry.value is True
     ]
-    if not config.value_of("method") and (sign := switch or config.first(*_RANK_KEYS) or next(iter(sections), None)):
+    sign = switch or config.first(*_RANK_KEYS) or next(iter(sections), None)
+    if sign and not config.value_of("method"):
         config.state(sign, "method", "qlora" if sign.plain[-1] in ("qlora", "use_qlora") else "lora")
-    if config.switch("q_lora") and (quantised := config.first("q_lora")):
+    quantised = config.first("q_lora")
+    if quantised and config.switch("q_lora"):
         config.state(quantised, "load_bits", 4)
 
 
@@ -233,7 +247,7 @@ ROWS = trainer.ROWS | table(
     read_only("gpus", "num_processes", "num_gpus", "n_gpus", "gpu_count"),
     read_only("gpus_per_node", "nproc_per_node", "n_gpus_per_node", "gpus_per_node", read=launcher.processes),
     read_only("kbit_upcast", "prepare_model_for_kbit_training"),
-    Row(("own_names",), _read_our_own_names),
+    Row(("scenario_fields",), _read_scenario_fields),
     Row(common.LORA_FIELDS, _read_adapters, _write_adapters),
     Row(("max_memory",), _read_device_map),
     Row(("task",), heads.read_head),
@@ -243,9 +257,9 @@ ROWS = trainer.ROWS | table(
 
 
 def _is_trainer(config: Config) -> bool:
-    own = config.has(*trainer.IDENTIFYING_KEYS, "output_dir") or config.has("model_name_or_path", "do_train")
-    theirs = ("batch_size", "train_batch_size", "micro_batch_size", "micro_train_batch_size")
-    return own and common.is_flat(config) and not config.has(*theirs)
+    has_its_keys = config.has(*trainer.IDENTIFYING_KEYS, "output_dir") or config.has("model_name_or_path", "do_train")
+    of_other_loops = ("batch_size", "train_batch_size", "micro_batch_size", "micro_train_batch_size")
+    return has_its_keys and common.is_flat(config) and not config.has(*of_other_loops)
 
 
 TRAINER = Tool("trainer", "the Trainer", _is_trainer, ROWS, trainer.DEFAULTS, anywhere=True)

@@ -31,7 +31,8 @@ def machines(value: object) -> int:
 def _read_memory(config: Config) -> None:
     entry = config.first("sbatch.mem")
     found = re.fullmatch(r"(\d+(?:\.\d+)?) ?([kmgt]?)i?b?", word(entry.value)) if entry else None
-    if entry and found and (size := parse_number(found[1]) * _SLURM_GIB[found[2]]):  # 0 is the whole node
+    size = parse_number(found[1]) * _SLURM_GIB[found[2]] if found else 0
+    if entry and size:  # To Slurm, 0 is the whole node.
         config.state(entry, "host_ram_gib", entry.read(lambda _: field_value("host_ram_gib", size)), Strength.WEAK)
 
 

@@ -13,6 +13,7 @@ from calc.errors import InputError
 from calc.models.gguf import names_gguf
 from calc.models.source import Model
 from calc.scenario import Scenario
+from calc.serving.llama_cpp import BATCH_TOKENS, MICRO_BATCH_TOKENS
 from calc.units import parse_count
 
 # The next larger type that we size, in rising order.
@@ -21,7 +22,6 @@ _CACHE_TYPES |= {"f16": "fp16", "bf16": "bf16", "f32": "fp32"}
 _CONTEXT_KEYS = ("ctx_size", "c", "n_ctx")
 _LAYER_KEYS = ("n_gpu_layers", "ngl", "gpu_layers")
 _LEAST_CONTEXT = 4096  # --fit shrinks an unset context to no less
-_MICRO_BATCH, _BATCH = 512, 2048
 _EVERY_LAYER = 4096
 _ALL_EXPERTS = re.compile(r"[\\.*]*(ffn_[\\.*]+)?_?exps[\\.*]*=cpu")  # --override-tensor's spelling of --cpu-moe
 DRAFT_KEYS = ("model_draft", "md", "spec_draft_model", "hf_repo_draft", "hfd", "hfrd", "spec_draft_hf")
@@ -51,7 +51,8 @@ def _read_model(config: Config) -> None:
     elif repository := config.first("hf_repo", "hf", "hfr"):
         read_gguf(config, repository)
         file = config.first("hf_file", "hff")
-        if file and (type_ := gguf_type(str(file.value))):
+        type_ = gguf_type(str(file.value)) if file else None
+        if file and type_:
             config.state(file, "quantization", type_.sized_as)
         config.assume("quantization", "q4_k_m", "what llama.cpp takes from a repository")
         if preset := known_model(str(repository.value)):
@@ -168,10 +169,10 @@ def _read_gaps(config: Config) -> None:
         if entry and not is_on(entry.value):
             config.mark_unmodelled(entry, name)
     entry = config.first("ubatch_size", "ub")
-    if entry and entry.read(parse_count) > _MICRO_BATCH:
+    if entry and entry.read(parse_count) > MICRO_BATCH_TOKENS:
         batch = config.first("batch_size", "b")
-        tokens = min(entry.read(parse_count), batch.read(parse_count) if batch else _BATCH)
-        config.mark_unmodelled(entry, "larger_micro_batch" if tokens > _BATCH else "micro_batch_to_2048")
+        tokens = min(entry.read(parse_count), batch.read(parse_count) if batch else BATCH_TOKENS)
+        config.mark_unmodelled(entry, "larger_micro_batch" if tokens > BATCH_TOKENS else "micro_batch_to_2048")
     config.mark_known("batch_size", "kv_unified", "cache_ram")  # neither takes memory on the GPU
 
 

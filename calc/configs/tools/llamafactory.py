@@ -88,14 +88,14 @@ def _read_stage(config: Config) -> None:
 def _apply_rules(merge: Merge) -> None:
     values, adapters = merge.values, merge.values["method"] != "full"
     if values.get("pure_bf16"):
-        for field in ("weight_dtype", "adapter_dtype")[: 1 + adapters]:
+        for field in common.trained_dtype_fields(merge):
             merge.assume(field, "bf16", "LLaMA-Factory loads and trains the weights in bf16 with pure_bf16")
     reason = "LLaMA-Factory loads a 16-bit checkpoint, and raises what it trains to fp32"
     merge.assume("weight_dtype", merge.loaded_half if adapters else "fp32", reason)
-    if merge.get("objective") == "dpo":
+    if merge.objective.optimizes_preferences:
         merge.overrule("loss", "standard", "LLaMA-Factory fuses the loss only for pt and sft (model/loader.py)")
         merge.doubt_unless_it_fits("fp32_dpo_logits", seq_len=ceil(merge.get("seq_len") * _DPO_LOGITS_RATIO))
-    elif merge.get("objective") == "reward":  # its value head sits on a whole language model (model/loader.py)
+    elif merge.objective.trains_reward_model:  # Its value head sits on a whole language model (model/loader.py).
         merge.doubt_unless_it_fits("value_head_logits", objective="dpo", reference_model=False, loss="standard")
 
 
@@ -146,10 +146,11 @@ def _write_v1_batch(scenario: Scenario) -> Keys:
 
 
 def _read_v1_method(config: Config) -> None:
+    peft = config.section("peft_config")
     entry = config.first("peft_config.name")
     if entry and word(entry.value) != "lora":
         config.mark_unmodelled(entry, "frozen_layers" if word(entry.value) == "freeze" else "other_method")
-    elif entry and (peft := config.section("peft_config")):
+    elif entry and peft:
         config.state(entry, "method", "lora")
         common.read_lora(peft, ("r",), ("target_modules",))
 
@@ -187,8 +188,8 @@ def _write_v1_sharding(scenario: Scenario) -> Keys:
 
 
 def _is_v1(config: Config) -> bool:
-    own = config.has("model") and config.has("cutoff_len", "dist_config", "peft_config")
-    return own and common.is_flat(config) and not config.has(SCRIPT)
+    has_its_keys = config.has("model") and config.has("cutoff_len", "dist_config", "peft_config")
+    return has_its_keys and common.is_flat(config) and not config.has(SCRIPT)
 
 
 LLAMAFACTORY_V1 = Tool(

@@ -9,6 +9,7 @@ from calc.configs.gaps import Gap
 from calc.configs.tools import common, megatron_model, splits
 from calc.configs.tools.tool import Keys, Row, Tool, key, only_if, table
 from calc.errors import InputError, quoted
+from calc.job.shardings import SHARDINGS
 from calc.models.decoder import decoder_of
 from calc.models.source import load_model
 from calc.scenario import Scenario
@@ -23,6 +24,7 @@ _DEFAULTS = {
 }
 _EXCHANGES = {"p2p": "ring", "all_gather": "all_gather", "a2a": "all_to_all"}
 _BACKENDS = {"flash": "flash", "fused": "sdpa", "unfused": "eager"}
+_BACKEND_OF_ATTENTION = {attention: backend for backend, attention in _BACKENDS.items()}
 _ENDS = ("decoder_first_pipeline_num_layers", "decoder_last_pipeline_num_layers")
 _ENDS_AS_LAYERS = ("account_for_embedding_in_pipeline_split", "account_for_loss_in_pipeline_split")
 _FORK = Gap("either", "What this script changes in Megatron", remark="The estimate is for Megatron-LM's GPT.")
@@ -112,8 +114,9 @@ def _read_recomputation(config: Config) -> None:
 
 def _write_recomputation(run: Scenario) -> Keys:
     is_full = run.checkpointing and run.recompute == "blocks"
+    granularity = "full" if is_full else "selective"
     return {
-        "recompute_granularity": ("full" if is_full else "selective") if run.checkpointing else None,
+        "recompute_granularity": granularity if run.checkpointing else None,
         **only_if(is_full, {"recompute_method": "uniform", "recompute_num_layers": 1}),
         **dict.fromkeys(("recompute_activations", "checkpoint_activations")),
     }
@@ -141,7 +144,8 @@ def _read_pipeline(config: Config) -> None:
 
 def _write_pipeline(run: Scenario) -> Keys:
     chunks = run.virtual_stages if run.pipeline_parallel > 1 else 1
-    sizes = [len(own) for own in stage_layers(decoder_of(load_model(run.model)).layers, run.pipeline_parallel * chunks)]
+    stages = stage_layers(decoder_of(load_model(run.model)).layers, run.pipeline_parallel * chunks)
+    sizes = [len(layers) for layers in stages]
     is_even = len(set(sizes)) == 1
     return {
         "pipeline_model_parallel_size": run.pipeline_parallel,
@@ -234,14 +238,18 @@ MEGATRON = Tool(
         Row(("pipeline_parallel", "virtual_stages"), _read_pipeline, _write_pipeline),
         Row(("context_parallel", "context_parallel_kind"), _read_context, _write_context),
         Row(("expert_parallel",), _read_experts, _write_experts),
-        Row(("sharding",), _read_sharding, lambda run: {"use_distributed_optimizer": run.sharding == "zero1" or None}),
+        Row(
+            ("sharding",),
+            _read_sharding,
+            lambda run: {"use_distributed_optimizer": SHARDINGS[run.sharding].shards_optimizer or None},
+        ),
         key("overlap_comm", "overlap_grad_reduce", write=lambda run: run.overlap_comm or None),
         Row(("reduce_dtype",), _read_reduction, _write_reduction),
         Row(("checkpointing", "recompute"), _read_recomputation, _write_recomputation),
         Row(
             ("attention",),
             _read_attention,
-            lambda run: {"attention_backend": next(name for name, own in _BACKENDS.items() if own == run.attention)},
+            lambda run: {"attention_backend": _BACKEND_OF_ATTENTION[run.attention]},
         ),
         Row(
             ("fused_kernels",),

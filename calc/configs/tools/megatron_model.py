@@ -49,6 +49,7 @@ def _read_decoder(config: Config) -> Decoder:
         raise InputError(f"{config.file}: num-layers is at most {_MAX_LAYERS:,}.")
     gated, head_size = bool(config.switch("swiglu")), size("kv_channels", width // heads)
     ffn_width = size("ffn_hidden_size", 8 * width // 3 // 64 * 64 if gated else 4 * width)
+    longest = size("max_position_embeddings", size("seq_length", 2048))
     kind, dropout = config.first("position_embedding_type"), config.first("hidden_dropout")
     is_learned = word(kind.value) == "learned_absolute" if kind else not config.switch("use_rotary_position_embeddings")
     decoder = Decoder(
@@ -62,7 +63,7 @@ def _read_decoder(config: Config) -> Decoder:
         gated=gated,
         vocabulary=size("padded_vocab_size", size("vocab_size", 0)),
         tied=not config.switch("untie_embeddings_and_output_weights"),
-        positions=size("max_position_embeddings", size("seq_length", 2048)) * is_learned,
+        positions=longest if is_learned else 0,
         dropout=is_on(dropout.value) if dropout else True,
     )
     if experts := size("num_experts", 0):
@@ -102,85 +103,96 @@ def read_model(config: Config) -> None:
         config.mark_unmodelled(config.all("num_layers")[0], "other_architecture")
 
 
-def _has_a_config(own: Decoder) -> bool:
+def _has_a_config(decoder: Decoder) -> bool:
     """Of transformers' models, those with experts or latent attention are gated, and the latter end in experts."""
-    last = tuple(range(own.layers - len(own.expert_layers), own.layers))
-    suits_deepseek = own.expert_layers == last and not own.shared_expert_width % (own.expert_width or 1)
-    return (own.gated or not (own.experts or own.kv_rank)) and (suits_deepseek or not own.kv_rank)
+    last = tuple(range(decoder.layers - len(decoder.expert_layers), decoder.layers))
+    suits_deepseek = decoder.expert_layers == last and not decoder.shared_expert_width % (decoder.expert_width or 1)
+    return (decoder.gated or not (decoder.experts or decoder.kv_rank)) and (suits_deepseek or not decoder.kv_rank)
 
 
-def _config(own: Decoder) -> dict[str, Any]:
-    shared = {"vocab_size": own.vocabulary, "tie_word_embeddings": own.tied}
-    is_plain = not (own.gated or own.experts or own.kv_rank) and own.kv_heads * own.head_size == own.width
-    if is_plain and own.positions and own.kv_heads == own.heads:
-        sizes = {"n_layer": own.layers, "n_embd": own.width, "n_head": own.heads, "n_inner": own.ffn_width}
-        return {"model_type": "gpt2", **sizes, **shared, "n_positions": own.positions, "resid_pdrop": 0.1 * own.dropout}
+def _config(decoder: Decoder) -> dict[str, Any]:
+    dropout = 0.1 if decoder.dropout else 0.0
+    shared = {"vocab_size": decoder.vocabulary, "tie_word_embeddings": decoder.tied}
+    is_plain = (
+        not (decoder.gated or decoder.experts or decoder.kv_rank)
+        and decoder.kv_heads * decoder.head_size == decoder.width
+    )
+    if is_plain and decoder.positions and decoder.kv_heads == decoder.heads:
+        sizes = {
+            "n_layer": decoder.layers,
+            "n_embd": decoder.width,
+            "n_head": decoder.heads,
+            "n_inner": decoder.ffn_width,
+        }
+        return {"model_type": "gpt2", **sizes, **shared, "n_positions": decoder.positions, "resid_pdrop": dropout}
     config: dict[str, Any] = {
-        "model_type": "llama" if own.gated else "nemotron",
-        "num_hidden_layers": own.layers,
-        "hidden_size": own.width,
-        "num_attention_heads": own.heads,
-        "num_key_value_heads": own.kv_heads,
-        "intermediate_size": own.ffn_width,
-        "max_position_embeddings": own.positions or 2**20,
-        "hidden_dropout": 0.1 * own.dropout,
+        "model_type": "llama" if decoder.gated else "nemotron",
+        "num_hidden_layers": decoder.layers,
+        "hidden_size": decoder.width,
+        "num_attention_heads": decoder.heads,
+        "num_key_value_heads": decoder.kv_heads,
+        "intermediate_size": decoder.ffn_width,
+        "max_position_embeddings": decoder.positions or 2**20,
+        "hidden_dropout": dropout,
         **shared,
     }
-    experts = {"num_experts_per_tok": own.active_experts, "moe_intermediate_size": own.expert_width}
-    if own.kv_rank:
-        routed = {"n_routed_experts": own.experts, "n_group": 1, "topk_group": 1} | experts
-        return (config | (routed if own.experts else {})) | {
+    experts = {"num_experts_per_tok": decoder.active_experts, "moe_intermediate_size": decoder.expert_width}
+    if decoder.kv_rank:
+        routed = {"n_routed_experts": decoder.experts, "n_group": 1, "topk_group": 1} | experts
+        return (config | (routed if decoder.experts else {})) | {
             "model_type": "deepseek_v3",
-            "q_lora_rank": own.query_rank or None,
-            "kv_lora_rank": own.kv_rank,
-            "qk_rope_head_dim": own.rotary_size,
-            "qk_nope_head_dim": own.head_size - own.rotary_size,
-            "v_head_dim": own.value_size,
-            "first_k_dense_replace": own.layers - len(own.expert_layers),
-            "n_shared_experts": own.shared_expert_width // (own.expert_width or 1),
+            "q_lora_rank": decoder.query_rank or None,
+            "kv_lora_rank": decoder.kv_rank,
+            "qk_rope_head_dim": decoder.rotary_size,
+            "qk_nope_head_dim": decoder.head_size - decoder.rotary_size,
+            "v_head_dim": decoder.value_size,
+            "first_k_dense_replace": decoder.layers - len(decoder.expert_layers),
+            "n_shared_experts": decoder.shared_expert_width // (decoder.expert_width or 1),
         }
-    config["head_dim"] = own.head_size
-    if not own.experts:
+    config["head_dim"] = decoder.head_size
+    if not decoder.experts:
         return config
-    dense = sorted(set(range(own.layers)) - set(own.expert_layers))
-    config |= experts | {"model_type": "qwen3_moe", "num_experts": own.experts, "mlp_only_layers": dense}
-    beside = {"model_type": "qwen2_moe", "shared_expert_intermediate_size": own.shared_expert_width}
-    return config | (beside if own.shared_expert_width else {})
+    dense = sorted(set(range(decoder.layers)) - set(decoder.expert_layers))
+    config |= experts | {"model_type": "qwen3_moe", "num_experts": decoder.experts, "mlp_only_layers": dense}
+    beside = {"model_type": "qwen2_moe", "shared_expert_intermediate_size": decoder.shared_expert_width}
+    return config | (beside if decoder.shared_expert_width else {})
 
 
-def flags_of(own: Decoder) -> Keys:
-    runs = groupby(int(layer in own.expert_layers) for layer in range(own.layers))
+def flags_of(decoder: Decoder) -> Keys:
+    runs = groupby(int(layer in decoder.expert_layers) for layer in range(decoder.layers))
     pattern = "+".join(f"[{kind}]*{len(list(layers))}" for kind, layers in runs)
     experts = {
-        "num_experts": own.experts,
-        "moe_router_topk": own.active_experts,
-        "moe_ffn_hidden_size": own.expert_width,
-        "moe_shared_expert_intermediate_size": own.shared_expert_width or None,
-        "moe_layer_freq": f"({pattern})" if len(own.expert_layers) < own.layers else None,
+        "num_experts": decoder.experts,
+        "moe_router_topk": decoder.active_experts,
+        "moe_ffn_hidden_size": decoder.expert_width,
+        "moe_shared_expert_intermediate_size": decoder.shared_expert_width or None,
+        "moe_layer_freq": f"({pattern})" if len(decoder.expert_layers) < decoder.layers else None,
         "moe_grouped_gemm": True,
     }
     latent = {
         "multi_latent_attention": True,
-        "q_lora_rank": own.query_rank or None,
-        "kv_lora_rank": own.kv_rank,
-        "qk_head_dim": own.head_size - own.rotary_size,
-        "qk_pos_emb_head_dim": own.rotary_size,
-        "v_head_dim": own.value_size,
+        "q_lora_rank": decoder.query_rank or None,
+        "kv_lora_rank": decoder.kv_rank,
+        "qk_head_dim": decoder.head_size - decoder.rotary_size,
+        "qk_pos_emb_head_dim": decoder.rotary_size,
+        "v_head_dim": decoder.value_size,
     }
     llama_like = {"swiglu": True, "normalization": "RMSNorm", "disable_bias_linear": True}
     flags = {
-        **dict(zip(SIZES, (own.layers, own.width, own.heads), strict=True)),
-        "ffn_hidden_size": own.ffn_width,
-        "kv_channels": None if own.kv_rank else own.head_size,
-        **only_if(own.kv_heads < own.heads, {"group_query_attention": True, "num_query_groups": own.kv_heads}),
-        **only_if(own.gated, llama_like),
-        "disable_bias_linear": bool(own.gated or own.experts) or None,
-        "vocab_size": own.vocabulary,
-        "untie_embeddings_and_output_weights": not own.tied or None,
-        "position_embedding_type": "learned_absolute" if own.positions else "rope",
-        "max_position_embeddings": own.positions or None,
-        **only_if(not own.dropout, {"hidden_dropout": 0, "attention_dropout": 0}),
-        **only_if(own.experts, experts),
-        **only_if(own.kv_rank, latent),
+        **dict(zip(SIZES, (decoder.layers, decoder.width, decoder.heads), strict=True)),
+        "ffn_hidden_size": decoder.ffn_width,
+        "kv_channels": None if decoder.kv_rank else decoder.head_size,
+        **only_if(
+            decoder.kv_heads < decoder.heads, {"group_query_attention": True, "num_query_groups": decoder.kv_heads}
+        ),
+        **only_if(decoder.gated, llama_like),
+        "disable_bias_linear": bool(decoder.gated or decoder.experts) or None,
+        "vocab_size": decoder.vocabulary,
+        "untie_embeddings_and_output_weights": not decoder.tied or None,
+        "position_embedding_type": "learned_absolute" if decoder.positions else "rope",
+        "max_position_embeddings": decoder.positions or None,
+        **only_if(not decoder.dropout, {"hidden_dropout": 0, "attention_dropout": 0}),
+        **only_if(decoder.experts, experts),
+        **only_if(decoder.kv_rank, latent),
     }
     return {name: value for name, value in flags.items() if value is not None}

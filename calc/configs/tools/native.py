@@ -77,7 +77,7 @@ def _is_model_config(config: Config) -> bool:
     return config.has("model_type") and not config.has(*others)
 
 
-def _own_key(name: str) -> Row:
+def _field_row(name: str) -> Row:
     return Row((name,), write=lambda scenario: {name: scenario.to_dict().get(name)})
 
 
@@ -86,5 +86,5 @@ SAVED_RESULT = Tool(
     "scenario", "vramplan", lambda config: config.has("scenario.model"), table(Row(("scenario",), _read_saved_result))
 )
 SCENARIO = Tool(
-    "scenario", "vramplan", _is_scenario, table(Row(("scenario",), _read_scenario), *map(_own_key, field_specs()))
+    "scenario", "vramplan", _is_scenario, table(Row(("scenario",), _read_scenario), *map(_field_row, field_specs()))
 )

@@ -6,9 +6,11 @@ from typing import Any
 
 from calc.configs.config import Config, Entry, field_value, is_on, word
 from calc.configs.findings import PLACEHOLDER, Strength
+from calc.configs.strategies import objective_named
 from calc.configs.tools import common
 from calc.configs.tools.tool import Keys, Row
-from calc.job.rollouts import COLOCATED
+from calc.job.objectives import objective_of
+from calc.job.rollouts import ROLLOUTS
 from calc.job.settings import applies
 from calc.scenario import Scenario
 from calc.units import parse_count, parse_number, parse_switch
@@ -38,20 +40,20 @@ _GRPO_BETA = 0.04  # DeepSeekMath's, and ms-swift's default
 
 def read_objective(config: Config, entry: Entry, name: str) -> None:
     """`name` is the tool's word for it. The keys that go with that objective are read too."""
-    objective = _MODELLED.get(name)
-    if objective:
-        config.state(entry, "objective", objective)
+    if name in _MODELLED:
+        config.state(entry, "objective", _MODELLED[name])
+        objective = objective_named(_MODELLED[name])
     else:
         gap, nearest = NOT_MODELLED.get(name, ("other_objective", {}))
         config.mark_unmodelled(entry, gap)
         for field, value in nearest.items():
             config.assume(field, value, "the nearest job that is modelled")
-        objective = nearest.get("objective")
-    if objective == "dpo":
+        objective = objective_named(nearest.get("objective"))
+    if objective.optimizes_preferences:
         config.read_field("reference_model", "precompute_ref_log_probs", read=lambda on: not parse_switch(on))
-    elif objective == "grpo":
+    elif objective.samples_groups:
         read_grpo(config)
-    elif objective == "distill":
+    elif objective.has_teacher:
         _read_teacher(config)
         config.state(entry, "loss", "chunked" if name == "distillation" else "standard", Strength.STRONG)
         if name == "distillation":
@@ -100,15 +102,15 @@ def names_teacher(config: Config) -> Entry | None:
 
 
 def _read_teacher(config: Config) -> None:
-    own = config.section("teacher", "teacher_model")
-    named = own.all("name", "model_name_or_path", "name_or_path", "path") if own else config.all(*_TEACHER_KEYS)
+    section = config.section("teacher", "teacher_model")
+    named = section.all("name", "model_name_or_path", "name_or_path", "path") if section else config.all(*_TEACHER_KEYS)
     revision = config.first("teacher_model_revision")
     for entry in named[:1]:
         if isinstance(entry.value, str) and entry.value != PLACEHOLDER and "@" not in entry.value:
             config.state(entry, "teacher", common.at_revision(entry.value.strip(), revision))
             if re.search(r"[48]-?bit|awq|gptq|fp8", word(entry.value)):
                 config.mark_unmodelled(entry, "quantized_teacher")
-    if loading := own or config.section("teacher_model_init_kwargs"):
+    if loading := section or config.section("teacher_model_init_kwargs"):
         loading.read_field("teacher_dtype", "dtype", "torch_dtype", read=common.dtype)
         if quantization := loading.first("quantization_config"):
             config.mark_unmodelled(quantization, "quantized_teacher")
@@ -120,14 +122,17 @@ def row_for(field: str, write: Callable[[Scenario], Keys], prefix: str = "") -> 
     def keys(run: Scenario) -> Keys:
         return {prefix + name: value for name, value in write(run).items()} if applies(run, field) else {}
 
-    return Row((field, "objective", *["rollout"] * (field == "gpu_memory_utilization")), write=keys)
+    follows = ("objective", "rollout") if field == "gpu_memory_utilization" else ("objective",)
+    return Row((field, *follows), write=keys)
 
 
 def write_rollout(run: Scenario) -> Keys:
+    rollout = ROLLOUTS[run.rollout]
+    mode = "colocate" if rollout.is_colocated else "server"
     return {
-        "use_vllm": run.rollout != "transformers",
-        "vllm_mode": "colocate" if run.rollout in COLOCATED else "server" if run.rollout == "vllm_server" else None,
-        "vllm_enable_sleep_mode": run.rollout == "vllm_sleeping" or None,
+        "use_vllm": rollout.uses_vllm,
+        "vllm_mode": mode if rollout.uses_vllm else None,
+        "vllm_enable_sleep_mode": rollout.sleeps or None,
     }
 
 
@@ -135,7 +140,7 @@ def rows(prefix: str = "") -> tuple[Row, ...]:
     """`prefix` is the section that holds GRPO's keys."""
 
     def write_reference(run: Scenario) -> Keys:
-        if run.objective == "dpo":
+        if objective_of(run).optimizes_preferences:
             return {"precompute_ref_log_probs": not run.reference_model or None}
         return {f"{prefix}beta": _GRPO_BETA if run.reference_model else 0.0}
 

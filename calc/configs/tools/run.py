@@ -73,10 +73,13 @@ def read_trl_rows(config: Config) -> None:
         read_packing(config, packed=("padding_free",), full=("packing",))
     else:
         read_packing(config, packed=("padding_free", "packing"), padded=("pad_to_max_length",))
-    if not config.value_of("rows") and (entry := config.first("padding")) and word(entry.value) == "max_length":
-        config.state(entry, "rows", "padded")
-    elif not config.value_of("rows") and entry and word(entry.value) in ("true", "longest"):
-        config.state(entry, "rows", "ragged")
+    padding = config.first("padding")
+    if padding is None or config.value_of("rows"):
+        return
+    if word(padding.value) == "max_length":
+        config.state(padding, "rows", "padded")
+    elif word(padding.value) in ("true", "longest"):
+        config.state(padding, "rows", "ragged")
 
 
 def read_use_cache(config: Config) -> None:

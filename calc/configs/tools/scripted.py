@@ -9,7 +9,6 @@ from calc.configs.findings import AUTO, TRL_TRAINER
 from calc.configs.merging import Merge
 from calc.configs.tools import homemade, peft, trainer, trl
 from calc.configs.tools.tool import Row, Tool, table
-from calc.job.rollouts import COLOCATED
 
 _TRL_SECTIONS = ("sft", "dpo", "grpo", "trl")
 # unsloth/models/loader.py and llama.py, 2026.10
@@ -45,12 +44,12 @@ def _read_unsloth(config: Config) -> None:
 
 def _apply_unsloth_rules(merge: Merge) -> None:
     merge.assume("weight_dtype", merge.values.get("load_dtype") or merge.loaded_half, "Unsloth loads 16 bits")
-    if merge.get("objective") == "dpo":
+    if merge.objective.optimizes_preferences:
         merge.assume("loss", "standard", "Unsloth fuses the loss only for SFT")
-    elif merge.get("objective") == "grpo":
+    elif merge.objective.samples_groups:
         merge.assume("loss", "chunked", "Unsloth works GRPO's loss out in chunks")
         merge.assume("whole_len", merge.get("seq_len"), "Unsloth's max_seq_length holds the completion too")
-        if merge.values.get("rollout") in COLOCATED:
+        if merge.rollout.is_colocated:
             merge.mark_field_unmodelled("rollout", "shared_rollout_weights")
 
 
@@ -76,10 +75,15 @@ def _read_loading(config: Config) -> None:
 
 def _script_tool(name: str, title: str, defaults: Mapping[str, Any], *rows: Row) -> Tool:
     """A script loads the model and builds the adapters itself, so those defaults are peft's and bitsandbytes'."""
-    own = {name: value for name, value in defaults.items() if name not in ("load_dtype", "lora_dropout")}
+    of_the_trainer = {name: value for name, value in defaults.items() if name not in ("load_dtype", "lora_dropout")}
     rows_read = homemade.ROWS | table(Row(("loading",), _read_loading), *rows)
     return Tool(
-        name, title, lambda config: False, rows_read, own | {"double_quant": False} | peft.DEFAULTS, anywhere=True
+        name,
+        title,
+        lambda config: False,
+        rows_read,
+        of_the_trainer | {"double_quant": False} | peft.DEFAULTS,
+        anywhere=True,
     )
 
 

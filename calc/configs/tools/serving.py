@@ -12,14 +12,15 @@ from calc.models.presets import find_preset
 from calc.models.source import load_model
 from calc.scenario import Scenario
 from calc.scenario.choices import DRAFT_HEADS
+from calc.serving.engines import ENGINES
 
-LONGER_CONTEXT = {"vllm": "VLLM_ALLOW_LONG_MAX_MODEL_LEN", "sglang": "SGLANG_ALLOW_OVERWRITE_LONGER_CONTEXT_LEN"}
 _STRETCHES = re.compile(r"rope_(scaling|parameters)|max_position_embeddings")
 
 
 def read_long_context(config: Config) -> None:
     """The variable that lifts the model's limit, or an override of the config that moves it."""
-    for entry in config.all_on(*(f"env.{name.lower()}" for name in LONGER_CONTEXT.values()), "rope_scaling"):
+    variables = filter(None, (engine.long_context_variable for engine in ENGINES.values()))
+    for entry in config.all_on(*(f"env.{name.lower()}" for name in variables), "rope_scaling"):
         config.state(entry, "allow_long_context", True)
     for entry in config.all("hf_overrides", "json_model_override_args"):
         if _STRETCHES.search(str(entry.value)):
@@ -93,7 +94,5 @@ def apply_rules(merge: Merge) -> None:
 
 
 def _length_limit(merge: Merge) -> int | None:
-    from calc.serving.engines import ENGINES  # only here, so that the training page starts without them
-
     engine, version = ENGINES[merge.values.get("engine", "vllm")], merge.values.get("engine_version", "latest")
     return engine.length_limit(merge.model.inventory, version) if merge.model else None

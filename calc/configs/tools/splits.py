@@ -4,6 +4,7 @@ from calc.configs.config import Config, field_value, is_on, word
 from calc.configs.tools.tool import Keys, Row
 from calc.errors import InputError, quoted
 from calc.job.mesh import split_gpus
+from calc.job.shardings import SHARDINGS
 from calc.scenario import Scenario
 
 DEGREES = ("tensor_parallel", "pipeline_parallel", "context_parallel", "expert_parallel")
@@ -24,7 +25,7 @@ def global_batch(run: Scenario) -> int:
 def shards_and_replicas(run: Scenario) -> tuple[int, int]:
     """The two factors of the data-parallel degree."""
     ways, in_node = data_parallel(run), run.gpus // run.nodes // (run.tensor_parallel * run.context_parallel)
-    shards = min(max(in_node, 1), ways) if run.hybrid_shard and run.sharding == "fsdp2" else ways
+    shards = min(max(in_node, 1), ways) if run.hybrid_shard and SHARDINGS[run.sharding].fsdp_version == 2 else ways
     return shards, ways // shards
 
 
@@ -114,7 +115,7 @@ def _read_axolotl(config: Config) -> None:
 
 def _write_axolotl(run: Scenario) -> Keys:
     shards, replicas = shards_and_replicas(run)
-    has_mesh = run.sharding == "fsdp2" and split_gpus(run) * replicas > 1
+    has_mesh = SHARDINGS[run.sharding].fsdp_version == 2 and split_gpus(run) * replicas > 1
     sizes = {
         "tensor_parallel_size": run.tensor_parallel,
         "context_parallel_size": run.context_parallel,

@@ -6,9 +6,10 @@ from math import ceil
 from calc.configs.config import Config, is_on, word
 from calc.configs.findings import AUTO, SUBCOMMAND, Strength
 from calc.configs.merging import Merge
+from calc.configs.strategies import rollout_named
 from calc.configs.tools import common, fsdp, heads, llamafactory, objectives, run, trainer
 from calc.configs.tools.tool import Keys, Row, Tool, key, only_if, table
-from calc.job.rollouts import COLOCATED
+from calc.job.shardings import SHARDINGS
 from calc.scenario import Scenario
 
 _DEFAULTS = trainer.DEFAULTS | {
@@ -51,7 +52,7 @@ def _write_method(scenario: Scenario) -> Keys:
 
 
 def _read_sharding(config: Config) -> None:
-    """Its own files go by name (swift/config)."""
+    """ms-swift takes the DeepSpeed configs that it ships (swift/config) by name."""
     entry = config.first("deepspeed")
     named = re.fullmatch(r"(?:default-)?zero([0-3])([-_]offload)?", word(entry.value)) if entry else None
     if not entry or not named:
@@ -60,7 +61,8 @@ def _read_sharding(config: Config) -> None:
     stage = int(named[1])
     config.state(entry, "sharding", f"zero{stage}" if stage else "ddp")
     config.state(entry, "deepspeed", True)
-    config.state(entry, "offload", "none" if not named[2] else "all" if stage == 3 else "optimizer")
+    most_offload = "all" if stage == 3 else "optimizer"
+    config.state(entry, "offload", most_offload if named[2] else "none")
     sizes = {"reduce_bucket_size": AUTO, "prefetch_bucket_size": AUTO, "gathers_on_save": True}
     for field, value in (sizes if stage == 3 else {"reduce_bucket_size": 200_000_000}).items():
         config.state(entry, field, value)
@@ -68,8 +70,9 @@ def _read_sharding(config: Config) -> None:
 
 
 def _write_sharding(scenario: Scenario) -> Keys:
-    name = scenario.sharding + "_offload" * (scenario.offload != "none")
-    return {"deepspeed": name if scenario.sharding.startswith("zero") else None}
+    stage = SHARDINGS[scenario.sharding].zero_stage
+    name = f"zero{stage}" if scenario.offload == "none" else f"zero{stage}_offload"
+    return {"deepspeed": name if stage else None}
 
 
 def _read_evaluation(config: Config) -> None:
@@ -81,11 +84,12 @@ def _read_evaluation(config: Config) -> None:
 
 
 def _read_objective(config: Config) -> None:
+    subcommand = config.first(SUBCOMMAND)
     if entry := config.first("rlhf_type"):
         objectives.read_objective(config, entry, word(entry.value))
-    elif (entry := config.first(SUBCOMMAND)) and word(entry.value) == "rlhf":
-        config.state(entry, "objective", "dpo")
-    if config.value_of("rollout") in COLOCATED:
+    elif subcommand and word(subcommand.value) == "rlhf":
+        config.state(subcommand, "objective", "dpo")
+    if rollout_named(config.value_of("rollout")).is_colocated:
         host = config.first("vllm_server_host", "vllm_server_base_url")
         if host and not config.first("vllm_mode"):
             config.state(host, "rollout", "vllm_server", Strength.STRONG)
@@ -111,9 +115,9 @@ def _apply_rules(merge: Merge) -> None:
     merge.assume("weight_dtype", loaded, "ms-swift loads the checkpoint's dtype unless told")
     steps = ceil(_STEP_SEQUENCES / values["micro_batch"] / values.get("gpus", 1))
     merge.assume("grad_accum", steps, f"ms-swift accumulates to {_STEP_SEQUENCES} sequences")
-    if merge.get("objective") == "dpo":
+    if merge.objective.optimizes_preferences:
         merge.overrule("loss", "standard", "ms-swift's DPO holds the logits")
-    elif merge.get("objective") == "grpo":
+    elif merge.objective.samples_groups:
         merge.assume("reference_model", True, "ms-swift's beta is 0.04 unless told")
 
 

@@ -17,14 +17,14 @@ class Row(NamedTuple):
     fields: tuple[str, ...]
     read: Callable[[Config], object] = lambda config: None
     write: Callable[[Scenario], Keys] = lambda scenario: {}
-    spellings: tuple[str, ...] = ()  # of the key that is written; a file's own is kept
+    spellings: tuple[str, ...] = ()  # of the key that is written. A file keeps the spelling that it has.
 
 
 Table = dict[str, Row]
 
 
 def table(*rows: Row) -> Table:
-    """By each row's first field, so that `TRAINER | table(...)` replaces the rows that a tool has its own way."""
+    """By each row's first field, so that `TRAINER | table(...)` replaces the rows in which a tool differs."""
     return {row.fields[0]: row for row in rows}
 
 
@@ -56,14 +56,15 @@ def nested(keys: Keys) -> dict[str, Any]:
     """Dotted keys as mappings within mappings."""
     tree: dict[str, Any] = {}
     for name, value in keys.items():
+        if value is None:
+            continue
         *parents, leaf = name.split(".")
         branch = tree
-        for parent in parents if value is not None else ():
+        for parent in parents:
             if not isinstance(branch.get(parent), dict):
                 branch[parent] = {}
             branch = branch[parent]
-        if value is not None:
-            branch[leaf] = value
+        branch[leaf] = value
     return tree
 
 
@@ -82,11 +83,12 @@ class Tool:
     title: str
     recognises: Callable[[Config], bool]
     rows: Table
-    defaults: Mapping[str, Any] = field(default_factory=dict)  # only a tool that runs the whole job has them
-    apply_rules: Callable[[Merge], None] = lambda merge: None  # what it makes of all the files' statements together
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # Only a tool that runs the whole job has any.
+    # Sets what this tool makes of all the files' statements together.
+    apply_rules: Callable[[Merge], None] = lambda merge: None
     rival: Callable[[Config], "Tool | None"] = lambda config: None  # another tool that the file could be for
     programs: tuple[str, ...] = ()  # commands and modules that are this tool, as patterns
-    anywhere: bool = False  # its names count at any depth
+    anywhere: bool = False  # Its keys count at any depth.
 
     @property
     def kind(self) -> str:

@@ -1,10 +1,12 @@
 """torchtitan's TOML and flags: config/job_config.py of release 0.2.2, and the later names in config/configs.py."""
 
+from calc.configs.comparing import compute_dtype
 from calc.configs.config import Config, field_value, is_on, word
 from calc.configs.findings import PLACEHOLDER, PROGRAM
 from calc.configs.tools import common, splits
 from calc.configs.tools.tool import Keys, Row, Tool, key, only_if, table
 from calc.errors import InputError
+from calc.job.optimizers import optimizer_of
 from calc.models.decoder import decoder_of
 from calc.models.presets import find_preset
 from calc.models.source import load_model
@@ -44,9 +46,8 @@ _LEFT_OUT = {
 
 
 def _recognises(config: Config) -> bool:
-    own = ("model.flavor", "job.dump_folder", "job.config_file", "training.local_batch_size")
     degrees = (place[-1].endswith("_degree") for place in config.entries if place[0] == "parallelism")
-    return sum(map(config.has, own)) > config.has(own[-1]) or any(degrees)
+    return config.has("model.flavor", "job.dump_folder", "job.config_file") or any(degrees)
 
 
 def _read_framework(config: Config) -> None:
@@ -61,7 +62,7 @@ def _read_model(config: Config) -> None:
     """From 0.3 on a config is a Python function, of which we have only the name."""
     family, flavor = config.first("model.name"), config.first("model.flavor")
     names = {
-        f"{name}_{size}".lower().replace(".", "_").replace("-", "_"): own for (name, size), own in _FLAVORS.items()
+        f"{name}_{size}".lower().replace(".", "_").replace("-", "_"): repo for (name, size), repo in _FLAVORS.items()
     }
     if function := config.first("module") and config.first("config"):
         config.mark_unmodelled(function, "unread_file")
@@ -169,7 +170,8 @@ def _read_checkpointing(config: Config) -> None:
     """Unless told otherwise, it checkpoints every second block."""
     mode, option = config.first("activation_checkpoint.mode"), config.first("activation_checkpoint.selective_ac_option")
     unset = config.entries.get(("activation_checkpoint", "mode"))  # `none` reads as no value
-    name = word(mode.value) if mode else "none" if unset else "selective"
+    otherwise = "none" if unset else "selective"
+    name = word(mode.value) if mode else otherwise
     every = word(option.value) if option else "2"
     entry = mode or unset or option or next(iter(config.entries.values()))
     config.state(entry, "checkpointing", name != "none")
@@ -180,9 +182,11 @@ def _read_checkpointing(config: Config) -> None:
 
 
 def _write_checkpointing(run: Scenario) -> Keys:
-    mode = "none" if not run.checkpointing else "full" if run.recompute == "blocks" else "selective"
-    option = {"activation_checkpoint.selective_ac_option": "op"} if mode == "selective" else {}
-    return {"activation_checkpoint.mode": mode} | option
+    if not run.checkpointing:
+        return {"activation_checkpoint.mode": "none"}
+    if run.recompute == "blocks":
+        return {"activation_checkpoint.mode": "full"}
+    return {"activation_checkpoint.mode": "selective", "activation_checkpoint.selective_ac_option": "op"}
 
 
 def _read_compile(config: Config) -> None:
@@ -209,6 +213,11 @@ def _read_optimizer(config: Config) -> None:
     config.read_field(
         "optimizer", "optimizer.implementation", read=lambda value: _OPTIMIZERS.get(word(value), "adamw_torch")
     )
+
+
+def _write_optimizer(run: Scenario) -> Keys:
+    optimizer = optimizer_of(run)
+    return {"optimizer.implementation": "foreach" if optimizer.is_torch_adamw and not optimizer.is_fused else "fused"}
 
 
 def _read_experts(config: Config) -> None:
@@ -257,11 +266,7 @@ TORCHTITAN = Tool(
             lambda config: config.read_field(
                 "precision", "training.mixed_precision_param", read=common.mixed_precision
             ),
-            lambda run: {
-                "training.mixed_precision_param": common.TORCH_DTYPES[
-                    run.weight_dtype if run.autocast == "none" else run.autocast
-                ]
-            },
+            lambda run: {"training.mixed_precision_param": common.TORCH_DTYPES[compute_dtype(run)]},
         ),
         Row(("checkpointing", "recompute"), _read_checkpointing, _write_checkpointing),
         Row(("fused_kernels",), _read_compile, lambda run: {"compile.enable": run.fused_kernels}),
@@ -273,7 +278,7 @@ TORCHTITAN = Tool(
         Row(
             ("optimizer",),
             _read_optimizer,
-            lambda run: {"optimizer.implementation": "foreach" if run.optimizer == "adamw_torch" else "fused"},
+            _write_optimizer,
         ),
     ),
     _DEFAULTS,

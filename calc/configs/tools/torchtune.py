@@ -7,6 +7,7 @@ from calc.configs.merging import Merge
 from calc.configs.model_names import known_model
 from calc.configs.tools import common
 from calc.configs.tools.tool import Keys, Row, Tool, key, read_only, table
+from calc.job.optimizers import optimizer_of
 from calc.scenario import Scenario
 
 # Its distributed recipes are FSDP2, and reduce after every microbatch.
@@ -36,12 +37,15 @@ def _read_model(config: Config) -> None:
         return
     prefix, builder = re.split(r"(?<=lora)_|^(?!q?lora_)", word(component.value).rpartition(".")[2], maxsplit=1)
     quantised = prefix == "qlora" or config.switch("model.quantize_base")
-    config.state(component, "method", "full" if not prefix else "qlora" if quantised else "lora")
     if prefix:
+        config.state(component, "method", "qlora" if quantised else "lora")
         _read_adapters(config)
+    else:
+        config.state(component, "method", "full")
     folder = config.first("checkpointer.checkpoint_dir")
-    if folder and (model := known_model(str(folder.value))):
-        config.state(folder, "model", model)
+    in_folder = known_model(str(folder.value)) if folder else None
+    if folder and in_folder:
+        config.state(folder, "model", in_folder)
     elif model := known_model(builder):
         config.state(component, "model", model)
 
@@ -69,10 +73,10 @@ def _read_loss(config: Config) -> None:
 
 
 def _write_optimizer(scenario: Scenario) -> Keys:
-    if scenario.optimizer not in _OPTIMIZERS:
+    optimizer = optimizer_of(scenario)
+    if optimizer.optim not in _OPTIMIZERS:
         return {}
-    fused = scenario.optimizer == "adamw_torch_fused"
-    return {"optimizer._component_": _OPTIMIZERS[scenario.optimizer], "optimizer.fused": fused or None}
+    return {"optimizer._component_": _OPTIMIZERS[optimizer.optim], "optimizer.fused": optimizer.is_fused or None}
 
 
 def _read_sharding(config: Config) -> None:
@@ -83,7 +87,7 @@ def _read_sharding(config: Config) -> None:
 
 def _apply_rules(merge: Merge) -> None:
     merge.values.setdefault("autocast", "none")
-    for field in ("weight_dtype", "adapter_dtype")[: 1 + (merge.values.get("method", "full") != "full")]:
+    for field in common.trained_dtype_fields(merge):
         merge.assume(field, merge.computed_in, "torchtune loads and trains the weights in its precision")
 
 

@@ -4,6 +4,7 @@ from calc.configs.config import Config
 from calc.configs.tools import common, deepspeed, fsdp, heads, launcher, run, splits
 from calc.configs.tools.tool import Keys, Row, key, only_if, read_only, table
 from calc.job.liger import liger_patches
+from calc.job.optimizers import optimizer_of
 from calc.models.source import load_model
 from calc.scenario import Scenario
 from calc.units import parse_switch
@@ -24,7 +25,6 @@ LENGTH_KEYS = ("max_length", "max_seq_length", "max_seq_len", "model_max_length"
 # The older name comes first, since old and new releases both take it.
 CHECKPOINTING_KEYS = ("gradient_checkpointing", "activation_checkpointing", "use_gradient_checkpointing")
 LIGER_FIELDS = ("loss", "fused_kernels")
-_NOT_IN_THE_TRAINER = ("lamb", "muon")
 
 
 def wants_liger(scenario: Scenario) -> bool:
@@ -58,6 +58,11 @@ def _write_liger(scenario: Scenario) -> Keys:
     return only_if(uses_liger(scenario), {"use_liger_kernel": True, "liger_kernel_config": kernels})
 
 
+def _write_optimizer(scenario: Scenario) -> Keys:
+    optimizer = optimizer_of(scenario)
+    return {"optim": optimizer.optim if optimizer.in_trainer else "adamw_torch"}
+
+
 def _write_evaluation(scenario: Scenario) -> Keys:
     if scenario.eval_batch is None:
         return dict.fromkeys(("eval_strategy", "do_eval", "eval_on_start"))
@@ -85,7 +90,7 @@ ROWS = table(
     Row(
         ("optimizer",),
         lambda config: common.read_optimizer(config, "optim", "optimizer"),
-        lambda run: {"optim": "adamw_torch" if run.optimizer in _NOT_IN_THE_TRAINER else run.optimizer},
+        _write_optimizer,
         ("optim", "optimizer.name", "optimizer"),
     ),
     Row(

@@ -8,8 +8,10 @@ from calc.configs.findings import SCRIPT, TRL_TRAINER
 from calc.configs.merging import Merge
 from calc.configs.tools import common, objectives, run, trainer
 from calc.configs.tools.tool import Keys, Row, Tool, key, table
-from calc.job.rollouts import COLOCATED
-from calc.job.settings import SHARDS_WEIGHTS, applies
+from calc.job.objectives import objective_of
+from calc.job.rollouts import ROLLOUTS
+from calc.job.settings import applies
+from calc.job.shardings import SHARDINGS
 from calc.scenario import Scenario
 
 # trl/trainer/{model,base,sft,dpo}_config.py, 1.20
@@ -66,7 +68,8 @@ def _recognises(config: Config) -> bool:
 
 
 def _read_length(config: Config) -> None:
-    if config.read_field("seq_len", *trainer.LENGTH_KEYS) is None and (entry := config.entries.get(("max_length",))):
+    entry = config.entries.get(("max_length",))
+    if config.read_field("seq_len", *trainer.LENGTH_KEYS) is None and entry:
         config.state(entry, "untruncated", True)
 
 
@@ -78,15 +81,19 @@ def _read_adapters(config: Config) -> None:
 
 
 def _write_quantization(scenario: Scenario) -> Keys:
-    sharded = common.bits(scenario) == 4 and scenario.sharding in SHARDS_WEIGHTS  # uint8 weights are not sharded
+    """Weights that are stored as uint8 are not sharded."""
+    sharded = common.bits(scenario) == 4 and SHARDINGS[scenario.sharding].shards_weights
     storage = common.TORCH_DTYPES[scenario.weight_dtype] if sharded else None
     return common.bitsandbytes(scenario, "use_bnb_nested_quant") | {"bnb_4bit_quant_storage": storage}
 
 
 def _write_loss_type(scenario: Scenario) -> Keys:
     """From 1.7 on, chunked_nll is the chunked loss. In 1.20, nll is too."""
+    objective = objective_of(scenario)
+    if objective.samples_groups:  # GRPO's loss_type names a variant of its loss, which is the user's choice.
+        return {}
     name = "nll" if scenario.loss == "standard" else "chunked_nll"
-    return {"loss_type": name if scenario.objective == "sft" else None} if scenario.objective != "grpo" else {}
+    return {"loss_type": name if objective.is_supervised else None}
 
 
 def _write_liger_layers(scenario: Scenario) -> Keys:
@@ -99,15 +106,20 @@ def _write_length(scenario: Scenario) -> Keys:
     """The trainers that generate cut no prompt. vLLM sizes itself for the model's whole context unless told."""
     if not applies(scenario, "rollout"):
         return {"max_length": scenario.seq_len}
-    if scenario.rollout not in COLOCATED:
+    if not ROLLOUTS[scenario.rollout].is_colocated:
         return {}
     return {"vllm_max_model_length": max(scenario.rollout_context or 0, scenario.seq_len)}
 
 
 def _write_objective(scenario: Scenario) -> Keys:
-    scores = scenario.objective == "reward" and scenario.method != "full"
-    beta = {"beta": 0.1 if scenario.objective == "dpo" else None} if scenario.objective in ("sft", "dpo") else {}
-    return beta | {"lora_task_type": "SEQ_CLS" if scores else None}
+    objective = objective_of(scenario)
+    keys: Keys = {}
+    if objective.optimizes_preferences:
+        keys["beta"] = 0.1
+    elif objective.is_supervised:
+        keys["beta"] = None
+    scores = objective.trains_reward_model and scenario.method != "full"
+    return keys | {"lora_task_type": "SEQ_CLS" if scores else None}
 
 
 def trainer_by_keys(config: Config) -> tuple[Entry, str] | None:
@@ -140,19 +152,19 @@ def read_objective(config: Config) -> None:
 def apply_rules(merge: Merge) -> None:
     if merge.values.get("quantization", "none") != "none" and merge.values.get("autocast", merge.precision) == "bf16":
         merge.assume("adapter_dtype", "bf16", "under bf16, TRL lowers adapters on a quantised base")
-    if merge.values.get("objective") == "grpo" and "loss" in merge.values:
+    if merge.objective.samples_groups and "loss" in merge.values:
         merge.overrule("loss", "chunked", "TRL's GRPO takes Liger's layers, and keeps its own head")
 
 
 def apply_old_rules(merge: Merge) -> None:
     apply_rules(merge)
     if merge.values.get("quantization", "none") != "none":
-        whole = merge.values.get("sharding") not in SHARDS_WEIGHTS
+        whole = not merge.sharding.shards_weights
         merge.assume("kbit_upcast", whole, "older TRL prepares an unsharded model for k-bit training")
-    objective = merge.values.get("objective")
-    if objective in ("dpo", "grpo"):
-        merge.overrule("loss", "standard", f"older TRL's {objective.upper()} holds the logits, with or without Liger")
-    if objective == "grpo":
+    objective = merge.objective
+    if objective.optimizes_preferences or objective.samples_groups:
+        merge.overrule("loss", "standard", f"older TRL's {objective.title} holds the logits, with or without Liger")
+    if objective.samples_groups:
         merge.assume("reference_model", True, "in some older releases of TRL, beta is above 0 unless told")
 
 

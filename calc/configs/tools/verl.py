@@ -4,6 +4,7 @@ from calc.configs.config import Config, word
 from calc.configs.merging import Merge
 from calc.configs.tools import common, launcher, objectives
 from calc.configs.tools.tool import Row, Tool, key, read_only, table
+from calc.job.rollouts import ROLLOUTS
 from calc.scenario import MAX_BATCH
 from calc.units import parse_count, parse_switch
 
@@ -74,7 +75,7 @@ VERL = Tool(
             "rollout",
             f"{_ROLLOUT}.free_cache_engine",
             read=common.switched("vllm_sleeping", "vllm_colocated"),
-            write=lambda run: run.rollout == "vllm_sleeping",
+            write=lambda run: ROLLOUTS[run.rollout].sleeps,
         ),
         key("gpu_memory_utilization", f"{_ROLLOUT}.gpu_memory_utilization"),
         key("checkpointing", f"{_MODEL}.enable_gradient_checkpointing"),

@@ -13,6 +13,8 @@ from calc.errors import InputError
 from calc.models.source import load_model
 from calc.scenario import Scenario
 from calc.scenario.fields import structured
+from calc.serving.engines import ENGINES
+from calc.serving.vllm import batch_limits, is_recurrent, number_of, version_of
 from calc.units import parse_count, parse_switch
 
 _IDENTIFYING_KEYS = (
@@ -73,8 +75,6 @@ def quantization_flag(scenario: Scenario) -> str | None:
 
 
 def version_number(run: Scenario) -> tuple[int, int]:
-    from calc.serving.vllm import number_of  # only here, so that the training page starts without it
-
     return number_of(run.engine_version)
 
 
@@ -114,15 +114,14 @@ def tokens(value: object) -> int | str:
 
 def _utilization(scenario: Scenario) -> float | None:
     """Stating the default would pin it, and from 0.34 on a stated share is sized another way."""
-    from calc.serving.vllm import version_of  # only here, so that the training page starts without it
-
     default = version_of(scenario.engine_version).utilization
     return None if scenario.gpu_memory_utilization == default else scenario.gpu_memory_utilization
 
 
 def _read_version(config: Config) -> None:
     entry = config.first("installs.vllm")
-    if entry and (found := re.match(r"v?(\d{1,3}\.\d{1,4}(\.\d{1,4})?)", word(entry.value))):
+    found = re.match(r"v?(\d{1,3}\.\d{1,4}(\.\d{1,4})?)", word(entry.value)) if entry else None
+    if entry and found:
         config.state(entry, "engine_version", found[1])
 
 
@@ -182,14 +181,12 @@ def _apply_rules(merge: Merge) -> None:
         reason = "vLLM spreads the experts over its tensor- and data-parallel GPUs"
         merge.assume("expert_parallel", values.get("tensor_parallel", 1) * replicas, reason)
     serving.apply_rules(merge)
-    if merge.tool and merge.tool.name == VLLM.name and values.get("engine", "vllm") == "vllm":
+    if merge.tool and merge.tool.name == VLLM.name and ENGINES[values.get("engine", "vllm")].program == VLLM.name:
         _assume_limits(merge)
 
 
 def _assume_limits(merge: Merge) -> None:
     """vLLM's own defaults, where they can stop it. Left out of a scenario, these would be chosen so that it starts."""
-    from calc.serving.vllm import batch_limits, is_recurrent  # as in `version_number`
-
     values, (tokens, sequences) = merge.values, batch_limits(merge.gpu)
     reason = "vLLM's default on this card"
     if (values.get("max_sequences") or 0) > tokens:
