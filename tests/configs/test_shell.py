@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 import calc
 from calc.configs.edits import changes_for
 from calc.configs.reading import open_content, read_documents
-from calc.configs.sources.shell import Shell
+from calc.configs.sources.shell.interpreter import Shell
 from tests.configs.helpers import picked, read_text, sample
 
 RUN = "train.py --model_name_or_path gpt2 --block_size 64 --per_device_train_batch_size"

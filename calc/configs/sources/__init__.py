@@ -13,7 +13,7 @@ from calc.configs.findings import PROGRAM, TRL_TRAINER, UNREAD
 from calc.configs.sources import containers, kinds
 from calc.configs.sources.commands import read_commands
 from calc.configs.sources.linked_files import LinkedFiles
-from calc.configs.sources.script import read_script
+from calc.configs.sources.python.script import read_script
 from calc.errors import InputError
 from calc.scenario.plain_data import within_limits
 
@@ -116,13 +116,14 @@ def _pieces(document: Document) -> list[Document]:
     else:
         return [document]
     pieces: list[Document] = []
+    first_number = 1 if document.form == "pieces" else 2  # Among commands, the commands are part 1.
     for piece in texts:
         try:
-            opened = open_content(piece, f"{name}, part {len(pieces) + 2 - (document.form == 'pieces')}")
+            opened = open_content(piece, f"{name}, part {first_number + len(pieces)}")
         except InputError:
             if piece.lstrip().startswith("{"):
                 raise
-            continue  # output, or prose
+            continue  # It is output, or prose.
         if opened.form != "pieces" and (opened.form != "data" or isinstance(opened.data, dict)):
             pieces.append(replace(opened, path=document.path, piece=True))
             text = text.replace(piece, "\n" * piece.count("\n"), 1)
@@ -144,14 +145,14 @@ def expanded(given: Sequence[Document]) -> tuple[list[Document], LinkedFiles]:
             script = containers.as_script(document.data) if document.form == "containers" else document.text
             try:
                 read[index] = read_commands(document, script[:MAX_CHARACTERS], linked_files)
-            except InputError as error:  # a later script may yet turn out to call this one
+            except InputError as error:  # A later script may yet turn out to call this one.
                 read[index] = error
     found = []
     for index, document in enumerate(documents):
         outcome = [] if linked_files.is_included(document) else read.get(index, [document])
         if isinstance(outcome, InputError):
             if document.piece and len(documents) > 1 and not kinds.starts_a_job(document.text):
-                continue  # such as the commands that install the tools
+                continue  # This piece only installs the tools, for example.
             raise outcome
         place = pieces[index][0]
         for part in outcome:

@@ -11,10 +11,10 @@ from calc.configs.server_environment import server_environment_of
 from calc.configs.sources import slurm
 from calc.configs.sources.launches import Launch, the_run
 from calc.configs.sources.linked_files import LinkedFiles
-from calc.configs.sources.script import read_script
-from calc.configs.sources.shell import Shell
-from calc.configs.sources.shell_state import UNKNOWN, is_known
-from calc.configs.sources.shell_syntax import has_open_quote
+from calc.configs.sources.python.script import read_script
+from calc.configs.sources.shell.interpreter import Shell
+from calc.configs.sources.shell.state import UNKNOWN, is_known
+from calc.configs.sources.shell.syntax import has_open_quote
 from calc.configs.tools import accelerate, tool_named
 from calc.errors import InputError
 
@@ -47,12 +47,12 @@ def read_commands(document: Document, text: str, linked_files: LinkedFiles) -> l
     linked_files.add_written(shell.written)
     if shell.unparsed_line:
         launch.keys["unparsed_shell"] = shell.unparsed_line
-    around = _launcher(launch, replace(document, form="launcher", text=""), text, linked_files)
+    launcher = _launcher(launch, replace(document, form="launcher", text=""), text, linked_files)
     environment = server_environment_of(text, launch.variables, launch.container_flags, is_known)
-    return [*_program(launch, replace(document, form="command", environment=environment), linked_files), *around]
+    return [*_program(launch, replace(document, form="command", environment=environment), linked_files), *launcher]
 
 
-def _taken(keys: dict[str, Any], *names: str) -> dict[str, Any]:
+def _pop_keys(keys: dict[str, Any], *names: str) -> dict[str, Any]:
     """Removes these keys, however they are spelt, and gives them in their plain spelling."""
     return {plain_key(key): keys.pop(key) for key in list(keys) if plain_key(key) in names}
 
@@ -66,11 +66,13 @@ def _program(launch: Launch, document: Document, linked_files: LinkedFiles) -> l
     if tool and tool.kind == "inference" and launch.positional:
         keys["model"] = launch.positional.pop(0)
     named = keys.get("fsdp_config")
-    if named and (found := linked_files.data(str(named), document)):
+    found = linked_files.data(str(named), document) if named else None
+    if found:
         keys["fsdp_config"] = found.data
     before = _config(launch, document, linked_files)
     after = []
-    if launch.name.endswith(".py") and not tool and (source := linked_files.python(launch.program, document)):
+    source = linked_files.python(launch.program, document) if launch.name.endswith(".py") and not tool else None
+    if source:
         # A launcher sets these for each process.
         ranks = dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE") if launch.launcher else (), UNKNOWN)
         script = read_script(source, (before[0].data if before else {}) | keys, launch.variables | ranks)
@@ -78,8 +80,8 @@ def _program(launch: Launch, document: Document, linked_files: LinkedFiles) -> l
             keys[TRL_TRAINER] = script.sections.get(TRL_TRAINER, "sft")
             keys.setdefault(UNREAD, {}).update(dict.fromkeys(script.overwritten, ""))
         elif script.sections:
-            _taken(keys, *script.declared)
-            _taken(keys.get(UNREAD, {}), *script.declared)
+            _pop_keys(keys, *script.declared)
+            _pop_keys(keys.get(UNREAD, {}), *script.declared)
             after = [replace(source, data=script.sections, form="script")]
     return [*before, replace(document, data=keys), *after]
 
@@ -99,14 +101,14 @@ def _config(launch: Launch, document: Document, linked_files: LinkedFiles) -> li
 
 def _launcher(launch: Launch, document: Document, script: str, linked_files: LinkedFiles) -> list[Document]:
     flags = launch.launcher_flags
-    if launch.name == "trl":  # it hands these on to accelerate
-        own = [name for name in map(plain_key, launch.keys) if accelerate.keys_of_flags({name: True})]
-        flags = _taken(launch.keys, "accelerate_config", *set(own) - {"gradient_accumulation_steps"})
+    if launch.name == "trl":  # TRL's command hands accelerate's flags on to it.
+        passed_on = [name for name in map(plain_key, launch.keys) if accelerate.keys_of_flags({name: True})]
+        flags = _pop_keys(launch.keys, "accelerate_config", *set(passed_on) - {"gradient_accumulation_steps"})
     unread = {plain_key(key): "" for key in flags.pop(UNREAD, {})}
-    keys = _taken(flags, *_COUNTS) | accelerate.keys_of_flags(flags)
+    keys = _pop_keys(flags, *_COUNTS) | accelerate.keys_of_flags(flags)
     base = _accelerate_config(flags, unread, keys, document, linked_files)
     if "distributed_type" not in keys and not base:
-        _taken(keys, "deepspeed_config", "fsdp_config")
+        _pop_keys(keys, "deepspeed_config", "fsdp_config")
     request = slurm.request_of(script, launch.slurm_flags or ())
     for name, key in (("NPROC_PER_NODE", "nproc_per_node"), ("NNODES", "nnodes")):
         value = launch.variables.get(name, "")
@@ -121,8 +123,8 @@ def _launcher(launch: Launch, document: Document, script: str, linked_files: Lin
     single = launch.launcher == "torchrun" and not counted and not unread  # torchrun's default is one process
     if visible and takes_all and not serves and not single:
         keys["visible_gpus"] = min(tasks or visible, visible)
-        if unread:  # counted by a program, such as nvidia-smi
-            _taken(unread, "nproc_per_node", "num_gpus", "num_processes", "**")
+        if unread:  # A program such as nvidia-smi counts the GPUs, and would find these.
+            _pop_keys(unread, "nproc_per_node", "num_gpus", "num_processes", "**")
     elif (visible or 1) > 1 and not (serves or counted or single or "other_framework" in launch.keys):
         keys["one_process_on_several_gpus"] = True
     elif takes_all and not (counted or single or serves or is_known(launch.variables.get("CUDA_VISIBLE_DEVICES", ""))):
@@ -141,9 +143,10 @@ def _launcher(launch: Launch, document: Document, script: str, linked_files: Lin
 def _accelerate_config(
     flags: dict[str, Any], unread: dict[str, str], keys: dict[str, Any], document: Document, linked_files: LinkedFiles
 ) -> list[Document]:
-    given = _taken(flags, "config_file", "accelerate_config")
+    given = _pop_keys(flags, "config_file", "accelerate_config")
     named = str(next(iter(given.values()), ""))
-    if named and (found := linked_files.data(named, document, ("accelerate",))):
+    found = linked_files.data(named, document, ("accelerate",)) if named else None
+    if found:
         return [replace(found, overridden=True)]
     last = re.split(r"[/\\]", named)[-1]
     likely = accelerate.config_named(last.lower())
@@ -152,13 +155,13 @@ def _accelerate_config(
         return [Document(f"TRL's {named}.yaml", "", likely | eight, overridden=True)]
     if named or "config_file" in unread:
         keys[UNREAD_FILE] = last or "accelerate's config"
-    if likely and "distributed_type" not in keys:  # a guess, under that doubt
+    if likely and "distributed_type" not in keys:  # We guess from the file's name, under the doubt that was just noted.
         keys |= {name: value for name, value in likely.items() if name not in keys}
     return []
 
 
 def _visible_gpus(launch: Launch, flags: dict[str, Any]) -> int | None:
-    included = _taken(flags, "include", "i", "gpu_ids")
+    included = _pop_keys(flags, "include", "i", "gpu_ids")
     listed = str(next(iter(included.values()), "")) or launch.variables.get("CUDA_VISIBLE_DEVICES", "")
     if re.search(r"\d", listed) and is_known(listed):
         return listed.strip(",").count(",") + listed.count("@") + 1

@@ -34,7 +34,9 @@ def _pod_flags(mappings: list[dict[Any, Any]]) -> dict[int, list[str]]:
     for spec in mappings:
         asked = {"node-card": card_of(spec), "active-deadline-seconds": spec.get("activeDeadlineSeconds")}
         words = [f"--{name}={shlex.quote(str(value))}" for name, value in asked.items() if value]
-        for container in _mappings(spec) if words else ():
+        if not words:
+            continue
+        for container in _mappings(spec):
             flags.setdefault(id(container), []).extend(words)
     return flags
 
@@ -47,8 +49,10 @@ def heredoc(name: str, text: str) -> str:
 def _mappings(data: Any) -> Iterator[dict[Any, Any]]:
     if isinstance(data, dict):
         yield data
-    for child in data.values() if isinstance(data, dict) else data if isinstance(data, list) else ():
-        yield from _mappings(child)
+        yield from _mappings(list(data.values()))
+    elif isinstance(data, list):
+        for child in data:
+            yield from _mappings(child)
 
 
 def _command(container: dict[Any, Any], flags: list[str], compose: bool) -> str:
@@ -63,8 +67,8 @@ def _command(container: dict[Any, Any], flags: list[str], compose: bool) -> str:
         counts.append(str(len(item["device_ids"])) if isinstance(item.get("device_ids"), list) else "")
         words[:0] = [f"--gpus {count}" for count in counts if count.isdecimal()]
         limits = item.get("limits")
-        if isinstance(limits, dict) and (memory := limits.get("memory")):
-            words.insert(0, f"--{'memory' if compose else 'memory-quantity'}={_word(memory, compose)}")
+        if isinstance(limits, dict) and limits.get("memory"):
+            words.insert(0, f"--{'memory' if compose else 'memory-quantity'}={_word(limits['memory'], compose)}")
     if memory := container.get("mem_limit"):
         words.insert(0, f"--memory={_word(memory, compose)}")
     words[:0] = [f"{flag} {_word(value, compose)}" for flag, value in docker_flags(container, compose)]
@@ -74,7 +78,9 @@ def _command(container: dict[Any, Any], flags: list[str], compose: bool) -> str:
 
 def _environment(container: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
     listed = container.get("environment") or container.get("env") or []
-    for item in listed.items() if isinstance(listed, dict) else listed if isinstance(listed, list) else ():
+    if isinstance(listed, dict):
+        listed = list(listed.items())
+    for item in listed if isinstance(listed, list) else ():
         if isinstance(item, dict):
             item = (item.get("name"), item.get("value"))
         name, value = item if isinstance(item, tuple) else str(item).partition("=")[::2]

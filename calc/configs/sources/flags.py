@@ -7,7 +7,7 @@ from typing import Any
 from calc.configs.config import plain_key
 from calc.configs.documents import parse
 from calc.configs.findings import UNREAD
-from calc.configs.sources.shell_state import MARKS, is_known
+from calc.configs.sources.shell.state import MARKS, is_known
 from calc.configs.tools.tool import nested
 from calc.errors import InputError
 from calc.scenario.plain_data import plain_scalar
@@ -40,12 +40,13 @@ def split_arguments(words: Sequence[str]) -> tuple[list[tuple[str, list[str]]], 
     positional: list[str] = []
     values: list[str] | None = None
     for word in words:
-        if flag := _FLAG.fullmatch(word):
+        flag, override = _FLAG.fullmatch(word), _OVERRIDE.fullmatch(word)
+        if flag:
             values = [] if flag[3] is None else [flag[3]]
             if flag[1] == "--" or not flag[2].isupper():  # -C is not -c, and none of these bears on memory
                 pairs.append((flag[2], values))
             values = None if values else values
-        elif (override := _OVERRIDE.fullmatch(word)) and values != []:
+        elif override and values != []:
             pairs.append((override[1], [override[2]]))
             values = None
         elif word and not MARKS.sub("", word) and (values != [] or (pairs and _SWITCH.fullmatch(pairs[-1][0]))):
@@ -63,9 +64,9 @@ def as_keys(pairs: Sequence[tuple[str, Sequence[str] | str]]) -> dict[str, Any]:
     for name, given in pairs:
         words = [given] if isinstance(given, str) else given
         if name == "middleware":  # vLLM adds each one, and any of them may be the server's guard
-            words = [word for other, own in pairs if other == name for word in own]
+            words = [word for other, listed in pairs if other == name for word in listed]
         values = [_value(word, name) for word in words]
-        value = True if not values else values[0] if len(values) == 1 else values
+        value = values[0] if len(values) == 1 else values or True  # A flag with no value is a switch.
         if not words and re.match(r"no[-_]\w", name):
             name, value = name[3:], False
         name = ".".join(name.split(".")[-_MAX_KEY_DEPTH:])
@@ -78,7 +79,8 @@ def as_keys(pairs: Sequence[tuple[str, Sequence[str] | str]]) -> dict[str, Any]:
 
 def _is_usable(word: str) -> bool:
     """Of a path, the last part will do."""
-    return is_known(word) or (is_known(last := re.split(r"[/\\]", word.rstrip("/"))[-1]) and bool(last))
+    last = re.split(r"[/\\]", word.rstrip("/"))[-1]
+    return is_known(word) or (bool(last) and is_known(last))
 
 
 def _value(word: str, name: str) -> Any:

@@ -8,8 +8,8 @@ from typing import Any
 from calc.configs.config import plain_key
 from calc.configs.findings import TRL_TRAINER, UNREAD
 from calc.configs.sources.flags import as_keys, leading_flags, split_arguments
-from calc.configs.sources.shell import Command
-from calc.configs.sources.shell_state import MARKS, is_known
+from calc.configs.sources.shell.interpreter import Command
+from calc.configs.sources.shell.state import MARKS, is_known
 from calc.configs.tools import tool_named
 from calc.configs.unmodelled import BEARS_ON_MEMORY
 
@@ -108,11 +108,16 @@ class Launch:
         tool = tool_named(self.name)
         named = (tool and tool.kind == "training") or TRL_TRAINER in self.keys or self.launcher
         trains = named or any(re.search("learning.rate|^lr$|epochs|train.batch", key) for key in self.keys)
-        aside = not tool and _NOT_THE_RUN.search(self.name) and "train" not in self.name
-        return 0 if aside else 3 if trains else 2 if tool else 1, len(self.bearing)
+        if not tool and _NOT_THE_RUN.search(self.name) and "train" not in self.name:
+            importance = 0
+        elif trains:
+            importance = 3
+        else:
+            importance = 2 if tool else 1
+        return importance, len(self.memory_settings)
 
     @property
-    def bearing(self) -> dict[str, str]:
+    def memory_settings(self) -> dict[str, str]:
         """What tells one run from another, as far as memory goes."""
         found = {"": " ".join(self.positional)} if self.positional else {}
         pending = [*self.keys.items(), *self.launcher_flags.items()]
@@ -142,14 +147,17 @@ def launch_of(command: Command) -> Launch | None:
     while words and not words[0].startswith("-"):
         name = _MODULES.get(_name(words[0]), _name(words[0]))
         after_dashes = words[words.index("--") + 1 :] if "--" in words else []
-        if name not in (*_WRAPPERS, "docker") and any(map(_is_program, after_dashes[:1])):  # a cluster's submitter
+        if name not in (*_WRAPPERS, "docker") and any(
+            map(_is_program, after_dashes[:1])
+        ):  # It submits a job to a cluster.
             words = after_dashes
         elif name in ("docker", "podman", "nerdctl"):
             words = _inside_container(launch, words[2:]) if words[1:2] in (["run"], ["exec"]) else []
         elif name in _LAUNCHERS:
             if _name(words[0]) == "accelerate" and words[1:2] != ["launch"]:
                 return None
-            pairs, words = leading_flags(words[1 + (words[1:2] == ["launch"]) :], _LAUNCHERS[name])
+            arguments = words[2:] if words[1:2] == ["launch"] else words[1:]
+            pairs, words = leading_flags(arguments, _LAUNCHERS[name])
             launch.launcher, launch.launcher_flags = name, as_keys(pairs)
             words = words or ["train.py"]
         elif _PYTHON.fullmatch(name):
@@ -180,7 +188,8 @@ def _unwrapped(launch: Launch, words: list[str]) -> list[str]:
 
 
 def _inside_container(launch: Launch, words: list[str]) -> list[str]:
-    pairs, (image, *rest) = (found := leading_flags(words, _DOCKER_SWITCHES))[0], found[1] or [""]
+    pairs, after_flags = leading_flags(words, _DOCKER_SWITCHES)
+    image, *rest = after_flags or [""]
     launch.container_flags = pairs
     for name, value in pairs:
         if name in ("e", "env") and "=" in value:
@@ -189,16 +198,21 @@ def _inside_container(launch: Launch, words: list[str]) -> list[str]:
             launch.container[name] = min(int(value), launch.container.get(name, int(value)))
         elif name in ("m", "memory", "memory-quantity", "node-card") and is_known(value):
             launch.container["memory" if name == "m" else name] = value
-        elif name == "gpus" and (count := re.fullmatch(r"\"?(?:(?:count=)?(\d{1,4})|device=(.+?))\"?", value)):
-            launch.visible_gpus = int(count[1]) if count[1] else count[2].count(",") + 1
+        elif name == "gpus":
+            count = re.fullmatch(r"\"?(?:(?:count=)?(\d{1,4})|device=(.+?))\"?", value)
+            if count:
+                launch.visible_gpus = int(count[1]) if count[1] else count[2].count(",") + 1
     repository, _, tag = _name(image).partition(":")
     if "vllm" in repository and re.match(r"v\d", tag):
         launch.keys["installs"] = {"vllm": tag}
     if entry := dict(pairs).get("entrypoint"):
         return [entry, *rest]
-    own_program = rest and (_is_program(rest[0]) or rest[0] in _WRAPPERS)
+    if rest and (_is_program(rest[0]) or rest[0] in _WRAPPERS):
+        return rest
     entry_point = next((start for pattern, start in _ENTRY_POINTS if re.search(pattern, image)), [])
-    return rest if own_program else [*entry_point, *(rest or ["serve"] * (entry_point == ["ollama"]))]
+    if entry_point == ["ollama"] and not rest:
+        return ["ollama", "serve"]
+    return [*entry_point, *rest]
 
 
 def _program(launch: Launch, words: list[str]) -> Launch | None:
@@ -212,14 +226,14 @@ def _program(launch: Launch, words: list[str]) -> Launch | None:
         runs = re.fullmatch(f"{_SUBCOMMANDS[package]}|api_server|launch_server", launch.subcommand)
         if not runs:
             return None
-    if package == "tune":  # its launcher's flags, then the recipe
+    if package == "tune":  # torchrun's flags come first, and then the recipe.
         pairs, arguments = leading_flags(arguments, _LAUNCHERS["torchrun"])
         launch.launcher, launch.launcher_flags = "torchrun", as_keys(pairs)
     keys, positional = split_arguments(arguments)
     launch.keys |= as_keys(keys)
     launch.positional = [MARKS.sub("$", word) for word in positional if word != "api_server"]
     if not _is_program(launch.program) and any(word.endswith(".gguf") for word in arguments[1:2]):
-        launch.program = "llama-server"  # under its older names, main and server
+        launch.program = "llama-server"  # Its older names were main and server.
     trl_script = re.search(r"(?:^|[/\\])trl[/\\].*?(\w+)\.py$", launch.program)
     if package == "trl" or trl_script:
         launch.keys[TRL_TRAINER] = trl_script[1] if trl_script else launch.subcommand
@@ -234,15 +248,15 @@ def the_run(commands: Sequence[Command]) -> Launch | None:
     """The launch that matters most, with what the others say about it."""
     launches: list[Launch] = []
     for command in commands:
-        if command.words[0].startswith("--") and launches:  # a line that lost its backslash
+        if command.words[0].startswith("--") and launches:  # The line before has lost its backslash.
             launches[-1].keys |= as_keys(split_arguments(command.words)[0])
         elif launch := launch_of(command):
             launches.append(launch)
     if not launches:
         return None
     run = max(launches, key=lambda launch: launch.rank)
-    peers = [launch for launch in launches if launch.rank[0] == run.rank[0] and launch.bearing]
-    if any(launch.bearing != run.bearing for launch in peers):
+    peers = [launch for launch in launches if launch.rank[0] == run.rank[0] and launch.memory_settings]
+    if any(launch.memory_settings != run.memory_settings for launch in peers):
         run.keys["other_runs"] = True
     for launch in (*(launch for launch in launches if launch.name == "ollama"), run):
         if kept := {name: value for name, value in launch.variables.items() if _KEPT_VARIABLES.fullmatch(name)}:

@@ -8,10 +8,10 @@ from pathlib import Path
 from calc.configs.config import Config
 from calc.configs.documents import Document, load_content
 from calc.configs.findings import AUTO, UNREAD
-from calc.configs.sources.shell_state import MARKS, is_known
+from calc.configs.sources.shell.state import MARKS, is_known
 from calc.configs.tools import recognise
 
-_AROUND_A_RUN = ("accelerate", "deepspeed", "config", "peft", "scenario")
+_COMPANION_FORMATS = ("accelerate", "deepspeed", "config", "peft", "scenario")
 
 
 def _last_part(path: str) -> str:
@@ -29,7 +29,7 @@ def _with_unknown_values(text: str, name: str) -> Document:
 
 class LinkedFiles:
     def __init__(self, given: Sequence[Document], open_file: Callable[[Path], Document]) -> None:
-        self._included: list[Document] = []  # read as part of another, and so not on their own
+        self._included: list[Document] = []  # These were read as part of another file, so are not read alone.
         self._given, self._open_file = given, open_file
         self._written: dict[str, str | None] = {}
 
@@ -54,17 +54,21 @@ class LinkedFiles:
             if document.form != "data" or not isinstance(document.data, dict):
                 return False
             found = recognise(Config(document.name, document.data), "data").name
-            return found not in _AROUND_A_RUN if "data" in formats else found in formats
+            return found not in _COMPANION_FORMATS if "data" in formats else found in formats
 
-        if self._written.get(_last_part(name), "") is None:  # the script changes it in a way that we don't follow
+        if (
+            self._written.get(_last_part(name), "") is None
+        ):  # The script changes the file in a way that we don't follow.
             return None
         found = self._named(name, beside, "data") or self._only(suits)
         return found if found and isinstance(found.data, dict) else None
 
     def _only(self, suits: Callable[[Document], bool]) -> Document | None:
         found = [document for document in self._given if suits(document)]
-        self._included += found if len(found) == 1 else []
-        return found[0] if len(found) == 1 else None
+        if len(found) != 1:
+            return None
+        self._included.append(found[0])
+        return found[0]
 
     def _named(self, name: str, beside: Document, form: str) -> Document | None:
         last = _last_part(name)
@@ -86,6 +90,7 @@ class LinkedFiles:
                 exists = path.is_file() and path.resolve() != beside.path.resolve()
             except (OSError, ValueError):
                 continue
-            if exists and (found := self._open_file(path)).form == form:
+            found = self._open_file(path) if exists else None
+            if found and found.form == form:
                 return found
         return None

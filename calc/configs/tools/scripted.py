@@ -1,4 +1,4 @@
-"""Python scripts, as the sections of `sources/script.py`: the Trainer's, TRL's, Unsloth's, or a loop of their own."""
+"""Python scripts, from the sections that `sources.python` finds: the Trainer's, TRL's, Unsloth's, or a plain loop."""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -6,8 +6,8 @@ from fnmatch import fnmatchcase
 
 from tree_sitter import Node
 
-from calc.configs.sources.shell_state import UNSET, is_known
-from calc.configs.sources.shell_words import Expander, text_of
+from calc.configs.sources.shell.state import UNSET, is_known
+from calc.configs.sources.shell.words import Expander, text_of
 
 _COMPARISONS = {"-eq": operator.eq, "-ne": operator.ne, "-lt": operator.lt, "-le": operator.le}
 _COMPARISONS |= {"-gt": operator.gt, "-ge": operator.ge}
@@ -15,6 +15,16 @@ _COMPARISONS |= {"-gt": operator.gt, "-ge": operator.ge}
 
 def negated(outcome: bool | None) -> bool | None:
     return None if outcome is None else not outcome
+
+
+def any_holds(outcomes: list[bool | None]) -> bool | None:
+    if True in outcomes:
+        return True
+    return None if None in outcomes else False
+
+
+def _all_hold(outcomes: list[bool | None]) -> bool | None:
+    return negated(any_holds([negated(outcome) for outcome in outcomes]))
 
 
 def matches(value: str, pattern: Node, expander: Expander) -> bool | None:
@@ -34,8 +44,7 @@ def holds(node: Node, expander: Expander, double_brackets: bool) -> bool | None:
         if sign in ("-a", "-o") and len(operands) == 1:  # a test of a file, or of an option
             return None
         outcomes = [holds(operand, expander, double_brackets) for operand in operands]
-        decisive = sign in ("||", "-o")
-        outcome = decisive if decisive in outcomes else None if None in outcomes else not decisive
+        outcome = any_holds(outcomes) if sign in ("||", "-o") else _all_hold(outcomes)
         return negated(outcome) if sign == "!" else outcome
     if any(operand.type.endswith("_expression") for operand in operands):
         return None

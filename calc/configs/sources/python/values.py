@@ -12,9 +12,9 @@ from dataclasses import replace
 from typing import Any
 
 from calc.configs.findings import AUTO
-from calc.configs.sources.python_libraries import is_library
-from calc.configs.sources.python_memory import Memory
-from calc.configs.sources.python_objects import (
+from calc.configs.sources.python.libraries import is_library
+from calc.configs.sources.python.memory import Memory
+from calc.configs.sources.python.objects import (
     ANY_KEY,
     Call,
     Function,
@@ -26,7 +26,7 @@ from calc.configs.sources.python_objects import (
     has_known_length,
     name_of,
 )
-from calc.configs.sources.python_operators import bounded, item_of, operated, part_of, spread, truth
+from calc.configs.sources.python.operators import bounded, item_of, operated, part_of, spread, truth
 
 
 class Evaluator(Memory, ABC):
@@ -37,7 +37,7 @@ class Evaluator(Memory, ABC):
         self.packages: set[str] = set()  # all that it imports
         self.arguments: list[Any] = []  # sys.argv, which is never known, but may be seen to change
         for holder in (self.module.names, environment, self.arguments):
-            self.made(holder)
+            self.track(holder)
 
     @abstractmethod
     def call(self, node: ast.Call, scope: Scope) -> Any: ...
@@ -50,7 +50,7 @@ class Evaluator(Memory, ABC):
 
     @abstractmethod
     def hand_over(self, *values: Any) -> None:
-        """To code that we don't follow."""
+        """For values that are passed to code which we don't follow."""
 
     def block(self, statements: Sequence[ast.stmt], scope: Scope) -> bool:
         """Gives whether it is sure to leave early, as by `return`."""
@@ -79,7 +79,7 @@ class Evaluator(Memory, ABC):
                     self.assign(target, self.value(given, scope), scope)
             case ast.AugAssign(target=target, op=sign, value=source):
                 old, other = self.value(target, scope), self.value(source, scope)
-                if isinstance(old, list | dict | Unknown):  # these change in place, under all their names
+                if isinstance(old, list | dict | Unknown):  # These change in place, under all their names.
                     self.hand_over(old)
                 self.assign(target, operated(sign, old, other), scope)
             case ast.Delete(targets=targets):
@@ -104,7 +104,7 @@ class Evaluator(Memory, ABC):
                     self.assign(item.optional_vars, part_of(manager), scope)
                 if all(is_library(getattr(manager, "package", "")) for manager in managers):
                     return self.block(body, scope)
-                self._maybe_block(body, scope)  # the manager may swallow an exception
+                self._maybe_block(body, scope)  # The manager may swallow an exception.
                 self.hand_over(*managers)
             case ast.Try() | ast.TryStar():
                 return self._try(node, scope)
@@ -157,10 +157,10 @@ class Evaluator(Memory, ABC):
             module = (node.module or ".") if isinstance(node, ast.ImportFrom) else alias.name
             package = "." if getattr(node, "level", 0) else module.partition(".")[0]
             self.packages.add(package)
-            if alias.name == "*" and not is_library(package):  # it may bind any name
+            if alias.name == "*" and not is_library(package):  # The import may bind any name.
                 for name in [*scope.names.keys() - {"__name__"}, ANY_KEY]:
                     if not is_library(getattr(scope.names.get(name), "package", "")):
-                        self.blur(scope.names, name)
+                        self.make_unknown(scope.names, name)
             elif isinstance(node, ast.ImportFrom):
                 self.bind(alias.asname or alias.name, self.attribute(Unknown(module, (), package), alias.name), scope)
             else:
@@ -202,7 +202,7 @@ class Evaluator(Memory, ABC):
                 # An attribute is set in a dict only where that is a namespace's own, as the module's is.
                 entries = fields_of(reached)
                 if entries is not None and (is_item or key in entries or entries is not reached):
-                    self.blur(entries, key, value)
+                    self.make_unknown(entries, key, value)
             self._hide(value)
         else:
             self.forget(holder)
@@ -223,13 +223,14 @@ class Evaluator(Memory, ABC):
             )
         if name == "__dict__" and isinstance(holder, Namespace | Call):
             return fields_of(holder)
-        if isinstance(holder, Namespace) and (found := holder.find(name)) is not NotImplemented:
+        found = holder.find(name) if isinstance(holder, Namespace) else NotImplemented
+        if found is not NotImplemented:
             if isinstance(found, Function) and holder.fields is None and name not in holder.values:
                 return self.enter(found.of(holder)) if "property" in found.decorators else found.of(holder)
             return Unknown(name, (found, holder)) if isinstance(found, Unknown) and name not in holder.values else found
         if isinstance(holder, Call) and name in holder.keywords:
             return holder.keywords[name]
-        if isinstance(holder, Namespace):  # it may come from a base class that the script doesn't define
+        if isinstance(holder, Namespace):  # It may come from a base class that the script doesn't define.
             packages = {base.package for kind in holder.lineage for base in kind.bases}
             return Unknown(name, package=packages.pop() if len(packages) == 1 else "")
         is_apart = isinstance(holder, Call) and name != "args"
@@ -250,16 +251,19 @@ class Evaluator(Memory, ABC):
                 return item_of(self.value(source, scope), self.value(index, scope))
             case ast.Call():
                 result = self.call(node, scope)
-                return self.made(result) if isinstance(result, list | dict) else result
+                return self.track(result) if isinstance(result, list | dict) else result
             case ast.Lambda():
                 return self.define(node, scope)
             case ast.List(elts=parts) | ast.Tuple(elts=parts) | ast.Set(elts=parts):
                 return self.items(parts, scope)
             case ast.Dict(keys=keys, values=values):
-                found: dict[Any, Any] = self.made({})
+                found: dict[Any, Any] = self.track({})
                 for key, source in zip(keys, values, strict=True):
                     item, value = self.value(key, scope) if key else None, self.value(source, scope)
-                    spread(found, {item: value} if isinstance(item, str | int) else part_of(value) if key else value)
+                    if isinstance(item, str | int):
+                        spread(found, {item: value})
+                    else:  # The key is unknown, or this is `**value`.
+                        spread(found, part_of(value) if key else value)
                 return found
             case ast.JoinedStr(values=parts):
                 return bounded(lambda *texts: "".join(map(str, texts)), *(self.value(part, scope) for part in parts))
@@ -269,7 +273,7 @@ class Evaluator(Memory, ABC):
                 return operated(sign, self.value(operand, scope))
             case ast.BinOp(left=left, op=operator, right=right):
                 result = operated(operator, self.value(left, scope), self.value(right, scope))
-                return self.made(result) if isinstance(result, list) else result
+                return self.track(result) if isinstance(result, list) else result
             case ast.Compare(left=left, ops=[relation], comparators=[right]):
                 return operated(relation, self.value(left, scope), self.value(right, scope))
             case ast.BoolOp(op=joint, values=[first, *rest]):
@@ -298,7 +302,7 @@ class Evaluator(Memory, ABC):
         return parts_found
 
     def items(self, nodes: Sequence[ast.expr], scope: Scope) -> list[Any]:
-        found = self.made(list[Any]())
+        found = self.track(list[Any]())
         for node in nodes:
             if isinstance(node, ast.Starred):
                 value = self.value(node.value, scope)

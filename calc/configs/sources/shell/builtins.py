@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from tree_sitter import Node
 
-from calc.configs.sources.shell_state import NAME, UNKNOWN, UNSET, State, is_known
-from calc.configs.sources.shell_words import Expander, text_of, within_limit
+from calc.configs.sources.shell.state import NAME, UNKNOWN, UNSET, State, is_known
+from calc.configs.sources.shell.words import Expander, text_of, within_limit
 
 CHANGE_VARIABLES = ("let", "read", "mapfile", "readarray", "getopts", "printf", "shift", "set", "unset", "trap", "wait")
 EXPANDS_FURTHER = re.compile(r"[*?]|\{.*(,|\.\.).*}|^\[.*]\+?=")  # globs, braces, and an array's [index]=value
@@ -38,7 +38,7 @@ def declare(node: Node, expander: Expander, depth: int) -> None:
     changes = dict(assigned(child, expander) for child in node.named_children if child.type == "variable_assignment")
     words = expander.words([child for child in node.named_children if child.type != "variable_assignment"])
     state, options = expander.state, "".join(word for word in words if word.startswith(("-", "+")))
-    if set(options) & set("fFp"):  # about functions, or only prints
+    if set(options) & set("fFp"):  # It declares functions, or only prints.
         return
     names = list(changes)
     for word in (word for word in words if not word.startswith(("-", "+"))):
@@ -47,7 +47,8 @@ def declare(node: Node, expander: Expander, depth: int) -> None:
             state.forget_all()
         elif found := NAME.match(name):
             names.append(found[0])
-            changes |= {found[0]: [UNKNOWN]} if equals else {}
+            if equals:
+                changes[found[0]] = [UNKNOWN]
     if depth and keyword in ("local", "declare", "typeset") and "g" not in options:
         for name in (name for name in names if state.facts.get((depth, name)) in (None, UNKNOWN)):
             # In a branch that may not have run, it may be local already.
@@ -58,7 +59,7 @@ def declare(node: Node, expander: Expander, depth: int) -> None:
     for name, items in changes.items():
         state.set(name, items)
     if set(options) - set("-agrx"):  # an integer, a reference or a map, to which assigning means something else
-        referred = NAME.findall(node.text.decode(errors="replace") if node.text else "") if "n" in options else []
+        referred = NAME.findall(text_of(node)) if "n" in options else []
         state.mark("untracked", [*names, *referred, *(item for items in changes.values() for item in items)])
         if "n" in options and not all(is_known("".join(items)) for items in changes.values()):
             state.mark("untracked", state.values)
@@ -99,7 +100,9 @@ def run_builtin(words: Sequence[str], state: State) -> bool | None:
                     state.facts["option", "allexport"] = options[0].startswith("-")
             if not re.fullmatch(r"([+-]\w*o \w+ |[+-]\w+ )*", "".join(f"{option} " for option in options)):
                 state.values["@"] = [UNKNOWN]
-        case ["trap", action, *signals] if {"DEBUG", "RETURN", "ERR"} & set(signals):  # it runs between statements
+        case ["trap", action, *signals] if {"DEBUG", "RETURN", "ERR"} & set(
+            signals
+        ):  # The action runs between statements.
             state.mark("untracked", re.findall(r"(\w+)\+?=", action))
         case ["printf", "-v", name, *_] | ["wait", "-p", name, *_]:
             state.forget(name)

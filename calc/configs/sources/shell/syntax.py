@@ -9,7 +9,7 @@ from time import thread_time
 import tree_sitter_bash
 from tree_sitter import Language, Node, Parser
 
-from calc.configs.sources.shell_state import MARKS
+from calc.configs.sources.shell.state import MARKS
 from calc.errors import InputError
 
 _MAX_PIPES = 1000

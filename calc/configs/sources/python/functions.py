@@ -6,8 +6,8 @@ from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
-from calc.configs.sources.python_libraries import is_library
-from calc.configs.sources.python_objects import (
+from calc.configs.sources.python.libraries import is_library
+from calc.configs.sources.python.objects import (
     ANY_KEY,
     Call,
     Function,
@@ -19,11 +19,11 @@ from calc.configs.sources.python_objects import (
     has_known_length,
     name_of,
 )
-from calc.configs.sources.python_operators import spread
-from calc.configs.sources.python_options import Flags
-from calc.configs.sources.python_values import Evaluator
+from calc.configs.sources.python.operators import spread
+from calc.configs.sources.python.options import Flags
+from calc.configs.sources.python.values import Evaluator
 
-_MAX_LOOPS = 3  # each multiplies the work
+_MAX_LOOPS = 3  # Each nested loop multiplies the work.
 _CHANGES_ACCESS = ("__getattr__", "__getattribute__", "__setattr__", "__new__")
 
 
@@ -52,10 +52,10 @@ class Functions(Evaluator):
                 self._uncalled[node] = value
         for source in reversed(getattr(node, "decorator_list", ())):
             decorator, name = self.value(source, scope), name_of(getattr(source, "func", source))
-            is_plain_one = name in ("dataclass", "staticmethod", "property") or is_library(
+            is_harmless = name in ("dataclass", "staticmethod", "property") or is_library(
                 getattr(decorator, "package", "")
             )
-            if not is_plain_one or name.endswith(("cache", "cached_property")):
+            if not is_harmless or name.endswith(("cache", "cached_property")):
                 value = Unknown(getattr(node, "name", ""), (value, decorator))
         return value
 
@@ -63,23 +63,25 @@ class Functions(Evaluator):
         bases, body = [self.value(base, scope) for base in node.bases], Scope(scope, self.branch)
         self.block(node.body, body)
         parents = tuple(base for base in bases if isinstance(base, Namespace))
-        foreign = [base for base in bases if isinstance(base, Unknown)] + [b for own in parents for b in own.bases]
+        foreign = [base for base in bases if isinstance(base, Unknown)] + [
+            base for parent in parents for base in parent.bases
+        ]
         fields = {name: default for parent in parents[::-1] for name, default in (parent.fields or {}).items()}
         for name in (name_of(line.target) for line in node.body if isinstance(line, ast.AnnAssign)):
             fields[name] = body.names.get(name, Unknown(name))
-        own = Namespace(self.made(dict(body.names)), parents, fields, tuple(foreign[:8]))
-        around = Scope(scope, self.branch, {"__class__": own})
+        kind = Namespace(self.track(dict(body.names)), parents, fields, tuple(foreign[:8]))
+        around = Scope(scope, self.branch, {"__class__": kind})
         for name, value in body.names.items():
-            if isinstance(value, Function):  # a method sees the names around its class, and not the class's own
-                own.values[name] = replace(value, scope=around) if value.scope is body else value
+            if isinstance(value, Function):  # A method sees the names around its class, and not those in it.
+                kind.values[name] = replace(value, scope=around) if value.scope is body else value
         has_setter = any(name_of(one) == "setter" for line in node.body for one in getattr(line, "decorator_list", ()))
-        is_odd = (
+        is_opaque = (
             has_setter
             or node.keywords
             or body.names.keys() & set(_CHANGES_ACCESS)
             or any(base.reach for base in foreign)
         )
-        return Unknown(node.name, (own,)) if is_odd else own
+        return Unknown(node.name, (kind,)) if is_opaque else kind
 
     def enter(self, function: Function) -> Any:
         return self._enter(function, [], {})
@@ -88,33 +90,36 @@ class Functions(Evaluator):
         self._call_methods([one for value in values for one in choices(value)])
         for function in self.forget(*values):
             if function.node not in self._active:
-                self._call_back(function, {}, keeps_defaults=False)
+                self._call_as_callback(function, {}, keeps_defaults=False)
 
     def _call_methods(self, values: list[Any], name: str = "") -> None:
         for instance in (value for value in values if isinstance(value, Namespace) and value.fields is None):
             methods = instance.methods()
             if not any(method.node in self._active for method in methods.values()):
                 for method in (method for key, method in methods.items() if name in (key, "")):
-                    self._call_back(method, {}, keeps_defaults=False)
+                    self._call_as_callback(method, {}, keeps_defaults=False)
 
-    def _call_back(self, function: Function, keywords: dict[str, Any], keeps_defaults: bool) -> Any:
+    def _call_as_callback(self, function: Function, keywords: dict[str, Any], keeps_defaults: bool) -> Any:
         """Other code may call it any number of times, with arguments of its own."""
         unseen, results = {} if keeps_defaults else {ANY_KEY: Unknown()}, []
         self.repeatedly(lambda: results.append(self._enter(function, [], keywords | unseen)))
         return Unknown(reach=tuple(results))
 
-    def _pass_over(self, function: Function, *handed: Any) -> Unknown:
+    def _skip_call(self, function: Function, *handed: Any) -> Unknown:
         """For a call that is too deep to follow. It may change all that it is handed, or that its text names."""
         named, pending, seen = list(handed), [function], set()
         while pending:
             function = pending.pop()
-            for part in ast.walk(function.node) if function.node not in seen else ():
+            if function.node in seen:
+                continue
+            for part in ast.walk(function.node):
                 self.spend()
                 for name in part.names if isinstance(part, ast.Global | ast.Nonlocal) else ():
                     holder = self.module if isinstance(part, ast.Global) else function.scope.holder_of(name)
-                    self.blur(holder.names, name)
+                    self.make_unknown(holder.names, name)
                 if isinstance(part, ast.Name):
-                    named.append(value := function.scope.holder_of(part.id).names.get(part.id))
+                    value = function.scope.holder_of(part.id).names.get(part.id)
+                    named.append(value)
                     pending += self.forget(value)
             seen.add(function.node)
         self.forget(*handed)
@@ -124,14 +129,15 @@ class Functions(Evaluator):
         node, signature, arguments = function.node, function.node.args, [*function.bound, *given]
         self._uncalled.pop(node, None)
         if node in self._active or self.loops > _MAX_LOOPS:
-            return self._pass_over(function, *arguments, *keywords.values())
+            return self._skip_call(function, *arguments, *keywords.values())
         positional = [argument.arg for argument in (*signature.posonlyargs, *signature.args)]
         names = [*positional, *(argument.arg for argument in signature.kwonlyargs)]
         scope = Scope(function.scope, self.branch, {name: function.defaults.get(name, Unknown(name)) for name in names})
         if from_flags:
             self.flags.declared |= function.defaults.keys()
             self.options |= {name: self.flags.value(name, value) for name, value in function.defaults.items()}
-            scope.names |= {"args": self.parsed} if "args" in names and self.options else {}
+            if "args" in names and self.options:
+                scope.names["args"] = self.parsed
             scope.names |= {name: self.options[name] for name in names if name in self.options}
         if ANY_KEY in keywords or not has_known_length(arguments):
             reach = (*arguments, keywords.get(ANY_KEY))
@@ -139,30 +145,34 @@ class Functions(Evaluator):
         scope.names |= zip(positional, arguments if has_known_length(arguments) else function.bound, strict=False)
         scope.names |= {name: value for name, value in keywords.items() if name in names}
         if signature.vararg:
-            scope.names[signature.vararg.arg] = self.made(
+            scope.names[signature.vararg.arg] = self.track(
                 arguments[len(positional) :] if has_known_length(arguments) else arguments
             )
         if signature.kwarg:
-            scope.names[signature.kwarg.arg] = self.made(
+            scope.names[signature.kwarg.arg] = self.track(
                 {name: value for name, value in keywords.items() if name not in names}
             )
-        self.made(scope.names)
+        self.track(scope.names)
         body = [ast.Return(node.body)] if isinstance(node, ast.Lambda) else node.body
         self._active.append(node)
         is_deferred = node in self._deferred
         with self.maybe() if is_deferred else nullcontext():
             returns = self.block(body, scope)
         self._active.pop()
-        return either([*scope.returned, *([Unknown(reach=(function,))] if is_deferred else [] if returns else [None])])
+        if is_deferred:
+            return either([*scope.returned, Unknown(reach=(function,))])
+        return either(scope.returned if returns else [*scope.returned, None])
 
     def _inherited(self, name: str, scope: Scope) -> Any:
         """`super().name`. A library's `__init__` is a call of its class."""
-        kind, own = (scope.holder_of(key).names.get(key) for key in ("__class__", "self"))
+        kind, instance = (scope.holder_of(key).names.get(key) for key in ("__class__", "self"))
         if not isinstance(kind, Namespace) or len(kind.parents) > 1:
-            return Unknown(name, (own,))
+            return Unknown(name, (instance,))
         found = kind.parents[0].find(name) if kind.parents else NotImplemented
         if found is not NotImplemented:
-            return replace(found, bound=(own,)) if isinstance(found, Function) else Unknown(name, (found, own))
+            return (
+                replace(found, bound=(instance,)) if isinstance(found, Function) else Unknown(name, (found, instance))
+            )
         base = kind.bases[-1] if kind.bases else Unknown("object", package="builtins")
         return base if name == "__init__" else Unknown(name, package=base.package)
 
@@ -172,34 +182,36 @@ class Functions(Evaluator):
 
     def _instance(self, kind: Namespace, arguments: list[Any], keywords: dict[str, Any]) -> Any:
         """A subclass of a library's config or trainer is a call of that class."""
-        own, earlier = Namespace(self.made({}), (kind,)), len(self.calls)
+        instance, earlier = Namespace(self.track({}), (kind,)), len(self.calls)
         if kind.find("__init__") is NotImplemented:
-            own.values |= self._defaults(kind)
+            instance.values |= self._defaults(kind)
             spread(
-                own.values, dict(zip(own.values, arguments, strict=False)) if has_known_length(arguments) else arguments
+                instance.values,
+                dict(zip(instance.values, arguments, strict=False)) if has_known_length(arguments) else arguments,
             )
-            spread(own.values, keywords)
+            spread(instance.values, keywords)
         for name, given in (("__init__", (arguments, keywords)), ("__post_init__", ([], {}))):
-            method = self.attribute(own, name)
+            method = self.attribute(instance, name)
             if isinstance(method, Function):
                 self._enter(method, *given)
             elif kind.find(name) is not NotImplemented:
-                self.hand_over(own, method)
+                self.hand_over(instance, method)
         # Code that we don't see, in a base class or in Python itself, calls these.
-        for name, method in own.methods().items():
+        for name, method in instance.methods().items():
             if kind.bases or name.startswith("__"):
-                self._call_back(method, {}, keeps_defaults=True)
+                self._call_as_callback(method, {}, keeps_defaults=True)
         for base in kind.bases:
             name = base.spelling.rpartition(".")[2]
             if name.endswith(("Arguments", "Config", "Trainer")):
-                built = next((call for call in self.calls[earlier:] if call.name == name), None)  # by super()
+                built = next((call for call in self.calls[earlier:] if call.name == name), None)  # super() made it.
                 if built is None:
-                    given_to_it = (arguments, keywords) if name.endswith("Trainer") else ([], own.values)
-                    self.calls.append(built := Call(name, "", base.package, *given_to_it, self.branch))
+                    given_to_it = (arguments, keywords) if name.endswith("Trainer") else ([], instance.values)
+                    built = Call(name, "", base.package, *given_to_it, self.branch)
+                    self.calls.append(built)
                 elif built.is_config:
-                    spread(built.keywords, own.values)
+                    spread(built.keywords, instance.values)
                 return built
-        return own
+        return instance
 
 
 def _generators(tree: ast.Module) -> set[ast.AST]:

@@ -12,11 +12,11 @@ from time import thread_time
 
 from tree_sitter import Node
 
-from calc.configs.sources import shell_builtins as builtins
-from calc.configs.sources.shell_conditions import holds, matches, negated
-from calc.configs.sources.shell_state import NAME, UNKNOWN, UNSET, State, is_known, merged
-from calc.configs.sources.shell_syntax import parsed
-from calc.configs.sources.shell_words import Expander, text_of
+from calc.configs.sources.shell import builtins
+from calc.configs.sources.shell.conditions import any_holds, holds, matches, negated
+from calc.configs.sources.shell.state import NAME, UNKNOWN, UNSET, State, is_known, merged
+from calc.configs.sources.shell.syntax import parsed
+from calc.configs.sources.shell.words import Expander, text_of
 from calc.errors import InputError
 
 MAX_STEPS = 20_000  # statements and words, with loops and functions written out
@@ -31,6 +31,10 @@ _SETS_UP_THE_MACHINE = re.compile(
     r"activate|bashrc|zshrc|profile|conda|mamba|pyenv|spack|l?mod(ules?)?\b|set_?(env|vars)\.sh|^/(etc|opt|usr)/|cargo"
 )
 Step = Callable[[], object]
+
+
+def _do_nothing() -> None:
+    pass
 
 
 @dataclass(frozen=True)
@@ -49,9 +53,9 @@ class Shell(Expander):
         self.unparsed_line: int | None = None
         self._find = find
         self._functions: dict[str, list[Node]] = {}  # every definition of each
-        self._around: tuple[str, ...] = ()  # the words before `bash -c`
+        self._wrappers: tuple[str, ...] = ()  # the words before `bash -c`
         self._departures: list[State] = []  # at each `return`, `break` and `continue`
-        self._left = ""  # which of those, or `exit`, has ended this branch
+        self._left_by = ""  # which of those, or `exit`, has ended this branch
         self._steps = self._nesting = self._depth = 0
         self._deadline = thread_time() + _MAX_SECONDS
 
@@ -77,7 +81,7 @@ class Shell(Expander):
         outcome = None
         for node, following in zip(nodes, [*nodes[1:], None], strict=False):
             # An `exit` that is sure to run is a check for the arguments that we don't have, so reading goes on.
-            if not node.is_named or node.type == "comment" or self._left not in ("", "exit"):
+            if not node.is_named or node.type == "comment" or self._left_by not in ("", "exit"):
                 continue
             if following and following.type == "&":
                 self._in_subshell(partial(self._statement, node))
@@ -147,14 +151,14 @@ class Shell(Expander):
         while words[:1] in (["builtin"], ["command"], ["time"]) and words[1:] and not words[1].startswith("-"):
             del words[0]
         self._spend(len(self.state.values) // 50)
-        before, own = self.state.copy(), []
+        before, assigned_here = self.state.copy(), []
         for child in (child for child in node.children if child.type == "variable_assignment"):
             variable, items = builtins.assigned(child, self)
             self.state.set(variable, items)
             self.state.mark("exported", [variable])
-            own.append(variable)
+            assigned_here.append(variable)
         outcome = self._start(words, text_of(node)) if words else None
-        for variable in own:  # they hold for this command alone
+        for variable in assigned_here:  # These hold for this command alone.
             self.state.values[variable] = before.get(variable) if words else [UNKNOWN]
             self.state.facts["exported", variable] = before.facts.get(("exported", variable))
             if variable == "IFS" and variable not in before.values:
@@ -178,22 +182,28 @@ class Shell(Expander):
             self.state.forget(" ".join(words))
             self.state.facts |= {("exported", name): UNKNOWN for name in NAME.findall(" ".join(arguments))}
         elif program in ("exit", "return", "break", "continue"):
-            self._left = program if self._nesting or program != "return" else "exit"
-            self._departures += [] if self._left == "exit" else [self.state.copy()]
+            self._left_by = program if self._nesting or program != "return" else "exit"
+            if self._left_by != "exit":
+                self._departures.append(self.state.copy())
         elif program in ("eval", "source", "."):
             self._include(words, spelling)
         elif inline:
-            around = [*words[:shell], "env", *words[shell + 1 : inline]]
-            self._run_child(words[inline + 1], words[inline + 3 :], around)
+            wrappers = [*words[:shell], "env", *words[shell + 1 : inline]]
+            self._run_child(words[inline + 1], words[inline + 3 :], wrappers)
         elif program in _STARTS_NOTHING:
             pass
-        elif script >= 0 and (text := self._find(words[script])):
-            self._run_child(text, words[script + 1 :], words[: min(shell, script)])
         else:
-            child = self.state.of_a_child()
-            environment = {name: items[0] for name, items in child.values.items() if items and items != [UNSET]}
-            self.commands.append(Command((*self._around, *words), environment))
+            text = self._find(words[script]) if script >= 0 else None
+            if text:
+                self._run_child(text, words[script + 1 :], words[: min(shell, script)])
+            else:
+                self._record(words)
         return None
+
+    def _record(self, words: list[str]) -> None:
+        child = self.state.of_a_child()
+        environment = {name: items[0] for name, items in child.values.items() if items and items != [UNSET]}
+        self.commands.append(Command((*self._wrappers, *words), environment))
 
     def _call(self, name: str, arguments: list[str]) -> None:
         def enter(body: Node) -> None:
@@ -205,7 +215,7 @@ class Shell(Expander):
         body = self.state.facts["function", name]
         # Where a branch defined it, it may be any of its definitions, or none.
         defined: list[Step] = [partial(enter, one) for one in (self._functions[name] if body == UNKNOWN else [body])]
-        self._one_of([*defined, tuple] if body == UNKNOWN else defined)
+        self._one_of([*defined, _do_nothing] if body == UNKNOWN else defined)
 
     def _include(self, words: list[str], spelling: str) -> None:
         """`eval` and `source`, whose text may set any variable."""
@@ -215,7 +225,9 @@ class Shell(Expander):
             unseen = any(not is_known(statement.strip()[:1]) for statement in re.split(r"[;\n&|]", text))
             if unseen and not _SETS_UP_THE_MACHINE.search(spelling):
                 self.state.forget_all()
-        elif words[1:] and (found := self._find(words[1])):
+            return
+        found = self._find(words[1]) if words[1:] else None
+        if found:
             self._until_return(partial(self.run, found), words[2:] or None)
         elif not any(map(_SETS_UP_THE_MACHINE.search, [*words[1:2], spelling])):
             self.state.forget_all()
@@ -229,26 +241,26 @@ class Shell(Expander):
         self._nesting -= 1
 
     def _until_return(self, step: Step, arguments: list[str] | None) -> None:
-        before, left, earlier, self._departures = self.state.get("@"), self._left, self._departures, []
+        before, left, earlier, self._departures = self.state.get("@"), self._left_by, self._departures, []
         self.state.values["@"] = before if arguments is None else arguments
         self._nested(step)
         self.state = merged([self.state, *self._departures])
-        self._left, self._departures = left, earlier
+        self._left_by, self._departures = left, earlier
         if arguments is not None:
             self.state.values["@"] = before
 
     def _in_subshell(self, step: Step) -> None:
-        before = self.state, self._left, self._departures, self._around
+        before = self.state, self._left_by, self._departures, self._wrappers
         self._spend(len(self.state.values) // 50)
         self.state, self._departures = self.state.copy(), []
         step()
-        self.state, self._left, self._departures, self._around = before
+        self.state, self._left_by, self._departures, self._wrappers = before
 
-    def _run_child(self, text: str, arguments: list[str], around: Sequence[str] = ()) -> None:
+    def _run_child(self, text: str, arguments: list[str], wrappers: Sequence[str] = ()) -> None:
         def run() -> None:
-            self.state, self._around = self.state.of_a_child(), (*self._around, *around)
+            self.state, self._wrappers = self.state.of_a_child(), (*self._wrappers, *wrappers)
             self.state.values["@"] = arguments
-            for name, equals, value in (word.partition("=") for word in around):  # env's, and docker's -e
+            for name, equals, value in (word.partition("=") for word in wrappers):  # env's, and docker's -e
                 if equals and NAME.fullmatch(name):
                     self.state.set(name, [value])
                     self.state.mark("exported", [name])
@@ -285,7 +297,8 @@ class Shell(Expander):
             outcome = self._statement(body, more)
             if not (heredoc and heredoc.child_by_field_name("right")):
                 return outcome
-        if heredoc and (right := heredoc.child_by_field_name("right")):
+        right = heredoc.child_by_field_name("right") if heredoc else None
+        if right:
             self._when(None, partial(self._statement, right))
         return None
 
@@ -299,7 +312,7 @@ class Shell(Expander):
             if index == len(operands) - 1:
                 return self._statement(operands[index], more)
             outcome = self._statement(operands[index])
-            if self._left not in ("", "exit"):
+            if self._left_by not in ("", "exit"):
                 return None
             if outcome is None:
                 self._when(None, partial(from_operand, index + 1))
@@ -316,31 +329,36 @@ class Shell(Expander):
 
     def _case(self, value: str, nodes: Sequence[Node]) -> None:
         items = [node for node in nodes if node.type == "case_item"]
-        if any(child.type in (";&", ";;&") for item in items for child in item.children):  # any number of them run
+        if any(child.type in (";&", ";;&") for item in items for child in item.children):  # Any number may run.
             for item in items:
                 self._when(None, partial(self._case_item, item))
         elif items:
             outcomes = [matches(value, pattern, self) for pattern in items[0].children_by_field_name("value")]
-            test = True if True in outcomes else None if None in outcomes else False
-            self._when(test, partial(self._case_item, items[0]), partial(self._case, value, items[1:]))
+            self._when(any_holds(outcomes), partial(self._case_item, items[0]), partial(self._case, value, items[1:]))
 
     def _case_item(self, item: Node) -> None:
         self._sequence([child for child in item.children if child not in item.children_by_field_name("value")])
 
-    def _when(self, test: bool | None, then: Step, otherwise: Step = tuple) -> None:
-        self._one_of([then, otherwise] if test is None else [then if test else otherwise])
+    def _when(self, test: bool | None, then: Step, otherwise: Step = _do_nothing) -> None:
+        if test is None:
+            self._one_of([then, otherwise])
+        elif test:
+            then()
+        else:
+            otherwise()
 
     def _one_of(self, branches: Sequence[Step]) -> None:
         if len(branches) == 1:
             branches[0]()
             return
-        before, left, ends = self.state, self._left, []
+        before, left, ends = self.state, self._left_by, []
         self._spend(len(before.values) // 20)
         for branch in branches:
-            self.state, self._left = before.copy(), ""
+            self.state, self._left_by = before.copy(), ""
             branch()
-            ends += [] if self._left else [self.state]
-        self.state, self._left = merged(ends or [before]), left
+            if not self._left_by:
+                ends.append(self.state)
+        self.state, self._left_by = merged(ends or [before]), left
 
     def _for(self, node: Node) -> None:
         name, listed = text_of(node.child_by_field_name("variable")), node.children_by_field_name("value")
@@ -356,14 +374,14 @@ class Shell(Expander):
 
     def _loop(self, *steps: Step) -> None:
         """Any number of turns. The body is read again until it makes nothing more unknown."""
-        commands, departures, left = len(self.commands), len(self._departures), self._left
+        commands, departures, left = len(self.commands), len(self._departures), self._left_by
         while True:
             del self.commands[commands:]
             start, ends = self.state.copy(), []
             self._spend(len(start.values) // 20)
             for step in steps:
                 step()
-                self.state, self._left = merged([self.state, *self._departures[departures:]]), left
+                self.state, self._left_by = merged([self.state, *self._departures[departures:]]), left
                 ends.append(self.state.copy())
             self.state = merged([start, *ends])
             if self.state == start:

@@ -5,8 +5,8 @@ from typing import Any
 
 from calc.configs.config import is_on, plain_key
 from calc.configs.findings import UNREAD
-from calc.configs.sources.python_objects import Unknown
-from calc.configs.sources.python_operators import CASTS, bounded
+from calc.configs.sources.python.objects import Unknown
+from calc.configs.sources.python.operators import CASTS, bounded
 
 _PLAIN_ACTIONS = (None, "store", "store_true", "store_false")
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
-from calc.configs.sources.python_objects import (
+from calc.configs.sources.python.objects import (
     ANY_KEY,
     Function,
     Scope,
@@ -33,7 +33,8 @@ class Memory:
         self._made: dict[int, tuple[object, int]] = {}  # each dict and list, with the step that made it
         self._forgotten_lists: list[list[Any]] = []
 
-    def made(self, holder: Holder) -> Holder:
+    def track(self, holder: Holder) -> Holder:
+        """Notes when a dict or a list was made, so that a loop can tell those of one turn from older ones."""
         self._made.setdefault(id(holder), (holder, self._steps))
         return holder
 
@@ -47,7 +48,7 @@ class Memory:
             self._writes.append((holder, scope, key, holder.get(key, _ABSENT)))
         holder[key] = value
 
-    def blur(self, holder: dict[Any, Any], key: Any, *others: Any) -> None:
+    def make_unknown(self, holder: dict[Any, Any], key: Any, *others: Any) -> None:
         """The entry may have been changed, removed, or set to one of `others`."""
         old = holder.get(key, _ABSENT)
         self.write(holder, key, Unknown(str(key), (old, *others)))
@@ -61,13 +62,14 @@ class Memory:
         """For values that code which we don't follow may have changed. Gives the functions that it may have called."""
         found = self.reach(*values)
         for value in found:
+            holder = fields_of(value)
             if has_known_length(value):
                 self._forgotten_lists.append(value)
                 value[:] = [Unknown("*", tuple(value))]
-            elif (holder := fields_of(value)) is not None:
+            elif holder is not None:
                 for key in [*holder, ANY_KEY]:
                     if not isinstance(holder.get(key), Unknown) or holder[key].is_choice:
-                        self.blur(holder, key)
+                        self.make_unknown(holder, key)
         return [value for value in found if isinstance(value, Function)]
 
     @contextmanager
@@ -83,21 +85,21 @@ class Memory:
         yield lost
         histories: dict[tuple[int, Any], tuple[dict[Any, Any], Scope | None, list[Any]]] = {}
         for holder, scope, key, old in self._writes[start:]:
-            if scope is None or scope.branch[: len(self.branch)] != self.branch:  # not a call that began inside
+            if scope is None or scope.branch[: len(self.branch)] != self.branch:  # A call that began inside has ended.
                 histories.setdefault((id(holder), key), (holder, scope, []))[2].append(old)
         del self._writes[start:]
         self.branch = outer
         self.spend(len(histories))
         for (_, key), (holder, scope, history) in histories.items():
             old, values = history[0], [*history, holder[key]]
-            if old is _ABSENT and scope and ANY_KEY not in holder:  # to use a name that was never set is an error
+            if old is _ABSENT and scope and ANY_KEY not in holder:  # Using a name that was never set would raise.
                 del values[0]
             holder[key] = either(values, str(key))
-            if (
-                self.reach(holder[key])
-                if old is _ABSENT
-                else not (isinstance(old, Unknown) or is_same(old, holder[key]))
-            ):
+            if old is _ABSENT:
+                is_less_known = bool(self.reach(holder[key]))
+            else:
+                is_less_known = not isinstance(old, Unknown) and not is_same(old, holder[key])
+            if is_less_known:
                 lost.append(holder)
             if outer:
                 self._writes.append((holder, scope, key, old))

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from calc.configs.findings import AUTO
-from calc.configs.sources.python_objects import ANY_KEY, Call, Namespace, Unknown, has_known_length, is_plain
+from calc.configs.sources.python.objects import ANY_KEY, Call, Namespace, Unknown, has_known_length, is_plain
 
 _LARGEST = 10**30
 _LONGEST = 2000

@@ -10,7 +10,7 @@ from typing import Any
 
 from tree_sitter import Node
 
-from calc.configs.sources.shell_state import MARKS, UNKNOWN, UNSET, State, is_known
+from calc.configs.sources.shell.state import MARKS, UNKNOWN, UNSET, State, is_known
 from calc.errors import InputError
 
 _BREAK = "\ue002"  # between two words
@@ -167,8 +167,8 @@ class Expander:
         match node:
             case ast.Constant(value=int(number)):
                 pass
-            case ast.Name(id=name) if not re.match(r"-?0\d", text := self.state.get(name)[0]):  # 010 is octal
-                number = int(text)
+            case ast.Name(id=name) if not re.match(r"-?0\d", self.state.get(name)[0]):  # To bash, 010 is octal.
+                number = int(self.state.get(name)[0])
             case ast.UnaryOp(op=ast.USub(), operand=ast.Constant() | ast.Name() as operand):
                 number = -self._number(operand)
             case ast.BinOp(left=left, op=sign, right=right):

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
-ANY_KEY = "**"  # in a dict, it says that there may be more keys than those that we know
+ANY_KEY = "**"  # In a dict, this key says that there may be more keys than we know of.
 _MAX_CHOICES = 16
 
 
@@ -17,7 +17,7 @@ class Unknown:
     spelling: str = ""
     reach: tuple[Any, ...] = ()
     package: str = ""  # where it was imported from
-    is_choice: bool = False  # it is one of `reach`, and nothing else
+    is_choice: bool = False  # It is one of `reach`, and nothing else.
 
     def __post_init__(self) -> None:
         """Only what can change is kept, so that a long chain of unknown values costs no more than a short one."""
@@ -93,7 +93,7 @@ class Namespace:
         return list(dict.fromkeys([self, *(older for parent in self.parents for older in parent.lineage)]))[:16]
 
     def methods(self) -> dict[str, Function]:
-        """An instance's, but for those that made it."""
+        """An instance's methods, without its constructors."""
         found = {name: value for kind in self.lineage[:0:-1] for name, value in kind.values.items()}
         return {
             name: value.of(self)
@@ -142,7 +142,9 @@ def either(values: Iterable[Any], spelling: str = "") -> Any:
 def fields_of(value: Any) -> dict[Any, Any] | None:
     if isinstance(value, Namespace):
         return value.values
-    return value.keywords if isinstance(value, Call) else value if isinstance(value, dict) else None
+    if isinstance(value, Call):
+        return value.keywords
+    return value if isinstance(value, dict) else None
 
 
 def reachable(*values: Any) -> Iterator[Any]:

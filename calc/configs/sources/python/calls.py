@@ -7,9 +7,9 @@ from dataclasses import replace
 from typing import Any
 
 from calc.configs.findings import AUTO
-from calc.configs.sources.python_functions import Functions
-from calc.configs.sources.python_libraries import ENTRY_POINTS, RUN_ANY_CODE, is_library, only_reads, package_of_builtin
-from calc.configs.sources.python_objects import (
+from calc.configs.sources.python.functions import Functions
+from calc.configs.sources.python.libraries import ENTRY_POINTS, RUN_ANY_CODE, is_library, only_reads, package_of_builtin
+from calc.configs.sources.python.objects import (
     ANY_KEY,
     Call,
     Function,
@@ -20,7 +20,7 @@ from calc.configs.sources.python_objects import (
     fields_of,
     name_of,
 )
-from calc.configs.sources.python_operators import CASTS, bounded, part_of, spread
+from calc.configs.sources.python.operators import CASTS, bounded, part_of, spread
 
 _HF_PARSES = ("parse_args_into_dataclasses", "parse_args_and_config", "parse_json_file", "parse_yaml_file")
 _ONLY_READ = ("items", "keys", "values", "copy", "index", "count", "get", "join", "format", "to_dict")
@@ -51,13 +51,15 @@ class Script(Functions):
             callee = self.attribute(owner, name, name_of(source))
         else:
             callee = self.value(node.func, scope)
-        arguments, keywords = self.items(node.args, scope), self.made(dict[str, Any]())
+        arguments, keywords = self.items(node.args, scope), self.track(dict[str, Any]())
         for keyword in node.keywords:
             value = self.value(keyword.value, scope)
-            more = (
-                {keyword.arg: value} if keyword.arg else value if isinstance(value, dict) else {ANY_KEY: part_of(value)}
-            )
-            keywords |= {str(key): item for key, item in more.items()}
+            if keyword.arg:
+                keywords[keyword.arg] = value
+            elif isinstance(value, dict):
+                keywords |= {str(key): item for key, item in value.items()}
+            else:
+                keywords[ANY_KEY] = part_of(value)
         if isinstance(callee, Function):
             # A decorator of click's or Hydra's supplies the arguments.
             is_command = bool(callee.decorators & {"command", "option", "main"}) and not (arguments or keywords)
@@ -66,21 +68,21 @@ class Script(Functions):
             return self._instance(callee, arguments, keywords)
         package, spelling = getattr(callee, "package", ""), getattr(callee, "spelling", "")
         if isinstance(callee, Unknown) and not callee.reach and owner is NotImplemented:
-            name = spelling.rpartition(".")[2]  # as it is called where it was imported from
+            name = spelling.rpartition(".")[2]  # This is its name in its library, not the script's alias.
             package = package or package_of_builtin(spelling)
-        is_own = any(isinstance(one, Function | Namespace) for one in choices(callee))
+        may_be_local = any(isinstance(one, Function | Namespace) for one in choices(callee))
         owner_name = spelling.split(".")[-2] if package and "." in spelling else name_of(source)
         call = Call(name, "" if owner is NotImplemented else owner_name, package, arguments, keywords, self.branch)
         call.line = node.lineno
-        if not is_own and (value := self._understood(call, owner, spelling, scope)) is not NotImplemented:
-            return value
-        return self._foreign(call, callee, owner, is_own)
+        value = NotImplemented if may_be_local else self._understood(call, owner, spelling, scope)
+        return self._opaque_call(call, callee, owner, may_be_local) if value is NotImplemented else value
 
-    def _foreign(self, call: Call, callee: Any, owner: Any, is_own: bool) -> Any:
+    def _opaque_call(self, call: Call, callee: Any, owner: Any, may_be_local: bool) -> Any:
+        """For a call whose effect we don't know. What it could change becomes unknown."""
         handed = (*call.arguments, *call.keywords.values())
         if call.is_config or call.is_trainer or call.name == "train":
             self._set_ups += 1
-            self.spend(self._set_ups)  # each is compared with the others
+            self.spend(self._set_ups)  # Each of them is compared with all the others.
         if call.name == "train" and any(other.is_trainer for other in self.calls):
             for config in (other for other in self.calls if other.is_config):
                 config.trained_with.append(
@@ -96,11 +98,13 @@ class Script(Functions):
         if changes_owner and not (isinstance(owner, Call) and not owner.is_config):
             self._call_methods(self.reach(owner), call.name)
             self.forget(owner)
-        if is_own or not (only_reads(call.package, call.name) or (call.name in _ONLY_READ and not call.package)):
-            called = self.reach(callee) if owner is NotImplemented or isinstance(owner, Namespace) or is_own else []
+        if may_be_local or not (only_reads(call.package, call.name) or (call.name in _ONLY_READ and not call.package)):
+            called = (
+                self.reach(callee) if owner is NotImplemented or isinstance(owner, Namespace) or may_be_local else []
+            )
             functions = [one for one in called if isinstance(one, Function)]
             unseen = {ANY_KEY: Unknown(reach=handed)}
-            results = [self._call_back(one, unseen, keeps_defaults=True) for one in functions]
+            results = [self._call_as_callback(one, unseen, keeps_defaults=True) for one in functions]
             self.hand_over(*handed, *(one for one in called if not isinstance(one, Function)))
             call.package = ""
         else:
@@ -111,15 +115,13 @@ class Script(Functions):
             functions = _functions_among(handed)
             given = {} if call.is_trainer else given
             unseen = {} if simple else {ANY_KEY: Unknown(reach=handed)}
-            results = [self._call_back(one, given | unseen, keeps_defaults=True) for one in functions]
+            results = [self._call_as_callback(one, given | unseen, keeps_defaults=True) for one in functions]
         self.calls.append(call)
-        holds = not call.package or call.package in _HOLD_THEIR_ARGUMENTS
-        if (
-            holds
-            and not only_reads("", call.name)
-            and (result := Unknown(call.name, (callee, owner, *handed, *results))).reach
-        ):
-            return result
+        holds_arguments = not call.package or call.package in _HOLD_THEIR_ARGUMENTS
+        if holds_arguments and not only_reads("", call.name):
+            result = Unknown(call.name, (callee, owner, *handed, *results))
+            if result.reach:
+                return result
         return call
 
     def _understood(self, call: Call, owner: Any, spelling: str, scope: Scope) -> Any:
@@ -141,7 +143,7 @@ class Script(Functions):
                 for key in (key for key in changed if changed[key] is not owner.get(key, NotImplemented)):
                     self.write(owner, key, changed[key])
             case "pop", [str(key), *_] if isinstance(owner, dict):
-                self.blur(owner, key)
+                self.make_unknown(owner, key)
                 return owner[key]
             case "lower" | "strip" | "split", _ if isinstance(owner, str) and not keywords:
                 return bounded(getattr(owner, name), *arguments)
@@ -156,7 +158,7 @@ class Script(Functions):
             case "vars", [Namespace() | Call() as holder]:
                 return fields_of(holder)
             case "asdict", [Namespace() as holder] if all(not self.reach(one) for one in holder.values.values()):
-                return self.made(dict(holder.values))
+                return self.track(dict(holder.values))
             case "globals", [] if is_builtin:
                 return self.module.names
             case "locals" | "vars", [] if is_builtin:
@@ -169,14 +171,14 @@ class Script(Functions):
             case "replace", [Call(is_config=True) as config] if (
                 owner is NotImplemented or call.package == "dataclasses"
             ):
-                changed = self.made(dict(config.keywords))
+                changed = self.track(dict(config.keywords))
                 spread(changed, keywords)
                 self.calls.append(replace(config, keywords=changed, branch=self.branch, trained_with=[]))
                 return self.calls[-1]
             case "field" | "Field" | "Option", _ if owner is NotImplemented or call.package:
                 return keywords.get("default", keywords.get("default_factory", next(iter(arguments), Unknown())))
             case "is_bf16_supported" | "is_bfloat16_supported", _:
-                return AUTO  # the card decides
+                return AUTO  # The answer depends on the card.
             case "is_available", [] if spelling.endswith("cuda.is_available"):
                 return True
             case _, [Function() as entry] if spelling in ENTRY_POINTS:
@@ -188,25 +190,27 @@ class Script(Functions):
     def _of_a_parser(self, call: Call, parser: Any) -> Any:
         name, arguments, keywords = call.name, call.arguments, call.keywords
         if name == "ArgumentParser":
-            call.arguments = [self.options]  # so that code which gets the parser may change its defaults
+            call.arguments = [self.options]  # Code that gets the parser may then change its defaults.
         elif name in ("add_argument", "option") and arguments and all(isinstance(flag, str) for flag in arguments):
             self.write(self.options, *self.flags.argument(arguments, keywords))
             return None
         elif name == "set_defaults":
             for key in list(self.options if ANY_KEY in keywords else keywords):
-                self.blur(self.options, key)
+                self.make_unknown(self.options, key)
             return None
         elif name in ("parse_args", "parse_known_args") or name in _HF_PARSES:
-            is_the_commands = not self.arguments and all(one in (None, []) for one in arguments)
-            is_the_commands = is_the_commands and not keywords.keys() & {"args", "namespace"}
+            reads_the_command = not self.arguments and all(one in (None, []) for one in arguments)
+            reads_the_command = reads_the_command and not keywords.keys() & {"args", "namespace"}
             if name in _HF_PARSES and isinstance(parser, Call) and parser.arguments:
                 kinds = parser.arguments[0] if isinstance(parser.arguments[0], list) else parser.arguments[:1]
                 parsed = [*map(self._parsed, kinds), Unknown()]
                 # With a file, the command's config stands for it.
-                self.forget(*(() if is_the_commands or (self.flags.has_command and "file" in name) else parsed))
+                if not reads_the_command and not (self.flags.has_command and "file" in name):
+                    self.forget(*parsed)
                 return parsed
-            self.parsed = Namespace(self.made(dict(self.options)))
-            self.forget(*(() if is_the_commands else (self.parsed, *arguments, *keywords.values())))
+            self.parsed = Namespace(self.track(dict(self.options)))
+            if not reads_the_command:
+                self.forget(self.parsed, *arguments, *keywords.values())
             return self.parsed if name == "parse_args" else [self.parsed, Unknown()]
         return NotImplemented
 
@@ -218,10 +222,11 @@ class Script(Functions):
             parsed = self._instance(kind, [], given)
         else:
             name = getattr(kind, "spelling", "").rpartition(".")[2]
-            parsed = Call(name, "", getattr(kind, "package", ""), [], self.made({}), self.branch)
+            parsed = Call(name, "", getattr(kind, "package", ""), [], self.track({}), self.branch)
             self.calls.append(parsed)
         if isinstance(parsed, Call):
-            parsed.keywords |= {} if self.flags.has_command else {ANY_KEY: Unknown()}
+            if not self.flags.has_command:
+                parsed.keywords[ANY_KEY] = Unknown()
             self.parsed_configs.append(parsed)
         return parsed
 

@@ -11,10 +11,10 @@ from typing import Any
 from calc.configs.documents import Document
 from calc.configs.findings import AUTO, HEAD, TRL_TRAINER, UNREAD
 from calc.configs.sources.launches import installed
-from calc.configs.sources.python_calls import Script
-from calc.configs.sources.python_objects import ANY_KEY, Call, Unknown, choices, is_plain
-from calc.configs.sources.python_used import agreed, always_runs, unread_of_trainers, used_configs
-from calc.configs.sources.shell_state import is_known
+from calc.configs.sources.python.calls import Script
+from calc.configs.sources.python.objects import ANY_KEY, Call, Unknown, choices, is_plain
+from calc.configs.sources.python.used import agreed, always_runs, unread_of_trainers, used_configs
+from calc.configs.sources.shell.state import is_known
 from calc.errors import InputError
 
 _SECTIONS = {
@@ -37,7 +37,9 @@ _CALLS_AS_SWITCHES = {
 _TRL_CLASS = re.compile(r"(?P<objective>\w+?)(Config|Trainer)")
 _SMALL_HEAD = re.compile(r"Classification|QuestionAnswering|MultipleChoice|SentenceTransformer|CrossEncoder")
 _ENCODERS = ("SentenceTransformer", "CrossEncoder", "SparseEncoder")  # sentence-transformers', which load by name
-_OWN_ENCODERS = re.compile(r"(all|paraphrase|multi-qa|msmarco)-[\w.-]+")  # it adds its own organisation to these
+_HOSTED_ENCODERS = re.compile(
+    r"(all|paraphrase|multi-qa|msmarco)-[\w.-]+"
+)  # It looks these up in its Hub organisation.
 _RANKS_A_LIST = re.compile(r"(Lambda|P?ListMLE|ListNet|RankNet|MarginMSE|(Cached)?MultipleNegativesRanking)Loss")
 _PADDING_COLLATORS = ("DataCollatorWithPadding", "DataCollatorForSeq2Seq")
 _LENGTH_NAMES = re.compile(r"(?i)max_(seq_|sequence_)?len(gth)?|seq_len(gth)?|block_size|cutoff_len|model_max_length")
@@ -59,14 +61,14 @@ _MAX_WRAPPERS = 64
 
 
 @dataclass(frozen=True)
-class Read:
+class ScriptSettings:
     sections: dict[str, Any]
     declared: set[str]  # the flags that the script turns into values itself
     takes_trl_arguments: bool
     overwritten: list[str]  # the flags of a library's own parser that the script then changes
 
 
-def read_script(document: Document, given: Mapping[str, Any] | None, variables: Mapping[str, str]) -> Read:
+def read_script(document: Document, given: Mapping[str, Any] | None, variables: Mapping[str, str]) -> ScriptSettings:
     source = textwrap.dedent(_MAGIC.sub(_as_pass, document.text))
     environment = {
         ANY_KEY if name == "*" else name: value if is_known(value) else Unknown(name)
@@ -87,7 +89,9 @@ def read_script(document: Document, given: Mapping[str, Any] | None, variables: 
         sections["installs"] = pins
     # TRL's own scripts pass the model's flags on in `model_init_kwargs`.
     overwritten = [key for call in script.parsed_configs for key in agreed([call]) if key != "model_init_kwargs"]
-    return Read(sections, script.flags.declared, any(call.name == "TrlParser" for call in script.calls), overwritten)
+    return ScriptSettings(
+        sections, script.flags.declared, any(call.name == "TrlParser" for call in script.calls), overwritten
+    )
 
 
 def _as_pass(magic: re.Match[str]) -> str:
@@ -128,14 +132,14 @@ def _second(call: Call, keyword: str, trainers: str) -> Any:
 def _model_of(call: Call) -> Any:
     keys = ("pretrained_model_name_or_path", "model_name_or_path", "model_name", "model")
     named = next(iter(call.arguments or [call.keywords[key] for key in keys if key in call.keywords]), None)
-    is_own = call.name == "SentenceTransformer" and isinstance(named, str) and _OWN_ENCODERS.fullmatch(named)
-    return f"sentence-transformers/{named}" if is_own else named
+    is_hosted = call.name == "SentenceTransformer" and isinstance(named, str) and _HOSTED_ENCODERS.fullmatch(named)
+    return f"sentence-transformers/{named}" if is_hosted else named
 
 
 class _Sections:
     def __init__(self, script: Script) -> None:
         self.script, self.found = script, dict[str, Any]()
-        self._room = 20_000  # values, since a list can hold itself many times over
+        self._room = 20_000  # We copy at most so many values, since a list can hold itself many times over.
         trained = max((index for index, call in enumerate(script.calls) if call.name == "train"), default=None)
         # A model that is loaded after training, to merge or try the result, is not beside the trained one.
         self.loads = [call for call in script.calls[:trained] if _loads_model(call)]
@@ -163,7 +167,9 @@ class _Sections:
             )
             if isinstance(value, Unknown):
                 self._unread(key)
-            elif type(value) is type(old := self.found[section].setdefault(key, value)) is int:
+                continue
+            old = self.found[section].setdefault(key, value)
+            if type(value) is int and type(old) is int:
                 self.found[section][key] = max(old, value)
 
     def _plain(self, value: Any, depth: int = 0) -> Any:
@@ -202,7 +208,8 @@ class _Sections:
             same = [other for other in self.script.calls if other.name == call.name]
             if "kbit" not in call.name and not always_runs(same, self.script.calls):
                 # After a library's own parser, the branch asks for the flag that says the same.
-                self._unread(*([] if self.script.parsed_configs else [_CALLS_AS_SWITCHES[call.name]]))
+                if not self.script.parsed_configs:
+                    self._unread(_CALLS_AS_SWITCHES[call.name])
                 return
             self._put("calls", {_CALLS_AS_SWITCHES[call.name]: True})
             if "prepare" in call.name and keywords.get("use_gradient_checkpointing", True) is True:
@@ -269,7 +276,7 @@ class _Sections:
             self._put("model", {"name": _model_of(call)} | {k: v for k, v in loading.items() if k != "model_name"})
             self.found[HEAD] = _class_of(call)
             if _SMALL_HEAD.search(_class_of(call)):
-                self.found.get("trainer", {}).pop("compute_metrics", None)  # a few logits for each row
+                self.found.get("trainer", {}).pop("compute_metrics", None)  # It gathers only a few logits for each row.
         models = [_model_of(call) for call in self.loads]
         names = {model if isinstance(model, str) else getattr(model, "spelling", "") for model in models}
         if len(names) > 1 and "teacher_model" not in self.found.get("trainer", {}):
@@ -277,7 +284,7 @@ class _Sections:
         passed = loading.get("quantization_config")
         trainers = [call.keywords.get("quantization_config") for call in self.script.calls if call.is_trainer]
         if ways and passed is None and not any(trainers) and ANY_KEY not in loading:
-            self.found.pop("quantization", None)  # built, and never used
+            self.found.pop("quantization", None)  # The script builds the config, and never uses it.
         for given in (passed, *trainers):
             if given is not None and not all(isinstance(one, Call) and one.is_config for one in choices(given)):
                 self._unread("quantization")
@@ -301,7 +308,8 @@ class _Sections:
         stated = [key for section in found.values() if isinstance(section, dict) for key in section]
         if not any(_LENGTH_NAMES.fullmatch(str(key)) for key in stated):
             lengths = [value for name, value in named.items() if _LENGTH_NAMES.fullmatch(name) and type(value) is int]
-            found |= {"constants": {"max_length": max(lengths)}} if lengths else {}
+            if lengths:
+                found["constants"] = {"max_length": max(lengths)}
         called = {call.name for call in script.calls}
         if (
             "generate" in called
@@ -310,9 +318,9 @@ class _Sections:
         ):
             found["generates"] = True
         if not found.keys() & {"training", "sft", "dpo", "grpo", "trl", TRL_TRAINER, "vllm"} and self.loads:
-            self._own_loop()
+            self._handwritten_loop()
 
-    def _own_loop(self) -> None:
+    def _handwritten_loop(self) -> None:
         calls = self.script.calls
         loop: dict[str, Any] = {}
         for call in calls:

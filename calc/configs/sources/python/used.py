@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from calc.configs.sources.python_objects import ANY_KEY, Call, Unknown, choices
+from calc.configs.sources.python.objects import ANY_KEY, Call, Unknown, choices
 
 _LIGHTNING = ("lightning", "pytorch_lightning")
 # Lightning's arguments that bear on memory, by the keys that stand for the same elsewhere.
