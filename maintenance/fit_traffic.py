@@ -1,4 +1,4 @@
-"""`python -m maintenance.fit_traffic` fits the constants of calc.serving.steps to presets/measured/traffic.csv.
+"""`python -m maintenance.fit_traffic` fits the constants of calc.serving.rates to presets/measured/traffic.csv.
 
 It prints them, and the errors with each model left out of the fit.
 """
@@ -9,9 +9,9 @@ from statistics import median
 import numpy as np
 
 from calc.accuracy.serving import TRAFFIC_FIGURES, measured_runs
-from calc.serving.deployment import Spill
+from calc.serving.memory import Spill
+from calc.serving.rates import Case, Rates
 from calc.serving.resolving import resolve
-from calc.serving.steps import Case, Rates
 from calc.serving.traffic import Service
 
 BOUNDS = {
@@ -37,7 +37,7 @@ class Run:
     def errors(self, rates: Rates) -> dict[str, float]:
         """Predicted over measured."""
         service = self.service
-        point = service.point(service.scheduler(Case(rates)), *service.own_load)
+        point = service.point(service.scheduler(Case(rates)), *service.stated_load)
         predicted = {
             "token_seconds": point.token_seconds,
             "first_token_seconds": point.first_token_seconds,
@@ -49,7 +49,7 @@ class Run:
         """A first token counts less, and not at all where it is a wait for a slot, which says little of a step."""
         if figure != "first_token_seconds":
             return 1
-        return 0.3 if self.service.scenario.batch <= self.service.slots else 0
+        return 0.3 if self.service.load.batch <= self.service.slots else 0
 
 
 def load_runs() -> list[Run]:
@@ -57,7 +57,7 @@ def load_runs() -> list[Run]:
         Run(
             row["model"],
             row["group"],
-            Service(resolve(scenario)[0], Spill()),
+            Service(resolve(scenario), Spill()),
             {figure: float(row[figure]) for figure in TRAFFIC_FIGURES if row[figure]},
         )
         for row, scenario, _ in measured_runs("traffic.csv")

@@ -76,10 +76,12 @@ def measured_runs(table: str, **fixed: str) -> Iterator[tuple[dict[str, str], Sc
             else:
                 load = f"{row['batch']} clients" if row["batch"] else f"{row['requests_per_second']} a second"
                 settings += [row["engine"], f"{row['input_tokens']} in and {row['output_tokens']} out", load]
-            settings += [f"{row['kv_dtype']} cache"] * (row["kv_dtype"] not in ("", "auto"))
+            if row["kv_dtype"] not in ("", "auto"):
+                settings.append(f"{row['kv_dtype']} cache")
             sizes = (("TP", scenario.tensor_parallel), ("PP", scenario.pipeline_parallel))
             settings += [f"{name} {size}" for name, size in sizes if size > 1]
-            settings += [f"--n-cpu-moe {scenario.cpu_expert_layers}"] * bool(scenario.cpu_expert_layers)
+            if scenario.cpu_expert_layers:
+                settings.append(f"--n-cpu-moe {scenario.cpu_expert_layers}")
             yield row, scenario, ", ".join(filter(None, settings))
 
 

@@ -18,12 +18,12 @@ from calc.cli.output import (
 from calc.configs.edits import as_the_tool_runs, changes_for, flags_for
 from calc.configs.flags import as_flags
 from calc.configs.reading import Reading
+from calc.report.serving import tone
 from calc.results.records import VERDICT_WORDS
 from calc.search.advice.deployment_result import DeploymentAdvice, deployment_rows
 from calc.search.advice.ranking import RANKS
 from calc.search.advice.result import LAYOUT_HEADER, Advice, describe, layout_rows
 from calc.search.advisor import ALLOWANCES, rules_from, search
-from calc.serving.wording import tone
 from calc.units import format_bytes
 
 

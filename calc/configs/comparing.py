@@ -26,7 +26,7 @@ _TASK_HEADS = {"classifier", "score"}  # These modules are trained whether or no
 def resolve(scenario: Scenario) -> Scenario:
     """Every field worked out, with no trace of a step."""
     if scenario.kind == "inference":
-        return resolving.resolve(scenario)[0].scenario
+        return resolving.resolve(scenario).scenario
     return settings.resolve(scenario, load_model(scenario.model), find_gpu(scenario.gpu))
 
 

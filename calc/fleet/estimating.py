@@ -13,7 +13,7 @@ from calc.fleet.ways import Fields, Sizer, Way
 from calc.models.source import load_model
 from calc.scenario import Scenario, field_specs, is_set
 from calc.scenario.fields import as_text
-from calc.serving.checkpoint import find_checkpoint
+from calc.serving.resolving import find_source
 from calc.store import MemoryCache, digest
 from calc.units import GIB, MIB, format_bytes
 
@@ -67,7 +67,7 @@ class ScenarioSizer(Sizer):
         self._trusts = True  # that a run with room to spare fits, without the allocator
         self._window: int | None = None  # minutes; set once savings are to be tried
         self._check_time()
-        model = find_checkpoint(self._given)[0] if workload.is_service else load_model(self._given.model)
+        model = find_source(self._given).model if workload.is_service else load_model(self._given.model)
         # Only a preset is sure to be public, and the same tomorrow.
         self._trials = _trials if model.preset_id else MemoryCache(5000)
         self._key = digest(self._given.to_dict() | {"tokens": None})

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from calc.report.model import Figure
-from calc.serving.result import Estimate
+from calc.serving.rates import Estimate
 
 RANGE_HEADER = ("Figure", "Expected", "Range")
 

@@ -11,7 +11,8 @@ from calc.report.ranges import RANGE_HEADER, range_metrics, range_row
 from calc.results.records import Verdict, worst
 from calc.results.words import format_rate
 from calc.serving.engines import ENGINES
-from calc.serving.result import Estimate, InferenceResult
+from calc.serving.rates import Estimate
+from calc.serving.result import InferenceResult
 from calc.units import format_count, format_seconds, format_usd
 
 

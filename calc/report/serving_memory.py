@@ -7,9 +7,9 @@ from calc.report.model import Bar, Code, Figure, MemoryBar, Table
 from calc.report.palette import COLOURS, PALE
 from calc.serving.cache import CacheFormat, layer_bytes
 from calc.serving.cache_layout import Layers
-from calc.serving.deployment import pipeline
 from calc.serving.device_map import loading_snippet
 from calc.serving.engines import ENGINES
+from calc.serving.pipeline import pipeline
 from calc.serving.result import InferenceResult
 from calc.units import format_byte_range, format_bytes, format_count, format_seconds
 

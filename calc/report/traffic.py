@@ -3,7 +3,8 @@
 from calc.report.model import Figure, Table
 from calc.report.ranges import RANGE_HEADER, range_metrics, range_row
 from calc.results.words import counted, format_rate
-from calc.serving.result import InferenceResult, Traffic
+from calc.serving.result import InferenceResult
+from calc.serving.traffic import Traffic
 from calc.serving.traffic_wording import first_title, load_text, user_rate
 from calc.units import format_seconds, format_usd
 

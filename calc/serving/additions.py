@@ -8,7 +8,8 @@ from functools import lru_cache
 from calc.models.inventory import Inventory
 from calc.results.notes import Note, remark, warning
 from calc.serving.cache_layout import Layers
-from calc.serving.deployment import Deployment, Stage, pipeline
+from calc.serving.job import LoraSlots, ServingJob
+from calc.serving.pipeline import Stage
 from calc.serving.weights import Loading, decoder_stack, token_work_of
 
 
@@ -20,7 +21,9 @@ def _lora_values(inventory: Inventory, loading: Loading) -> int:
     """
     stack, width = decoder_stack(inventory), max(inventory.width, 1)
     values = 0.0
-    for tensor in (tensor for kind in stack.order for tensor in stack.kinds[kind]) if stack else ():
+    if not stack:
+        return 0
+    for tensor in (tensor for kind in stack.order for tensor in stack.kinds[kind]):
         if tensor.role == "linear":
             sides = sorted(tensor.shape, key=lambda side: side != width)
             values += sides[0] + sides[-1] / loading.ranks
@@ -31,54 +34,52 @@ def _lora_values(inventory: Inventory, loading: Loading) -> int:
     return int(values)
 
 
-def lora_bytes(deployment: Deployment) -> int:
-    """Slots are allocated at the start, at full rank, used or not."""
-    scenario, loading = deployment.scenario, deployment.loading
-    if not scenario.max_loras:
+def lora_bytes(job: ServingJob, slots: LoraSlots) -> int:
+    """Slots are allocated at the start, at full rank, whether they are used or not."""
+    if not slots.max_loras:
         return 0
-    values = _lora_values(deployment.model.inventory, loading)
-    return scenario.max_loras * scenario.max_lora_rank * values * loading.dtype_bytes
+    values = _lora_values(job.model.inventory, job.loading)
+    return slots.max_loras * slots.max_lora_rank * values * job.loading.dtype_bytes
 
 
-def draft_share(deployment: Deployment) -> tuple[int, Layers]:
+def draft_share(job: ServingJob) -> tuple[int, Layers]:
     """A draft's weights on one GPU, and its caches."""
-    if draft := deployment.draft:
-        return draft.weights.total, pipeline(draft.weights, draft.layout, 1)[0].layers
-    if not deployment.scenario.draft_model:
+    if not job.draft_tokens:
         return 0, ()
+    if job.draft:
+        return job.draft.weights.total, job.draft.layers
     # A head is one more block, and a matrix that joins hidden states: three in EAGLE-3. It borrows the embedding.
-    attention = [layer for layer in deployment.layout.layers if layer.heads]
-    joining = 3 * deployment.model.inventory.width**2 * deployment.loading.dtype_bytes
+    attention = [layer for layer in job.layout.layers if layer.heads]
+    joining = 3 * job.model.inventory.width**2 * job.loading.dtype_bytes
     layers = ((min(attention, key=lambda layer: layer.window), 1),) if attention else ()
-    return max(deployment.weights.blocks) + joining, layers
+    return max(job.weights.blocks) + joining, layers
 
 
-def with_additions(deployment: Deployment, stage: Stage) -> Stage:
+def with_additions(job: ServingJob, stage: Stage) -> Stage:
     """A draft runs on the last stage."""
-    slots = lora_bytes(deployment) * stage.depth // len(deployment.weights.blocks)
-    weights, layers = draft_share(deployment) if stage.last else (0, ())
-    weights += deployment.extra_bytes
+    slots = lora_bytes(job, job.lora_slots) * stage.depth // len(job.weights.blocks)
+    weights, layers = draft_share(job) if stage.last else (0, ())
+    weights += job.extra_bytes
     if not slots and not weights:
         return stage
     together = Counter(dict(stage.layers)) + Counter(dict(layers))
     return replace(stage, weights=stage.weights + slots + weights, layers=tuple(together.items()))
 
 
-def notes(deployment: Deployment) -> Iterator[Note]:
-    scenario = deployment.scenario
-    if scenario.max_loras:
+def notes(job: ServingJob) -> Iterator[Note]:
+    if job.lora_slots.max_loras:
         wording = "The weights include {size:bytes} of LoRA slots, for every linear layer. Adapters' time is left out."
-        yield remark("lora_slots", wording, size=lora_bytes(deployment))
-    if scenario.draft_model:
+        yield remark("lora_slots", wording, size=lora_bytes(job, job.lora_slots))
+    if job.draft_tokens:
         wording = "The weights include {size:bytes} for the draft, and the cache includes its layers."
-        yield remark("draft", wording, size=draft_share(deployment)[0])
-        if not scenario.measured_token_seconds:
+        yield remark("draft", wording, size=draft_share(job)[0])
+        if not job.measured.measured_token_seconds:
             wording = "Speeds are without the draft, whose gain depends on the text. Give measured_token_seconds."
             yield warning("draft_speed", wording)
-    if deployment.joined > 1:
+    if job.joined > 1:
         yield remark(
             "shared_experts",
             "{replicas} replicas share the experts, and take their steps together. Their tokens are taken to be "
             "gathered on every GPU; DeepEP's buffers and redundant experts are not counted.",
-            replicas=deployment.joined,
+            replicas=job.joined,
         )

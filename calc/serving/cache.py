@@ -7,24 +7,32 @@ from calc.serving.cache_layout import LayerCache, Layers
 
 # ggml's q8_0 and q4_0 keep a 16-bit scale with each block of 32.
 KV_BYTES = {"fp32": 4, "bf16": 2, "fp16": 2, "fp8": 1, "q8_0": 34 / 32, "q4_0": 18 / 32}
-LLAMA_CPP_MICRO_BATCH = 512  # n_ubatch
 _FP8_GROUP = 128  # vLLM's packed formats for sparse attention keep an fp32 scale for this many elements
 
 
 @dataclass(frozen=True)
+class CacheRules:
+    """How an engine's caches differ from those of a plain server."""
+
+    as_traced: bool = False  # It keeps transformers' cache objects, with latents expanded and whole convolution states.
+    packs_fp8: bool = False  # Sparse attention's entries are packed in fp8, with scales.
+    all_states_fp32: bool = False  # Both convolution states and recurrent states are in fp32.
+
+
+@dataclass(frozen=True)
 class CacheFormat:
-    engine: str  # whose way of storing it is
+    rules: CacheRules
     kv_bytes: float  # of one key or value element
     model_bytes: int  # of one activation
     ranks: int = 1  # tensor parallel
-    state_fp32: bool = False  # the config asks vLLM for an fp32 recurrent state
+    state_fp32: bool = False  # The config or the engine asks for an fp32 recurrent state.
 
 
 def token_bytes(layer: LayerCache, storage: CacheFormat) -> float:
     """Keys and values of one token, on one rank. Past one head to a rank, heads are replicated."""
-    if layer.latent_width and storage.engine != "transformers":
-        if layer.compressed and storage.kv_bytes == 1 and storage.engine == "vllm":
-            rotary = layer.value_width  # fp8_ds_mla leaves it in 16 bits
+    if layer.latent_width and not storage.rules.as_traced:
+        if layer.compressed and storage.kv_bytes == 1 and storage.rules.packs_fp8:
+            rotary = layer.value_width  # fp8_ds_mla leaves the rotary key in 16 bits.
             return _packed_fp8(layer.latent_width - rotary) + 2 * rotary
         return layer.latent_width * storage.kv_bytes
     return ceil(layer.heads / storage.ranks) * (layer.key_width + layer.value_width) * storage.kv_bytes
@@ -36,7 +44,7 @@ def compressed_token_bytes(layer: LayerCache, storage: CacheFormat) -> float:
 
 
 def _entry_bytes(width: int, index: bool, storage: CacheFormat) -> float:
-    return _packed_fp8(width) if index and storage.engine == "vllm" else width * max(storage.kv_bytes, 1)
+    return _packed_fp8(width) if index and storage.rules.packs_fp8 else width * max(storage.kv_bytes, 1)
 
 
 def _packed_fp8(width: int) -> int:
@@ -46,11 +54,11 @@ def _packed_fp8(width: int) -> int:
 def state_bytes(layer: LayerCache, storage: CacheFormat) -> int:
     """What a sequence holds whatever its length, on one rank."""
     tails = layer.tail_elements * storage.model_bytes
-    if storage.engine == "transformers":
+    if storage.rules.as_traced:
         convolution = layer.conv_channels * layer.conv_kernel * storage.model_bytes
         return tails + convolution + layer.state_elements * (4 if layer.state_fp32 else storage.model_bytes)
-    # The others don't keep the convolution's oldest input, and llama.cpp keeps every state in fp32.
-    wide = storage.engine == "llama.cpp"
+    # The servers don't keep the convolution's oldest input.
+    wide = storage.rules.all_states_fp32
     convolution = layer.conv_channels * (layer.conv_kernel - 1) * (4 if wide else storage.model_bytes)
     matrix = layer.state_elements * (4 if wide or storage.state_fp32 else storage.model_bytes)
     return tails + ceil((convolution + matrix) / storage.ranks)

@@ -7,6 +7,7 @@ from typing import Any
 from calc.errors import InputError
 from calc.models.ready import ready_entry
 from calc.models.source import Model
+from calc.results.words import counted
 from calc.store import MemoryCache
 from calc.worker.process import JobError, cached_job
 
@@ -40,16 +41,19 @@ class LayerCache:
         if self.latent_width:
             parts.append("latent attention (MLA)")
         elif self.heads:
-            span = (
-                f"{'chunks' if self.chunked else 'sliding window'} of {self.window:,}"
-                if self.window
-                else "full attention"
-            )
-            parts.append(f"{span}, {self.heads} KV head{'s' * (self.heads > 1)} of {self.key_width}")
+            parts.append(f"{self._span}, {counted(self.heads, 'KV head')} of {self.key_width}")
         parts += ["sparse index" if index else f"1 entry for {ratio} tokens" for _, ratio, index in self.compressed]
-        parts += ["cross-attention"] * bool(self.cross_width)
-        parts += ["recurrent state" if self.state_elements else "convolution state"] * self.recurrent
+        if self.cross_width:
+            parts.append("cross-attention")
+        if self.recurrent:
+            parts.append("recurrent state" if self.state_elements else "convolution state")
         return " + ".join(parts) or "no cache of its own"
+
+    @property
+    def _span(self) -> str:
+        if not self.window:
+            return "full attention"
+        return f"chunks of {self.window:,}" if self.chunked else f"sliding window of {self.window:,}"
 
 
 Layers = tuple[tuple[LayerCache, int], ...]  # each kind, with how many layers are of it

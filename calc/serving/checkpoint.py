@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 from calc.errors import InputError
 from calc.models.checkpoints import Checkpoint
@@ -12,28 +13,33 @@ from calc.models.safetensors import read_safetensors
 from calc.models.source import Model, load_model
 from calc.results.notes import Note, remark
 from calc.scenario import Scenario, is_set
-from calc.serving.weights import LoadedWeights, Loading, weigh
+from calc.serving.weights import AS_SAFETENSORS, LoadedWeights, Loading, weigh
 
 
-def find_checkpoint(scenario: Scenario) -> tuple[Model, Checkpoint | None, list[Note]]:
-    """The model, its checkpoint if headers could be read, and why not otherwise. A preset never asks the Hub."""
-    wanted = scenario.quantization if is_set(scenario, "quantization") else None
-    if isinstance(scenario.model, str) and (scenario.engine == "llama.cpp" or names_gguf(scenario.model)):
-        if scenario.engine != "llama.cpp":
-            raise InputError("A GGUF file is sized for llama.cpp. Set engine to llama.cpp, or name the base model.")
-        if found := find_gguf(scenario.model, wanted):
-            return *found, []
+class Source(NamedTuple):
+    model: Model
+    checkpoint: Checkpoint | None = None  # where its headers could be read
+    notes: tuple[Note, ...] = ()  # why they could not
+
+
+def find_checkpoint(scenario: Scenario, reads_gguf: bool) -> Source:
+    """A preset never asks the Hub."""
+    if isinstance(scenario.model, str) and reads_gguf:
+        found = find_gguf(scenario.model, scenario.quantization if is_set(scenario, "quantization") else None)
+        if found:
+            return Source(*found)
+    elif isinstance(scenario.model, str) and names_gguf(scenario.model):
+        raise InputError("A GGUF file is sized for llama.cpp. Set engine to llama.cpp, or name the base model.")
     model = load_model(scenario.model)
-    if model.preset_id or scenario.engine == "llama.cpp":
-        return model, None, []
+    if model.preset_id or reads_gguf:
+        return Source(model)
     try:
-        checkpoint = read_safetensors(model)
+        return Source(model, read_safetensors(model))
     except NotOnHubError:
-        return model, None, []
+        return Source(model)
     except InputError as error:
         wording = "The checkpoint's headers were not read, so weights are sized from the config. {error}"
-        return model, None, [remark("unread_headers", wording, error=str(error))]
-    return model, checkpoint, []
+        return Source(model, notes=(remark("unread_headers", wording, error=str(error)),))
 
 
 @lru_cache(maxsize=512)
@@ -42,7 +48,7 @@ def loaded_weights(inventory: Inventory, loading: Loading, checkpoint: Checkpoin
     loaded = weigh(inventory, loading)
     if checkpoint is None or len(checkpoint.blocks) != len(loaded.blocks):
         return loaded
-    stored = loaded if checkpoint.gguf else weigh(inventory, Loading("files", loading.format, 2))
+    stored = loaded if checkpoint.gguf else weigh(inventory, Loading(AS_SAFETENSORS, loading.format, 2))
 
     def scaled(in_files: int, ours: int, as_loaded: int) -> int:
         return in_files * as_loaded // ours if ours else in_files

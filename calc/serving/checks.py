@@ -3,8 +3,8 @@
 from calc.errors import InputError
 from calc.models.source import Model
 from calc.scenario import MEASURED_FIELDS, TRAFFIC_FIELDS, Scenario, field_specs
-from calc.serving.deployment import generates
-from calc.serving.engines import ENGINES, ENGINES_FIELDS, POOL_FIELDS, Engine
+from calc.serving.engines import ENGINES, ENGINES_FIELDS, POOL_FIELDS
+from calc.serving.job import Engine, generates
 from calc.serving.weights import token_work_of
 
 
@@ -12,9 +12,10 @@ def _stated(scenario: Scenario, names: tuple[str, ...]) -> list[str]:
     return [name for name in names if getattr(scenario, name) != field_specs()[name].default]
 
 
-def suits(given: Scenario, engine: Engine) -> bool:
+def suits(given: Scenario, engine: type[Engine], *, ignoring_pool_fields: bool = False) -> bool:
     """Whether the engine takes every setting that is stated, for a model on one GPU or split by layers."""
-    takes_fields = set(_stated(given, ENGINES_FIELDS)) <= set(engine.fields)
+    taken = {*engine.fields, *POOL_FIELDS} if ignoring_pool_fields else set(engine.fields)
+    takes_fields = set(_stated(given, ENGINES_FIELDS)) <= taken
     takes_formats = given.quantization in engine.formats and given.kv_dtype in ("auto", *engine.kv_dtypes)
     return takes_fields and takes_formats and given.tensor_parallel == 1
 
@@ -38,14 +39,15 @@ def check_fields(given: Scenario, model: Model) -> None:
     ranks, sharing = given.tensor_parallel, given.expert_parallel
     if sharing > max(experts, 1):
         raise InputError(f"expert_parallel is {sharing}, and {model.name} has {experts or 'no'} experts to share.")
-    if sharing > 1 and sharing % ranks and (given.engine == "vllm" or ranks % sharing):
+    if sharing > 1 and sharing % ranks and (engine.joins_expert_replicas or ranks % sharing):
         raise InputError(f"expert_parallel must be 1 or a multiple of tensor_parallel, {ranks}, not {sharing}.")
 
 
 def check_traffic(scenario: Scenario, model: Model) -> None:
     prompt, answer = scenario.input_tokens, scenario.output_tokens
     if prompt is None or answer is None:
-        if stated := _stated(scenario, (*TRAFFIC_FIELDS, *MEASURED_FIELDS)):
+        stated = _stated(scenario, (*TRAFFIC_FIELDS, *MEASURED_FIELDS))
+        if stated:
             raise InputError(
                 f"With {stated[0]}, give both input_tokens and output_tokens: the means for a request. "
                 "An embedding or reranking service has output_tokens 0."
@@ -58,7 +60,8 @@ def check_traffic(scenario: Scenario, model: Model) -> None:
             f"A request of {prompt:,} + {answer:,} tokens is longer than the context of {scenario.context:,}. "
             "Raise context, or leave it out."
         )
-    if answer < 2 and (idle := _stated(scenario, ("min_tokens_per_second", "measured_token_seconds"))):
+    idle = _stated(scenario, ("min_tokens_per_second", "measured_token_seconds"))
+    if answer < 2 and idle:
         raise InputError(f"{idle[0]} needs answers of two tokens or more, and output_tokens is {answer}.")
     if scenario.measured_batch and scenario.measured_requests_per_second:
         raise InputError("A measured run had clients or a rate. Give measured_batch or measured_requests_per_second.")

@@ -7,9 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 from calc.errors import InputError, quoted
-from calc.serving import generate
-from calc.serving.deployment import Deployment, Memory, Placed, layers_between
+from calc.results.records import worst
 from calc.serving.formats import BITSANDBYTES
+from calc.serving.generate_memory import gpu_memory, working_bytes
+from calc.serving.job import ServingJob
+from calc.serving.memory import Memory, Placed
+from calc.serving.pipeline import layers_between
 from calc.serving.weights import decoder_stack, sized_tensors
 from calc.store import MemoryCache, digest
 from calc.worker.process import JobError, cached_job
@@ -38,46 +41,47 @@ def gpu_limits(max_memory: Mapping[str, Any]) -> dict[str, int]:
     return {device: parse_limit(max_memory[device]) for device in gpus}
 
 
-def map_devices(deployment: Deployment) -> tuple[Memory, tuple[Placed, ...]]:
-    """The fullest GPU, and each module's device."""
-    scenario, weights = deployment.scenario, deployment.weights
-    assert scenario.max_memory
-    working, depth = generate.working_bytes(deployment), len(weights.blocks)
-    stack = decoder_stack(deployment.model.inventory)
+def mapped_memory(job: ServingJob, max_memory: Mapping[str, Any]) -> Memory:
+    """The fullest GPU, with each module's device."""
+    working, depth = working_bytes(job), len(job.weights.blocks)
+    stack = decoder_stack(job.model.inventory)
     blocks = [f"{stack.path}.{index}" for index in range(depth)] if stack else [""]
-    layers = [layers_between(deployment.layout, depth, index, index + 1) for index in range(depth)]
-    bare = generate.gpu_memory(deployment, 0, (), working)
-    per_block = [generate.gpu_memory(deployment, 0, kinds, working).needed - bare.needed for kinds in layers]
+    layers = [layers_between(job.layout, depth, index, index + 1) for index in range(depth)]
+    bare = gpu_memory(job, 0, (), working)
+    per_block = [gpu_memory(job, 0, kinds, working).needed - bare.needed for kinds in layers]
     # A limit is for torch's tensors, so the context comes out of the card and not out of the limit.
-    usable = deployment.gpu.memory_bytes - bare.overhead
-    gpus = gpu_limits(scenario.max_memory)
+    usable = job.gpu.memory_bytes - bare.overhead
+    gpus = gpu_limits(max_memory)
     limits = {device: min(limit, usable) - (bare.needed - bare.overhead) for device, limit in gpus.items()}
-    limits |= {device: parse_limit(limit) for device, limit in scenario.max_memory.items() if device not in gpus}
-    placed = _ask_accelerate(deployment, limits, dict(zip(blocks, per_block, strict=True)))
+    limits |= {device: parse_limit(limit) for device, limit in max_memory.items() if device not in gpus}
+    placed = _ask_accelerate(job, limits, dict(zip(blocks, per_block, strict=True)))
     homes = {part.module: part.device for part in placed}
     main = next((part.device for part in placed if part.device in gpus), next(iter(gpus)))
     streamed = max((part.bytes for part in placed if part.device not in gpus), default=0)
+    # An offloaded layer runs on the first GPU, and leaves its cache there.
+    runs_on = [homes[block] if homes.get(block) in gpus else main for block in blocks]
     found = []
     for device in gpus:
-        # An offloaded layer runs on the first GPU, and leaves its cache there.
-        here = [homes.get(block) == device or (device == main and homes.get(block) not in gpus) for block in blocks]
-        cached = tuple(kind for kinds, own in zip(layers, here, strict=True) if own for kind in kinds)
+        cached = tuple(kind for kinds, home in zip(layers, runs_on, strict=True) if home == device for kind in kinds)
         held = sum(part.bytes for part in placed if part.device == device)
         limit = gpus[device] if gpus[device] < usable else None
-        memory = generate.gpu_memory(deployment, held, cached, working, streamed * (device == main), limit)
+        memory = gpu_memory(job, held, cached, working, streamed if device == main else 0, limit)
         over_limit = memory.device.low - memory.overhead > gpus[device] and bool(held or cached)
         found.append(replace(memory, verdict="oom") if over_limit else memory)
-    return max(found, key=lambda memory: (memory.verdict == "oom", memory.needed)), placed
+    fullest = max(found, key=lambda memory: (memory.verdict == "oom", memory.needed))
+    if any(part.device == "disk" and part.bytes for part in placed):  # It runs, but too slowly to be called a fit.
+        return replace(fullest, verdict=worst(fullest.verdict, "tight"), device_map=placed)
+    return replace(fullest, device_map=placed)
 
 
-def _ask_accelerate(deployment: Deployment, limits: dict[str, int], caches: dict[str, int]) -> tuple[Placed, ...]:
-    model = deployment.model
-    tensors = sized_tensors(model.inventory, deployment.loading)
+def _ask_accelerate(job: ServingJob, limits: dict[str, int], caches: dict[str, int]) -> tuple[Placed, ...]:
+    model = job.model
+    tensors = sized_tensors(model.inventory, job.loading)
     arguments = {
         "config": model.config,
-        "dtype": deployment.scenario.weight_dtype,
+        "dtype": job.scenario.weight_dtype,
         "quantised": {tensor.name: tensor.bytes for tensor in tensors if tensor.packed},
-        "only_on_gpu": deployment.loading.format.name in BITSANDBYTES,
+        "only_on_gpu": job.loading.format.name in BITSANDBYTES,
         "limits": limits,
         "caches": caches,
     }
@@ -89,18 +93,20 @@ def _ask_accelerate(deployment: Deployment, limits: dict[str, int], caches: dict
     return tuple(Placed(*row) for row in rows)
 
 
-def loading_snippet(deployment: Deployment, device_map: Mapping[str, int | str]) -> str:
+def loading_snippet(job: ServingJob, device_map: Mapping[str, int | str]) -> str:
     """Python that loads the model with this map."""
-    model, scenario, name = deployment.model, deployment.scenario, deployment.loading.format.name
-    source = str(model.folder) if model.folder else model.repo.id if model.repo else "path/to/model"
-    stated = "quantization_config" in model.config or deployment.checkpoint is not None
+    model, scenario, name = job.model, job.scenario, job.loading.format.name
+    source = "path/to/model"
+    if model.folder:
+        source = str(model.folder)
+    elif model.repo:
+        source = model.repo.id
+    stated = "quantization_config" in model.config or job.served.sizing_checkpoint is not None
     if name not in ("none", *BITSANDBYTES) and not stated:
         source = f"path/to/the-{name}-checkpoint"  # only bitsandbytes quantises while it loads
     dtype = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}[scenario.weight_dtype]
-    imports, arguments = (
-        [model.inventory.architecture],
-        [json.dumps(source), f"dtype=torch.{dtype}", "device_map=device_map"],
-    )
+    imports = [model.inventory.architecture]
+    arguments = [json.dumps(source), f"dtype=torch.{dtype}", "device_map=device_map"]
     if model.repo and source == model.repo.id and model.repo.revision != "main":
         arguments.append(f"revision={json.dumps(model.repo.revision)}")
     if model.repo and source == model.repo.id and model.repo.folder:

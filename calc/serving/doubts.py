@@ -5,80 +5,80 @@ from dataclasses import replace
 
 from calc.job import unmodelled
 from calc.results.notes import Bound, Note, doubt
-from calc.serving import additions, llama_cpp, vllm
+from calc.serving import additions
 from calc.serving.cache_layout import without_windows
-from calc.serving.deployment import Deployment, Memory, pipeline
-from calc.serving.engines import engine_of, memory_of
+from calc.serving.job import LoraSlots, ServingJob
+from calc.serving.llama_cpp import BATCH_TOKENS, MICRO_BATCH_TOKENS
+from calc.serving.memory import Memory
+from calc.serving.pipeline import pipeline
+from calc.serving.pools import buffer_bytes, transient_bytes
 from calc.serving.weights import token_work_of
 
 _HIGHEST_RANK = 512  # that vLLM takes; an adapter of a higher one is all but unknown
 _SGLANG_PROMPT_TOKENS = 16_384  # max_prefill_tokens, which a single longer prompt may pass
 
 
-def doubts_of(deployment: Deployment, memory: Memory) -> Iterator[Note]:
-    names = deployment.scenario.unmodelled
-    footprint = unmodelled.Footprint(
-        passing=memory.cache + memory.working,
-        weights=memory.weights,
-        parameters=deployment.model.inventory.parameters,
-        overhead=memory.overhead,
-        derived={name: max(_SIZES[name](deployment, memory), 1) for name in names if name in _SIZES},
-    )
-    yield from unmodelled.findings(names, footprint)
-    yield from engine_of(deployment).doubts(deployment)
-    if not deployment.layout.known:
-        bound = Bound(max(_plain_cache_bytes(deployment) - memory.cache, memory.cache), memory.cache)
+def doubts_of(job: ServingJob, memory: Memory) -> Iterator[Note]:
+    if job.unmodelled:
+        footprint = unmodelled.Footprint(
+            passing=memory.cache + memory.working,
+            weights=memory.weights,
+            parameters=job.model.inventory.parameters,
+            overhead=memory.overhead,
+            derived={name: max(_SIZES[name](job, memory), 1) for name in job.unmodelled if name in _SIZES},
+        )
+        yield from unmodelled.findings(job.unmodelled, footprint)
+    yield from job.engine.doubts(job)
+    if not job.layout.known:
+        bound = Bound(max(_plain_cache_bytes(job) - memory.cache, memory.cache), memory.cache)
         wording = "Rough: this model's cache layout is not one that we know, so check the cache against a real run."
         yield doubt("rough", ("this model's real cache layout",), bound, wording)
 
 
-def _plain_cache_bytes(deployment: Deployment) -> float:
+def _plain_cache_bytes(job: ServingJob) -> float:
     """With a key and a value of the model's whole width for each token, in each layer."""
-    inventory, tokens = deployment.model.inventory, deployment.sequences * deployment.length
-    layers = inventory.depth / (deployment.ranks * deployment.stages)
-    return layers * 2 * inventory.width * deployment.storage.kv_bytes * max(tokens, deployment.context)
+    inventory, tokens = job.model.inventory, job.sequences * job.length
+    layers = inventory.depth / (job.ranks * job.stages)
+    return layers * 2 * inventory.width * job.storage.kv_bytes * max(tokens, job.context)
 
 
-def _draft(deployment: Deployment, memory: Memory) -> float:
+def _draft(job: ServingJob, memory: Memory) -> float:
     """A draft is smaller than the model that it drafts for, and is whole on the last stage."""
-    return deployment.stages * (memory.weights + memory.cache) + memory.working
+    return job.stages * (memory.weights + memory.cache) + memory.working
 
 
-def _adapters(deployment: Deployment, memory: Memory) -> float:
-    slots = {"max_loras": max(deployment.scenario.max_loras, 1), "max_lora_rank": _HIGHEST_RANK}
-    return additions.lora_bytes(replace(deployment, scenario=deployment.scenario.model_copy(update=slots)))
+def _adapters(job: ServingJob, memory: Memory) -> float:
+    return additions.lora_bytes(job, LoraSlots(max(job.lora_slots.max_loras, 1), _HIGHEST_RANK))
 
 
-def _full_windows(deployment: Deployment, memory: Memory) -> float:
-    whole = memory_of(replace(deployment, layout=without_windows(deployment.layout)))
-    return whole.cache - memory.cache
+def _full_windows(job: ServingJob, memory: Memory) -> float:
+    served = replace(job.served, layout=without_windows(job.layout))
+    return job.engine.memory(replace(job, models=(served, *job.models[1:]))).cache - memory.cache
 
 
-def _whole_prompts(deployment: Deployment, memory: Memory) -> float:
-    tokens = {"max_batched_tokens": max(deployment.context, _SGLANG_PROMPT_TOKENS)}
-    whole = replace(deployment, scenario=deployment.scenario.model_copy(update=tokens))
-    stage = pipeline(whole.weights, whole.layout, 1)[0]
-    return vllm.transient_bytes(whole, stage, whole.sequences) + vllm.buffer_bytes(whole)
+def _whole_prompts(job: ServingJob, memory: Memory) -> float:
+    tokens, stage = max(job.context, _SGLANG_PROMPT_TOKENS), pipeline(job.weights, job.layout, 1)[0]
+    return transient_bytes(job, stage, tokens, job.sequences) + buffer_bytes(job, tokens)
 
 
-def _scores(deployment: Deployment, memory: Memory) -> float:
+def _scores(job: ServingJob, memory: Memory) -> float:
     """One layer's attention scores and their softmax, in fp32."""
-    heads = token_work_of(deployment.model.inventory).heads
-    return 2 * 4 * heads * _micro_batch(deployment) * deployment.context * deployment.scenario.batch
+    heads = token_work_of(job.model.inventory).heads
+    return 2 * 4 * heads * _micro_batch(job) * job.context * job.load.batch
 
 
-def _micro_batch(deployment: Deployment) -> int:
+def _micro_batch(job: ServingJob) -> int:
     """The most that it may be. llama.cpp cuts it to the whole cache."""
-    names, cells = deployment.scenario.unmodelled, deployment.context * deployment.scenario.batch
+    names, cells = job.unmodelled, job.context * job.load.batch
     if "larger_micro_batch" in names:
         return cells
-    return min(cells, llama_cpp.BATCH_TOKENS if "micro_batch_to_2048" in names else llama_cpp.LLAMA_CPP_MICRO_BATCH)
+    return min(cells, BATCH_TOKENS if "micro_batch_to_2048" in names else MICRO_BATCH_TOKENS)
 
 
-def _larger_micro_batch(deployment: Deployment, memory: Memory) -> float:
+def _larger_micro_batch(job: ServingJob, memory: Memory) -> float:
     """The compute buffer grows with it, and so does each window."""
-    times = _micro_batch(deployment) / llama_cpp.LLAMA_CPP_MICRO_BATCH - 1
-    windows = _full_windows(deployment, memory)
+    times = _micro_batch(job) / MICRO_BATCH_TOKENS - 1
+    windows = _full_windows(job, memory)
     return times * memory.working + min(windows, times * memory.cache)
 
 

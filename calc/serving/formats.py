@@ -22,7 +22,7 @@ class Scheme:
 
 def _grouped(bits: int, group: int, *, zero_points: bool) -> Scheme:
     """A 16-bit scale for each group, or for each row where the group is not positive."""
-    scale = 2 + zero_points * bits / 8
+    scale = 2 + bits / 8 if zero_points else 2
     return Scheme(bits, scale / group, group=group) if group > 0 else Scheme(bits, scales_per_row=scale)
 
 
@@ -56,7 +56,9 @@ class Names:
             text = str(pattern)[:200]
             if not text.startswith("re:") and "*" not in text:
                 self._plain.add(_unwrapped(text))
-            elif (read := _as_globs(text)) and len(globs) + len(read) <= _MAX_PATTERNS:
+                continue
+            read = _as_globs(text)
+            if read and len(globs) + len(read) <= _MAX_PATTERNS:
                 globs += read
             else:
                 self.unread.append(text)
@@ -129,9 +131,8 @@ def stated_format(config: Mapping[str, Any], *, has_experts: bool) -> Format:
     lists = ("modules_to_not_convert", "ignore", "ignored_layers", "exclude_modules", "llm_int8_skip_modules")
     kept = Names([name for key in lists if isinstance(stated.get(key), list) for name in stated[key]])
     cache = stated.get("kv_cache_scheme")
-    fp8_cache = (isinstance(cache, Mapping) and cache.get("num_bits") == 8) or stated.get(
-        "kv_cache_quant_algo"
-    ) == "FP8"
+    has_8_bit_scheme = isinstance(cache, Mapping) and cache.get("num_bits") == 8
+    fp8_cache = has_8_bit_scheme or stated.get("kv_cache_quant_algo") == "FP8"
     notes = found.notes
     if kept.unread:
         wording = "The pattern {pattern} in quantization_config was not read, so weights may be larger."
@@ -154,8 +155,9 @@ def _read(stated: Any, has_experts: bool) -> Format:
         scheme = Scheme(8, 4 / (rows * columns), group=columns)
         return Format("fp8", scheme, scheme)
     named = f"{method} {stated.get('quant_algo', '')}".lower()
-    if name := next((name for name in ("nvfp4", "mxfp4", "fp8") if name in named), None):
-        return named_format(name, has_experts=has_experts)
+    for name in ("nvfp4", "mxfp4", "fp8"):
+        if name in named:
+            return named_format(name, has_experts=has_experts)
     wording = "The config's quantisation method {method} is not modelled, so weights are sized unquantised."
     return Format(notes=(remark("unknown_format", wording, method=quoted(method)),))
 
@@ -172,7 +174,8 @@ def _from_groups(groups: Iterable[Any]) -> Format:
     for group in groups:
         name, scheme = _group_scheme(group["weights"])
         names.append((scheme.bits, name))
-        if "Linear" in (targets := group.get("targets") or ["Linear"]):
+        targets = group.get("targets") or ["Linear"]
+        if "Linear" in targets:
             everywhere = scheme
         else:
             targeted.append((Names(targets), scheme))
@@ -181,8 +184,10 @@ def _from_groups(groups: Iterable[Any]) -> Format:
 
 def _group_scheme(weights: Any) -> tuple[str, Scheme]:
     bits, group = _bits(weights["num_bits"]), int(weights.get("group_size") or -1)
+    if weights.get("type") == "float" and bits > 4:
+        return "fp8", SCHEMES["fp8"]
     if weights.get("type") == "float":
-        name = "fp8" if bits > 4 else "mxfp4" if group == 32 else "nvfp4"
+        name = "mxfp4" if group == 32 else "nvfp4"
         return name, SCHEMES[name]
     if bits == 8 and group < 0:
         return "w8a8", SCHEMES["w8a8"]

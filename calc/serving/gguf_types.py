@@ -55,10 +55,13 @@ def _raised(mix: str, part: str, layer: int, depth: int, experts: int) -> str | 
         if part == "qkv":
             return "q5_k" if mix == "q4_k_m" else "q6_k"
         return "q6_k" if part in ("value", "down") and favoured else None
-    early = layer < {"q4_k_s": {"value": 4, "down": eighth}, "q3_k_m": {"value": 2, "down": depth // 16}}.get(
-        mix, {}
-    ).get(part, 0)
-    if early:
+    first_layers = {
+        ("q4_k_s", "value"): 4,
+        ("q4_k_s", "down"): eighth,
+        ("q3_k_m", "value"): 2,
+        ("q3_k_m", "down"): depth // 16,
+    }
+    if layer < first_layers.get((mix, part), 0):
         return "q5_k"
     if mix == "q3_k_m" and part in ("value", "down", "output", "qkv"):
         return "q4_k"

@@ -51,9 +51,13 @@ class Scheduler:
     def _batch(self, admitted: float) -> float:
         return 1 + admitted * self.decodes if self.decodes else 0
 
+    def _beside_prompts(self, batch: float) -> float:
+        """The decodes in a step that reads prompts."""
+        return batch if self.mixes else 0
+
     def _room(self, batch: float) -> float:
         """Prompt tokens that a step can take."""
-        return max(min(self.budget - batch * self.mixes, self.slots * self.prompt), 1)
+        return max(min(self.budget - self._beside_prompts(batch), self.slots * self.prompt), 1)
 
     def _token_seconds(self, admitted: float, at_random: bool) -> float:
         """The mean gap between two tokens. Prompts that start in the same step share its fixed costs."""
@@ -67,9 +71,11 @@ class Scheduler:
         groups = 1 - exp(-admitted)
         for _ in range(3 if at_random else 1):
             loaded = max(tokens / room, chunks * groups)  # steps that hold prompts, for each token
-            loaded = min(loaded, 1) if self.mixes else loaded
-            unloaded = 1 - loaded * self.mixes
-            loaded_seconds = self.step(batch * self.mixes, tokens / loaded)
+            unloaded = 1.0  # steps that only decode
+            if self.mixes:
+                loaded = min(loaded, 1)
+                unloaded -= loaded
+            loaded_seconds = self.step(self._beside_prompts(batch), tokens / loaded)
             seconds = unloaded * plain + loaded * loaded_seconds
             # A client returns when a step ends. Random arrivals go by the clock, so a long step gathers more.
             rate = admitted / seconds
@@ -79,7 +85,7 @@ class Scheduler:
     def _prompt_beside(self, admitted: float) -> _Prompt:
         others = admitted * self.decodes
         room = self._room(others)
-        full = self.step(others * self.mixes, room)
+        full = self.step(self._beside_prompts(others), room)
         plain = self.step(max(others, 1), 0) if self.decodes else 0
         return _Prompt(others, self._reading(others, 1), full * self.prompt / room, plain, full)
 
@@ -99,7 +105,7 @@ class Scheduler:
         """To read so many prompts beside a batch, in as few steps as the budget allows."""
         tokens = prompts * self.prompt
         steps = max(tokens / self._room(beside), ceil(self.prompt / self._room(beside)))
-        return steps * self.step(beside * self.mixes, tokens / steps)
+        return steps * self.step(self._beside_prompts(beside), tokens / steps)
 
     def _waits(self, prompt: _Prompt, rate: float, occupied: float) -> tuple[float, float]:
         """What other requests add to a first token, when they come at `rate`: the mean and the 95th percentile."""
@@ -140,8 +146,8 @@ class Scheduler:
 
         def surplus(admitted: float) -> float:
             """Prompts that arrive while its own is read are read between its tokens too."""
-            own = self._prompt_beside(admitted).share / self.decodes
-            return admitted - others * (self._token_seconds(admitted, True) + own)
+            reading = self._prompt_beside(admitted).share / self.decodes
+            return admitted - others * (self._token_seconds(admitted, True) + reading)
 
         admitted = self._most_admitted
         if self.decodes and not saturated:
@@ -158,9 +164,9 @@ class Scheduler:
             blocked, blocked_wait = self._chance_of_no_slot(rate, held), 1 / (2 * (self.capacity - rate))
             slot_wait, slot_p95 = blocked * blocked_wait, blocked_wait * log(max(blocked / _TAIL, 1))
             wait, wait_p95 = wait + slot_wait, max(wait_p95 + slot_wait, wait + slot_p95)
-        own = self.request_seconds + prompt.alone
+        unqueued = self.request_seconds + prompt.alone
         wait, wait_p95 = min(wait, by_chance / 2 + excess / 2), min(wait_p95, 2 * by_chance + (1 - _TAIL) * excess)
-        return Point(served, token, own + wait, own + wait_p95, saturated)
+        return Point(served, token, unqueued + wait, unqueued + wait_p95, saturated)
 
     def _chance_of_no_slot(self, rate: float, held: float) -> float:
         """Erlang's C. A crowd slows its own steps and so swings more, which Hayward's scaling takes as fewer slots."""
@@ -186,8 +192,8 @@ class Scheduler:
             # Clients return by the step, not by the clock, so few do while prompts make the steps long.
             step = max(token, min(prompt.alone, prompt.full_step))
             wait, wait_p95 = self._waits(prompt, admitted / step, min(clients - 1, 1))
-            own, everyone = self.request_seconds + prompt.alone, (clients - 1) * prompt.alone
-            return token, own + min(wait, everyone), own + min(wait_p95, everyone)
+            unqueued, everyone = self.request_seconds + prompt.alone, (clients - 1) * prompt.alone
+            return token, unqueued + min(wait, everyone), unqueued + min(wait_p95, everyone)
 
         def surplus(admitted: float) -> float:
             """Each of the others starts once in its own cycle: between its tokens, or in the steps before its first."""
@@ -213,7 +219,8 @@ def _queue_quantile(load: float) -> float:
     """The 95th percentile of the wait in an M/D/1 queue, in service times: exact up to one, then by its tail."""
     if load <= _TAIL:
         return 0.0
-    if (within_one := log((1 - _TAIL) / (1 - load)) / load) <= 1:
+    within_one = log((1 - _TAIL) / (1 - load)) / load
+    if within_one <= 1:
         return within_one
     decay = -2 * log(load)
     for _ in range(5):  # Newton's method, on load x (e^x - 1) = x
@@ -230,10 +237,16 @@ def _root(rising: Callable[[float], float], most: float, least: float = 0) -> fl
     tolerance, side = -1e-5 * at_low, 0
     for _ in range(60):
         guess = (low * at_high - high * at_low) / (at_high - at_low)
-        if abs(value := rising(guess)) <= tolerance:
+        value = rising(guess)
+        if abs(value) <= tolerance:
             break
+        # An end that has stayed twice counts half, so that both ends close in.
         if value < 0:
-            low, at_low, at_high, side = guess, value, at_high / (2 if side < 0 else 1), -1
+            if side < 0:
+                at_high /= 2
+            low, at_low, side = guess, value, -1
         else:
-            high, at_high, at_low, side = guess, value, at_low / (2 if side > 0 else 1), 1
+            if side > 0:
+                at_low /= 2
+            high, at_high, side = guess, value, 1
     return guess

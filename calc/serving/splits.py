@@ -1,19 +1,71 @@
-"""How one replica can be divided among GPUs, and the fewest on which it fits."""
+"""How one replica can be divided among GPUs, and the fewest GPUs on which it fits."""
 
+from dataclasses import dataclass
+from math import ceil
+
+from calc.results.records import Record
 from calc.scenario import GPUS_PER_NODE
-from calc.serving import engines
-from calc.serving.deployment import Deployment
-from calc.serving.result import Split
+from calc.serving.assessment import Assessment
+from calc.serving.context import fits_when_estimated
+from calc.serving.job import ServingJob
+
+_MOST_GPUS = 64
 
 
-def valid_splits(job: Deployment, gpus: int) -> list[Split]:
-    """Tensor parallel stays inside a node, and is preferred to a pipeline of as many GPUs."""
-    in_node, uneven = divmod(gpus, -(-gpus // GPUS_PER_NODE))
-    if uneven or not engines.has_plain_split(job.scenario) or job.scenario.max_memory:
+@dataclass(frozen=True)
+class Split(Record):
+    tensor_parallel: int
+    pipeline_parallel: int
+
+    @property
+    def gpus(self) -> int:
+        return self.tensor_parallel * self.pipeline_parallel
+
+
+def has_plain_split(job: ServingJob) -> bool:
+    """Whether another number of GPUs needs no other change."""
+    return job.mesh.expert == 1 and not job.engine.names_cards
+
+
+def split_error(job: ServingJob, ranks: int, stages: int) -> str | None:
+    """Why the engine can't divide the job's models so. A draft is whole on the last stage."""
+    depth = max(job.model.inventory.depth, 1)
+    if stages > depth:
+        return f"{depth} layers can't fill {stages} pipeline stages"
+    reason = job.engine.split_error(job.served.split(ranks), stages)
+    if not reason and job.draft:
+        return job.engine.split_error(job.draft.split(ranks), 1)
+    return reason
+
+
+def valid_splits(job: ServingJob, gpus: int, per_node: int = GPUS_PER_NODE) -> list[Split]:
+    """The splits of one replica over so many GPUs that the engine accepts, from the most tensor parallel.
+
+    The GPUs fill equal nodes, and tensor parallel stays inside a node.
+    """
+    nodes = ceil(gpus / per_node)
+    if gpus % nodes or not has_plain_split(job) or (nodes > 1 and not job.engine.spans_nodes):
         return []
-    sizes = [ranks for ranks in range(in_node, 0, -1) if in_node % ranks == 0]
-    return [Split(ranks, gpus // ranks) for ranks in sizes if not engines.split_error(job.split(ranks, gpus // ranks))]
+    in_node = gpus // nodes
+    sizes = (ranks for ranks in range(in_node, 0, -1) if in_node % ranks == 0)
+    return [Split(ranks, gpus // ranks) for ranks in sizes if not split_error(job, ranks, gpus // ranks)]
 
 
-def fewest_gpus(job: Deployment) -> Split | None:
-    return engines.fewest_gpus(job) if engines.has_plain_split(job.scenario) and not job.scenario.max_memory else None
+def most_gpus_searched(job: ServingJob) -> int:
+    return _MOST_GPUS if job.engine.spans_nodes else GPUS_PER_NODE
+
+
+def fewest_gpus(job: ServingJob) -> Split | None:
+    """The first split with which the user's scenario fits, once `gpus` and `nodes` are left to follow it."""
+    if not has_plain_split(job):
+        return None
+    on_one = Assessment(job.with_split(1, 1))
+    if on_one.is_refused_whatever_the_room:
+        return None
+    # A split only adds to the weights, since some are repeated on each GPU.
+    least = ceil(on_one.memory.weights / job.gpu.memory_bytes)
+    for gpus in range(least, most_gpus_searched(job) + 1):
+        for split in valid_splits(job, gpus):
+            if fits_when_estimated(job.with_split(split.tensor_parallel, split.pipeline_parallel)):
+                return split
+    return None

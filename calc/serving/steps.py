@@ -7,60 +7,18 @@ reading the cache or by its own. The work comes from the traced model's matrices
 from dataclasses import dataclass
 from functools import lru_cache
 from math import ceil, hypot, inf
+from typing import NamedTuple
 
 from calc.device.rates import efficiency_of, host_gbs, peer_gbs, ring_seconds
 from calc.hardware.gpus import Gpu
 from calc.models.inventory import Inventory
 from calc.scenario import GPUS_PER_NODE, field_specs
-from calc.serving.cache import LLAMA_CPP_MICRO_BATCH, sequence_bytes
-from calc.serving.deployment import Deployment, Scheduling, Spill, pipeline
+from calc.serving.cache import sequence_bytes
 from calc.serving.formats import BITSANDBYTES
+from calc.serving.job import ServingJob
+from calc.serving.memory import Spill
+from calc.serving.rates import Case, Scheduling
 from calc.serving.weights import Loading, decoder_stack, token_work_of
-
-
-@dataclass(frozen=True)
-class Rates:
-    bandwidth: float  # the share of the datasheet's that weights and caches are read at
-    products: float  # the share of what training's large products reach
-    expert_products: float  # and for experts, whose products are small and uneven
-    kernel_seconds: float  # the least that the kernels of one weight tensor take, replayed from a graph
-    launch_seconds: float  # to launch them from Python instead
-    narrow_gain: float  # 8 and 4 bits speed products up by their datasheet's factor, to this power
-    sequence_seconds: float  # to schedule and sample one sequence in one step
-    request_seconds: float  # outside the steps: HTTP, tokenising and the first reply
-
-
-@dataclass(frozen=True)
-class Case:
-    """One end of a range, or its middle."""
-
-    rates: Rates
-    slowdown: float = 1
-    ram_gbs: float = 50
-    disk_gbs: float = 2
-    host_link_share: float = 1
-    bitsandbytes_slowdown: float = 2  # assumed; its kernels are built to save memory
-
-
-Cases = tuple[Case, Case, Case]  # at best, expected, and at worst
-
-# Fitted to presets/measured/traffic.csv by maintenance/fit_traffic.py, which bounds each. A test holds them to the fit.
-FITTED = Rates(0.899, 0.955, 0.396, 5e-06, 2.7e-05, 0.484, 1.8e-05, 0.0117)
-# One layout's throughput varied by a median of 1.35 times over six months of releases (SemiAnalysis InferenceX).
-_SPREAD = 1.35
-SERVER_CASES: Cases = (
-    Case(FITTED, 1 / _SPREAD, bitsandbytes_slowdown=1),
-    Case(FITTED),
-    Case(FITTED, _SPREAD, bitsandbytes_slowdown=4),
-)
-# llama.cpp and transformers, unfitted. Kernels are from a small model, whose weights take no time to read: Qwen3 0.6B's
-# 28 layers take 2.4 ms with CUDA graphs and 17 ms in transformers (Qwen's speed benchmark). RAM is a server's,
-# dual-channel DDR5 and DDR4; disks run from NVMe to SATA; accelerate's copies are not from pinned memory.
-LOCAL_CASES: Cases = (
-    Case(Rates(0.92, 0.9, 0.6, 3.3e-6, 3.3e-5, 1, 0, 0.002), 1, 150, 6, 1, 1),
-    Case(Rates(0.8, 0.65, 0.3, 8.3e-6, 6.7e-5, 1, 0, 0.005)),
-    Case(Rates(0.5, 0.4, 0.15, 16.7e-6, 13.3e-5, 1, 0, 0.02), 1, 25, 0.5, 0.4, 4),
-)
 
 # How many times faster than in 16 bits a format's products run, by the generations that have its arithmetic.
 # mxfp4 is multiplied by 8-bit activations.
@@ -95,7 +53,8 @@ def matrices_of(inventory: Inventory, loading: Loading) -> Matrices:
     dense_flops = expert_flops = dense_values = expert_values = 0.0
     kernels = 0
     for tensor in (tensor for block in blocks for tensor in block):
-        kernels += tensor.role != "buffer" and not tensor.name.endswith("bias")
+        if tensor.role != "buffer" and not tensor.name.endswith("bias"):
+            kernels += 1
         if tensor.role == "linear":
             dense_flops += 2 * tensor.elements / loading.ranks
             dense_values += 2 * (width + tensor.elements / width / loading.ranks)
@@ -111,27 +70,62 @@ def has_arithmetic(gpu: Gpu, format: str) -> bool:
     return gpu.generation in _ARITHMETIC.get(format, {})
 
 
-def peak_flops(deployment: Deployment, gpu: Gpu) -> float | None:
-    tflops = gpu.fp32_tflops if deployment.storage.model_bytes == 4 else gpu.half_tflops or gpu.fp32_tflops
-    return tflops and tflops * 1e12
+def peak_flops(job: ServingJob, gpu: Gpu) -> float | None:
+    tflops = gpu.fp32_tflops if job.storage.model_bytes == 4 else gpu.half_tflops or gpu.fp32_tflops
+    return tflops * 1e12 if tflops else None
 
 
-def attention_flops(deployment: Deployment, reach: float, *, decoding: bool) -> float:
+def attention_flops(job: ServingJob, reach: float, *, decoding: bool) -> float:
     """For one token that looks back over `reach` others, on one GPU. MLA decodes in its latent space."""
-    inventory = deployment.model.inventory
-    if deployment.is_encoder:
-        return 4 * inventory.width * reach * inventory.depth / deployment.ranks
+    inventory = job.model.inventory
+    if job.is_encoder:
+        return 4 * inventory.width * reach * inventory.depth / job.ranks
     total = 0.0
-    for layer, count in pipeline(deployment.weights, deployment.layout, 1)[0].layers:
+    for layer, count in job.served.layers:
         width = 2 * layer.latent_width if decoding and layer.latent_width else layer.key_width + layer.value_width
         total += count * 2 * width * min(reach, layer.window or reach)
-    return total * token_work_of(inventory).heads / deployment.ranks
+    return total * token_work_of(inventory).heads / job.ranks
 
 
 def transfer_seconds(gpu: Gpu, spill: Spill, case: Case) -> float:
     """To copy every offloaded weight to the GPU."""
     size = spill.in_ram + spill.on_disk + spill.experts_in_ram
     return size / (host_gbs(gpu) * 1e9 * case.host_link_share) + spill.on_disk / (case.disk_gbs * 1e9)
+
+
+class _Reads(NamedTuple):
+    """What a decoding step reads: the dense weights, all the experts, and one sequence's cache."""
+
+    dense: float
+    experts: float
+    cache: float
+
+
+def _bytes_read(job: ServingJob, scheduling: Scheduling | None, spill: Spill, held: int) -> tuple[_Reads, _Reads]:
+    """On the GPU, and on the CPU."""
+    weights = job.weights
+    experts = sum(weights.experts)
+    dense = sum(weights.blocks) - experts
+    if job.load.output_tokens != 0:
+        dense += weights.head or weights.embedding
+    if len(weights.blocks) == 1:  # A model without a stack of layers has all its weights among the rest.
+        dense += weights.rest
+    cache = sequence_bytes(job.served.layers, job.storage, held)
+    if scheduling:  # llama.cpp decodes on the CPU what it keeps in RAM, whereas accelerate copies it to the GPU.
+        layer_share = min(spill.in_ram / max(weights.total - spill.experts_in_ram, 1), 1)
+    else:
+        layer_share = 0
+        cache *= 3  # In `generate`, appending a token copies the whole cache.
+    expert_share = spill.experts_in_ram / max(experts, 1)
+    expert_share += (1 - expert_share) * layer_share
+    on_gpu = _Reads(dense * (1 - layer_share), experts * (1 - expert_share), cache * (1 - layer_share))
+    return on_gpu, _Reads(dense * layer_share, experts * expert_share, cache * layer_share)
+
+
+def _narrow_factor(job: ServingJob, gpu: Gpu) -> float:
+    if not job.engine.has_narrow_kernels:
+        return 1
+    return _ARITHMETIC.get(job.loading.format.name, {}).get(gpu.generation, 1)
 
 
 class Steps:
@@ -143,7 +137,7 @@ class Steps:
 
     def __init__(
         self,
-        deployment: Deployment,
+        job: ServingJob,
         gpu: Gpu,
         scheduling: Scheduling | None,
         spill: Spill,
@@ -153,53 +147,38 @@ class Steps:
         reach: float,
         longest: float = inf,
     ) -> None:
-        inventory, weights, loading = deployment.model.inventory, deployment.weights, deployment.loading
-        rates, token_work, matrices = case.rates, token_work_of(inventory), matrices_of(inventory, loading)
-        self._scheduling, self._case, self._joined, self._longest = scheduling, case, deployment.joined, longest
+        self._scheduling, self._case, self._joined, self._longest = scheduling, case, job.joined, longest
+        inventory, loading, rates = job.model.inventory, job.loading, case.rates
+        token_work, matrices = token_work_of(inventory), matrices_of(inventory, loading)
         self._idle_expert = 1 - token_work.active_experts / token_work.experts if token_work.experts else 0
-
         bandwidth = gpu.bandwidth_gbs * 1e9 * rates.bandwidth
-        weight_bandwidth = bandwidth / (case.bitsandbytes_slowdown if loading.format.name in BITSANDBYTES else 1)
-        half = (peak_flops(deployment, gpu) or inf) * efficiency_of(gpu).half_matmul
-        faster: float = (
-            _ARITHMETIC.get(loading.format.name, {}).get(gpu.generation, 1) if loading.engine == "vllm" else 1
-        )
-        faster **= rates.narrow_gain
-        dense_rate = half * rates.products * (faster if loading.format.linear else 1)
 
-        generating = deployment.scenario.output_tokens != 0
-        experts = sum(weights.experts)
-        dense = sum(weights.blocks) - experts + generating * (weights.head or weights.embedding)
-        dense += weights.rest * (len(weights.blocks) == 1)
-        layers = pipeline(weights, deployment.layout, 1)[0].layers
-        cache = sequence_bytes(layers, deployment.storage, held)
-        if not scheduling:
-            cache *= 3  # in `generate`, appending a token copies the whole cache
-        # llama.cpp decodes on the CPU what it keeps in RAM. accelerate copies it to the GPU.
-        layers_on_cpu = min(spill.in_ram / max(weights.total - spill.experts_in_ram, 1), 1) if scheduling else 0
-        expert_share = spill.experts_in_ram / max(experts, 1)
-        experts_on_cpu = expert_share + (1 - expert_share) * layers_on_cpu
-        ram = case.ram_gbs * 1e9
-
-        self._dense_read = dense * (1 - layers_on_cpu) / weight_bandwidth
-        self._expert_read = experts * (1 - experts_on_cpu) / weight_bandwidth
-        self._on_cpu = dense * layers_on_cpu / ram, experts * experts_on_cpu / ram, cache * layers_on_cpu / ram
+        # Reading weights and caches
+        weight_bandwidth = bandwidth
+        if loading.format.name in BITSANDBYTES:
+            weight_bandwidth /= case.bitsandbytes_slowdown
+        on_gpu, on_cpu = _bytes_read(job, scheduling, spill, held)
+        self._dense_read, self._expert_read = on_gpu.dense / weight_bandwidth, on_gpu.experts / weight_bandwidth
+        self._cpu_seconds = _Reads(*(size / (case.ram_gbs * 1e9) for size in on_cpu))
         self._transfer = transfer_seconds(gpu, spill, case)
-        self._dense_token = matrices.dense_flops / dense_rate
-        self._expert_token = matrices.expert_flops / (half * rates.expert_products * faster)
-        self._head = 2 * inventory.vocabulary * inventory.width / loading.ranks / (half * rates.products)
-        attending = half * rates.products
-        cache_read = cache * (1 - layers_on_cpu) / bandwidth
-        self._decode = hypot(cache_read, attention_flops(deployment, held, decoding=True) / attending)
-        self._decode += rates.sequence_seconds
-        self._prompt_token = attention_flops(deployment, reach, decoding=False) / attending
 
-        size, depth = deployment.storage.model_bytes, len(weights.blocks)
+        # Arithmetic
+        half = (peak_flops(job, gpu) or inf) * efficiency_of(gpu).half_matmul
+        plain_rate, faster = half * rates.products, _narrow_factor(job, gpu) ** rates.narrow_gain
+        self._dense_token = matrices.dense_flops / (plain_rate * faster if loading.format.linear else plain_rate)
+        self._expert_token = matrices.expert_flops / (half * rates.expert_products * faster)
+        self._head = 2 * inventory.vocabulary * inventory.width / loading.ranks / plain_rate
+        attending = attention_flops(job, held, decoding=True) / plain_rate
+        self._decode = hypot(on_gpu.cache / bandwidth, attending) + rates.sequence_seconds
+        self._prompt_token = attention_flops(job, reach, decoding=False) / plain_rate
+
+        # Moving activations, and starting kernels
+        size, depth = job.storage.model_bytes, len(job.weights.blocks)
         self._dense_moves = matrices.dense_values * size / bandwidth
         self._expert_moves = matrices.expert_values * size / bandwidth
         self._least = matrices.kernels * rates.kernel_seconds
         self._launches = matrices.kernels * rates.launch_seconds
-        # Two all-reduces to a layer. Joined replicas also gather all their tokens and scatter the results: one more.
+        # A layer has two all-reduces. Joined replicas also gather all their tokens and scatter the results.
         collectives = (
             (2 * depth, loading.ranks, loading.ranks, 1),
             (matrices.expert_layers, self._joined, loading.expert_ranks, self._joined),
@@ -211,24 +190,24 @@ class Steps:
 
     def seconds(self, decodes: float, prompt: float) -> float:
         tokens = decodes + prompt
-        own_decodes, own_prompt = decodes, prompt
-        if self._joined > 1:  # all wait for the busiest
-            own_decodes = max(decodes / self._joined, min(decodes, 1))
-            own_prompt = max(prompt / self._joined, min(prompt, self._longest))
-        own = own_decodes + own_prompt
+        local_decodes, local_prompt = decodes, prompt
+        if self._joined > 1:  # All the replicas wait for the busiest one.
+            local_decodes = max(decodes / self._joined, min(decodes, 1))
+            local_prompt = max(prompt / self._joined, min(prompt, self._longest))
+        local_tokens = local_decodes + local_prompt
         touched = 1 - self._idle_expert**tokens
-        busy = self._least + own * self._dense_moves + tokens * self._expert_moves
-        busy += hypot(self._dense_read, own * self._dense_token + own_decodes * self._head)
+        busy = self._least + local_tokens * self._dense_moves + tokens * self._expert_moves
+        busy += hypot(self._dense_read, local_tokens * self._dense_token + local_decodes * self._head)
         busy += hypot(touched * self._expert_read, tokens * self._expert_token)
-        busy += own_decodes * self._decode + own_prompt * self._prompt_token
+        busy += local_decodes * self._decode + local_prompt * self._prompt_token
 
         scheduling = self._scheduling
-        if not scheduling or own > scheduling.graph_tokens or (prompt and not scheduling.mixes):
-            busy = max(busy, self._launches)  # Python queues kernels while the GPU runs earlier ones
+        if not scheduling or local_tokens > scheduling.graph_tokens or (prompt and not scheduling.mixes):
+            busy = max(busy, self._launches)  # Python queues kernels while the GPU runs earlier ones.
         if not scheduling:
             busy += self._transfer
         elif self._transfer and tokens >= _OFFLOAD_TOKENS:
-            busy += ceil(tokens / LLAMA_CPP_MICRO_BATCH) * self._transfer + decodes * self._on_cpu[2]
+            busy += ceil(tokens / scheduling.copy_tokens) * self._transfer + decodes * self._cpu_seconds.cache
         elif self._transfer:
-            busy += self._on_cpu[0] + touched * self._on_cpu[1] + decodes * self._on_cpu[2]
+            busy += self._cpu_seconds.dense + touched * self._cpu_seconds.experts + decodes * self._cpu_seconds.cache
         return busy * self._case.slowdown

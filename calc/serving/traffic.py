@@ -2,21 +2,38 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from math import ceil, floor, inf, sqrt
-from typing import Any
 
 from calc.errors import InputError
-from calc.serving.deployment import Deployment, Spill
-from calc.serving.engines import concurrency_at, engine_of, is_measured
-from calc.serving.result import Estimate, Traffic
+from calc.results.records import Record
+from calc.serving.assessment import concurrency_at
+from calc.serving.job import ServingJob
+from calc.serving.memory import Spill
+from calc.serving.rates import Case, Estimate
 from calc.serving.scheduler import ROUNDS, Point, Scheduler
-from calc.serving.steps import Case, Steps, peak_flops
+from calc.serving.steps import Steps, peak_flops
 
 HOURS_PER_MONTH = 730
 _REPEAT_SPREAD = 1.1  # repeats of one run differ by about this much
 _MOST_SCALE = 30  # a measured point may be this many times off ours
+
+
+@dataclass(frozen=True)
+class Traffic(Record):
+    """Over all replicas. A service that generates nothing has only a first token: its answer."""
+
+    output_tokens_per_second: Estimate
+    token_seconds: Estimate
+    first_token_seconds: Estimate
+    first_token_p95_seconds: Estimate
+    usd_per_million_tokens: Estimate | None  # generated, with prompts paid for; or read, where none are generated
+    requests_per_second: float  # that it completes
+    max_requests_per_second: float
+    usd_per_month: float | None
+    saturated: bool
+    meets_targets: bool
 
 
 class Service:
@@ -26,32 +43,27 @@ class Service:
     the stages, while the others use the stages that it has left.
     """
 
-    def __init__(self, deployment: Deployment, spill: Spill) -> None:
-        self.deployment, self.scenario, self._spill = deployment, deployment.scenario, spill
-        self._engine = engine_of(deployment)
-        self._gpu, scheduling = self._engine.pace_card(deployment), self._engine.scheduling(deployment)
-        assert scheduling and self.scenario.input_tokens and self.scenario.output_tokens is not None
-        if not peak_flops(deployment, self._gpu):
+    def __init__(self, job: ServingJob, spill: Spill) -> None:
+        self.job, self.load, self._spill, self._engine = job, job.load, spill, job.engine
+        self._gpu, scheduling = job.engine.pace_card(job), job.engine.scheduling(job)
+        assert scheduling and job.load.input_tokens and job.load.output_tokens is not None
+        if not peak_flops(job, self._gpu):
             raise InputError(f"No arithmetic rate is on record for the {self._gpu.name}. Give the GPU's half_tflops.")
-        self._scheduling, self._prompt, self.answer = (
-            scheduling,
-            self.scenario.input_tokens,
-            self.scenario.output_tokens,
-        )
+        self._scheduling, self._prompt, self.answer = scheduling, job.load.input_tokens, job.load.output_tokens
         self._held = self._prompt + self.answer // 2  # no room is reserved for an answer, and the mean one is half done
-        in_cache = concurrency_at(deployment, self._held) if self._engine.pooled else scheduling.most_sequences
+        in_cache = concurrency_at(job, self._held) if self._engine.pooled else scheduling.most_sequences
         self.slots = max(min(scheduling.most_sequences, floor(in_cache)), 1)
         self.cache_is_the_limit = in_cache < scheduling.most_sequences
-        self.replicas = self.scenario.gpus // (deployment.ranks * deployment.stages)
-        self._lanes = min(deployment.stages, self.slots) if scheduling.overlaps_stages else 1
+        self.replicas = job.mesh.replicas
+        self._lanes = min(job.stages, self.slots) if scheduling.overlaps_stages else 1
 
     def scheduler(self, case: Case, decode_scale: float = 1, prompt_scale: float = 1) -> Scheduler:
-        scheduling, joined = self._scheduling, self.deployment.joined
-        cached = 0 if self.deployment.is_encoder else self._prompt * self.scenario.prefix_hit_rate
+        scheduling, joined = self._scheduling, self.job.joined
+        cached = 0 if self.job.is_encoder else self._prompt * self.load.prefix_hit_rate
         prompt = max(self._prompt - cached, 1)
-        reach = self._prompt if self.deployment.is_encoder else cached + prompt / 2
-        sizes: dict[str, Any] = {"held": self._held, "reach": reach, "longest": prompt}
-        ours = Steps(self.deployment, self._gpu, scheduling, self._spill, case, **sizes).seconds
+        reach = self._prompt if self.job.is_encoder else cached + prompt / 2
+        steps = Steps(self.job, self._gpu, scheduling, self._spill, case, held=self._held, reach=reach, longest=prompt)
+        ours = steps.seconds
 
         def scaled(decodes: float, tokens: float) -> float:
             plain = ours(decodes, 0) * min(decodes, 1)
@@ -71,37 +83,37 @@ class Service:
 
     def point(self, scheduler: Scheduler, rate: float | None, clients: float, rounds: float = ROUNDS) -> Point:
         """Under arrivals at `rate`, or else under `clients`."""
-        joined = self.deployment.joined
+        joined = self.job.joined
         lanes = self._lanes if rate else min(self._lanes, clients * joined)
-        found = (
-            scheduler.at_rate(rate * joined / lanes)
-            if rate
-            else scheduler.with_clients(clients * joined / lanes, rounds)
-        )
+        if rate:
+            found = scheduler.at_rate(rate * joined / lanes)
+        else:
+            found = scheduler.with_clients(clients * joined / lanes, rounds)
         return replace(found, requests_per_second=found.requests_per_second * lanes / joined)
 
     def capacity(self, scheduler: Scheduler) -> float:
-        return scheduler.capacity * self._lanes / self.deployment.joined
+        return scheduler.capacity * self._lanes / self.job.joined
 
     @property
-    def own_load(self) -> tuple[float | None, int]:
-        rate = self.scenario.requests_per_second
-        return rate and rate / self.replicas, self.scenario.batch
+    def stated_load(self) -> tuple[float | None, int]:
+        rate = self.load.requests_per_second
+        return rate and rate / self.replicas, self.load.batch
 
     @property
     def measured_load(self) -> tuple[float | None, int]:
-        return self.scenario.measured_requests_per_second, self.scenario.measured_batch or 1
+        return self.job.measured.measured_requests_per_second, self.job.measured.measured_batch or 1
 
     @cached_property
     def scales(self) -> tuple[float, float]:
         """Of decoding and of reading prompts, with which we give the measured point."""
-        token, first = self.scenario.measured_token_seconds, self.scenario.measured_first_token_seconds
+        token, first = self.job.measured.measured_token_seconds, self.job.measured.measured_first_token_seconds
 
         def at(decode: float, prompt: float) -> Point:
             return self.point(self.scheduler(self._engine.cases[1], decode, prompt), *self.measured_load)
 
         if not first:
-            return (scale := _scale(lambda both: at(both, both).token_seconds, token) if token else 1), scale
+            scale = _scale(lambda both: at(both, both).token_seconds, token) if token else 1
+            return scale, scale
 
         def decode_for(prompt: float) -> float:
             return _scale(lambda decode: at(decode, prompt).token_seconds, token) if token else 1
@@ -117,20 +129,20 @@ class Service:
     def cases(self) -> tuple[Scheduler, Scheduler, Scheduler]:
         """At best, expected, and at worst."""
         best, middle, worst = self._engine.cases
-        if self.scenario.measured_token_seconds or (is_measured(self.scenario) and self.answer < 2):
+        if self.job.measured.measured_token_seconds or (self.job.measured.is_given and self.answer < 2):
             best, worst = replace(middle, slowdown=1 / _REPEAT_SPREAD), replace(middle, slowdown=_REPEAT_SPREAD)
         return self.scheduler(best, *self.scales), self.expected, self.scheduler(worst, *self.scales)
 
     @cached_property
     def points(self) -> list[Point]:
-        return [self.point(scheduler, *self.own_load) for scheduler in self.cases]
+        return [self.point(scheduler, *self.stated_load) for scheduler in self.cases]
 
     def misses(self, point: Point) -> list[str]:
         """The fields whose demand is not met. Clients that queue are still served."""
-        scenario = self.scenario
-        first, rate = scenario.max_first_token_seconds, scenario.min_tokens_per_second
+        load = self.load
+        first, rate = load.max_first_token_seconds, load.min_tokens_per_second
         missed = {
-            "requests_per_second": scenario.requests_per_second and point.saturated,
+            "requests_per_second": load.requests_per_second and point.saturated,
             "max_first_token_seconds": first and point.first_token_p95_seconds > first,
             "min_tokens_per_second": rate and point.token_seconds * rate > 1,
         }
@@ -138,7 +150,7 @@ class Service:
 
     def fewest_replicas(self, counts: Sequence[int], clients: int) -> int | None:
         """The first of these rising counts that serves the scenario's rate, or else `clients`, within its targets."""
-        rate = self.scenario.requests_per_second
+        rate = self.load.requests_per_second
         least = rate / self.capacity(self.expected) if rate else 0
 
         def serves(replicas: int) -> bool:
@@ -151,30 +163,32 @@ class Service:
 
     @cached_property
     def traffic(self) -> Traffic:
-        scenario, points = self.scenario, self.points
+        load, points = self.load, self.points
 
-        if not scenario.requests_per_second:
+        if not load.requests_per_second:
             # At best the opening burst is long past. At worst answers of one length keep the clients in step.
             ends = ((self.cases[0], inf), (self.cases[2], 1))
-            points = [*points, *(self.point(case, None, scenario.batch, rounds) for case, rounds in ends)]
+            points = [*points, *(self.point(case, None, load.batch, rounds) for case, rounds in ends)]
 
         def ranged(figure: Callable[[Point], float]) -> Estimate:
             values = [figure(point) for point in points]
             return Estimate(min(values), values[1], max(values))
 
-        hourly = None if scenario.usd_per_gpu_hour is None else scenario.usd_per_gpu_hour * scenario.gpus
-        paid_for = self.replicas * (self.answer or self._prompt) * 3600 / 1e6
+        usd_per_million_tokens = usd_per_month = None
+        if self.job.usd_per_gpu_hour is not None:
+            hourly = self.job.usd_per_gpu_hour * self.job.mesh.gpus
+            paid_for = self.replicas * (self.answer or self._prompt) * 3600 / 1e6
+            usd_per_million_tokens = ranged(lambda point: hourly / (point.requests_per_second * paid_for))
+            usd_per_month = hourly * HOURS_PER_MONTH
         return Traffic(
             output_tokens_per_second=ranged(lambda point: point.requests_per_second * self.replicas * self.answer),
             token_seconds=ranged(lambda point: point.token_seconds),
             first_token_seconds=ranged(lambda point: point.first_token_seconds),
             first_token_p95_seconds=ranged(lambda point: point.first_token_p95_seconds),
-            usd_per_million_tokens=None
-            if hourly is None
-            else ranged(lambda point: hourly / (point.requests_per_second * paid_for)),
+            usd_per_million_tokens=usd_per_million_tokens,
             requests_per_second=points[1].requests_per_second * self.replicas,
             max_requests_per_second=self.capacity(self.expected) * self.replicas,
-            usd_per_month=None if hourly is None else hourly * HOURS_PER_MONTH,
+            usd_per_month=usd_per_month,
             saturated=points[1].saturated,
             meets_targets=not self.misses(points[1]),
         )

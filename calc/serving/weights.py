@@ -19,8 +19,24 @@ _TOP_K_KEYS = ("num_experts_per_tok", "num_experts_per_token", "top_k_experts", 
 
 
 @dataclass(frozen=True)
+class WeightRules:
+    """How the weights that an engine loads differ from those in a checkpoint's safetensors files."""
+
+    gguf: bool = False  # Tensors have GGUF types, vectors are in fp32, and a tower is a separate file.
+    loads_buffers: bool = False  # It keeps the model's rotary frequencies and causal masks.
+    bitsandbytes_skips_experts: bool = False  # It converts only Linear modules, and experts are stacked parameters.
+    splits_embedding: bool = False  # Tensor parallel divides the vocabulary.
+    fuses_projections: bool = False  # Q, K and V are one allocation, as are gate and up, and MLA has a second copy.
+    pads_mxfp4: bool = False
+
+
+AS_SAFETENSORS = WeightRules()
+AS_GGUF = WeightRules(gguf=True)
+
+
+@dataclass(frozen=True)
 class Loading:
-    engine: str
+    rules: WeightRules
     format: Format
     dtype_bytes: int
     ranks: int = 1
@@ -110,7 +126,7 @@ def sized_tensors(inventory: Inventory, loading: Loading) -> Iterator[Sized]:
     for tensor in inventory.outside:
         yield _sized(inventory, loading, tensor, tensor.name, None, text=tensor.role != "linear" or not decoder)
     for stack in inventory.stacks:
-        if stack.text or loading.engine != "llama.cpp":  # there a tower is a file of its own
+        if stack.text or not loading.rules.gguf:
             for index, kind in enumerate(stack.order):
                 for tensor in stack.kinds[kind]:
                     name, layer = f"{stack.path}.{index}.{tensor.name}", index if stack is decoder else None
@@ -125,13 +141,13 @@ def _sized(
     elements = tensor.elements / _ways(inventory, loading, tensor, module)
     scheme = None if leaf in _ROUTERS else _scheme(inventory, loading, tensor, module, layer, text)
     if tensor.role == "buffer":
-        # Only transformers loads its own buffers: rotary frequencies in fp32, and causal masks of booleans.
-        size = (loading.engine == "transformers") * tensor.elements * (1 if len(tensor.shape) == 4 else 4)
+        element_bytes = 1 if len(tensor.shape) == 4 else 4  # A causal mask has booleans, and the others are in fp32.
+        size = tensor.elements * element_bytes if loading.rules.loads_buffers else 0
     elif scheme is None:
-        vector = loading.engine == "llama.cpp" and (tensor.role == "other" or leaf in _ROUTERS)
+        vector = loading.rules.gguf and (tensor.role == "other" or leaf in _ROUTERS)
         size = ceil(elements * (4 if vector else loading.dtype_bytes))
     else:
-        if tensor.role == "experts" and loading.engine == "vllm" and loading.format.name == "mxfp4":
+        if tensor.role == "experts" and loading.rules.pads_mxfp4 and loading.format.name == "mxfp4":
             elements *= _marlin_padding(inventory, loading.expert_slices)
         packed = ceil(elements * scheme.bits / 8)
         columns = tensor.shape[0 if leaf.startswith("c_") else -1]  # Conv1D is stored transposed
@@ -146,13 +162,13 @@ def _scheme(
     format, role = loading.format, tensor.role
     if format.name == "none" or role in ("other", "buffer") or not (text or format.towers):
         return None
-    if loading.engine == "llama.cpp":
+    if loading.rules.gguf:
         if role == "embedding" and inventory.tied_head and tensor.shape == (inventory.vocabulary, inventory.width):
             role = "head"
         position = {"layer": layer or 0, "depth": inventory.depth, "experts": token_work_of(inventory).experts}
         return gguf_scheme(format.name, module, role, columns=tensor.shape[-1], **position)
-    if role == "experts" and loading.engine == "transformers" and format.name in BITSANDBYTES:
-        return None  # it converts only Linear modules, and experts are stacked parameters
+    if role == "experts" and loading.rules.bitsandbytes_skips_experts and format.name in BITSANDBYTES:
+        return None
     return None if role == "embedding" else format.scheme(module, role)
 
 
@@ -163,7 +179,7 @@ def _ways(inventory: Inventory, loading: Loading, tensor: Tensor, module: str) -
         return tensor.shape[0] / ceil(tensor.shape[0] / loading.expert_parallel) * loading.expert_slices
     if loading.ranks == 1 or tensor.role in ("other", "buffer") or leaf in _WHOLE_ON_EVERY_RANK or "indexer" in module:
         return 1
-    if tensor.role == "embedding" and (loading.engine != "vllm" or tensor.shape[0] < inventory.vocabulary):
+    if tensor.role == "embedding" and (not loading.rules.splits_embedding or tensor.shape[0] < inventory.vocabulary):
         return 1
     if leaf in ("k_proj", "v_proj"):
         return min(loading.ranks, config_count(inventory.config, "num_key_value_heads") or loading.ranks)
@@ -190,8 +206,9 @@ def weigh(inventory: Inventory, loading: Loading) -> LoadedWeights:
             sums[tensor.role if tensor.role in ("embedding", "head") else "rest"] += tensor.bytes
             continue
         blocks[tensor.layer] += tensor.bytes
-        experts[tensor.layer] += tensor.bytes * (tensor.role == "experts")
-        if loading.engine == "vllm":
+        if tensor.role == "experts":
+            experts[tensor.layer] += tensor.bytes
+        if loading.rules.fuses_projections:
             parent, _, leaf = tensor.name.removesuffix(".weight").rpartition(".")
             allocations[tensor.layer, f"{parent}.{_FUSED_BY_VLLM.get(leaf, leaf)}"] += tensor.bytes - tensor.scales
             if leaf == "kv_b_proj":  # MLA decodes from a second, unquantised copy

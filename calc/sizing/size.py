@@ -11,8 +11,9 @@ from calc.models.source import load_model
 from calc.models.timm_source import TIMM
 from calc.scenario import Scenario
 from calc.serving.cache_layout import traced
-from calc.serving.formats import SCHEMES, named_format
-from calc.serving.weights import Loading, token_work_of, weigh
+from calc.serving.formats import BITSANDBYTES, SCHEMES, named_format
+from calc.serving.generate import Transformers
+from calc.serving.weights import AS_GGUF, AS_SAFETENSORS, Loading, token_work_of, weigh
 from calc.sizing.result import DtypeSize, QuantisedSize, SizeResult, Stages
 from calc.training.estimate import estimate_training
 from calc.training.program import STEADY_STEP
@@ -153,9 +154,13 @@ def _quantised(inventory: Inventory, names: tuple[str, ...] = ()) -> dict[str, Q
         names = (*SCHEMES, *(_GGUF_SHOWN if inventory.task == "causal" else ()))
     found = {}
     for name in names:
-        engine = "llama.cpp" if name in _GGUF_SHOWN else "transformers" if name.startswith(("nf4", "bnb")) else "files"
+        rules = AS_SAFETENSORS
+        if name in _GGUF_SHOWN:
+            rules = AS_GGUF
+        elif name in BITSANDBYTES:  # It has no files of its own, since transformers quantises as it loads.
+            rules = Transformers.weight_rules
         weights = weigh(
-            inventory, Loading(engine, named_format(name, has_experts=bool(token_work_of(inventory).experts)), 2)
+            inventory, Loading(rules, named_format(name, has_experts=bool(token_work_of(inventory).experts)), 2)
         )
         found[name] = QuantisedSize(
             weights.total, weights.packed, weights.scales, weights.total - weights.packed - weights.scales

@@ -5,7 +5,7 @@ from functools import cached_property
 from calc.device.fit import Demand, Fit
 from calc.device.tally import Moment
 from calc.record.vocabulary import FUSED_GATE
-from calc.serving.generate import MOST_SLACK
+from calc.serving.generate_memory import MOST_SLACK
 from calc.training.program import GENERATION, PHASES, STEADY_STEP, demand_of
 from calc.training.rank import Rank
 

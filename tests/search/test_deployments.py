@@ -36,7 +36,7 @@ def test_every_option_serves_the_load_with_no_replica_to_spare(fields):
     costs = [option.usd_per_month for option in advice.options]
     assert costs and costs == sorted(costs)
     for option in advice.options:
-        run, unit = option.scenario, option.result.replicas // option.result._deployment.joined
+        run, unit = option.scenario, option.result.replicas // option.result.job.joined
         assert serves(fields | option.changes) and calc.estimate(fields | option.changes).scenario == run
         assert option.usd_per_month == pytest.approx(730 * run.gpus * run.usd_per_gpu_hour)
         if option.changes.get("quantization") in ("awq", "nvfp4"):

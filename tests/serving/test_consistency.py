@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from calc.cli import vramplan
-from calc.serving import wording
+from calc.report.serving_memory import memory_table, users_metric
 from calc.units import GIB, MIB, format_byte_range
 from tests.serving.tiny import serve
 
@@ -13,7 +13,7 @@ LIMITED = {"engine": "transformers", "max_memory": {0: "20GiB", "cpu": "64GiB"}}
 
 
 def about(result, part):
-    return next(f"{size}: {text}" for name, size, text in wording.memory_rows(result) if name == part)
+    return next(f"{size}: {text}" for name, size, text in memory_table(result).rows if name == part)
 
 
 def test_a_llama_cpp_split_that_runs_says_how_many_users_it_holds():
@@ -21,7 +21,7 @@ def test_a_llama_cpp_split_that_runs_says_how_many_users_it_holds():
     split = f"with {result.gpu_layers} of 81 layers on the GPU"
     assert about(result, "Room for caches").endswith(f"0.00 sequences with every layer on the GPU; 2 {split}")
     assert any(f"(-ngl {result.gpu_layers}), which holds 2 sequences" in note for note in result.notes)
-    assert wording.users_that_fit(result) == ("2", split)
+    assert (users_metric(result).value, users_metric(result).remark) == ("2", split)
 
 
 def test_llama_cpp_with_no_layer_on_the_gpu_says_why_it_has_a_speed():

@@ -35,7 +35,7 @@ def test_layers_that_do_not_fit_stay_in_ram():
     split, whole = (serve("llama-3-70b", gpu=gpu, **Q4) for gpu in ("rtx-4090", "l40s"))
     assert (split.verdict, whole.gpu_layers) == ("oom", 81)
     assert f"{split.gpu_layers} of 81 layers" in split.headline
-    on_gpu = sum(part.bytes for part in split._placed if part.device == "0") + (split.gpu_layers - 1) * 8192 * 4096
+    on_gpu = sum(part.bytes for part in split.placed if part.device == "0") + (split.gpu_layers - 1) * 8192 * 4096
     assert 21.5 * GIB < on_gpu < 22.5 * GIB
     assert on_gpu + split.host_bytes == split.checkpoint_bytes + split.kv_bytes_per_sequence
     assert split.decode_tokens_per_second.expected < whole.decode_tokens_per_second.expected / 3
@@ -97,7 +97,7 @@ def test_unequal_cards_take_layers_by_their_memory():
     fields = {"gpu": "rtx-4090", "other_gpus": "rtx-3060-12gb", "engine": "llama.cpp", "quantization": "q6_k"}
     by_memory, halved = serve("qwen3-32b", **fields), serve("qwen3-32b", **fields, tensor_split="1,1")
     assert (by_memory.verdict, by_memory.scenario.gpus) == ("fits", 2)
-    assert sum(part.device == "0" for part in by_memory._placed) == 44  # of 65, at 23.0 GiB free to 11.3
+    assert sum(part.device == "0" for part in by_memory.placed) == 44  # of 65, at 23.0 GiB free to 11.3
     assert halved.verdict == "oom" and "on the RTX 3060 12GB" in halved.headline
     two_fast = serve("qwen3-32b", **fields | {"other_gpus": "rtx-4090"})
     assert by_memory.decode_tokens_per_second.expected < 0.75 * two_fast.decode_tokens_per_second.expected

@@ -6,9 +6,9 @@ import pytest
 
 import calc
 from calc.configs.exports import export
+from calc.report.serving import runs
 from calc.scenario import as_scenario
 from calc.search.advice.best_fix import best_fix
-from calc.serving import wording
 from calc.units import GIB
 from tests.serving.tiny import serve
 
@@ -46,7 +46,7 @@ def test_a_refused_server_has_no_speed_traffic_or_export(code, model, fields):
     result = calc.estimate(scenario(model, fields | (TRAFFIC if is_server else {})))
     assert [note.code for note in result.refusals] == [code]
     assert result.verdict == "oom" and result.headline.startswith("Won't run")
-    assert result.traffic is result.gpu_layers is None and not wording.runs(result)
+    assert result.traffic is result.gpu_layers is None and not runs(result)
     assert "Tokens a second" not in result._repr_html_()
     if code != "no_room":
         assert result.first_token_seconds is result.usd_per_million_tokens is None

@@ -4,7 +4,8 @@ import calc
 from calc import InputError
 from calc.access import Access, acting_as
 from calc.models.hub import Repo
-from calc.sizing.sharing import existing_post, post_text, publish
+from calc.report.size import post_text
+from calc.sizing.sharing import existing_post, publish
 from tests.serving.discussions import add_discussions
 
 REPO = Repo("acme/tiny")

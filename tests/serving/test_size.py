@@ -51,7 +51,7 @@ def test_stages_end_in_the_training_estimate():
 def test_an_image_classifier_is_trained_on_an_image():
     result = calc.size({"model_type": "resnet", "architectures": ["ResNetForImageClassification"], "num_labels": 1000})
     assert result.parameters == 25_557_032
-    step = calc.estimate({"model": result._training.model, "autocast": "none"})
+    step = calc.estimate({"model": result.training_scenario.model, "autocast": "none"})
     assert (step.scenario.task, step.rough) == ("image_classification", False)
     assert result.dtypes["fp32"].training_bytes == step.peak_allocated_bytes > 16 * result.parameters
 

@@ -11,7 +11,8 @@ import calc
 from calc import InputError
 from calc.accuracy.serving import TRAFFIC_FIGURES, measured_runs
 from calc.cli import vramplan
-from calc.serving.steps import FITTED, attention_flops, matrices_of
+from calc.serving.rates import FITTED
+from calc.serving.steps import attention_flops, matrices_of
 from maintenance.fit_traffic import BOUNDS, fit, load_runs
 from tests.serving.tiny import serve
 

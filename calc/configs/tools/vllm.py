@@ -14,7 +14,8 @@ from calc.models.source import load_model
 from calc.scenario import Scenario
 from calc.scenario.fields import structured
 from calc.serving.engines import ENGINES
-from calc.serving.vllm import batch_limits, is_recurrent, number_of, version_of
+from calc.serving.vllm import is_recurrent
+from calc.serving.vllm_versions import batch_limits, number_of, version_of
 from calc.units import parse_count, parse_switch
 
 _IDENTIFYING_KEYS = (

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from calc.hardware.gpus import find_gpu
+from calc.results.words import format_rate
 from calc.search.advice.result import Advice, Option
 from calc.serving.traffic_wording import first_title, load_text, user_rate
-from calc.serving.wording import format_rate
 from calc.units import format_seconds, format_usd
 
 

@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import ceil, floor, inf
 from typing import Any
 
@@ -18,9 +18,10 @@ from calc.search.advice.result import Option
 from calc.search.advice.serving import smaller_formats
 from calc.search.advice.space import Changes, Effect, Rules, Space
 from calc.search.advice.trials import SERVED_TOKENS, Trial
-from calc.serving.deployment import Deployment, Memory, Spill
-from calc.serving.engines import ENGINES, is_measured, refusals_of
-from calc.serving.estimate import place
+from calc.serving.assessment import Assessment
+from calc.serving.engines import ENGINES, is_measured
+from calc.serving.job import ServingJob
+from calc.serving.memory import Memory, Spill
 from calc.serving.resolving import measured_load, resolve
 from calc.serving.result import InferenceResult
 from calc.serving.steps import has_arithmetic
@@ -58,7 +59,7 @@ class _Search(Space):
         super().__init__(given, now, rules)
         self._engine, self._clients = ENGINES[now.engine], now.batch * current.replicas
         self._measured_load = measured_load(given)
-        self._has_experts = current._deployment.model.inventory.has_experts
+        self._has_experts = current.job.model.inventory.has_experts
         self._fixed_cards = bool(now.other_gpus or now.tensor_split)
         self._any_card = ("gpu" in rules.allowed or not is_set(given, "gpu")) and "gpu" not in rules.locked
         self.closest: tuple[float, Changes, Effect] | None = None  # by how many times it misses a target
@@ -140,7 +141,7 @@ class _Search(Space):
                 count = counts[-1] if len(counts) == 1 else self._nearly_idle(service, counts)
                 self.closest = self._miss(service, counts[-1]), sized_for(count), effect
             return None
-        price = service.scenario.usd_per_gpu_hour
+        price = service.job.usd_per_gpu_hour
         return _Found(
             sized_for(replicas), effect, replicas * replica, inf if price is None else price * replicas * replica
         )
@@ -160,16 +161,15 @@ class _Search(Space):
                 deployment, memory, spill = self._sized(fields, batch) or sized
             elif not is_fixed:
                 batch = min(floor(memory.concurrency), MAX_BATCH)
-                deployment = replace(deployment, scenario=deployment.scenario.model_copy(update={"batch": batch}))
+                deployment = deployment.with_batch(batch)
             return Service(deployment, spill), batch
         return None
 
-    def _sized(self, fields: Changes, batch: int) -> tuple[Deployment, Memory, Spill] | None:
+    def _sized(self, fields: Changes, batch: int) -> tuple[ServingJob, Memory, Spill] | None:
         """None where it doesn't fit, or won't start."""
         changes = self._measured_load | self._settled(fields) | {"batch": batch}
-        deployment = resolve(self.base.model_copy(update=changes))[0]
-        memory, _, _, spill = place(deployment)
-        return (deployment, memory, spill) if memory.verdict == "fits" and not refusals_of(deployment, memory) else None
+        found = Assessment(resolve(self.base.model_copy(update=changes)))
+        return (found.job, found.memory, found.spill) if found.fits else None
 
     def _most_slots(self, fields: Changes) -> int:
         """Each slot's part of llama.cpp's cache follows their count, so each count is sized afresh."""
@@ -213,13 +213,13 @@ class _Search(Space):
                 "Each has the fewest replicas that meet the targets at our expected speeds, with no spare for peaks or "
                 "failures. Costs within a third of each other are a tie: measure one replica of each."
             )
-        if any(option.result.replicas > option.result._deployment.joined for option in options):
+        if any(option.result.replicas > option.result.job.joined for option in options):
             yield "A launch line starts one server. Run as many as fill the GPUs, behind a load balancer."
         if any(option.changes.get("quantization") in ("awq", "nvfp4") for option in options):
             yield "awq and nvfp4 need a checkpoint that is already quantised: put its name in the launch line."
         if is_measured(self.now):
             yield "The measured point holds only for its own GPU, split and format. The others are predicted."
         if options:
-            yield from (note.text for note in context_notes(options[0].result._deployment))
+            yield from (note.text for note in context_notes(options[0].result.job))
         if not self._any_card and "gpu" not in self.rules.locked:
             yield f"Only the {find_gpu(self.now.gpu).name} was tried. Allow gpu to try every card with a price."

@@ -6,8 +6,9 @@ from calc.job.resolving import host_ram_bytes
 from calc.results.notes import remedy_of
 from calc.scenario import GPUS_PER_NODE, MAX_BATCH, Scenario
 from calc.search.advice.space import Changes, Choice, Effect, Rules, Space
-from calc.serving.engines import ENGINES, has_plain_split
+from calc.serving.engines import ENGINES
 from calc.serving.result import InferenceResult
+from calc.serving.splits import has_plain_split
 from calc.units import GIB
 
 _EIGHT_BITS = ("fp8", "w8a8", "bnb-int8")
@@ -37,6 +38,7 @@ class ServingSpace(Space):
         resolved, longest = current.scenario, current.longest_context
         expert_layers = filter(None, [current.fewest_cpu_expert_layers])
         super().__init__(given, resolved, rules)
+        self._job = current.job
         self._fits, engine = fits, ENGINES[resolved.engine]
         self._replicas = resolved.gpus // (resolved.tensor_parallel * resolved.pipeline_parallel)
         self.add_hardware()
@@ -74,7 +76,7 @@ class ServingSpace(Space):
             fills_gpus = ranks * stages <= most and (
                 stages == 1 or ranks in (1, GPUS_PER_NODE) or most <= GPUS_PER_NODE
             )
-            if fills_gpus and not now.max_memory and has_plain_split(now):
+            if fills_gpus and has_plain_split(self._job):
                 yield Choice({"tensor_parallel": ranks, "pipeline_parallel": stages})
 
     def _caps(self, named: int | None) -> Iterator[Choice]:

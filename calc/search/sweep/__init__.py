@@ -91,7 +91,7 @@ def _by_first_method(given: Scenario, scenario: Scenario, values: Changes) -> Ro
 
 def _is_too_long(row: Row) -> bool:
     run, result = row.result.scenario, row.result
-    model = result.job.model if run.kind == "training" else result._deployment.model
+    model = result.job.model
     length = "seq_len" if run.kind == "training" else "context"
     return getattr(run, length) > (model.inventory.max_length or getattr(run, length))
 

@@ -73,15 +73,15 @@ def _layouts(run: Scenario, gpus: int, accumulation: int) -> Iterator[Changes]:
 
 def _serving(given: Scenario, result: Any) -> Iterator[Changes]:
     from calc.search.advice.deployments import cheapest_deployments
-    from calc.serving import engines  # only here, so that training starts without it
+    from calc.serving import splits  # only here, so that training starts without it
 
     run = result.scenario
     if run.input_tokens and not run.max_memory:
         with suppress(InputError):
             yield from (o.changes for o in cheapest_deployments(given, result, Rules(_KEPT_IN_SERVING)).options[:1])
         return
-    if not run.max_memory and engines.has_plain_split(run):
-        split = result.fewest_gpus or engines.fewest_gpus(result._deployment)
+    if splits.has_plain_split(result.job):
+        split = result.fewest_gpus or splits.fewest_gpus(result.job)
         if split:
             fields = split.to_dict() | {"gpus": split.gpus * result.replicas}
             yield fields if any(value != getattr(run, name) for name, value in fields.items()) else {}

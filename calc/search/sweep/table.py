@@ -9,12 +9,12 @@ from calc.hardware.gpus import find_gpu
 from calc.report import html as notebook
 from calc.report.palette import VERDICT_COLOURS
 from calc.results.records import verdict_word
+from calc.results.words import format_rate
 from calc.scenario import field_specs
 from calc.scenario.fields import as_text
 from calc.search.sweep.fewest import fits_as_modelled
 from calc.search.sweep.methods import method_title
 from calc.search.sweep.result import Row, Sweep, Variant
-from calc.serving import wording
 from calc.training.result import PRICED_TOKENS
 from calc.units import format_bytes, format_count, format_seconds, format_usd
 
@@ -105,17 +105,17 @@ def memory_bytes(result: Any) -> int:
 
 
 def _user_rate(result: Any) -> float | None:
-    if not result._starts:
+    if not result.starts:
         return None
     if result.traffic:
         seconds = result.traffic.token_seconds.expected
         return 1 / seconds if seconds and result.scenario.output_tokens else None
-    return result.batch_tokens_per_second.expected / result._deployment.sequences or None
+    return result.batch_tokens_per_second.expected / result.job.sequences or None
 
 
 def _token_usd(result: Any) -> float | None:
     cost = (result.traffic or result).usd_per_million_tokens
-    return cost.expected if cost and result._starts else None
+    return cost.expected if cost and result.starts else None
 
 
 def _figures(sweep: Sweep) -> Iterator[tuple[str, str, Callable[[Any], Any], Callable[[Any], str]]]:
@@ -127,7 +127,7 @@ def _figures(sweep: Sweep) -> Iterator[tuple[str, str, Callable[[Any], Any], Cal
     else:
         if sweep._given.input_tokens:
             yield "month_usd", "A month", lambda result: result.traffic and result.traffic.usd_per_month, format_usd
-        yield "user_tokens_per_second", "Tokens/s a user", _user_rate, wording.format_rate
+        yield "user_tokens_per_second", "Tokens/s a user", _user_rate, format_rate
         yield "million_tokens_usd", "Per million tokens", _token_usd, format_usd
 
 

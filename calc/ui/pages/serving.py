@@ -8,8 +8,8 @@ from calc.report import serving, serving_memory
 from calc.report.notes import remarks_block
 from calc.results.words import counted
 from calc.scenario import MEASURED_FIELDS
+from calc.serving.remarks import TIMING_NOTE
 from calc.serving.result import InferenceResult
-from calc.serving.wording import TIMING_NOTE
 from calc.ui.answer import Draw, Page, show_headline, show_page
 from calc.ui.blocks import show_blocks
 from calc.ui.serving import cache, controls, memory, traffic

@@ -10,9 +10,9 @@ from calc.errors import InputError
 from calc.hardware.gpus import find_gpu
 from calc.models.source import Model
 from calc.scenario import MEASURED_FIELDS, TRAFFIC_FIELDS, as_scenario
-from calc.serving.checkpoint import find_checkpoint
-from calc.serving.deployment import generates
 from calc.serving.engines import ENGINES, ENGINES_FIELDS, POOL_FIELDS
+from calc.serving.job import generates
+from calc.serving.resolving import find_source
 from calc.ui.binding import control
 from calc.ui.model_picker import model_picker
 from calc.ui.state.view import View
@@ -57,7 +57,7 @@ def _model(view: View) -> Model | None:
     with suppress(InputError):
         if view.resolved or view.working_model == view.value("model"):
             names = ("model", "engine", "quantization")
-            return find_checkpoint(as_scenario({name: view.given.get(name) for name in names}))[0]
+            return find_source(as_scenario({name: view.given.get(name) for name in names})).model
     return None
 
 

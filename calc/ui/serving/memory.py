@@ -1,13 +1,11 @@
 """The Memory tab: the card, where the layers go, and users against context length."""
 
-from dataclasses import replace
-
 import streamlit as st
 
 from calc.report import palette, serving_memory
+from calc.serving.assessment import concurrency_at
 from calc.serving.cache import KV_BYTES
-from calc.serving.deployment import Deployment
-from calc.serving.engines import concurrency_at, engine_of
+from calc.serving.job import ServingJob
 from calc.serving.llama_cpp import EXPERTS
 from calc.serving.result import InferenceResult
 from calc.ui import charts
@@ -73,7 +71,7 @@ def length_axis(lengths: list[int]) -> Spec:
     return charts.axis("Context (tokens)", type="log", tickvals=ticks, ticktext=labels)
 
 
-def _line(deployment: Deployment, lengths: list[int], name: str, **style: str) -> Spec:
+def _line(deployment: ServingJob, lengths: list[int], name: str, **style: str) -> Spec:
     users = [round(concurrency_at(deployment, length), 2) or None for length in lengths]
     hover = "%{x:,} tokens: %{y:,.1f} users<extra></extra>"
     return {
@@ -95,9 +93,9 @@ def _users(result: InferenceResult) -> None:
     if not any(data[0]["y"]):
         st.caption("No room is left for a cache, at any length.")
         return
-    smaller = next(iter(engine_of(deployment).smaller_caches), None)
+    smaller = next(iter(deployment.engine.smaller_caches), None)
     if smaller and KV_BYTES[smaller] < deployment.storage.kv_bytes:
-        quantised = replace(deployment, storage=replace(deployment.storage, kv_bytes=KV_BYTES[smaller]))
+        quantised = deployment.with_cache_dtype(smaller)
         data.append(_line(quantised, lengths, f"With the cache in {smaller}", color=palette.GREEN, dash="dot"))
     marker = {"size": 12, "symbol": "diamond", "color": palette.VERDICT_COLOURS[result.verdict]}
     asked = {"name": "Your batch", "x": [deployment.length], "y": [deployment.sequences], "marker": marker}

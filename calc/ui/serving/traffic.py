@@ -5,9 +5,9 @@ import streamlit as st
 from calc.report import palette
 from calc.report.serving import tone
 from calc.report.traffic import traffic_table
-from calc.serving.result import InferenceResult, Traffic
+from calc.serving.result import InferenceResult
 from calc.serving.scheduler import Point
-from calc.serving.traffic import Service
+from calc.serving.traffic import Service, Traffic
 from calc.serving.traffic_wording import first_title, user_rate
 from calc.ui import charts
 from calc.ui.blocks import show_blocks
