@@ -6,7 +6,7 @@ import pytest
 
 import calc
 from calc.configs.exports import export
-from tests.serving.tiny import serve
+from tests.serving.tiny import serve, without_promises
 
 # Mean prompt, mean answer, and the longest of each together, in the public traces of Azure (2023) and Mooncake.
 TRACES = [(2048, 28, 7437 + 1899), (1155, 211, 14_050 + 1000), (12_035, 343, 126_195 + 2000)]
@@ -26,7 +26,7 @@ def test_the_exported_server_admits_the_longest_request_and_gets_the_same_verdic
     exported = export(engine, result.scenario)
     assert result.verdict == "fits" and longest_admitted(exported.text, engine) >= longest
     assert not any("can't express" in note for note in exported.notes)
-    assert calc.estimate(result.scenario).to_dict() == result.to_dict()
+    assert without_promises(calc.estimate(result.scenario)) == without_promises(result)
 
 
 @pytest.mark.parametrize("engine", CONTEXT_FLAGS)

@@ -15,7 +15,7 @@ from calc.cli import vramplan
 from calc.hardware.gpus import all_gpus
 from calc.scenario.choices import Engine, KvDtype, Quantization
 from calc.units import GIB
-from tests.serving.tiny import serve
+from tests.serving.tiny import serve, without_promises
 from tests.support import ROOT
 
 MODELS = st.sampled_from(
@@ -57,7 +57,7 @@ def test_any_scenario_gives_a_consistent_result_or_a_message(fields):
         assert result.needed_bytes <= all_gpus()[scenario.gpu].memory_bytes
     for rate in (result.decode_tokens_per_second, result.batch_tokens_per_second):
         assert rate.high == 0 if is_misconfigured(result) else 0 < rate.low < rate.expected < rate.high
-    assert serve(**scenario.to_dict()).to_dict() | {"notes": 0} == result.to_dict() | {"notes": 0}
+    assert without_promises(serve(**scenario.to_dict())) == without_promises(result)
 
 
 @given(st.fixed_dictionaries(PLAIN | SIZES))

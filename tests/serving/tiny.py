@@ -106,6 +106,14 @@ def held_bytes(value, seen=None):
     return sum(held_bytes(item, seen) for item in (items.values() if isinstance(items, dict) else items))
 
 
+def without_promises(result):
+    """A completed scenario states the engine's defaults, so they no longer follow another card, split or batch."""
+    promises = ("needed_bytes", "max_concurrency", "longest_context", "fewest_gpus", "fewest_cpu_expert_layers")
+    worded = ("headline", "refusals", "warnings", "notes")  # These quote the promises.
+    figures = {key: value for key, value in result.to_dict().items() if key not in (*promises, *worded)}
+    return figures | {"memory": result.memory, "warnings": [note.code for note in result.warnings]}
+
+
 def serve(model, **fields):
     import calc
 
