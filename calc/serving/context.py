@@ -66,9 +66,9 @@ def _admitting(job: ServingJob) -> ServingJob:
     shortest = Assessment(with_least_context(job))
     verdict = shortest.memory.verdict
     for candidate in map(job.with_context, lengths):
-        memory = Assessment(candidate).memory
-        has_room = memory.full_concurrency >= _SPARE if job.engine.pooled else memory.verdict == "fits"
-        if has_room and worst(memory.verdict, verdict) == verdict:
+        tried = Assessment(candidate)
+        has_room = tried.memory.full_concurrency >= _SPARE if job.engine.pooled else tried.has_room_on_the_card
+        if has_room and worst(tried.memory.verdict, verdict) == verdict:
             return candidate
     if job.engine.pooled and shortest.refusals:
         shorter = [*(size for size in reversed(_LENGTHS) if mean < size < least), mean]

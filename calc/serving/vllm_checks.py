@@ -1,11 +1,12 @@
 """The settings with which vLLM won't start. Read from its sources, 0.11 to 0.36."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import floor
 
 from calc.models.source import Model
 from calc.results.notes import Note, refusal
-from calc.serving.formats import BITSANDBYTES
+from calc.serving.formats import BITSANDBYTES, named_format
 from calc.serving.job import ServingJob
 from calc.serving.memory import Memory
 from calc.serving.pools import PooledEngine
@@ -38,7 +39,8 @@ def _format_refusals(engine: PooledEngine, job: ServingJob) -> Iterator[Note]:
     gpu, format, dtype = job.gpu, job.loading.format.name, job.scenario.weight_dtype
     if format in BITSANDBYTES and number_of(engine.version) >= _WITHOUT_BITSANDBYTES:
         wording = "vLLM {version} has no built-in bitsandbytes. Use awq, gptq or fp8, or an older release."
-        yield refusal("no_bitsandbytes", wording, version=engine.version).mended_by(quantization="awq")
+        note = refusal("no_bitsandbytes", wording, version=engine.version)
+        yield note.mended_by(quantization="awq" if _splits_as_awq(engine, job) else "fp8")
     if gpu.generation in _TOO_OLD.get(format, ()):
         wording = "vLLM has no {format} kernels for the {gpu.name}. Use a newer GPU, or llama.cpp."
         yield refusal("no_kernels", wording, format=format, gpu=gpu)
@@ -49,6 +51,12 @@ def _format_refusals(engine: PooledEngine, job: ServingJob) -> Iterator[Note]:
     if dtype == "bf16" and not gpu.traits.ampere_features:
         wording = "vLLM refuses bf16 on the {gpu.name}, which has no such arithmetic. Set weight_dtype to {dtype}."
         yield refusal("no_bf16", wording, gpu=gpu, dtype=usual).mended_by(weight_dtype=usual)
+
+
+def _splits_as_awq(engine: PooledEngine, job: ServingJob) -> bool:
+    """Tensor parallel may not cut through awq's groups, and fp8 has none."""
+    awq = named_format("awq", has_experts=job.model.inventory.has_experts)
+    return not engine.split_error(replace(job.served, loading=replace(job.loading, format=awq)), job.stages)
 
 
 def _scheduler_refusals(engine: PooledEngine, job: ServingJob) -> Iterator[Note]:

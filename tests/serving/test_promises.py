@@ -41,6 +41,7 @@ OPTIONS = {
     "transformers": COMMON | {"quantization": ("nf4", "fp8")},
     "llama.cpp": COMMON | {"quantization": ("q4_k_m", "q8_0"), "cpu_expert_layers": (4,), "draft_model": ("mtp",)},
 }
+LARGEST_CARD = 10**6 * GIB  # that a scenario can state
 SEEDS = [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 20))]
 
 
@@ -128,9 +129,9 @@ def test_the_fewest_layers_of_experts_in_ram_fit_and_one_fewer_does_not(seed):
 @pytest.mark.parametrize("engine", OPTIONS)
 def test_a_card_of_needed_bytes_fits_and_a_smaller_one_does_not(engine, seed):
     for fields, result in sampled(engine, seed):
-        if result.assessment.is_refused_whatever_the_room:
-            continue
         needed, card = result.needed_bytes, result.card.memory_bytes
+        if result.assessment.is_refused_whatever_the_room or needed > LARGEST_CARD:
+            continue
         fields |= {"host_ram_gib": 4096}  # No card makes up for a lack of RAM.
         assert fits_on_the_figures(fields, gpu=card_of(fields, needed)), fields
         assert (needed <= card) == fits_on_the_figures(fields), fields
