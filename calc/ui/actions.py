@@ -34,7 +34,7 @@ def _offered(actions: dict[str, _Action]) -> dict[str, _Action]:
 
 
 def action_bar(view: View) -> None:
-    with st.container(horizontal=True, horizontal_alignment="distribute", gap="xsmall", key="actions"):
+    with st.container(horizontal=True, horizontal_alignment="distribute", gap="xsmall"):
         with st.container(horizontal=True, width="content", gap="xsmall"):
             _buttons(view, _BRINGING)
         with st.container(horizontal=True, width="content", gap="xsmall"):

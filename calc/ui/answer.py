@@ -39,7 +39,7 @@ class Page:
 
 def show_page(view: View, page: Page) -> None:
     """What is quick comes first, wherever it stands on the page."""
-    action_bar(view)
+    actions = st.container(key="actions")
     find_fix = None
     with st.container():
         if result := _estimate(view):
@@ -55,6 +55,8 @@ def show_page(view: View, page: Page) -> None:
         show_metrics(page.metrics(result) if result else ())
     # The browser draws all that arrives together at once. A gap lets the figures show before the slow charts.
     time.sleep(_PAINT_SECONDS)
+    with actions:
+        action_bar(view)
     with st.sidebar:
         page.sidebar(view)
     with panel:

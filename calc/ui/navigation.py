@@ -28,6 +28,7 @@ _STYLE = """<style>
 .stMainBlockContainer { padding: 4.5rem min(3rem, 4vw) 3rem }
 .stAlert h4 { padding: 0 0 1rem; line-height: 1.1 }
 [data-testid=stSidebarHeader]::before { content: "vramplan"; font-size: 1.4rem; font-weight: 700 }
+.st-key-actions { min-height: 2rem }
 .st-key-metrics { column-gap: 0.8rem }
 .st-key-metrics [data-testid=stMetricValue] { font-size: 1.5rem }
 .st-key-metrics [data-testid=stMetricLabel] p, .st-key-metrics [data-testid=stMetricDelta] p { font-size: 0.8rem }
