@@ -2,10 +2,13 @@
 
 from calc.job.job import Host
 from calc.results.records import HeadlineMemory, worst
+from calc.results.words import bytes_of
 from calc.training.gpu_memory import GpuMemory
 from calc.training.host_memory import HostMemory
 from calc.training.program import NEXT_STEP, PHASES
-from calc.units import GIB
+from calc.units import format_bytes
+
+_SAME_PEAK = 0.99  # Within this share of the run's peak, a phase's is not worth a figure of its own.
 
 
 def headline_memory(memory: GpuMemory) -> HeadlineMemory:
@@ -20,37 +23,31 @@ def headline_of(memory: GpuMemory, host: HostMemory) -> str:
 
 
 def _on_gpu(memory: GpuMemory) -> str:
-    fit, capacity = memory.fit, memory.job.gpu.memory_bytes
-    of_card = f"of {_gib(capacity)} GiB"
-    if memory.job.mesh.gpus > 1:
-        of_card += " on each GPU"
-    used = f"{_gib(fit.shown.expected)} {of_card}"
+    fit, figure = memory.fit, headline_memory(memory)
+    on_each = " on each GPU" if memory.job.mesh.gpus > 1 else ""
+    used = f"{figure.text}{on_each}"
     if fit.verdict == "fits":
         return f"Fits: {used}"
     section = fit.failing_section()
     phase = f"the {section}" if section == NEXT_STEP else PHASES[section]
-    if fit.verdict == "tight" and fit.shown.expected > capacity:
-        return f"Tight: {phase} needs from {_gib(fit.least_bytes)} to {used}. It may run, or may not"
+    if fit.verdict == "tight" and figure.bytes > figure.capacity_bytes:
+        return f"Tight: {phase} needs {used}, or {format_bytes(fit.least_bytes)} at the least. It may run, or may not"
     if fit.verdict == "tight":
         return f"Tight: {phase} takes {used}. It may run, but leaves the allocator little room"
     if not fit.is_hopeless:
-        tensors = _gib(fit.tensor_bytes)
+        tensors = format_bytes(fit.tensor_bytes)
         return f"Does not fit: {phase} needs {used}, though without fragmentation {tensors} would do"
     in_phase = max(size for name, size in fit.playback.peaks.items() if PHASES[name] == PHASES[section])
-    if in_phase < 0.99 * fit.playback.peak:
-        of_phase = _gib(in_phase + fit.outside_bytes)
-        return f"Does not fit: {phase} needs {of_phase} {of_card}, and the whole run {_gib(fit.shown.expected)}"
+    if in_phase < _SAME_PEAK * fit.playback.peak:
+        of_phase = bytes_of(in_phase + fit.outside_bytes, figure.capacity_bytes)
+        return f"Does not fit: {phase} needs {of_phase}{on_each}, and the whole run {format_bytes(figure.bytes)}"
     return f"Does not fit: {phase} needs {used}"
 
 
 def _on_host(memory: HostMemory, host: Host) -> str:
     phase, need = memory.peak
     opening = "Does not fit in" if memory.verdict == "oom" else "Tight in"
-    ram = _gib(host.ram_bytes)
-    of_node = f"the usual {ram}" if host.is_usual else ram
-    return f"{opening} host RAM: {phase} takes {_gib(need)} of {of_node} GiB on each node"
-
-
-def _gib(size: float) -> str:
-    gib = size / GIB
-    return f"{gib:,.0f}" if gib >= 100 else f"{gib:.1f}"
+    used = bytes_of(need, host.ram_bytes)
+    if host.is_usual:
+        used = used.replace(" of ", " of the usual ")
+    return f"{opening} host RAM: {phase} takes {used} on each node"

@@ -37,8 +37,8 @@ def _tensors(result: TrainingResult) -> None:
     show_blocks(training_memory.tensor_table(result), titled=False)
 
 
-def _chart(run: Timeline, result: TrainingResult) -> None:
-    gib = (run.parts / GIB).round(3)
+def _areas(run: Timeline) -> list[Spec]:
+    gib, reserved_gib = (run.parts / GIB).round(3), (run.reserved / GIB).round(3).tolist()
     data: list[Spec] = [
         {
             "type": "scatter",
@@ -52,11 +52,12 @@ def _chart(run: Timeline, result: TrainingResult) -> None:
         for part in _STACKING
         if gib[:, part].any()
     ]
-    reserved = {"type": "scatter", "name": "Reserved", "y": (run.reserved / GIB).round(3).tolist(), "mode": "lines"}
-    data.append(
-        reserved | {"line": {"color": palette.GREY, "width": 2, "shape": "hv"}, "hovertemplate": "%{y:.2f} GiB"}
-    )
+    reserved = {"type": "scatter", "name": "Reserved", "y": reserved_gib, "mode": "lines"}
+    style = {"line": {"color": palette.GREY, "width": 2, "shape": "hv"}, "hovertemplate": "%{y:.2f} GiB"}
+    return [*data, reserved | style]
 
+
+def _chart(run: Timeline, result: TrainingResult) -> None:
     ticks, starts, position = {}, [], 0
     for section, moments in groupby(zip(run.sections, run.doing, strict=True), key=lambda moment: moment[0]):
         doing = [what for _, what in moments]
@@ -90,7 +91,7 @@ def _chart(run: Timeline, result: TrainingResult) -> None:
         for name, entries in charts.limit_line(room, f"Left for torch: {format_bytes(room * GIB)}", along="y").items():
             layout[name] += entries
     alt = "Allocated memory from loading to the run's end, by part, with reserved memory above it"
-    charts.show_chart(data, layout, key="timeline", alt=alt, height=340)
+    charts.show_chart(_areas(run), layout, key="timeline", alt=alt, height=340)
 
 
 def _holes(failure: Failure) -> None:
