@@ -69,6 +69,7 @@ def test_an_estimate_for_a_preset_imports_nothing_heavy():
     imports = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stderr
     imported = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
     assert "numpy" in imported and not imported & {"torch", "transformers", "streamlit", "pandas", "huggingface_hub"}
+    assert not imported & {"calc.configs", "calc.search"}
 
 
 @pytest.mark.parametrize("settings", [[], ["--method", "qlora", "--weight-dtype", "fp32"]])

@@ -6,6 +6,7 @@ import sys
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
+from runpy import run_module
 from typing import Any
 
 import click
@@ -47,12 +48,13 @@ def command(port: int | None, address: str, headless: bool, streamlit_options: t
     """
     settings = tomllib.loads((LAUNCH / "config.toml").read_text(encoding="utf-8"))
     settings["server"] |= {"address": address, "showEmailPrompt": False}
-    settings["server"] |= ({"port": port} if port else {}) | ({"headless": True} if headless else {})
+    if port:
+        settings["server"]["port"] = port
+    if headless:
+        settings["server"]["headless"] = True
     script = "dashboard.py"
     if is_loopback(address) and not os.environ.get("VRAMPLAN_TRUST_VISITORS"):
         script = "private_server.py"
         settings["logger"] = {"hideWelcomeMessage": True}  # Streamlit's own link lacks the secret
-    from runpy import run_module
-
     sys.argv = ["streamlit", "run", str(LAUNCH / script), *_flags(settings), *streamlit_options]
     run_module("streamlit", run_name="__main__")

@@ -8,7 +8,7 @@ import click
 import yaml
 
 from calc.cli.checking import check_option, exit_if_failing
-from calc.cli.fix import fix_blocks
+from calc.cli.estimate import estimate_report
 from calc.cli.inputs import Inputs, given_flags, scenario_options
 from calc.cli.output import json_option, print_json
 from calc.dryrun.running import report_of
@@ -16,7 +16,6 @@ from calc.dryrun.scenario import scenario_of
 from calc.errors import InputError, quoted
 from calc.hardware.gpus import find_gpu
 from calc.report.terminal import print_line, print_report, printable
-from calc.report.training import training_report
 from calc.scenario import FORMAT_VERSION, Scenario, as_scenario, fewest_nodes, is_set
 from calc.scenario.fields import as_text
 from calc.training.estimate import estimate_training
@@ -71,7 +70,7 @@ def command(
         print_json(result)
     else:
         print_line()
-        print_report(training_report(result, fix_blocks(result, Inputs(found.scenario), given)))
+        print_report(estimate_report(result, Inputs(found.scenario), given))
     click.echo(f"\nStart the dashboard with `vramplan app`, and open:\n{link}", err=as_json)
     if check:
         exit_if_failing(result)

@@ -5,14 +5,15 @@ from typing import Any
 import click
 
 from calc.cli.checking import check_option, exit_if_failing
-from calc.cli.fix import fix_blocks
-from calc.cli.inputs import given_flags, read_inputs, scenario_options
+from calc.cli.inputs import Inputs, given_flags, read_inputs, scenario_options
 from calc.cli.output import json_option, print_json
 from calc.estimation import estimate
+from calc.report.model import Block, Report
 from calc.report.serving import serving_report
 from calc.report.terminal import print_blocks, print_report
 from calc.report.training import training_report
 from calc.results.notes import warning
+from calc.results.records import needs_a_fix
 from calc.training.result import TrainingResult
 
 _NO_CARD = "The files name no card that we know, so these figures are for the default one. Add --gpu."
@@ -35,11 +36,17 @@ def command(files: tuple[str, ...], as_json: bool, check: bool, **flags: Any) ->
     if as_json:
         print_json(result)
     else:
-        fix = fix_blocks(result, inputs, given_flags(flags))
-        print_report(
-            training_report(result, fix) if isinstance(result, TrainingResult) else serving_report(result, fix)
-        )
+        print_report(estimate_report(result, inputs, given_flags(flags)))
         print_blocks(*inputs.account())
     if check:
         no_card = _NO_CARD if inputs.lacks_a_card else None
         exit_if_failing(result, [reason for reason in (no_card, overrun) if reason])
+
+
+def estimate_report(result: Any, inputs: Inputs, given: dict[str, Any]) -> Report:
+    fix: list[Block] = []
+    if needs_a_fix(result):
+        from calc.cli.fix import fix_blocks  # The search loads the readers too, which a run that fits can do without.
+
+        fix = fix_blocks(result, inputs, given)
+    return training_report(result, fix) if isinstance(result, TrainingResult) else serving_report(result, fix)

@@ -29,6 +29,7 @@ def command(format_name: str, files: tuple[str, ...], **flags: Any) -> None:
     remarks = [*warnings, *exported.notes]
     if files and given_flags(flags):
         changes = changes_for(read_configs(files), scenario)
-        remarks += [f"Or change your own files:\n{changes.diff}", *changes.notes] if changes.edits else []
+        if changes.edits:
+            remarks += [f"Or change your own files:\n{changes.diff}", *changes.notes]
     for remark in dict.fromkeys([estimate(scenario).headline, *remarks]):
         click.echo(printable(remark), err=True)

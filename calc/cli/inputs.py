@@ -1,18 +1,20 @@
 """The `[FILE...] [flags]` that several commands take."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
 from calc.cli.grouped_help import FieldOption
 from calc.cli.output import print_json
-from calc.configs.reading import Reading, read_files, whole_scenario
 from calc.report.model import Table
 from calc.report.terminal import print_blocks, printable
 from calc.results.notes import Note, warning
 from calc.scenario import Scenario, as_scenario, field_specs
 from calc.scenario.fields import FieldSpec
+
+if TYPE_CHECKING:
+    from calc.configs.reading import Reading
 
 
 def scenario_options(function: Callable[..., None]) -> Callable[..., None]:
@@ -40,7 +42,7 @@ def given_flags(flags: dict[str, Any]) -> dict[str, Any]:
 
 class Inputs(NamedTuple):
     scenario: Scenario
-    reading: Reading | None = None
+    reading: "Reading | None" = None
     card_is_given: bool = False  # by a flag
 
     @property
@@ -80,5 +82,8 @@ def read_inputs(files: tuple[str, ...], flags: dict[str, Any]) -> Inputs:
     """Flags win over files."""
     if not files:
         return Inputs(as_scenario(given_flags(flags)))
+    # Loading the readers and their parsers takes a fifth of an estimate, so only a command with files does it.
+    from calc.configs.reading import read_files, whole_scenario
+
     reading = read_files(files, given_flags(flags))
     return Inputs(whole_scenario(reading), reading, "gpu" in given_flags(flags))

@@ -1,12 +1,13 @@
 """The buttons above the verdict, and the panel that one of them opens below it."""
 
-from importlib import import_module
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import streamlit as st
 
 from calc.access import current_access
 from calc.errors import InputError
+from calc.ui.panels import add_to_plan, diagnose, export, importing, machine
 from calc.ui.state.view import MOST_PINS, View
 from calc.ui.text import show_error
 
@@ -14,18 +15,19 @@ from calc.ui.text import show_error
 class _Action(NamedTuple):
     label: str
     icon: str
-    panel: str  # its module
+    key: str
+    render: Callable[[View, Any], None]  # draws its panel
 
 
 # By the name that a link gives it. The first bring something in, and the others take the scenario somewhere.
 _BRINGING = {
-    "Import": _Action("Import a config or script", "upload_file", "importing"),
-    "Diagnose": _Action("Diagnose an error", "troubleshoot", "diagnose"),
-    "This machine": _Action("This machine", "computer", "machine"),
+    "Import": _Action("Import a config or script", "upload_file", "action_importing", importing.render),
+    "Diagnose": _Action("Diagnose an error", "troubleshoot", "action_diagnose", diagnose.render),
+    "This machine": _Action("This machine", "computer", "action_machine", machine.render),
 }
 _TAKING = {
-    "Export": _Action("Export", "download", "export"),
-    "Add to plan": _Action("Add to the plan", "calendar_add_on", "add_to_plan"),
+    "Export": _Action("Export", "download", "action_export", export.render),
+    "Add to plan": _Action("Add to the plan", "calendar_add_on", "action_add_to_plan", add_to_plan.render),
 }
 
 
@@ -47,7 +49,7 @@ def _buttons(view: View, actions: dict[str, _Action]) -> None:
         is_open = view.choices.get("action") == name
         st.button(
             action.label,
-            f"action_{action.panel}",
+            action.key,
             on_click=view.choices.update,
             kwargs={"action": None if is_open else name},
             type="primary" if is_open else "secondary",
@@ -64,8 +66,13 @@ def _pin_button(view: View) -> None:
 
     fields = view.as_pin()
     is_pinned, is_full = fields in view.pins, len(view.pins) >= MOST_PINS
+    label = "Pin to compare"
+    if is_pinned:
+        label = "Pinned"
+    elif is_full:
+        label = f"{MOST_PINS} of {MOST_PINS} pinned"
     st.button(
-        "Pinned" if is_pinned else f"{MOST_PINS} of {MOST_PINS} pinned" if is_full else "Pin to compare",
+        label,
         "action_pin",
         on_click=pin,
         disabled=not fields or is_pinned or is_full,
@@ -83,6 +90,6 @@ def open_panel(view: View, result: Any) -> None:
             st.markdown(f"**{action.label}**", width="stretch")
             st.button("Close", on_click=view.choices.update, kwargs={"action": None}, type="tertiary", size="small")
         try:
-            import_module(f"calc.ui.panels.{action.panel}").render(view, result)
+            action.render(view, result)
         except InputError as error:
             show_error(error)

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from importlib import import_module
 from typing import Any
 
 import streamlit as st
@@ -17,10 +16,12 @@ from calc.results.records import Verdict, is_refused_whatever_the_room, needs_a_
 from calc.ui.actions import action_bar, open_panel
 from calc.ui.binding import open_tab
 from calc.ui.blocks import show_metrics
+from calc.ui.fix import reserve_fix
+from calc.ui.panels import advice, compare, sweep
 from calc.ui.state.view import View
 from calc.ui.text import TRACING, escaped, show_error, show_verdict, show_warning
 
-_SHARED_TABS = {"Make it fit": "advice", "Sweep": "sweep", "Compare": "compare"}  # with their modules
+_SHARED_TABS = {"Make it fit": advice.render, "Sweep": sweep.render, "Compare": compare.render}
 _PAINT_SECONDS = 0.12
 
 Draw = Callable[[Any], None]  # from a result
@@ -47,7 +48,7 @@ def show_page(view: View, page: Page) -> None:
     with st.container(horizontal=True):
         if result and needs_a_fix(result):
             remedies = partial(page.remedies, view, result)
-            find_fix = import_module("calc.ui.fix").reserve_fix(view, is_refused_whatever_the_room(result), remedies)
+            find_fix = reserve_fix(view, is_refused_whatever_the_room(result), remedies)
         elif result:
             page.remedies(view, result)
     panel = st.container()
@@ -103,16 +104,16 @@ def show_headline(view: View, result: Any, tone: Verdict, footnote: str = "") ->
             st.caption(escaped(footnote))
 
 
-def _show_tabs(view: View, result: Any, own: Mapping[str, Draw]) -> None:
-    """Only the open tab runs. The page's own need a result."""
-    *first, last = own
+def _show_tabs(view: View, result: Any, page_tabs: Mapping[str, Draw]) -> None:
+    """Only the open tab runs. Only the shared ones can do without a result."""
+    *first, last = page_tabs
     shared = [label for label in _SHARED_TABS if label != "Compare" or view.pins]
     label, tab = open_tab(view.choices, f"{view.kind}.tab", [*first, *shared, last])
     with tab:
         try:
             if label in shared:
-                import_module(f"calc.ui.panels.{_SHARED_TABS[label]}").render(view, result)
+                _SHARED_TABS[label](view, result)
             elif result is not None:
-                own[label](result)
+                page_tabs[label](result)
         except InputError as error:
             show_error(error)

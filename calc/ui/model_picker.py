@@ -7,6 +7,7 @@ import streamlit as st
 
 from calc.access import current_access
 from calc.errors import InputError
+from calc.job.objectives import OBJECTIVES
 from calc.job.tasks import TEXT, takes, tasks_for
 from calc.models.dimensions import BLOCKS, DIMENSIONS
 from calc.models.presets import all_presets, find_preset
@@ -57,7 +58,7 @@ def _choose_preset(view: View, preset: str) -> None:
     inventory = load_model(preset).inventory
     clashes = {
         "task": view.given.get("task", "auto") not in ("auto", *tasks_for(inventory)),
-        "objective": takes(inventory) != TEXT and view.value("objective") != "sft",
+        "objective": takes(inventory) != TEXT and not OBJECTIVES[view.value("objective")].is_supervised,
         "images": not inventory.has_tower and view.value("images"),
     }
     view.set_with({"model": preset}, {name: None for name, clash in clashes.items() if clash}, "The new model")
@@ -68,10 +69,12 @@ def _hub(view: View, model: Any) -> None:
         view.set(model=text.strip() or model)
         view.chosen_source = HUB
 
-    is_own = isinstance(model, str) and model not in all_presets()
+    is_hub_id = isinstance(model, str) and model not in all_presets()
     label = "Hub id, URL or local path" if current_access().owner else "Hub id or URL"
     about = "Only the config is fetched: no weights, and no code."
-    control(st.text_input, label, "model.hub", model if is_own else "", enter, placeholder="Qwen/Qwen3-8B", help=about)
+    control(
+        st.text_input, label, "model.hub", model if is_hub_id else "", enter, placeholder="Qwen/Qwen3-8B", help=about
+    )
     token_field("Hub token (for gated models)", "model.token")
 
 

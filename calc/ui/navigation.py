@@ -5,24 +5,16 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 from types import ModuleType
-from typing import Any
 
 import streamlit as st
 
 from calc.errors import InputError
 from calc.ui.crowd import count_this_run
+from calc.ui.page_list import PAGES, page
 from calc.ui.state.session import read_address, write_address
 from calc.ui.text import TRACING, show_error, show_warning
 from calc.ui.visitor import admit
 
-# By module: the title and the icon. The first is the home page.
-PAGES = {
-    "training": ("Training", "model_training"),
-    "serving": ("Serving", "dns"),
-    "size": ("Model size", "straighten"),
-    "plan": ("Team plan", "calendar_month"),
-    "accuracy": ("Accuracy", "fact_check"),
-}
 # The answer on the first screen and level with its icon, nine metrics in a row, and our name above the sidebar.
 _STYLE = """<style>
 .stMainBlockContainer { padding: 4.5rem min(3rem, 4vw) 3rem }
@@ -65,17 +57,10 @@ def _render(name: str) -> None:
     workspace.messages = []
 
 
-def page(name: str) -> Any:
-    title, icon = PAGES[name]
-    return st.Page(
-        partial(_render, name), title=title, icon=f":material/{icon}:", url_path=name, default=name == "training"
-    )
-
-
 def run_app() -> None:
     st.set_page_config(page_title="vramplan", page_icon=":material/memory:", layout="wide", initial_sidebar_state=340)
     st.html(_STYLE)
     st.container(key="browser_script").html(_SCRIPT, unsafe_allow_javascript=True)
     admit()
     count_this_run()
-    st.navigation([page(name) for name in PAGES], position="top").run()
+    st.navigation([page(name, partial(_render, name)) for name in PAGES], position="top").run()

@@ -34,7 +34,8 @@ def _outside_a_run() -> Access | None:
     if get_script_run_ctx(suppress_warning=True) is None:
         return _STRANGER if st.runtime.exists() else None
     # Asked once, since Streamlit ends an overtaken thread at its next look at the session.
-    set_access(access := _access())
+    access = _access()
+    set_access(access)
     return access
 
 

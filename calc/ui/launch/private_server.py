@@ -26,15 +26,19 @@ class _TokenToCookie:
         self._app = app
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] != "http" or _PARAMETER not in (request := Request(scope)).query_params:
+        request = Request(scope) if scope["type"] == "http" else None
+        if request is None or _PARAMETER not in request.query_params:
             await self._app(scope, receive, send)
             return
         rest = urlencode([pair for pair in request.query_params.multi_items() if pair[0] != _PARAMETER])
         page = "./" + quote(scope["path"].rpartition("/")[2])  # relative, so that it holds behind a proxy
         response = RedirectResponse(f"{page}?{rest}" if rest else page, 303, {"Cache-Control": "no-store"})
-        if (own := secret.current) and own.accepts(request.query_params[_PARAMETER]):
+        launch = secret.current
+        if launch and launch.accepts(request.query_params[_PARAMETER]):
             is_secure = scope["scheme"] == "https"
-            response.set_cookie(own.cookie_name, own.cookie_value, httponly=True, samesite="strict", secure=is_secure)
+            response.set_cookie(
+                launch.cookie_name, launch.cookie_value, httponly=True, samesite="strict", secure=is_secure
+            )
         await response(scope, receive, send)
 
 
@@ -48,11 +52,11 @@ def _address() -> str:
 
 @asynccontextmanager
 async def _announce(_: object) -> AsyncIterator[None]:
-    own = secret.current = secret.LaunchSecret(st.get_option("server.port"))
-    click.echo(f"\nOpen the dashboard at:\n\n    {_address()}?{_PARAMETER}={own.token}\n")
+    launch = secret.current = secret.LaunchSecret(st.get_option("server.port"))
+    click.echo(f"\nOpen the dashboard at:\n\n    {_address()}?{_PARAMETER}={launch.token}\n")
     click.echo("Keep this link to yourself: it lets a browser use your files and your Hub login.")
     if not st.get_option("server.headless"):
-        link = f"{_address()}?{_PARAMETER}={own.new_ticket()}"
+        link = f"{_address()}?{_PARAMETER}={launch.new_ticket()}"
         threading.Timer(0.2, webbrowser.open, [link]).start()  # once the socket listens
     yield
 

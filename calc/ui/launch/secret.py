@@ -11,8 +11,8 @@ from urllib.parse import urlsplit
 _TICKET_SECONDS = 120
 
 
-def _same(given: str, own: str) -> bool:
-    return secrets.compare_digest(given.encode(errors="replace"), own.encode())
+def _same(given: str, expected: str) -> bool:
+    return secrets.compare_digest(given.encode(errors="replace"), expected.encode())
 
 
 class LaunchSecret:
@@ -33,11 +33,9 @@ class LaunchSecret:
 
     def is_shown_by(self, cookies: Mapping[str, str], headers: Mapping[str, str]) -> bool:
         """A page on another port of this host would be given the cookie too, so the page must be our own."""
-        is_own_page = urlsplit(headers.get("Origin", "")).netloc in (
-            headers.get("Host"),
-            headers.get("X-Forwarded-Host"),
-        )
-        return _same(cookies.get(self.cookie_name, ""), self.cookie_value) and is_own_page
+        origin = urlsplit(headers.get("Origin", "")).netloc
+        is_same_origin = origin in (headers.get("Host"), headers.get("X-Forwarded-Host"))
+        return _same(cookies.get(self.cookie_name, ""), self.cookie_value) and is_same_origin
 
 
 current: LaunchSecret | None = None  # set as the server starts. A hosted app has none.

@@ -15,7 +15,7 @@ from calc.results.words import counted
 from calc.scenario import Scenario
 from calc.scenario.fields import as_text
 from calc.ui.binding import choice
-from calc.ui.navigation import page
+from calc.ui.page_list import page
 from calc.ui.planning.rows import tokens_text
 from calc.ui.state import workloads
 from calc.ui.state.draft import Draft

@@ -95,8 +95,8 @@ def _editor(draft: Draft, table: str, config: dict[str, Any], place: str) -> Non
     """
     key, _, rows, _ = life_of(f"plan.{place}", draft.table(table), edited)
     if "gpu" in config:
-        own = [str(row["gpu"]) for row in rows if row.get("gpu")]
-        options = list(dict.fromkeys([*all_gpus(), *own]))
+        in_rows = [str(row["gpu"]) for row in rows if row.get("gpu")]
+        options = list(dict.fromkeys([*all_gpus(), *in_rows]))
         config = config | {"gpu": columns.SelectboxColumn("GPU", options=options, help=config["gpu"]["help"])}
     st.data_editor(
         _frame(rows, config),

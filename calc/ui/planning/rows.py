@@ -31,8 +31,8 @@ def rows_of(plan: Plan, table: str) -> Rows:
 
 def workload_row(workload: Workload, names: set[str]) -> dict[str, Any]:
     fields = fields_of(workload)
-    own = {name: getattr(workload, name) for name in OWN}
-    row = {name: date_text(value) if isinstance(value, date) else value for name, value in own.items()}
+    values = {name: getattr(workload, name) for name in OWN}
+    row = {name: date_text(value) if isinstance(value, date) else value for name, value in values.items()}
     row |= {name: as_text(fields.pop(name)) for name in _SCENARIO_COLUMNS if name in fields}
     row |= {name: fields.pop(name) for name in TRAFFIC if name in fields}
     row |= {"kind": KINDS[fields.pop("kind", "training")], "after": names_text(workload.after, names)}
@@ -41,8 +41,10 @@ def workload_row(workload: Workload, names: set[str]) -> dict[str, Any]:
 
 
 def tokens_text(tokens: int | None) -> str:
-    short = re.sub(r"(\.\d*[1-9])0+|\.0+", r"\1", format_count(tokens or 0))
-    return "" if tokens is None else short if parse_count(short) == tokens else str(tokens)
+    if tokens is None:
+        return ""
+    short = re.sub(r"(\.\d*[1-9])0+|\.0+", r"\1", format_count(tokens))
+    return short if parse_count(short) == tokens else str(tokens)
 
 
 def _setting_text(value: Any) -> str:

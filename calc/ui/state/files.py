@@ -1,13 +1,11 @@
 """The files that one page has imported. They may hold secrets, so no link holds them."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from calc.configs.findings import Missing
+from calc.configs.reading import Reading, doubts_for
 from calc.errors import InputError
-
-if TYPE_CHECKING:
-    from calc.configs.findings import Missing
-    from calc.configs.reading import Reading
 
 PASTED = "pasted text"
 
@@ -20,8 +18,8 @@ class Files:
     pasted: str = ""
     replaced: dict[str, str] = field(default_factory=dict)  # those that are kept and not read, with what replaced each
     answers: dict[str, str] = field(default_factory=dict)
-    questions: "list[Missing]" = field(default_factory=list)
-    reading: "Reading | None" = None  # the last that succeeded
+    questions: list[Missing] = field(default_factory=list)
+    reading: Reading | None = None  # the last that succeeded
     read: Contents = field(default_factory=list)  # and what it was of
     error: InputError | None = None
     model_error: InputError | None = None  # of a config.json that was sent to the model picker
@@ -44,14 +42,13 @@ class Files:
         """The warning that the run outlasts the files' time limit, while the page still shows their model."""
         if self.reading is None or self.reading.scenario.get("model") != model:
             return []
-        return [sentence] if (sentence := self.reading.time_limit_warning(result)) else []
+        sentence = self.reading.time_limit_warning(result)
+        return [sentence] if sentence else []
 
     def reweighed(self, given: dict[str, Any]) -> dict[str, Any]:
         """Whether a guess about the files is a doubt depends on the card and the other entries, so it follows them."""
         if self.reading is None or self.reading.scenario.get("model") != given.get("model"):
             return given
-        from calc.configs.reading import doubts_for  # loaded already, since there is a reading
-
         try:
             names = doubts_for(self.reading, given)
         except InputError:  # the page will say what is wrong with the entries

@@ -36,7 +36,9 @@ def upload(workspace: Workspace, view: View, sent: dict[str, bytes]) -> None:
     files = view.files
     for name in new:
         files.replaced.pop(name, None)
-    while len(files.uploads | new) > MAX_FILES and (oldest := next(iter(files.replaced.keys() & files.uploads), None)):
+    for oldest in [name for name in files.uploads if name in files.replaced]:
+        if len(files.uploads | new) <= MAX_FILES:
+            break
         del files.uploads[oldest]
         files.forget(oldest)
     files.uploads = dict(list((files.uploads | new).items())[: MAX_FILES + 1])  # one over, to be refused

@@ -117,7 +117,8 @@ def _too_large(subject: str, pronoun: str) -> str:
 
 def _spelled(workspace: Workspace, page: str) -> tuple[Parameters, list[str]]:
     fields = workspace.views[page].stated() if page in workspace.views else {}
-    choices = {name: str(value) for name in _SPELLED_CHOICES if (value := workspace.choices[page].get(name))}
+    chosen = workspace.choices[page]
+    choices = {name: str(chosen[name]) for name in _SPELLED_CHOICES if chosen.get(name)}
     if len(fields.get("model", "")) > MAX_MODEL_IN_URL:
         return choices, [_too_large("This config is", "these settings") + " Export the scenario to keep it."]
     return fields | choices, []
@@ -150,8 +151,9 @@ def _rest(workspace: Workspace, page: str) -> Iterator[tuple[str, Any, str]]:
 def read(link: Mapping[str, str], page: str) -> Workspace:
     """A part that is damaged is named and left out, and the others open."""
     workspace, fields = Workspace(), _fields(link)
-    if (own := _page_of(fields, page)) != page:
-        page = workspace.destination = own
+    page_of_fields = _page_of(fields, page)
+    if page_of_fields != page:
+        page = workspace.destination = page_of_fields
     if fields and page in workspace.views:
         _read_fields(workspace, page, fields)
     readers: dict[str, tuple[str, Callable[[str], None]]] = {

@@ -124,7 +124,8 @@ class View:
     def _take(self, given: Fields) -> None:
         old = self.value("model")
         self.given, self.resolved, self.notice = given, None, None
-        if (new := self.value("model")) != old:
+        new = self.value("model")
+        if new != old:
             self.set_aside = self.set_aside | {source_of(old): old}
             self.set_aside.pop(source_of(new), None)
             self.chosen_source = None
@@ -189,12 +190,12 @@ class View:
         """As many of the entries as go together, on a model that can be read. Its defaults fill the sidebar."""
         fields: Fields = {}
         nearest = self._scenario_of(self.start)
-        own = self.value("model")
-        # Each that can be read replaces the one before. The Hub is not asked twice for a name that may be the fault.
-        models = [self.start["model"], self.working_model, None if source_of(own) == HUB else own]
-        entries = [("model", model) for model in models if model] + [
-            item for item in given.items() if item[0] != "model"
-        ]
+        # Each model that can be read replaces the one before. The Hub is not asked twice for a name that may be wrong.
+        models = [self.start["model"], self.working_model]
+        if source_of(self.value("model")) != HUB:
+            models.append(self.value("model"))
+        entries = [("model", model) for model in models if model]
+        entries += [(name, value) for name, value in given.items() if name != "model"]
         for name, value in entries:
             with suppress(InputError):
                 nearest = resolve(self._scenario_of(fields | {name: value}))

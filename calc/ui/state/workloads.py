@@ -42,16 +42,17 @@ def _stated(workload: Workload | None) -> set[str]:
 def put(draft: Draft, view: View, entries: dict[str, Any], update: bool) -> str:
     """Adds the scenario, or updates the opened workload. Gives a sentence on what the plan took, and what it didn't."""
     run, old = resolve(view.scenario()), opened_workload(draft, view)
-    own = dict(entries)
-    keep, tokens = own.pop("keep"), {"tokens": own.pop("tokens")} if "tokens" in own else {}
+    form = dict(entries)
+    keep = form.pop("keep")
+    tokens = {"tokens": form.pop("tokens")} if "tokens" in form else {}
     changed = changed_fields(draft, view, run)
     fields = _updated(old, view, run, changed, keep) if old and update else _added(old, run, changed, keep)
     scenario = trimmed_scenario(Scenario(**fields | tokens))
     kept = old.to_dict() if old and update else {}  # with the fields that the form has no box for
-    own = kept | own | {"scenario": scenario}
+    values = kept | form | {"scenario": scenario}
     if scenario.requests_per_second:
-        own.pop("concurrent_users", None)
-    new = Workload.of(own)
+        values.pop("concurrent_users", None)
+    new = Workload.of(values)
     replaced = old.name if old and update else None
     draft.put_workload(new, replaced)
     shown = run.to_dict()

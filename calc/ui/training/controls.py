@@ -128,12 +128,13 @@ def _precision_controls(view: View, run: Scenario) -> None:
         placeholder="None of these: see Precision and optimizer",
         help="Sets the weight dtype, autocast and master weights. 16-bit is bf16 where the GPU has it.",
     )
+    # Each choice names one optimizer. Another, though of that precision, would not come back by choosing it.
+    is_offered = precision and shorthands.OPTIMIZER_PRECISIONS[precision]["optimizer"] == run.optimizer
     control(
         st.selectbox,
         "Optimizer precision",
         "training.optimizer.precision",
-        # Each choice names one optimizer. Another, though of that precision, would not come back by choosing it.
-        precision if precision and shorthands.OPTIMIZER_PRECISIONS[precision]["optimizer"] == run.optimizer else None,
+        precision if is_offered else None,
         lambda new: view.set(**shorthands.OPTIMIZER_PRECISIONS.get(new, {})),
         options=list(shorthands.OPTIMIZER_PRECISIONS),
         placeholder=run.optimizer,

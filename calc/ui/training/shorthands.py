@@ -3,6 +3,8 @@
 from typing import Any
 
 from calc.hardware.gpus import Gpu
+from calc.job.optimizers import OPTIMIZERS
+from calc.job.shardings import SHARDINGS
 from calc.scenario import Scenario
 
 PRECISION_LEVELS = {
@@ -31,20 +33,26 @@ def precision_fields(level: str, gpu: Gpu) -> dict[str, Any]:
 
 def precision_level(run: Scenario) -> str | None:
     """None for a mix that no level sets."""
-    has_autocast = run.autocast != "none"
-    if run.weight_dtype == "fp32":
-        return None if run.master_weights else "O1" if has_autocast else "O0"
-    if has_autocast:
-        return None if run.master_weights else "Mixed"
-    return "O2" if run.master_weights else "O3"
+    is_fp32, has_autocast = run.weight_dtype == "fp32", run.autocast != "none"
+    if run.master_weights:
+        return None if is_fp32 or has_autocast else "O2"
+    if is_fp32:
+        return "O1" if has_autocast else "O0"
+    return "Mixed" if has_autocast else "O3"
 
 
 def optimizer_precision(run: Scenario) -> str | None:
     """None for an optimizer that the control does not offer."""
-    if run.optimizer not in ("adamw_torch_fused", "adamw_torch"):
-        return {"adamw_bnb_8bit": "8-bit", "adafactor": "factorized"}.get(run.optimizer)
+    optimizer = OPTIMIZERS[run.optimizer]
+    if not optimizer.is_torch_adamw:
+        offered = (
+            name for name, fields in OPTIMIZER_PRECISIONS.items() if OPTIMIZERS[fields["optimizer"]] == optimizer
+        )
+        return next(offered, None)
     if run.optimizer_state_dtype != "auto":
         return "32-bit" if run.optimizer_state_dtype == "fp32" else "16-bit"
     trained_dtype = run.weight_dtype if run.method == "full" else run.adapter_dtype
-    is_raised = run.sharding.startswith("zero") or (run.sharding.startswith("fsdp") and run.autocast != "none")
+    # DeepSpeed always updates an fp32 copy of the weights, and FSDP does under mixed precision.
+    library = SHARDINGS[run.sharding].library
+    is_raised = library == "deepspeed" or (library == "fsdp" and run.autocast != "none")
     return "32-bit" if trained_dtype == "fp32" or run.master_weights or is_raised else "16-bit"
