@@ -1,4 +1,7 @@
-"""The time of a preset's serving estimate with lengths that it has not seen, and of a search for traffic."""
+"""The time of a preset's serving estimate with lengths that it has not seen, and of a search for traffic.
+
+A result works its figures out when they are asked for, so each estimate is read whole.
+"""
 
 import statistics
 from itertools import count
@@ -17,7 +20,7 @@ _SEARCHED = ("llama-3.1-8b", "llama-3.3-70b", "qwen3-30b-a3b", "deepseek-v3")
 def _milliseconds(model: str, engine: str) -> float:
     contexts = count(8000)
     scenario = {"kind": "inference", "model": model, "engine": engine, "gpu": "h100-sxm"}
-    return 1000 * median_seconds(lambda: calc.estimate(scenario | {"context": next(contexts)}), 15)
+    return 1000 * median_seconds(lambda: calc.estimate(scenario | {"context": next(contexts)}).to_dict(), 15)
 
 
 def _traffic_milliseconds(model: str, load: str) -> float | None:
@@ -26,7 +29,7 @@ def _traffic_milliseconds(model: str, load: str) -> float | None:
     scenario = _CHAT | {"model": model, "gpu": "b200", "tensor_parallel": 1, load: 8}
     if not calc.estimate(scenario).to_dict()["traffic"]:
         return None
-    return 1000 * median_seconds(lambda: calc.estimate(scenario | {"input_tokens": next(lengths)}), 15)
+    return 1000 * median_seconds(lambda: calc.estimate(scenario | {"input_tokens": next(lengths)}).to_dict(), 15)
 
 
 def _search_seconds(model: str) -> float:

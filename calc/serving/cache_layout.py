@@ -1,7 +1,7 @@
 """What each layer keeps between tokens, as read from the model's own cache object."""
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 from calc.errors import InputError
@@ -68,6 +68,10 @@ class CacheLayout:
     prefill: tuple[tuple[int, ...], ...]
     prefill_past_window: tuple[tuple[int, ...], ...]
 
+    @cached_property
+    def kinds(self) -> tuple[LayerCache, ...]:
+        return tuple(dict.fromkeys(self.layers))
+
     @classmethod
     def from_dict(cls, data: dict[str, Any]) -> "CacheLayout":
         kinds = [
@@ -80,7 +84,7 @@ class CacheLayout:
 @lru_cache(maxsize=128)
 def without_windows(layout: CacheLayout) -> CacheLayout:
     """For an engine that keeps every token in every layer."""
-    whole = {layer: replace(layer, window=0, chunked=False) for layer in set(layout.layers)}
+    whole = {layer: replace(layer, window=0, chunked=False) for layer in layout.kinds}
     return replace(layout, layers=tuple(whole[layer] for layer in layout.layers))
 
 

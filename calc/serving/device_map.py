@@ -79,7 +79,7 @@ def _ask_accelerate(job: ServingJob, limits: dict[str, int], caches: dict[str, i
     tensors = sized_tensors(model.inventory, job.loading)
     arguments = {
         "config": model.config,
-        "dtype": job.scenario.weight_dtype,
+        "dtype": job.dtypes.weight_dtype,
         "quantised": {tensor.name: tensor.bytes for tensor in tensors if tensor.packed},
         "only_on_gpu": job.loading.format.name in BITSANDBYTES,
         "limits": limits,
@@ -95,7 +95,7 @@ def _ask_accelerate(job: ServingJob, limits: dict[str, int], caches: dict[str, i
 
 def loading_snippet(job: ServingJob, device_map: Mapping[str, int | str]) -> str:
     """Python that loads the model with this map."""
-    model, scenario, name = job.model, job.scenario, job.loading.format.name
+    model, name = job.model, job.loading.format.name
     source = "path/to/model"
     if model.folder:
         source = str(model.folder)
@@ -104,7 +104,7 @@ def loading_snippet(job: ServingJob, device_map: Mapping[str, int | str]) -> str
     stated = "quantization_config" in model.config or job.served.sizing_checkpoint is not None
     if name not in ("none", *BITSANDBYTES) and not stated:
         source = f"path/to/the-{name}-checkpoint"  # only bitsandbytes quantises while it loads
-    dtype = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}[scenario.weight_dtype]
+    dtype = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}[job.dtypes.weight_dtype]
     imports = [model.inventory.architecture]
     arguments = [json.dumps(source), f"dtype=torch.{dtype}", "device_map=device_map"]
     if model.repo and source == model.repo.id and model.repo.revision != "main":

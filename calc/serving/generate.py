@@ -37,9 +37,13 @@ class Transformers(Engine):
     def names_cards(self) -> bool:
         return bool(self.max_memory)
 
-    def split_error(self, resident: ResidentModel, stages: int) -> str | None:
-        ranks, heads = resident.loading.ranks, token_work_of(resident.model.inventory).heads
-        for layer in dict.fromkeys(resident.layout.layers):
+    def context_steps(self, job: ServingJob) -> list[int]:
+        """Past its window a layer has a mask, and with a mask SDPA no longer needs its math kernel."""
+        return [layer.window for layer in job.layout.kinds if layer.window]
+
+    def split_error(self, resident: ResidentModel, ranks: int, stages: int) -> str | None:
+        heads = token_work_of(resident.model.inventory).heads
+        for layer in resident.layout.kinds:
             if layer.heads % ranks and not layer.latent_width:
                 return f"{layer.heads} KV heads don't divide among {ranks} GPUs"
         if heads % ranks:
@@ -88,7 +92,7 @@ class Transformers(Engine):
             )
 
     def notes(self, job: ServingJob) -> Iterator[Note]:
-        layers, format = set(job.layout.layers), job.loading.format.name
+        layers, format = job.layout.kinds, job.loading.format.name
         yield remark(
             "generate",
             "The peak of generate is for unpadded prompts that nearly fill the context, with the default cache and "
@@ -108,7 +112,7 @@ class Transformers(Engine):
         if format == "mxfp4":
             wording = "Without Triton and the kernels package, transformers expands mxfp4 weights to 16 bits."
             yield remark("mxfp4_kernels", wording)
-        if job.scenario.kv_dtype == "fp8":
+        if job.dtypes.kv_dtype == "fp8":
             wording = (
                 "An fp8 cache needs transformers' quantised cache, whose scales and unquantised tail are not counted."
             )

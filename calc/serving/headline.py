@@ -70,7 +70,7 @@ def _taken(assessment: Assessment) -> str:
         tensors = format_bytes(memory.device.low - memory.overhead)
         return f"{tensors} of the {format_bytes(memory.limit)} that max_memory allows on a card of {card},"
     taken = f"{format_bytes(memory.device.low)} of {card}"
-    return f"{taken} on the {gpu.name}" if assessment.job.scenario.other_gpus else taken
+    return f"{taken} on the {gpu.name}" if assessment.job.engine.has_unequal_cards else taken
 
 
 def remedy_sentence(assessment: Assessment, remedies: Remedies) -> str:

@@ -96,6 +96,14 @@ class MeasuredPoint(Options):
 
 
 @dataclass(frozen=True)
+class Dtypes(Options):
+    """As the scenario names them. A resident model has their sizes."""
+
+    weight_dtype: str
+    kv_dtype: str
+
+
+@dataclass(frozen=True)
 class LoraSlots(Options):
     max_loras: int
     max_lora_rank: int
@@ -171,6 +179,14 @@ class Engine(ABC):
         """Whether its options list the GPUs, so that their number can't change alone."""
         return False
 
+    @property
+    def has_unequal_cards(self) -> bool:
+        return False
+
+    def context_steps(self, job: "ServingJob") -> Iterable[int]:
+        """The contexts from which it may need less memory than it does just below them."""
+        return ()
+
     def running(self, batch: int) -> int:
         """How many sequences of a batch it runs at once."""
         return batch
@@ -179,7 +195,7 @@ class Engine(ABC):
         return job.context
 
     @abstractmethod
-    def split_error(self, resident: ResidentModel, stages: int) -> str | None:
+    def split_error(self, resident: ResidentModel, ranks: int, stages: int) -> str | None:
         """Why the model can't be divided so, which leaves nothing to size."""
 
     @abstractmethod
@@ -220,6 +236,7 @@ class ServingJob:
     engine: Engine
     mesh: Mesh
     load: Load
+    dtypes: Dtypes
     gpu: Gpu
     host_ram_gib: float | None  # of one node; None where it has what such a machine usually has
     draft_tokens: int  # 0 without a draft. A draft that is not among `models` is a head on the served model.

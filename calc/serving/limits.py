@@ -47,8 +47,13 @@ def _longest_context(job: ServingJob) -> int | None:
     def fits(context: int) -> bool:
         return Assessment(job.with_context(context)).fits_despite_doubts
 
-    shortest, wanted = job.shortest_context, max(job.context, job.least_context)
-    return _last_that_fits(fits, shortest, wanted) if fits(shortest) else None
+    failing = max(job.context, job.least_context)
+    steps = (step for step in job.engine.context_steps(job) if job.shortest_context < step < failing)
+    for start in sorted({job.shortest_context, *steps}, reverse=True):
+        if fits(start):
+            return _last_that_fits(fits, start, failing)
+        failing = start
+    return None
 
 
 def _fewest_cpu_expert_layers(job: ServingJob) -> int | None:
@@ -61,19 +66,18 @@ def _fewest_cpu_expert_layers(job: ServingJob) -> int | None:
         given = job.given.model_copy(update={"cpu_expert_layers": count})
         return replace(job, engine=replace(engine, cpu_expert_layers=count), given=given)
 
-    def gpus_have_room(count: int) -> bool:
+    def assessed(count: int) -> Assessment:
         changed = with_layers(count)
-        if changed.least_context:
-            changed = with_least_context(changed)
-        return Assessment(changed).memory.verdict == "fits"
+        return Assessment(with_least_context(changed) if changed.least_context else changed)
 
     # More layers ease the GPUs and burden the host, so only the GPUs' side can be bisected.
     counts = range(engine.cpu_expert_layers + 1, len(job.weights.blocks) + 1)
-    for count in counts[bisect_left(counts, True, key=gpus_have_room) :]:
-        if fits_when_estimated(with_layers(count)):
+    first = bisect_left(counts, True, key=lambda count: assessed(count).memory.verdict == "fits")
+    for count in counts[first:]:
+        if not assessed(count).fits:
+            return None
+        if fits_when_estimated(with_layers(count)):  # A doubt may need a few more.
             return count
-        if Assessment(with_layers(count)).is_refused_whatever_the_room:
-            break
     return None
 
 
@@ -86,25 +90,32 @@ def most_sequences(assessment: Assessment) -> float:
     if job.is_encoder or assessment.memory.device_map:
         return held
 
+    def assessed(batch: int) -> Assessment:
+        return Assessment(with_enough_context(job.with_batch(batch)))
+
     def fits(batch: int) -> bool:
-        return Assessment(with_enough_context(job.with_batch(batch))).fits
+        return assessed(batch).fits
 
     cap = job.engine.running(MAX_BATCH)  # Past the scheduler's cap, sequences only queue.
     whole = min(max(int(held), 1), cap)
-    if not fits(whole):
-        return float(_last_that_fits(fits, 1, whole)) if whole > 1 and fits(1) else held
-    if whole == cap or not fits(whole + 1):
-        return max(held, 1.0)
-    return float(_last_that_fits(fits, whole + 1, cap + 1))
+    if fits(whole):
+        if whole == cap or not fits(whole + 1):
+            return max(held, 1.0)
+        return float(_last_that_fits(fits, whole + 1, cap + 1))
+    alone = assessed(1)
+    if alone.fits:
+        return float(_last_that_fits(fits, 1, whole))
+    return min(held, alone.memory.concurrency)  # No batch fits, so this says only what the cache would hold.
 
 
 def smallest_card(assessment: Assessment) -> int:
     """The smallest card that has room. Where the job's own card has none, it is the smallest above that one.
 
-    Where no card has room with the engine's defaults, or the cards are listed, it is for the options as they stand.
+    Where no card has room with the engine's defaults, it is for the options as they stand. With a device map or
+    unequal cards, it is for the layers that the fullest card holds now.
     """
     job = with_enough_context(assessment.job)
-    if job.engine.names_cards:
+    if assessment.memory.device_map or job.engine.has_unequal_cards:
         return assessment.memory.needed
     card = job.gpu.memory_bytes
 
@@ -125,8 +136,14 @@ def smallest_card(assessment: Assessment) -> int:
         if last.has_room_on_the_card:
             return _smallest_between(on_card, failing, last)
         failing = top
-    last = on_card(2 * max(failing, last.memory.needed))
-    return _smallest_between(on_card, failing, last) if last.has_room_on_the_card else on_card(card).memory.needed
+    # The first size may lie past the last step, where the engine needs more than it did. The second allows for that.
+    for _ in range(2):
+        top = 2 * max(failing, last.memory.needed)
+        last = on_card(top)
+        if last.has_room_on_the_card:
+            return _smallest_between(on_card, failing, last)
+        failing = top
+    return on_card(card).memory.needed
 
 
 def _smallest_between(on_card: Callable[[int], Assessment], failing: int, roomy: Assessment) -> int:

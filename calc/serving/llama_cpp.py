@@ -78,11 +78,15 @@ class LlamaCpp(Engine):
     def names_cards(self) -> bool:
         return bool(self.other_gpus or self.tensor_split)
 
+    @property
+    def has_unequal_cards(self) -> bool:
+        return bool(self.other_gpus)
+
     def longest_request(self, job: ServingJob) -> int:
         return min(_sharing_slots(job) * job.context, job.length_limit or MAX_LENGTH)
 
-    def split_error(self, resident: ResidentModel, stages: int) -> str | None:
-        return "it splits layers, so set pipeline_parallel instead" if resident.loading.ranks > 1 else None
+    def split_error(self, resident: ResidentModel, ranks: int, stages: int) -> str | None:
+        return "it splits layers, so set pipeline_parallel instead" if ranks > 1 else None
 
     def scheduling(self, job: ServingJob) -> Scheduling:
         return Scheduling(
@@ -207,7 +211,7 @@ class LlamaCpp(Engine):
     def _layer_needs(self, job: ServingJob) -> list[int]:
         """Each layer's weights, with its cache for the whole batch."""
         depth = len(job.weights.blocks)
-        caches = {layer: job.load.batch * _cache_bytes(job, ((layer, 1),)) for layer in set(job.layout.layers)}
+        caches = {layer: job.load.batch * _cache_bytes(job, ((layer, 1),)) for layer in job.layout.kinds}
         return [
             size + sum(caches[layer] * count for layer, count in layers_between(job.layout, depth, index, index + 1))
             for index, size in enumerate(self._layer_bytes(job))

@@ -49,19 +49,19 @@ class PooledEngine(Engine):
     def running(self, batch: int) -> int:
         return min(batch, self.max_sequences or batch)
 
-    def split_error(self, resident: ResidentModel, stages: int) -> str | None:
-        ranks, inventory = resident.loading.ranks, resident.model.inventory
+    def split_error(self, resident: ResidentModel, ranks: int, stages: int) -> str | None:
         if ranks == 1:
             return None
+        inventory, expert_parallel = resident.model.inventory, resident.loading.expert_parallel
         token_work = token_work_of(inventory)
         if token_work.heads % ranks:
             return f"{token_work.heads} attention heads don't divide among {ranks} GPUs"
-        for layer in dict.fromkeys(resident.layout.layers):
+        for layer in resident.layout.kinds:
             if layer.heads % ranks and ranks % layer.heads and not layer.latent_width:
                 return f"{layer.heads} KV heads neither divide among {ranks} GPUs nor replicate evenly over them"
         inner = token_work.expert_width or config_count(inventory.config, "intermediate_size")
-        if token_work.experts:
-            ranks = resident.loading.expert_slices
+        if token_work.experts:  # Expert parallel hands out whole experts, and only the other ranks cut them.
+            ranks = max(ranks // expert_parallel, 1)
         if inner % ranks:
             return f"the feed-forward width of {inner:,} doesn't divide among {ranks} GPUs"
         format, columns = resident.loading.format, inner // ranks
@@ -73,7 +73,7 @@ class PooledEngine(Engine):
         return None
 
     def cache_refusals(self, job: ServingJob) -> Iterator[Note]:
-        cache, model = job.scenario.kv_dtype, job.scenario.weight_dtype
+        cache, model = job.dtypes.kv_dtype, job.dtypes.weight_dtype
         if cache not in ("auto", "fp8", model):
             wording = "{engine} keeps no {cache} cache for a model in {model}. Set kv_dtype to auto or fp8."
             note = refusal("cache_dtype", wording, engine=self.title, cache=cache, model=model)

@@ -21,7 +21,7 @@ TIMING_NOTE = (
 
 def notes_on(assessment: Assessment, service: Service | None) -> Iterator[Note]:
     job, engine = assessment.job, assessment.job.engine
-    if job.scenario.weight_dtype == "bf16" and not job.gpu.traits.ampere_features and engine.emulates_bf16:
+    if job.dtypes.weight_dtype == "bf16" and not job.gpu.traits.ampere_features and engine.emulates_bf16:
         wording = "The {gpu.name} has no bf16 arithmetic, so {engine} converts or emulates it. Load the model in fp16."
         yield warning("no_bf16", wording, gpu=job.gpu, engine=engine.title)
     yield from engine.warnings(job, assessment.memory)

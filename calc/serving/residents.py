@@ -112,7 +112,7 @@ def _layout(source: Source, storage: CacheFormat, *, keeps_windows: bool) -> Cac
     model, checkpoint = source.model, source.checkpoint
     if generates(model):
         layout = load_layout(model)
-        if not any(layer_bytes(layer, storage, 1) for layer in set(layout.layers)) or not model.inventory.parameters:
+        if not any(layer_bytes(layer, storage, 1) for layer in layout.kinds) or not model.inventory.parameters:
             raise InputError(
                 f"The cache of {model.name} can't be worked out from its config. Type its dimensions instead."
             )

@@ -16,7 +16,7 @@ from calc.serving.checks import check_fields, check_traffic, suits
 from calc.serving.context import DEFAULT_CONTEXT, ample_context, with_admitting_context
 from calc.serving.device_map import gpu_limits
 from calc.serving.engines import ENGINES, MAC_ENGINE, is_measured
-from calc.serving.job import Load, LoraSlots, MeasuredPoint, ResidentModel, ServingJob, generates
+from calc.serving.job import Dtypes, Load, LoraSlots, MeasuredPoint, ResidentModel, ServingJob, generates
 from calc.serving.residents import chosen_format, served_model
 from calc.serving.splits import split_error
 
@@ -39,6 +39,7 @@ def resolve(given: Scenario) -> ServingJob:
         engine=engine,
         mesh=mesh,
         load=load,
+        dtypes=Dtypes.of(run),
         gpu=gpu,
         host_ram_gib=given.host_ram_gib,
         draft_tokens=run.draft_tokens if run.draft_model else 0,
@@ -153,14 +154,18 @@ def _defaults(given: Scenario, model: Model, gpu: Gpu) -> dict[str, Any]:
     if is_set(given, "gpus") and given.gpus % unit:
         what = "One set of experts" if given.expert_parallel > given.tensor_parallel else "One replica"
         raise InputError(f"{what} takes {unit} GPUs, so gpus must be a multiple of {unit}, not {given.gpus}.")
-    defaults = {"gpus": unit, "pipeline_parallel": _stages(given), "weight_dtype": _default_dtype(given, model, gpu)}
+    defaults: dict[str, Any] = {
+        "gpus": unit,
+        "pipeline_parallel": _stages(given),
+        "weight_dtype": _default_dtype(given, model, gpu),
+    }
     if given.other_gpus:
         prices = [gpu.usd_per_hour, *(find_gpu(name).usd_per_hour for name in given.other_gpus)]
         defaults["usd_per_gpu_hour"] = sum(filter(None, prices)) / len(prices) if all(prices) else None
     return defaults | _default_lengths(given, model) | measured_load(given)
 
 
-def _default_dtype(given: Scenario, model: Model, gpu: Gpu) -> Any:
+def _default_dtype(given: Scenario, model: Model, gpu: Gpu) -> str:
     # The engines load an fp16 checkpoint as it is, and would refuse an fp16 cache beside bf16 weights.
     if given.kv_dtype == "fp16" and "float16" in (model.config.get("dtype"), model.config.get("torch_dtype")):
         return "fp16"

@@ -81,6 +81,10 @@ class Sglang(PooledEngine):
     def keeps_windows(model: Model) -> bool:
         return False
 
+    def context_steps(self, job: ServingJob) -> list[int]:
+        """The lower fraction on ROCm leaves more room for activations."""
+        return [] if job.gpu.traits.cuda else [_AITER_CONTEXT + 1]
+
     def _graph_batch(self, job: ServingJob) -> int:
         return _card_defaults(job.gpu, job.mesh, self.version, self.max_sequences)[1]
 

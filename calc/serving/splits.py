@@ -32,9 +32,9 @@ def split_error(job: ServingJob, ranks: int, stages: int) -> str | None:
     depth = max(job.model.inventory.depth, 1)
     if stages > depth:
         return f"{depth} layers can't fill {stages} pipeline stages"
-    reason = job.engine.split_error(job.served.split(ranks), stages)
+    reason = job.engine.split_error(job.served, ranks, stages)
     if not reason and job.draft:
-        return job.engine.split_error(job.draft.split(ranks), 1)
+        return job.engine.split_error(job.draft, ranks, 1)
     return reason
 
 

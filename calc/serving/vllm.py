@@ -138,7 +138,7 @@ class Vllm(PooledEngine):
             wording = "vLLM runs {limit:,} sequences at once by default on this card. Set --max-num-seqs {batch}"
             wording += ", and --max-num-batched-tokens no lower." if batch > tokens else "."
             yield remark("sequence_limit", wording, limit=sequences, batch=batch)
-        layers = set(job.layout.layers)
+        layers = job.layout.kinds
         if any(0 < layer.heads < job.ranks for layer in layers):
             wording = (
                 "There are more GPUs than KV heads, so heads are replicated and more GPUs no longer shrink the cache."

@@ -36,7 +36,7 @@ def refusals(engine: PooledEngine, job: ServingJob, memory: Memory) -> Iterator[
 
 
 def _format_refusals(engine: PooledEngine, job: ServingJob) -> Iterator[Note]:
-    gpu, format, dtype = job.gpu, job.loading.format.name, job.scenario.weight_dtype
+    gpu, format, dtype = job.gpu, job.loading.format.name, job.dtypes.weight_dtype
     if format in BITSANDBYTES and number_of(engine.version) >= _WITHOUT_BITSANDBYTES:
         wording = "vLLM {version} has no built-in bitsandbytes. Use awq, gptq or fp8, or an older release."
         note = refusal("no_bitsandbytes", wording, version=engine.version)
@@ -56,7 +56,7 @@ def _format_refusals(engine: PooledEngine, job: ServingJob) -> Iterator[Note]:
 def _splits_as_awq(engine: PooledEngine, job: ServingJob) -> bool:
     """Tensor parallel may not cut through awq's groups, and fp8 has none."""
     awq = named_format("awq", has_experts=job.model.inventory.has_experts)
-    return not engine.split_error(replace(job.served, loading=replace(job.loading, format=awq)), job.stages)
+    return not engine.split_error(replace(job.served, loading=replace(job.loading, format=awq)), job.ranks, job.stages)
 
 
 def _scheduler_refusals(engine: PooledEngine, job: ServingJob) -> Iterator[Note]:

@@ -180,6 +180,18 @@ def test_needed_bytes_allow_for_the_larger_steps_that_vllm_takes_on_a_large_card
     assert on_that_card.verdict == "fits" and on_that_card.needed_bytes == result.needed_bytes
 
 
+def test_the_longest_context_lies_past_a_window_below_which_less_fits():
+    fields = {"model": "mistral-7b", "gpu": "t4", "engine": "transformers", "quantization": "nf4", "batch": 2}
+    assert not fits(fields, context=4000) and fits(fields, context=4096)
+    assert serve(**fields, context=32_000).longest_context >= 4096
+
+
+def test_needed_bytes_of_a_unified_memory_leave_room_for_the_host():
+    fields = {"model": "llama-3.1-8b", "gpu": "m2-max-32gb", "engine": "llama.cpp"}
+    result = serve(**fields)
+    assert result.needed_bytes == pytest.approx(result.device_bytes.low + result.host_bytes, rel=0.001)
+
+
 def test_a_promise_beside_a_doubt_with_no_bound_says_so():
     result = serve("llama-3.3-70b", gpu="h100", unmodelled="computed_arguments")
     assert "Apart from what we leave out, it would fit on 2 GPUs" in result.headline
