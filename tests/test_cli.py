@@ -32,7 +32,7 @@ def test_the_report_leads_with_the_verdict_and_shows_deepspeeds_figure():
 
 
 @pytest.mark.parametrize(
-    ("arguments", "code"), [("gpt2 --check", 0), ("gpt3-175b", 0), ("gpt3-175b --check", 1), ("gpt2 --gpus 0", 2)]
+    ("arguments", "code"), [("gpt2 --check", 0), ("llama-3.1-8b", 0), ("llama-3.1-8b --check", 1), ("gpt2 --gpus 0", 2)]
 )
 def test_exit_codes(arguments, code):
     result = run("estimate", "--model", *arguments.split())
@@ -73,6 +73,7 @@ def test_an_estimate_for_a_preset_imports_nothing_heavy():
 
 
 @pytest.mark.parametrize("settings", [[], ["--method", "qlora", "--weight-dtype", "fp32"]])
+@pytest.mark.slow
 def test_measure_agrees_with_its_prediction_on_the_cpu(settings, monkeypatch):
     pytest.importorskip("bitsandbytes")
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

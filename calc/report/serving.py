@@ -10,7 +10,6 @@ from calc.report.prices import price_source
 from calc.report.ranges import RANGE_HEADER, range_metrics, range_row
 from calc.results.records import Verdict, worst
 from calc.results.words import format_rate
-from calc.serving.engines import ENGINES
 from calc.serving.rates import Estimate
 from calc.serving.result import InferenceResult
 from calc.units import format_count, format_seconds, format_usd
@@ -43,7 +42,7 @@ def runs(result: InferenceResult) -> bool:
 
 def subject(result: InferenceResult) -> str:
     run, job = result.scenario, result.job
-    engine = ENGINES[run.engine]
+    engine = job.engine
     program = f"{engine.title} {run.engine_version}" if engine.pooled else engine.title
     cards = f"{run.gpus} x {job.gpu.name}"
     if run.other_gpus:

@@ -8,17 +8,12 @@ from calc.report.palette import COLOURS, PALE
 from calc.serving.cache import CacheFormat, layer_bytes
 from calc.serving.cache_layout import Layers
 from calc.serving.device_map import loading_snippet
-from calc.serving.engines import ENGINES
 from calc.serving.pipeline import pipeline
 from calc.serving.result import InferenceResult
 from calc.units import format_byte_range, format_bytes, format_count, format_seconds
 
 TOTAL = "GPU memory"
 TITLES = {"weights": "Weights", "kv_cache": "KV cache", "working": "Working memory", "overhead": "Overhead"}
-
-
-def _is_pooled(result: InferenceResult) -> bool:
-    return ENGINES[result.scenario.engine].pooled
 
 
 def _is_split_with_ram(result: InferenceResult) -> bool:
@@ -36,7 +31,7 @@ def total_metric(result: InferenceResult) -> Figure:
     remark = f"of {format_bytes(memory.capacity_bytes)}"
     if result.limit is not None:
         remark, explanation = f"{remark} in max_memory", "The tensors, which is what max_memory limits."
-    elif _is_pooled(result) and not result.job.is_encoder:
+    elif result.job.engine.pooled and not result.job.is_encoder:
         remark = f"needed, {remark}"
         explanation = "The smallest card that holds the batch. On a larger one, the server keeps more cache."
     else:
@@ -88,14 +83,14 @@ def cache_remark(result: InferenceResult) -> str:
         return f"one request of {job.context:,} tokens, which is more than {remark}"
     if entries == format_bytes(held) or (result.device_map and share):
         return remark
-    if not ENGINES[result.scenario.engine].is_server:
+    if not result.job.engine.is_server:
         return f"{remark}, while the prompts are read; windows then cut it to {entries}"
     return f"{remark}: {entries}, and the engine's padding"
 
 
 def _spare_title(result: InferenceResult) -> str:
     """For what the whole card holds beyond the parts."""
-    return "Cache for more users" if _is_pooled(result) else "Allocator slack"
+    return "Cache for more users" if result.job.engine.pooled else "Allocator slack"
 
 
 def card_bar(result: InferenceResult) -> MemoryBar:
@@ -119,7 +114,7 @@ def totals_remark(result: InferenceResult) -> str:
 
 
 def memory_table(result: InferenceResult) -> Table:
-    engine = ENGINES[result.scenario.engine]
+    engine = result.job.engine
     graphs = ", and CUDA graphs" if engine.pooled else ""
     explained = {
         "weights": f"as loaded; the whole model's files hold {format_bytes(result.checkpoint_bytes)}",
@@ -139,7 +134,7 @@ def memory_table(result: InferenceResult) -> Table:
 
 
 def _total_rows(result: InferenceResult) -> list[tuple[str, str, str]]:
-    engine, device, parts = ENGINES[result.scenario.engine], result.device_bytes, sum(result.breakdown.values())
+    engine, device, parts = result.job.engine, result.device_bytes, sum(result.breakdown.values())
     together, card = "the parts above", format_bytes(result.card.memory_bytes)
     if result.limit is not None:
         tensors, limit = format_bytes(parts - result.breakdown["overhead"]), format_bytes(result.limit)

@@ -22,7 +22,7 @@ from calc.ui.state.view import View
 from calc.ui.text import TRACING, escaped, show_error, show_verdict, show_warning
 
 _SHARED_TABS = {"Make it fit": advice.render, "Sweep": sweep.render, "Compare": compare.render}
-_PAINT_SECONDS = 0.12
+PAINT_SECONDS = 0.12
 
 Draw = Callable[[Any], None]  # from a result
 
@@ -55,7 +55,7 @@ def show_page(view: View, page: Page) -> None:
     with st.container(horizontal=True, key="metrics"):
         show_metrics(page.metrics(result) if result else ())
     # The browser draws all that arrives together at once. A gap lets the figures show before the slow charts.
-    time.sleep(_PAINT_SECONDS)
+    time.sleep(PAINT_SECONDS)
     with actions:
         action_bar(view)
     with st.sidebar:

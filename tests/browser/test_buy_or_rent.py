@@ -12,7 +12,7 @@ from tests.browser.test_plan_tables import linked_plan
 from tests.fleet.plans import CLOUD, booking, plan_of
 from tests.support.browser import Runs, enter, link_of, metric, press
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 NAME, GPUS, HOURS = 0, 6, 7
 NODES, PURCHASE, YEARS = 2, 7, 8

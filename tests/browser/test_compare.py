@@ -9,7 +9,7 @@ import calc
 from calc.fleet.files import pack
 from tests.support.browser import enter
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 
 def row(page, label):

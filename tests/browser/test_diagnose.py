@@ -3,7 +3,7 @@ from playwright.sync_api import expect
 
 from tests.diagnosis.test_logs import LOGS
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 
 def paste(page, label, text):

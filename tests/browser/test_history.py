@@ -15,7 +15,7 @@ from tests.support.browser import choose, link_of, open_page, press, until
 from tests.training.support import SMALL
 from tests.ui.support import lost_from
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 
 def path_of(page):

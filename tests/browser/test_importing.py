@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 from tests.configs.helpers import SAMPLES, sample
 from tests.support.browser import choose, enter, streamlit_server
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 
 def paste(page, text):

@@ -44,6 +44,7 @@ def expect_owner(page, is_owner):
     expect(page.get_by_role("button", name="This machine")).to_have_count(int(is_owner))
 
 
+@pytest.mark.slow
 def test_the_link_on_the_browsers_command_line_works_once(launch, page):
     _, link, opened = launch
     until(page, opened.exists, "the browser to be opened")
@@ -55,6 +56,7 @@ def test_the_link_on_the_browsers_command_line_works_once(launch, page):
     assert admitted == [True, False] and ticket != link
 
 
+@pytest.mark.slow
 def test_trust_survives_a_reload_and_a_new_tab_and_is_in_nothing_shared(launch, page, browser):
     url, link, _ = launch
     page.goto(f"{link}&gpu=rtx-4090&tab=Export")
@@ -77,6 +79,7 @@ def test_trust_survives_a_reload_and_a_new_tab_and_is_in_nothing_shared(launch, 
         expect_owner(stranger, False)
 
 
+@pytest.mark.slow
 def test_local_paths_and_the_hub_login_are_the_owners_alone(launch, hub, page, tmp_path):
     url, link, _ = launch
     (tmp_path / "config.json").write_text("{")

@@ -10,7 +10,7 @@ from tests.browser.test_sweep import cell, click_table, verdict
 from tests.fleet.plans import booking, job, plan_of
 from tests.support.browser import choose, link_of, metric, open_page, press, tick
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 TYPED = {"usd_per_gpu_hour": "0.2", "measured_step_seconds": "1.5"}
 

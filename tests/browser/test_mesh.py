@@ -5,7 +5,7 @@ from playwright.sync_api import expect
 
 import calc
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 RUN = {"model": "llama-3.1-8b", "framework": "megatron", "gpus": 32, "tensor_parallel": 2, "pipeline_parallel": 4}
 
 

@@ -40,6 +40,7 @@ def bars(page):
     return page.evaluate("JSON.stringify(document.querySelector('.js-plotly-plot').data.map(t => [t.base, t.x, t.y]))")
 
 
+@pytest.mark.slow
 def test_from_the_training_page_to_a_report_that_opens_offline(page, dashboard, browser, tmp_path):
     name, example = "<b>tune</b> =1+1", example_plan()
     page.goto(f"{dashboard}/?model=llama-3.1-8b&method=lora&tokens=3e9&tab=Add+to+plan")
@@ -82,6 +83,7 @@ def test_from_the_training_page_to_a_report_that_opens_offline(page, dashboard, 
     assert not problems
 
 
+@pytest.mark.slow
 def test_a_what_if_is_shown_against_the_baseline_also_after_a_reload(page, dashboard):
     open_plan(page, dashboard, plan := plan_of(job("a", {"gpus": 1})))
     press(page, "Jobs 25% slower")
@@ -93,6 +95,7 @@ def test_a_what_if_is_shown_against_the_baseline_also_after_a_reload(page, dashb
     expect(page.get_by_test_id("stMetricDelta")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_a_bad_file_or_cell_loses_nothing(page, dashboard):
     open_plan(page, dashboard, plan_of(job("kept")))
     upload(page, "next.yaml", "version: 2\nfleet: []")
@@ -113,6 +116,7 @@ def test_a_sheet_with_ambiguous_dates_asks(page, dashboard):
     expect(page.get_by_role("cell", name="old", exact=True)).to_be_visible()
 
 
+@pytest.mark.slow
 def test_open_goes_to_the_workloads_page_and_changes_come_back(page, dashboard):
     page.goto(f"{dashboard}/plan")
     expect(page.locator(".js-plotly-plot").first).to_be_visible()  # or the list moves while it is open
@@ -128,6 +132,7 @@ def test_open_goes_to_the_workloads_page_and_changes_come_back(page, dashboard):
     expect(page.get_by_role("row").filter(has_text="1 replica for 2 requests/s")).to_contain_text("support-chat")
 
 
+@pytest.mark.slow
 def test_a_plan_too_large_for_a_link_says_so(page, dashboard):
     open_plan(page, dashboard, plan_of(job("a"), fleet=[LAB | {"nodes": 50}]))
     names = (digest(number) + digest(-number) for number in range(200))

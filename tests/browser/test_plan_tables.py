@@ -13,7 +13,7 @@ from tests.browser.tables import Table
 from tests.fleet.plans import job, plan_of
 from tests.support.browser import Runs, link_of, metric, open_page, press
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 NAME, GPU, NODES = 0, 1, 2
 MODEL, TOKENS, AFTER = 3, 4, 11

@@ -27,6 +27,7 @@ def test_controls_change_the_answer_and_the_link_keeps_it(page, dashboard):
 
 
 @pytest.mark.parametrize("button", ["Use a context of", "Use 2 GPUs"])
+@pytest.mark.slow
 def test_a_remedy_is_one_click(page, dashboard, button):
     page.goto(f"{dashboard}/serving?model=llama-3.1-8b&gpu=rtx-4090&context=128k")
     expect(verdict(page)).to_contain_text("One request of 131,072 tokens")
@@ -34,6 +35,7 @@ def test_a_remedy_is_one_click(page, dashboard, button):
     expect(verdict(page)).to_contain_text("Fits:")
 
 
+@pytest.mark.slow
 def test_changing_the_engine_drops_what_it_cannot_load(page, dashboard):
     page.goto(f"{dashboard}/serving?model=llama-3-70b&gpu=rtx-4090&quantization=awq&kv_dtype=fp8&host_ram_gib=256")
     expect(verdict(page)).to_contain_text("weights alone")
@@ -44,6 +46,7 @@ def test_changing_the_engine_drops_what_it_cannot_load(page, dashboard):
     expect(page.get_by_text(f"llama-server -ngl {layers}")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_device_map_is_drawn_with_its_snippet(page, dashboard):
     page.goto(f"{dashboard}/serving?model=llama-3.1-8b&gpu=t4&engine=transformers")
     expect(verdict(page)).to_contain_text("Does not fit")
@@ -55,6 +58,7 @@ def test_a_device_map_is_drawn_with_its_snippet(page, dashboard):
     expect(page.get_by_role("textbox", name="Memory limits")).to_have_value("{0: 4G}")
 
 
+@pytest.mark.slow
 def test_the_cache_stands_on_its_own(page, dashboard):
     page.goto(f"{dashboard}/serving?model=deepseek-v3&tab=KV+cache")
     expect(metric(page, "Each token, on average")).to_have_text("70,272 B")
@@ -66,6 +70,7 @@ def test_the_cache_stands_on_its_own(page, dashboard):
     expect(metric(page, "Whole cache")).to_have_text(format_bytes(3 * 8192 * 65_536))
 
 
+@pytest.mark.slow
 def test_a_refused_split_is_a_message(page, dashboard):
     page.goto(f"{dashboard}/serving?model=llama-3.1-8b&tensor_parallel=3")
     expect(verdict(page)).to_contain_text("32 attention heads don't divide among 3 GPUs")
@@ -73,6 +78,7 @@ def test_a_refused_split_is_a_message(page, dashboard):
 
 
 @pytest.mark.parametrize(("tab", "words"), [("Speed+and+cost", "all 4 together"), ("Workings", "Room for caches")])
+@pytest.mark.slow
 def test_tabs_fit_a_phone(page, dashboard, tab, words):
     page.set_viewport_size({"width": 400, "height": 900})
     page.goto(f"{dashboard}/serving?model=qwen3-8b&batch=4&tab={tab}")
@@ -80,6 +86,7 @@ def test_tabs_fit_a_phone(page, dashboard, tab, words):
     assert page.get_by_test_id("stMain").evaluate("main => main.scrollWidth <= main.clientWidth")
 
 
+@pytest.mark.slow
 def test_traffic_leads_to_the_cheapest_deployment_and_back(page, dashboard):
     page.goto(f"{dashboard}/serving")
     tick(page, "Size by traffic")

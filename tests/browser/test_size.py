@@ -8,6 +8,7 @@ from tests.support.hub import MockHub
 pytestmark = pytest.mark.browser
 
 
+@pytest.mark.slow
 def test_tables_treemap_and_the_way_to_training(page, dashboard):
     page.goto(f"{dashboard}/size")
     expect(page.get_by_text("8.03B parameters: 14.96 GiB in 16 bits")).to_be_visible()
@@ -29,6 +30,7 @@ def test_the_library_can_be_chosen(page, dashboard):
     assert "library=transformers" in page.url
 
 
+@pytest.mark.slow
 def test_it_fits_a_phone(page, dashboard):
     page.set_viewport_size({"width": 400, "height": 900})
     page.goto(f"{dashboard}/size")
@@ -36,6 +38,7 @@ def test_it_fits_a_phone(page, dashboard):
     assert page.get_by_test_id("stMain").evaluate("main => main.scrollWidth <= main.clientWidth")
 
 
+@pytest.mark.slow
 def test_sharing_posts_on_a_click_with_the_visitors_token(page):
     hosted = {"HF_TOKEN": "hf_writer", "VRAMPLAN_LEND_TOKEN": "1", "HF_HUB_OFFLINE": "0"}
     with MockHub() as hub, streamlit_server(HF_ENDPOINT=hub.url, **hosted) as (url, _):

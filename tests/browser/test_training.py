@@ -20,6 +20,7 @@ def shows(page, **fields):
     expect(metric(page, "GPU total")).to_have_text(format_bytes(calc.estimate(fields).device_bytes.expected))
 
 
+@pytest.mark.slow
 def test_each_control_in_view_moves_the_right_figure(page, dashboard):
     page.goto(dashboard)
     expect(page.get_by_role("heading", name="Fits: ")).to_be_visible()
@@ -89,6 +90,7 @@ def test_many_gpus_time_and_cost(page, dashboard):
     expect(page.get_by_text("DeepSpeed's own estimator gives")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_an_uploaded_config_and_typed_dimensions(page, dashboard):
     page.goto(dashboard)
     page.get_by_role("radio", name="File").click()
@@ -100,6 +102,7 @@ def test_an_uploaded_config_and_typed_dimensions(page, dashboard):
     expect(page.get_by_text("Typed dimensions (13.0B)")).to_be_visible()
 
 
+@pytest.mark.slow
 def test_a_links_text_stays_text_and_reads_no_file(page, dashboard, tmp_path):
     page.goto(f"{dashboard}/?gpu=**bold**+<b>x</b>+[a](https://example.org)+www.example.org+:red[r]+$x$")
     alert = page.get_by_test_id("stAlert")
@@ -112,6 +115,7 @@ def test_a_links_text_stays_text_and_reads_no_file(page, dashboard, tmp_path):
     expect(page.get_by_role("button", name="This machine")).to_have_count(0)
 
 
+@pytest.mark.slow
 def test_the_keyboard_alone_reaches_the_controls_and_tabs(page, dashboard):
     page.goto(dashboard)
     expect(page.locator(".js-plotly-plot")).to_have_count(4)

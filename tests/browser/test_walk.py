@@ -6,7 +6,7 @@ import pytest
 
 from tests.browser.walk import Walk
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 # For a longer search: VRAMPLAN_WALK_SEEDS=1,2,3 VRAMPLAN_WALK_STEPS=100
 SEEDS = os.environ.get("VRAMPLAN_WALK_SEEDS", "1").split(",")

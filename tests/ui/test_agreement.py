@@ -12,7 +12,7 @@ from tests.fleet.plans import AS_STATED, day, job, plan_of
 from tests.ui.support import Visit, packed
 
 
-@pytest.mark.parametrize("method", ["full", "qlora"])
+@pytest.mark.parametrize("method", ["full", pytest.param("qlora", marks=pytest.mark.slow)])
 def test_a_level_that_is_chosen_again_gives_the_same_answer(method):
     visit = Visit(model="llama-3.2-1b", method=method, tab="Workings")
     level, total = visit.control("fp16 level").value, visit.metric("GPU total").value

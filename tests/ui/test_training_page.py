@@ -77,8 +77,8 @@ def test_controls_that_do_not_apply_are_hidden():
         app = opened(SECTIONS, **fields)
         return {widget.key for widget in (*app.checkbox, *app.number_input, *app.text_input)}
 
-    own = {"training.lora_rank", "training.hybrid_shard"}
-    assert not own & keys() and own <= keys(method="lora", gpus="2", sharding="fsdp2")
+    special = {"training.lora_rank", "training.hybrid_shard"}
+    assert not special & keys() and special <= keys(method="lora", gpus="2", sharding="fsdp2")
 
 
 def test_a_token_opens_a_gated_model_for_its_own_session_and_stays_out_of_the_link(mock_hub):
@@ -113,7 +113,7 @@ def test_each_run_supersedes_the_traces_of_its_visitors_earlier_runs(monkeypatch
         {"model": "albert-base", "seq_len": "1"},
         {"model": "deepseek-v3", "gpus": "16384", "sharding": "zero3", "offload": "all", "host_ram_gib": "512"},
         {"model": "t5-3b", "gpus": "6", "nodes": "2", "optimizer": "paged_lion_8bit", "measured_step_seconds": "2"},
-        {"model": '{"model_type": "vit"}', "gpu": "{base: t4, memory_gib: 0.1}"},
+        pytest.param({"model": '{"model_type": "vit"}', "gpu": "{base: t4, memory_gib: 0.1}"}, marks=pytest.mark.slow),
     ],
     ids=lambda fields: fields["model"],
 )
@@ -127,6 +127,7 @@ VALUES = st.sampled_from(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=40)
 @given(
     st.dictionaries(
@@ -140,6 +141,7 @@ def test_any_link_ends_in_a_result_or_a_message(parameters):
     assert app.success or app.warning or app.error
 
 
+@pytest.mark.slow
 def test_a_refusal_that_nothing_mends_is_said_once_and_blames_no_card():
     visit = Visit(model="gpt2", objective="grpo", generations=1)
     assert "Won't run" in visit.text("error") and "generations" not in visit.text("warning")

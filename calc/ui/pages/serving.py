@@ -58,4 +58,9 @@ def _speed(result: InferenceResult) -> None:
 
 
 def _workings(result: InferenceResult) -> None:
-    show_blocks(serving_memory.memory_table(result), serving_memory.sequence_cache_table(result), remarks_block(result))
+    show_blocks(
+        serving_memory.memory_table(result),
+        serving_memory.sequence_cache_table(result),
+        serving_memory.placement_table(result),
+        remarks_block(result),
+    )

@@ -71,8 +71,8 @@ def length_axis(lengths: list[int]) -> Spec:
     return charts.axis("Context (tokens)", type="log", tickvals=ticks, ticktext=labels)
 
 
-def _line(deployment: ServingJob, lengths: list[int], name: str, **style: str) -> Spec:
-    users = [round(concurrency_at(deployment, length), 2) or None for length in lengths]
+def _line(job: ServingJob, lengths: list[int], name: str, **style: str) -> Spec:
+    users = [round(concurrency_at(job, length), 2) or None for length in lengths]
     hover = "%{x:,} tokens: %{y:,.1f} users<extra></extra>"
     return {
         "type": "scatter",
@@ -86,19 +86,19 @@ def _line(deployment: ServingJob, lengths: list[int], name: str, **style: str) -
 
 
 def _users(result: InferenceResult) -> None:
-    deployment = result.job
+    job = result.job
     st.markdown("**Concurrent users against context length**")
     lengths = _context_steps(result)
-    data = [_line(deployment, lengths, "Users that fit", color=palette.BLUE)]
+    data = [_line(job, lengths, "Users that fit", color=palette.BLUE)]
     if not any(data[0]["y"]):
         st.caption("No room is left for a cache, at any length.")
         return
-    smaller = next(iter(deployment.engine.smaller_caches), None)
-    if smaller and KV_BYTES[smaller] < deployment.storage.kv_bytes:
-        quantised = deployment.with_cache_dtype(smaller)
+    smaller = next(iter(job.engine.smaller_caches), None)
+    if smaller and KV_BYTES[smaller] < job.storage.kv_bytes:
+        quantised = job.with_cache_dtype(smaller)
         data.append(_line(quantised, lengths, f"With the cache in {smaller}", color=palette.GREEN, dash="dot"))
     marker = {"size": 12, "symbol": "diamond", "color": palette.VERDICT_COLOURS[result.verdict]}
-    asked = {"name": "Your batch", "x": [deployment.length], "y": [deployment.sequences], "marker": marker}
+    asked = {"name": "Your batch", "x": [job.length], "y": [job.sequences], "marker": marker}
     data.append({"type": "scatter", "mode": "markers", "hoverinfo": "name", **asked})
     layout = {"xaxis": length_axis(lengths), "yaxis": charts.axis("Users on one replica", type="log", dtick=1)}
     charts.show_chart(data, layout, key="users", alt="Concurrent users against context length", height=340)
