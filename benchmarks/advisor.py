@@ -11,10 +11,10 @@ from benchmarks.figures import Figure, median_seconds
 from benchmarks.forgetting import forget_estimates
 from calc import Scenario, advise
 from calc.models.presets import all_presets
-from calc.search.advice.ranking import RANKS
-from calc.search.advice.result import Advice
-from calc.search.advice.trials import Caps
+from calc.search.advice import Advice
 from calc.search.advisor import rules_from, search
+from calc.search.ranking import RANKINGS
+from calc.search.trials import NO_CAPS
 from calc.worker.process import shared_worker
 
 _TOO_BIG = {"model": "llama-3.1-8b", "micro_batch": 8, "grad_accum": 4, "checkpointing": False}
@@ -37,7 +37,6 @@ LAYOUTS: dict[str, dict[str, Any]] = {
     "DeepSeek-V3 on 2,048": _MEGATRON | {"model": "deepseek-v3", "gpus": 2048, "seq_len": 4096}
     | {"pipeline_parallel": 16, "expert_parallel": 64, "grad_accum": 128},
 }  # fmt: skip
-_UNCAPPED = Caps(estimates=10**6, traces=10**4, seconds=3600)
 
 
 def run() -> list[Figure]:
@@ -83,9 +82,9 @@ def _against_everything() -> list[Figure]:
     """The search's best against the best of its whole space, for each ranking, with and without altering the result."""
     gaps = []
     for fields, allow in [case for name, case in SEARCHES.items() if "everything" not in name]:
-        arguments = (Scenario(**fields), "speed", rules_from((), allow), None, _UNCAPPED)
-        searched, whole = search(*arguments, whole_space=0), search(*arguments, whole_space=10**6)
-        for rank in RANKS:
+        arguments = (Scenario(**fields), "speed", rules_from((), allow), None, NO_CAPS)
+        searched, whole = search(*arguments, small_region=0), search(*arguments, small_region=10**6)
+        for rank in RANKINGS:
             for found, best in zip(_bests(searched, rank), _bests(whole, rank), strict=True):
                 gaps.append(found / best - 1 if found != best else 0)
     return [

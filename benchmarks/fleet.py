@@ -46,7 +46,7 @@ def sample_plan(size: int, objective: str, seed: int = 0) -> Plan:
 def _timed(plan: Plan) -> tuple[float, float]:
     """With no estimate or schedule remembered: the seconds it takes, and the longest wait between signs of progress."""
     forget_estimates()
-    estimating._trials.clear()
+    estimating.remembered.clear()
     search._solutions.clear()
     marks = [perf_counter()]
     make_schedule(plan, partial(_mark, marks))

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from calc.modules import estimate_module
     from calc.scenario import Scenario
     from calc.search.advisor import advise
-    from calc.search.sweep import sweep
+    from calc.search.sweep.sweeping import sweep
     from calc.sizing.size import size
 
 __all__ = [
@@ -42,7 +42,7 @@ _HOMES = {
     "plan": "calc.fleet",
     "read_configs": "calc.configs.reading",
     "size": "calc.sizing.size",
-    "sweep": "calc.search.sweep",
+    "sweep": "calc.search.sweep.sweeping",
 }
 
 

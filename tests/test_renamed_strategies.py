@@ -8,6 +8,7 @@ import pytest
 import calc
 from calc.configs.exports import export
 from calc.configs.exports.formats import FORMATS
+from calc.fleet.estimating import remembered
 from calc.job.objectives import OBJECTIVES
 from calc.job.optimizers import OPTIMIZERS
 from calc.job.rollouts import ROLLOUTS
@@ -105,6 +106,7 @@ def test_a_renamed_copy_gets_the_same_answers(case, monkeypatch):
     copy = type("Copy", (original,), {}) if isinstance(original, type) else original
     monkeypatch.setitem(TABLES[case.field], COPY, copy)
     allow_choice(monkeypatch, case.field, COPY)
+    remembered.clear()  # It goes by name, and in the last case this name stood for another strategy.
 
     found = answers(case.scenario | {case.field: COPY})
     assert found["estimate"]["scenario"][case.field] == COPY

@@ -3,19 +3,19 @@
 from typing import Any
 
 from calc.cli.inputs import Inputs
-from calc.configs.edits import as_the_tool_runs, flags_for
+from calc.configs.edits import flags_for
 from calc.configs.flags import as_flags
+from calc.report.advice import NO_FIX, fix_outcome, fix_title
 from calc.report.model import Block, Sentences
 from calc.results.records import is_refused_whatever_the_room, needs_a_fix
-from calc.search.advice.best_fix import NO_FIX, best_fix
-from calc.search.advice.space import Rules
+from calc.search.fix import best_fix
 
 
 def fix_blocks(result: Any, inputs: Inputs, given: dict[str, Any]) -> list[Block]:
     if not needs_a_fix(result):
         return []
     scenario, reading = inputs.scenario, inputs.reading
-    fix = best_fix(scenario, Rules(adapt=as_the_tool_runs(reading, scenario) if reading else None))
+    fix = best_fix(scenario, reading)
     if fix is None and is_refused_whatever_the_room(result):  # The headline says what to change.
         return []
     if fix is None:
@@ -23,5 +23,5 @@ def fix_blocks(result: Any, inputs: Inputs, given: dict[str, Any]) -> list[Block
     else:
         changes = fix.option.changes
         flags = flags_for(reading, given, changes, fix.option.scenario) if reading else changes
-        lines = [f"{fix.title}: {as_flags(flags)}", f"{fix.outcome} `vramplan advise` gives other ways."]
+        lines = [f"{fix_title(fix)}: {as_flags(flags)}", f"{fix_outcome(fix)} `vramplan advise` gives other ways."]
     return [Sentences("", lines, "paragraphs")]

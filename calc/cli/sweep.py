@@ -7,11 +7,13 @@ from typing import Any
 import click
 
 from calc.cli.inputs import read_inputs, scenario_options
-from calc.cli.output import json_option, print_line, print_notes, print_table, printable, show_status
+from calc.cli.output import json_option, show_status
 from calc.errors import InputError
+from calc.report.model import Sentences
+from calc.report.sweep import sweep_report
+from calc.report.terminal import print_blocks, print_headline
 from calc.scenario import field_specs
-from calc.search.sweep import STAND_IN_MODEL, swept
-from calc.search.sweep.table import basis, columns
+from calc.search.sweep.sweeping import STAND_IN_MODEL, swept
 
 
 @click.command("sweep", options_metavar="[OPTIONS] FIELD[=VALUES]...")
@@ -39,13 +41,9 @@ def command(files: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     if as_json:
         inputs.print_json(sweep)
         return
-    click.secho(printable(sweep.headline), bold=True)
-    print_notes(inputs.warnings, "Warnings")
-    if sweep.rows:
-        found = columns(sweep)
-        print_table(zip(*(column.texts for column in found), strict=True), [column.title for column in found])
-        print_line(f"\n{basis(sweep)}")
-    print_notes(sweep.notes)
+    report = sweep_report(sweep)
+    print_headline(report.headline)
+    print_blocks(Sentences("Warnings", inputs.warnings, "warnings"), *report.blocks)
 
 
 def _parted(words: tuple[str, ...]) -> tuple[dict[str, str], tuple[str, ...]]:

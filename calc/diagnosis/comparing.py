@@ -14,8 +14,9 @@ from calc.hardware.gpus import all_gpus, find_gpu
 from calc.job.objectives import OBJECTIVES
 from calc.job.rollouts import ROLLOUTS
 from calc.scenario import Scenario, is_set
-from calc.search.advice.result import Option, describe
+from calc.search.advice import Option
 from calc.search.advisor import advise
+from calc.search.changes import describe
 from calc.serving.engines import ENGINES
 from calc.serving.result import InferenceResult
 from calc.training.result import TrainingResult
@@ -220,7 +221,7 @@ def _with_fixes(diagnosis: Diagnosis, scenario: Scenario) -> Diagnosis:
     if estimate(scenario.model_copy(update={"unmodelled": ()})).verdict == "fits":
         return diagnosis
     advice = advise(scenario, rank="changes", lock=["gpu_memory_utilization"] if diagnosis.has_its_share else [])
-    options = [option for option in advice.options if option.changes]
+    options = [option for option in advice.options if not option.is_as_it_is]
     options = [option for option in options if not _is_past_the_log(diagnosis, option.changes.get("context"))]
     options = options[:_MOST_FIXES]
     if not options:

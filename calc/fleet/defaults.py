@@ -11,12 +11,12 @@ from calc.configs.comparing import in_effect, resolve
 from calc.errors import InputError
 from calc.fleet.format import Plan
 from calc.scenario import MEASURED_FIELDS, Scenario, fewest_nodes, field_specs
-from calc.search.layouts import Degrees
+from calc.search.changes import STEP_TIMES
+from calc.search.space.meshes import Degrees
 from calc.serving.engines import ENGINES
 
 CHOSEN = {"gpu", "gpus", "nodes", "sharding", "offload", "batch", *Degrees._fields}
 OF_THE_HARDWARE = CHOSEN | {"measured_step_seconds", "max_memory", "other_gpus", "tensor_split", *MEASURED_FIELDS}
-STEP_TIMES = ("measured_step_seconds", "mfu")
 OF_A_CARD = ("usd_per_gpu_hour", *STEP_TIMES, *MEASURED_FIELDS)  # they say nothing of another card
 _FROM_THE_POOL = {"host_ram_gib", "usd_per_gpu_hour"}
 # Their defaults depend on the GPU, on how many there are, or on the sharding.

@@ -14,7 +14,7 @@ from calc.fleet.training_ways import UNLOCKED
 from calc.fleet.words import listed, moment_text
 from calc.profiles import NeedsTrace
 from calc.results.words import counted
-from calc.search.advice.result import describe
+from calc.search.changes import describe
 from calc.units import format_seconds
 
 

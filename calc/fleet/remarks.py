@@ -11,7 +11,7 @@ from calc.fleet.schedule import Placement
 from calc.fleet.words import listed, moment_text
 from calc.results.words import counted
 from calc.scenario import is_set
-from calc.search.advice.result import describe
+from calc.search.changes import describe
 from calc.units import format_seconds
 
 OBJECTIVES = {"cost": "lowest cost", "time": "earliest finish"}

@@ -1,115 +1,137 @@
 """A service's way: the split and the replicas that serve its traffic, or its users, on the fewest GPUs."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
-from math import ceil, floor
+from functools import partial
 
-from calc.errors import InputError
-from calc.fleet.estimating import Outcome, ScenarioSizer
+from calc.fleet.estimating import ScenarioSizer
 from calc.fleet.format import Pool
-from calc.fleet.savings import serving_savings
-from calc.fleet.ways import Fields, Way, Ways, powers_of_two
+from calc.fleet.outcomes import NEARLY_FITS, REFUSED, Fit, Obstacle, Sized, nearest
+from calc.fleet.ways import Way, Ways
 from calc.scenario import MAX_BATCH
+from calc.search.candidate import Candidate
+from calc.search.changes import Changes, applied
+from calc.search.replicas import Demand, fewest_replicas, user_rate
+from calc.search.space.axes import Rules
+from calc.search.space.hardware import pool_replicas
+from calc.search.space.serving import ServingSpace, splits_of
+from calc.search.trials import Trials
 from calc.serving.engines import is_measured
 from calc.serving.resolving import measured_load
+from calc.serving.splits import Split
 
 _MOST_STAGES = 16
+_TOO_SLOW = NEARLY_FITS + 1
 
 
 class ServingSizer(ScenarioSizer):
-    def _fill(self, ways: Ways, pool: Pool, most_nodes: int, card: Fields) -> None:
-        self._fill_with(ways, pool, most_nodes, card)
-        if self._window is not None and not ways.found:
-            with suppress(InputError):  # the obstacle says why already
-                for saving in serving_savings(self._given, card):
-                    leaner = Ways()
-                    self._fill_with(leaner, pool, most_nodes, card | saving)
-                    ways.found = [replace(way, savings=saving) for way in leaner.found]
-                    if ways.found:
-                        return
-
-    def _fill_with(self, ways: Ways, pool: Pool, most_nodes: int, card: Fields) -> None:
-        obstacles: list[tuple[int, int, str]] = []  # the greatest came nearest to fitting
-        for ranks, stages in self._splits(pool, most_nodes):
-            if ways.found and ranks * stages >= ways.found[0].gpus:
-                break
-            split = {} if self._given.max_memory else {"tensor_parallel": ranks, "pipeline_parallel": stages}
-            outcome = self._replicated(card | split | measured_load(self._given), ranks * stages, pool, most_nodes)
-            if isinstance(outcome, Way):
-                ways.found = [min([*ways.found, outcome], key=lambda way: way.gpus)]
-            elif outcome:
-                obstacles.append((outcome[0], len(obstacles), outcome[1]))
-        ways.obstacle = max(obstacles)[-1] if obstacles else ways.obstacle
-
     def _search(self, pool: Pool, nodes: int) -> Ways:
         if self._given.other_gpus:
             return Ways(obstacle="It names other_gpus, and a pool has cards of one kind.")
-        if is_measured(self._given) and not self._get("gpu"):
+        if is_measured(self._given) and not self._stated("gpu"):
             return Ways(obstacle="Its measured point is for one kind of GPU. Set gpu too.")
         return super()._search(pool, nodes)
 
-    def _splits(self, pool: Pool, most_nodes: int) -> list[tuple[int, int]]:
-        """Tensor parallel stays inside a node, and is preferred to a pipeline of as many GPUs."""
-        given, per_node = self._given, pool.gpus_per_node
-        if given.max_memory:
-            return [(1, max(1, sum(str(device).isdigit() for device in given.max_memory)))]
-        if given.tensor_split:
-            return [(1, given.tensor_split.count(",") + 1)]
-        if is_measured(given):  # the point is for this split alone
-            return [(given.tensor_parallel, given.pipeline_parallel)]
-        tensor = [given.tensor_parallel] if self._get("tensor_parallel") else {*powers_of_two(per_node), per_node}
-        depths = [given.pipeline_parallel] if self._get("pipeline_parallel") else range(1, _MOST_STAGES + 1)
-        splits = [(ranks, stages) for ranks in tensor for stages in depths if ranks * stages <= most_nodes * per_node]
-        if not self._get("tensor_parallel") and not self._get("pipeline_parallel"):
-            splits = [
-                (r, s) for r, s in splits if per_node % (r * s) == 0 or r * s % per_node == 0 or r * s == given.gpus
-            ]
-        return sorted(splits, key=lambda split: (split[0] * split[1], split[1]))
+    def _fill(self, ways: Ways, pool: Pool, most_nodes: int, card: Changes) -> None:
+        for savings in self._savings(pool, card):
+            key = repr(card | savings), pool.ram_gib, pool.gpus_per_node, most_nodes
+            fits, obstacle = self._remember(key, partial(self._sized, pool, most_nodes, card | savings))
+            outcome = self._way(fits[0], pool, 0) if fits else obstacle
+            if isinstance(outcome, Way):
+                ways.found.append(replace(outcome, savings=savings or None))
+                return
+            if outcome and not savings:
+                ways.obstacle = partial(self._words, outcome)
 
-    def _replicated(self, split: Fields, size: int, pool: Pool, most_nodes: int) -> Way | tuple[int, str] | None:
-        """The fewest replicas that serve the users; else how near they came, and why they failed."""
-        workload, batch = self._workload, self._get("batch")
-        users, least_rate = workload.concurrent_users or 1, workload.min_tokens_per_second or 0
-        counts = [c for c in self._replica_counts(size, pool, most_nodes) if users <= c * (batch or MAX_BATCH)]
-        joined = max(self._given.expert_parallel // split.get("tensor_parallel", 1), 1)
-        counts = [count for count in counts if count % joined == 0]
-        if not counts:
-            return (1, f"{users:,} users at a batch of {batch:,} need more GPUs than it can have.") if batch else None
+    def _savings(self, pool: Pool, card: Changes) -> Iterator[Changes]:
+        """None at first, and then more and more of the advisor's choices that leave the result alone."""
+        yield {}
+        if self._window is not None:
+            start = applied(self._on_site(pool), card)
+            if current := Trials(start, standard=self._standard).run({}):
+                yield from ServingSpace(start, current, Rules(self._locked)).savings()
 
-        def attempt(replicas: int) -> tuple[Fields, Outcome]:
-            nodes = self._nodes_for(replicas * size, pool, most_nodes, size)
-            fields = split | {"gpus": replicas * size, "nodes": nodes, "batch": batch or ceil(users / replicas)}
-            return fields, self._trial(fields)
+    def _sized(self, pool: Pool, most_nodes: int, fields: Changes) -> Sized:
+        workload, trials = self._workload, Trials(self._on_site(pool), standard=self._standard)
+        fields = fields | measured_load(self._given)
+        demand = Demand(workload.concurrent_users or 1, self._stated("batch"), workload.min_tokens_per_second or 0)
+        current = trials.run(fields)
+        trials.raise_trouble()
+        if current is None:
+            return Sized([], Obstacle(REFUSED, 0, trials.last_error))
+        best: Candidate | None = None
+        obstacles = []
+        for split in self._splits(current, pool, most_nodes):
+            if best and split.gpus >= best.changes["gpus"]:
+                break
+            outcome = self._replicated(trials, fields, split, demand, pool, most_nodes)
+            if isinstance(outcome, Obstacle):
+                obstacles.append(outcome)
+            elif outcome and (best is None or _held(outcome, pool) < _held(best, pool)):
+                best = outcome
+        return Sized([Fit(best.changes, best.host_bytes)] if best else [], nearest(obstacles))
 
-        fields, trial = attempt(counts[-1])
-        if not self._accepts(trial):
-            return 3 if trial.too_slow else 2 * (trial.verdict != "refused"), self._why_not(trial, fields)
-        if (trial.rate or 0) < least_rate:
-            return 3, f"On {fields['gpus']} GPUs each user gets {trial.rate:.3g} tokens a second, not {least_rate:g}."
-        # Fewer replicas than their caches allow need no estimate, and the first that is left usually works.
-        cached = 0 if self._given.max_sequences else users
-        low = next((i for i, count in enumerate(counts) if count * floor(trial.sequences + 1) >= cached), 0)
-        high, middle = len(counts) - 1, low
-        while low < high:
-            _, trial = attempt(counts[middle])
-            low, high = (
-                (low, middle) if self._accepts(trial) and (trial.rate or 0) >= least_rate else (middle + 1, high)
+    def _splits(self, current: Candidate, pool: Pool, most_nodes: int) -> Iterator[Split]:
+        """From the smallest. A replica takes a share of a node that leaves no GPU over, or whole nodes."""
+        now, per_node = current.result.scenario, pool.gpus_per_node
+        stated = {name: self._stated(name) for name in ("tensor_parallel", "pipeline_parallel") if self._stated(name)}
+        is_wider_than_a_node = now.tensor_parallel > per_node
+        # A measured point is for its own split alone.
+        if current.result.job.engine.names_cards or is_measured(now) or len(stated) == 2 or is_wider_than_a_node:
+            yield Split(now.tensor_parallel, now.pipeline_parallel)
+            return
+        sizes = range(1, min(most_nodes, _MOST_STAGES) * per_node + 1)
+        even = (size for size in sizes if stated or per_node % size == 0 or size % per_node == 0 or size == now.gpus)
+        for splits in splits_of(current.result, even, per_node):
+            for split in splits:
+                if split.pipeline_parallel <= _MOST_STAGES and stated.items() <= split.to_dict().items():
+                    yield split
+
+    def _replicated(
+        self, trials: Trials, fields: Changes, split: Split, demand: Demand, pool: Pool, most_nodes: int
+    ) -> Candidate | Obstacle | None:
+        """The fewest replicas that serve the users, or else why none do."""
+        nodes = self._nodes_by_replicas(split, pool, most_nodes)
+        counts = [replicas for replicas in nodes if demand.clients <= replicas * (demand.batch or MAX_BATCH)]
+        if nodes and not counts:
+            why = (
+                f"{demand.clients:,} users at a batch of {demand.batch or MAX_BATCH:,} need more GPUs than it can have."
             )
-            middle = (low + high) // 2
-        outcome = self._way(*attempt(counts[high]), pool, 0)
-        return outcome if isinstance(outcome, Way) else (4, outcome)
+            return Obstacle(REFUSED, max(nodes) * split.gpus, why)
+        if not counts:
+            return None
+        if not self._given.max_memory:
+            fields = fields | split.to_dict()
 
-    def _replica_counts(self, size: int, pool: Pool, most_nodes: int) -> Iterator[int]:
-        per_node = pool.gpus_per_node
-        totals = [*range(size, per_node + 1, size), *range(2 * per_node, most_nodes * per_node + 1, per_node)]
-        if size > per_node and size % per_node:
-            totals = list(range(size, most_nodes * per_node + 1, size))
-        elif per_node % size and size < per_node:  # a replica stays inside its node
-            totals = [
-                *range(size, per_node + 1, size),
-                *(n * (per_node - per_node % size) for n in range(2, most_nodes + 1)),
-            ]
-        for total in [self._given.gpus] if self._get("gpus") else totals:
-            if total % size == 0 and self._nodes_for(total, pool, most_nodes, size):
-                yield total // size
+        def deploy(replicas: int, batch: int) -> Candidate | None:
+            return trials.run(fields | {"gpus": replicas * split.gpus, "nodes": nodes[replicas], "batch": batch})
+
+        found = fewest_replicas(deploy, counts, demand)
+        trials.raise_trouble()
+        if found is None:
+            return Obstacle(REFUSED, 0, trials.last_error)
+        if demand.is_served_by(found):
+            return found
+        gpus = found.changes["gpus"]
+        if found.fits:
+            why = (
+                f"On {gpus} GPUs each user gets {user_rate(found):.3g} tokens a second, not {demand.least_user_rate:g}."
+            )
+            return Obstacle(_TOO_SLOW, gpus, why)
+        obstacle = Obstacle.of(found, found.changes, asks_for_ram=self._given.host_ram_gib is not None)
+        return obstacle._replace(nearness=_TOO_SLOW) if found.may_fit else obstacle
+
+    def _nodes_by_replicas(self, split: Split, pool: Pool, most_nodes: int) -> dict[int, int]:
+        """Each number of replicas that the pool can hold, with the nodes that they take."""
+        counts = pool_replicas(split.gpus, pool.gpus_per_node, most_nodes)
+        if self._stated("gpus"):
+            counts = [] if self._given.gpus % split.gpus else [self._given.gpus // split.gpus]
+        joined = max(self._given.expert_parallel // split.tensor_parallel, 1)
+        nodes = {count: self._nodes_for(count * split.gpus, pool, most_nodes, split.gpus) for count in counts}
+        return {count: taken for count, taken in nodes.items() if taken and count % joined == 0}
+
+
+def _held(candidate: Candidate, pool: Pool) -> int:
+    """Past one node, a service holds whole nodes."""
+    nodes = candidate.changes["nodes"]
+    return candidate.changes["gpus"] if nodes == 1 else nodes * pool.gpus_per_node

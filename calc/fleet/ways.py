@@ -4,23 +4,21 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import ceil
-from typing import Any
 
 from calc.fleet.format import Plan, Pool, Workload
 from calc.hardware.gpus import find_gpu
 from calc.scenario import MAX_GPUS, Scenario
-
-Fields = dict[str, Any]
+from calc.search.changes import Changes
 
 
 @dataclass(frozen=True)
 class Way:
-    fields: Fields  # the planner's choices
+    fields: Changes  # the planner's choices
     nodes: int
     gpus_per_node: int  # held: past one node, that is all of them
     ram_bytes: float  # held on each node
     minutes: int  # 0 for a service
-    savings: Fields | None = None  # of a way that the advisor's choices gave: those beside its layout
+    savings: Changes | None = None  # of a way that the advisor's choices gave: those beside its layout
 
     @property
     def uses_savings(self) -> bool:
@@ -42,7 +40,7 @@ class Ways:
         return self.obstacle if isinstance(self.obstacle, str) else self.obstacle()
 
 
-def _base(gpu: str | Fields) -> str:
+def _base(gpu: str | Changes) -> str:
     return gpu if isinstance(gpu, str) else gpu["base"]
 
 
@@ -87,7 +85,7 @@ class Sizer(ABC):
         return ways
 
     @abstractmethod
-    def _fill(self, ways: Ways, pool: Pool, most_nodes: int, card: Fields) -> None: ...
+    def _fill(self, ways: Ways, pool: Pool, most_nodes: int, card: Changes) -> None: ...
 
     def _minutes(self, seconds_of_a_run: float) -> int:
         seconds = seconds_of_a_run * self._workload.runs * self._plan.time_factor
@@ -97,16 +95,12 @@ class Sizer(ABC):
 class BookingSizer(Sizer):
     """A booking takes its GPUs for its hours on any pool that has them. Nothing is estimated."""
 
-    def _fill(self, ways: Ways, pool: Pool, most_nodes: int, card: Fields) -> None:
+    def _fill(self, ways: Ways, pool: Pool, most_nodes: int, card: Changes) -> None:
         gpus, hours = self._workload.gpus, self._workload.hours
         assert gpus and hours
         if (nodes := ceil(gpus / pool.gpus_per_node)) <= most_nodes:
             ways.found.append(Way({}, nodes, min(gpus, pool.gpus_per_node), 0, self._minutes(3600 * hours)))
 
 
-def _memory(gpu: str | Fields) -> float:
+def _memory(gpu: str | Changes) -> float:
     return find_gpu(gpu).memory_gib
-
-
-def powers_of_two(limit: int) -> list[int]:
-    return [2**power for power in range(limit.bit_length())]

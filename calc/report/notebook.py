@@ -5,14 +5,18 @@ from typing import Any
 
 from calc.diagnosis.result import Diagnosis
 from calc.fleet.schedule import Schedule
+from calc.report.advice import advice_report
 from calc.report.diagnosis import diagnosis_report
 from calc.report.html import report_html
 from calc.report.model import Report
 from calc.report.plan.summary import notebook_report
 from calc.report.serving import serving_report
 from calc.report.size import size_report
+from calc.report.sweep import sweep_report
 from calc.report.training import training_report
 from calc.results.display import notebook_html
+from calc.search.advice import Advice
+from calc.search.sweep.result import Sweep
 from calc.serving.result import InferenceResult
 from calc.sizing.result import SizeResult
 from calc.training.result import TrainingResult
@@ -20,6 +24,8 @@ from calc.training.result import TrainingResult
 REPORTS: dict[type, Callable[[Any], Report]] = {
     TrainingResult: training_report,
     SizeResult: size_report,
+    Advice: advice_report,
+    Sweep: sweep_report,
     Diagnosis: diagnosis_report,
     Schedule: notebook_report,
     InferenceResult: serving_report,

@@ -1,1 +1,4 @@
-"""The search for other settings, and the advisor, the fix and the sweep that ask it."""
+"""One generator of candidates, under the advisor, the fix, the deployments, the sweep and the fleet.
+
+`space` says what may change, `candidate` judges one scenario, and `climbing` looks for the best within a space.
+"""

@@ -1,30 +1,28 @@
 """`calc.advise`: the best ways to make a run fit, or to make it faster."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
-from dataclasses import replace
-from itertools import islice
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from calc.configs.reading import Reading
 from calc.errors import InputError, did_you_mean, quoted
-from calc.estimation import estimate
 from calc.job import unmodelled
 from calc.job.resolving import has_usual_host_ram
 from calc.scenario import Scenario, as_scenario, field_specs
-from calc.search.advice.ranking import RANKS, in_order, worth_showing
-from calc.search.advice.result import Advice, Layout, Option, Saving
-from calc.search.advice.search import WHOLE_SPACE, Search
-from calc.search.advice.serving import ServingSpace
-from calc.search.advice.space import Changes, Effect, Rules, Space
-from calc.search.advice.training import TrainingSpace
-from calc.search.advice.trials import Caps, OutOfBudget, Trial, Trials
-
-if TYPE_CHECKING:
-    from calc.configs.reading import Reading
+from calc.search.advice import Advice, Layout, Option, Saving
+from calc.search.candidate import Candidate
+from calc.search.climbing import SMALL_REGION, Search
+from calc.search.concessions import Concession
+from calc.search.deployments import cheapest_deployments
+from calc.search.headlines import advice_headline
+from calc.search.ranking import RANKINGS, in_order, worth_showing
+from calc.search.space import space_of
+from calc.search.space.axes import Rules
+from calc.search.space.meshes import global_batch_of
+from calc.search.start import Start, known
+from calc.search.trials import Caps, OutOfBudget, Trials
 
 ALLOWANCES = {"lora": "LoRA", "qlora": "QLoRA", "gpu": "GPU type", "gpus": "GPU count", "layout": "Parallel layout"}
 CAPS = Caps()
-_OWN_TIMINGS = ("measured_step_seconds", "mfu")
 
 
 def advise(
@@ -43,20 +41,20 @@ def advise(
     return search(as_scenario(scenario), rank, rules_from(lock, allow))
 
 
-def rules_from(
-    lock: str | Iterable[str],
-    allow: str | Iterable[str],
-    adapt: Callable[[Changes], Changes | None] | None = None,
-    reading: "Reading | None" = None,
-) -> Rules:
-    return Rules(_names(lock, field_specs(), "lock"), _names(allow, ALLOWANCES, "allow"), adapt, reading)
+def rules_from(lock: str | Iterable[str], allow: str | Iterable[str], reading: Reading | None = None) -> Rules:
+    return Rules(_names(lock, field_specs(), "lock"), _names(allow, ALLOWANCES, "allow"), reading)
 
 
-def _names(given: object, known: Iterable[str], argument: str) -> frozenset[str]:
+def allowances_of(kind: str) -> dict[str, str]:
+    """Each with its title. A service's splits are always tried."""
+    return {name: title for name, title in ALLOWANCES.items() if kind == "training" or name in ("gpu", "gpus")}
+
+
+def _names(given: object, known_names: Iterable[str], argument: str) -> frozenset[str]:
     listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given or ""]
     names = {name.strip().lower().replace("-", "_") for item in listed for name in str(item).split(",")} - {""}
-    if unknown := min(names - set(known), default=None):
-        hint = did_you_mean(unknown, known) or f" Choose from {', '.join(known)}."
+    if unknown := min(names - set(known_names), default=None):
+        hint = did_you_mean(unknown, known_names) or f" Choose from {', '.join(known_names)}."
         raise InputError(f"{argument}: {quoted(unknown)} is not known.{hint}")
     return frozenset(names)
 
@@ -67,144 +65,128 @@ def search(
     rules: Rules,
     on_progress: Callable[[Advice], None] | None = None,
     caps: Caps = CAPS,
-    whole_space: int = WHOLE_SPACE,
+    small_region: float = SMALL_REGION,
 ) -> Advice:
     """`on_progress` gets the advice so far before each trace, which is where the time goes."""
-    if (rank := str(rank).strip().lower()) not in RANKS:
-        raise InputError(f"rank is one of {', '.join(RANKS)}, not {quoted(rank)}.")
-    timed = [name for name in _OWN_TIMINGS if getattr(given, name) is not None]
-    given = given.model_copy(update=dict.fromkeys(timed))
-    current: Any = estimate(given)
-    if current.scenario.kind == "inference" and current.scenario.input_tokens:
-        from calc.search.advice.deployments import cheapest_deployments  # slow to load, and only for traffic
+    rank = str(rank).strip().lower()
+    if rank not in RANKINGS:
+        raise InputError(f"rank is one of {', '.join(RANKINGS)}, not {quoted(rank)}.")
+    start = Start(given, rules.locked)
+    if start.now.kind == "inference" and start.now.input_tokens:
+        return cheapest_deployments(start, rules)
+    return _Advisor(start, rank, rules, on_progress, caps, small_region).run()
 
-        return cheapest_deployments(given, current, rules)
-    space = _space(given, current, rules)
-    savings: list[Saving] = []
-    layouts: list[Trial] = []
 
-    def so_far(complete: bool = False) -> Advice:
-        while _settle_winners(trials, rules):
-            pass
-        tried = trials.all
-        options = [Option.of(trial, given.unmodelled) for trial in in_order(worth_showing(tried), rank)]
-        runnable = [trial for trial in tried if not trial.result.refusals]
-        closest = (
-            min(runnable, key=lambda trial: (trial.lack, len(trial.changes))) if runnable and not options else None
+class _Advisor:
+    def __init__(
+        self,
+        start: Start,
+        rank: str,
+        rules: Rules,
+        on_progress: Callable[[Advice], None] | None,
+        caps: Caps,
+        small_region: float,
+    ) -> None:
+        self._start, self._rank, self._rules, self._caps = start, rank, rules, caps
+        self._on_progress, self._current = on_progress, start.as_it_is()
+        self._trials = Trials(start.base, caps, before_trace=self._report_progress)
+        self._search = Search(space_of(start.base, self._current, rules), self._trials, small_region)
+        self._winners: dict[Concession, list[Candidate]] = {}
+        self._singles: list[Candidate] = []
+        self._meshes: list[Candidate] = []
+
+    def run(self) -> Advice:
+        trials = self._trials
+        try:
+            trials.may_trace = False  # Known profiles come first, so that the first options need no wait.
+            self._explore()
+            if trials.untraced:
+                trials.may_trace = True
+                trials.untraced.clear()
+                self._explore()
+        except OutOfBudget:
+            return self._advice(self._cap_note(is_out_of_estimates=True))
+        return self._advice(self._cap_note(is_out_of_estimates=False) if trials.untraced else None)
+
+    def _explore(self) -> None:
+        for concession in Concession:
+            self._winners[concession] = self._search.winners(concession, list(RANKINGS))
+        if self._start.now.kind == "training":
+            self._meshes = [top for concession in Concession for top in self._search.ladder_tops(concession)]
+        self._singles = self._search.single_changes()
+
+    def _report_progress(self) -> None:
+        if self._on_progress:
+            self._on_progress(self._advice("The search is still going on."))
+
+    def _advice(self, cut_short: str | None) -> Advice:
+        """`cut_short` says why the search is not complete."""
+        start = self._start
+        winners = [winner for found in self._winners.values() for winner in found]
+        options = [start.option(winner) for winner in in_order(worth_showing(winners), self._rank)]
+        closest = None if options else self._closest()
+        layouts = (
+            Layout(start.exact(mesh.changes), mesh.tensor_bytes, mesh.result.step_seconds, known(mesh.usd))
+            for mesh in sorted(self._meshes, key=RANKINGS[self._rank].key)
         )
-        notes = tuple(_notes(options, space, timed))
         return Advice(
-            options,
-            Option.of(closest.with_exact_lack(), given.unmodelled) if closest else None,
-            savings,
-            current,
-            complete,
-            notes,
-            len(tried),
-            trials.traces,
-            tuple(Layout.of(trial) for trial in in_order(layouts, rank) if trial.fits),
+            headline=advice_headline(start.result, options, closest),
+            options=options,
+            closest=closest,
+            savings=self._savings(),
+            current=start.result,
+            complete=cut_short is None,
+            notes=tuple(filter(None, (cut_short, *self._notes(options)))),
+            layouts=tuple(layouts),
+            estimates=self._trials.estimates,
+            traces=self._trials.traces,
         )
 
-    trials = Trials(space.base, caps, lambda: on_progress(so_far()) if on_progress else None)
-    explorer = Search(space, trials, whole_space)
-    stopped = False
-    try:
-        trials.run({}, Effect.NONE)
-        explorer.run()  # on known profiles alone, so that the first options need no wait
-        if trials.untraced:
-            trials.may_trace = True
-            explorer.run()
-        while _settle_winners(trials, rules):  # what failed may have been the search's way to better ones
-            explorer.run()
-        same = (trial for trial in trials.all if trial.fits and trial.effect is Effect.NONE)
-        needs_offload = all(trial.changes.get("offload", "none") != "none" for trial in same)
-        trials.may_trace = True
-        for ladder in space.meshes(needs_offload):
-            layouts += islice(
-                (trial for changes in ladder if (trial := trials.run(changes, Effect.NONE)) and trial.fits), 1
+    def _closest(self) -> Option | None:
+        startable = [misfit for misfit in (*self._search.misfits, *self._singles) if misfit.starts]
+        closest = min(startable, key=lambda misfit: (misfit.lack_bytes, len(misfit.changes)), default=None)
+        return self._start.option(closest) if closest else None
+
+    def _savings(self) -> list[Saving]:
+        savings = [
+            Saving(
+                self._start.exact(single.changes),
+                self._current.tensor_bytes - single.tensor_bytes,
+                single.effort.alters_result,
+                self._start.scenario_with(single.changes),
             )
-        for ladder in space.extras():
-            if on_progress:
-                on_progress(so_far())
-            any((trial := trials.run(changes, Effect.NONE)) and trial.fits for changes in ladder)
-    except OutOfBudget:
-        stopped = True
-    with suppress(OutOfBudget):
-        savings += _savings(current, explorer.single_changes().values())
-    cut_short = stopped or trials.gave_up
-    advice = so_far(complete=not cut_short)
-    return replace(advice, notes=(_cap_note(trials, caps, stopped), *advice.notes)) if cut_short else advice
+            for single in self._singles
+            if single.starts
+        ]
+        return sorted(savings, key=lambda saving: -saving.saved_bytes)
 
+    def _cap_note(self, is_out_of_estimates: bool) -> str:
+        caps = self._caps
+        if self._trials.trouble:
+            return f"Only settings that were traced before were searched. {self._trials.trouble}"
+        limit, again = f"{caps.traces} traces", "Traces are kept, so searching again goes further."
+        if is_out_of_estimates:
+            limit, again = f"{caps.estimates:,} estimates", "Lock more settings to narrow it."
+        return f"The search stopped at its cap of {limit} or {caps.seconds:g} s, and a better option may exist. {again}"
 
-def _settle_winners(trials: Trials, rules: Rules) -> bool:
-    """Puts what would be shown, and the run as it is, through the allocator. True if one of them failed there."""
-    unchanged = [trial for trial in trials.all if not trial.changes]
-    unsettled = [trial for trial in (*unchanged, *worth_showing(trials.all)) if not trial.settled]
-    for trial in unsettled:
-        trial.settle()
-    failed = [trial for trial in unsettled if not trial.fits]
-    for trial in failed:  # its tensors fit, so fragmentation is the cause
-        if trial.result.scenario.allocator == "default" and "allocator" not in rules.locked:
-            with suppress(OutOfBudget):
-                trials.run(trial.changes | {"allocator": "expandable"}, trial.effect)
-    return bool(failed)
-
-
-def _space(given: Scenario, current: Any, rules: Rules) -> Space:
-    if given.kind == "training":
-        return TrainingSpace(given, current.scenario, rules)
-    modelled = estimate(given.model_copy(update={"unmodelled": ()})) if given.unmodelled else current
-    return ServingSpace(given, current, rules, modelled.verdict == "fits")
-
-
-def _tensor_need(result: Any) -> int:
-    """What a change saves is told in tensors, since fragmentation moves with any change."""
-    return result.memory.fit.tensor_bytes if result.scenario.kind == "training" else result.needed_bytes
-
-
-def _savings(current: Any, singles: Iterable[Trial]) -> list[Saving]:
-    savings = [
-        Saving(
-            trial.changes,
-            _tensor_need(current) - _tensor_need(trial.result),
-            trial.effect > Effect.NONE,
-            trial.result,
-            current.scenario.unmodelled,
-        )
-        for trial in dict.fromkeys(singles)
-        if trial.changes and not trial.result.refusals
-    ]
-    return sorted(savings, key=lambda saving: -saving.saved_bytes)
-
-
-def _cap_note(trials: Trials, caps: Caps, stopped: bool) -> str:
-    if trials.trouble:
-        return f"Only settings that were traced before were searched. {trials.trouble}"
-    limit = f"{caps.estimates:,} estimates" if stopped else f"{caps.traces} traces"
-    again = "Lock more settings to narrow it." if stopped else "Traces are kept, so searching again goes further."
-    return f"The search stopped at its cap of {limit} or {caps.seconds:g} s, and a better option may exist. {again}"
-
-
-def _notes(options: list[Option], space: Space, timed: list[str]) -> Iterator[str]:
-    now, rules = space.now, space.rules
-    changed = {(name, str(value)) for option in options for name, value in option.changes.items()}
-    names = {name for name, _ in changed}
-    yield from unmodelled.sentences_on(now.unmodelled)
-    if "allocator" in names:
-        yield "allocator expandable is PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True in the run's environment."
-    if timed:
-        yield f"{' and '.join(timed)} holds only for the run that was measured, so every time here is predicted."
-    if has_usual_host_ram(now) and (not options or any(option.result.host_bytes for option in options)):
-        yield "Host RAM is taken to be what machines with these GPUs usually have. Set host_ram_gib to yours."
-    if ("quantization", "awq") in changed:
-        yield "awq needs a checkpoint that is already quantised. gptq takes about the same memory."
-    if (
-        "gpus" in names
-        and now.kind == "training"
-        and now.micro_batch * now.grad_accum * now.gpus < max(option.scenario.gpus for option in options)
-    ):
-        yield "With more GPUs than sequences in the global batch, the batch has to grow, which alters the result."
-    unasked = [name for name in ALLOWANCES if name not in rules.allowed and (now.kind == "training" or "gpu" in name)]
-    unasked = [name for name in unasked if name != "layout"]  # it is tried by itself where it could help
-    if not options and unasked:
-        yield f"Allow more, and something may fit: {', '.join(unasked)}."
+    def _notes(self, options: list[Option]) -> Iterator[str]:
+        now, names = self._start.now, {name for option in options for name in option.changes}
+        yield from unmodelled.sentences_on(now.unmodelled)
+        if "allocator" in names:
+            yield "allocator expandable is PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True in the run's environment."
+        if "host_ram_gib" in names:
+            yield "host_ram_gib is the RAM to ask for on each node, which in Slurm is --mem."
+        if measured := " and ".join(self._start.dropped):
+            yield f"{measured} holds only for the run that was measured, so every time here is predicted."
+        if has_usual_host_ram(now) and (not options or any(option.result.host_bytes for option in options)):
+            yield "Host RAM is taken to be what machines with these GPUs usually have. Set host_ram_gib to yours."
+        if any(option.changes.get("quantization") == "awq" for option in options):
+            yield "awq needs a checkpoint that is already quantised. gptq takes about the same memory."
+        if now.kind == "training" and any(
+            global_batch_of(option.scenario) > global_batch_of(now) for option in options
+        ):
+            yield "Where the GPUs don't divide the global batch, the batch has to grow, which alters the result."
+        # Other layouts are tried unasked wherever they could help.
+        unasked = [name for name in allowances_of(now.kind) if name not in {*self._rules.allowed, "layout"}]
+        if not options and unasked:
+            yield f"Allow more, and something may fit: {', '.join(unasked)}."

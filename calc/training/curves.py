@@ -50,27 +50,33 @@ def curve(run: Scenario, name: str, first: int, last: int, step: int = 1) -> Cur
     return Curve({value: at(value) for value in sorted({*shown, passed or drawn[0]})}, passed or None)
 
 
+def corrected_step_seconds(measured: TrainingResult, other: TrainingResult) -> float | None:
+    """Our step time for another run, corrected by the factor by which we miss the measured one."""
+    ours, theirs = measured.timing.modelled, other.timing.modelled
+    if not ours or not theirs or not measured.step_seconds:
+        return None
+    return theirs.seconds * measured.step_seconds / ours.seconds
+
+
 def scaling(run: Scenario) -> dict[int, TrainingResult]:
     """The same microbatch on each GPU, over powers of two. One GPU with no sharding becomes DDP on several.
 
-    A measured step time holds where it was measured, and elsewhere corrects our estimate by the same factor.
+    A measured step time or MFU holds where it was measured, and elsewhere corrects our estimate by the same factor.
     """
     per_node = run.gpus // run.nodes if run.nodes > 1 else max(GPUS_PER_NODE, run.gpus)
     current = estimate_training(run)
-    ours = current.timing.modelled
-    factor = run.measured_step_seconds / ours.seconds if run.measured_step_seconds and ours else None
     results = {}
     for gpus in _counts(run.gpus, per_node):
-        changes = {"gpus": gpus, "nodes": -(-gpus // per_node), "measured_step_seconds": None}
-        sharding = (
-            {"sharding": "ddp"} if not current.job.sharding.exchanges_gradients and gpus > split_gpus(run) else {}
-        )
+        changes = {"gpus": gpus, "nodes": -(-gpus // per_node), "measured_step_seconds": None, "mfu": None}
+        sharding = {}
+        if not current.job.sharding.exchanges_gradients and gpus > split_gpus(run):
+            sharding = {"sharding": "ddp"}
         try:
             result = estimate_training(run.model_copy(update=changes | sharding))
-        except InputError:  # its mesh doesn't go into this many
+        except InputError:  # Its mesh doesn't go into this many.
             continue
-        if factor and result.step_seconds:
-            corrected = {"measured_step_seconds": factor * result.step_seconds}
+        if run.measured_step_seconds or run.mfu:
+            corrected = {"measured_step_seconds": corrected_step_seconds(current, result)}
             result = estimate_training(result.scenario.model_copy(update=corrected))
         results[gpus] = result
     return results | {run.gpus: current}

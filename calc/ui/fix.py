@@ -6,9 +6,9 @@ from typing import Any
 import streamlit as st
 
 from calc.access import current_access
-from calc.configs.edits import as_the_tool_runs
-from calc.search.advice.best_fix import NO_FIX, Fix, best_fix
-from calc.search.advice.space import Rules
+from calc.report.advice import NO_FIX, fix_outcome, fix_title
+from calc.search.changes import describe
+from calc.search.fix import Fix, best_fix
 from calc.store import digest
 from calc.ui.crowd import is_crowded
 from calc.ui.state.imports import imported
@@ -34,8 +34,7 @@ def reserve_fix(view: View, is_refused: bool, other_buttons: Callable[[], None])
         st.markdown("**Looking for the best fix.**  \nThe figures below are for the run as it is.", width="stretch")
 
     def find() -> None:
-        scenario, reading = view.scenario(), imported(view)
-        fix = best_fix(scenario, Rules(adapt=as_the_tool_runs(reading, scenario) if reading else None))
+        fix = best_fix(view.scenario(), imported(view))
         # This comes first, since a run that a later one has overtaken ends here.
         _draw(view, slot, fix, is_refused, other_buttons)
         st.session_state[f"{view.kind}.fix"] = key, fix
@@ -55,7 +54,8 @@ def _draw(view: View, slot: Any, fix: Fix | None, is_refused: bool, other_button
             other_cards = {"tab": "Sweep", "sweep.question": "gpu"}
             st.button("Try every GPU", on_click=view.choices.update, kwargs=other_cards)
             return
-        st.markdown(f"**{fix.title}: {escaped(fix.changes)}**  \n{escaped(fix.outcome)}", width="stretch")
+        title = f"{fix_title(fix)}: {describe(fix.option.changes)}"
+        st.markdown(f"**{escaped(title)}**  \n{escaped(fix_outcome(fix))}", width="stretch")
         st.button("Apply the fix", type="primary", **view.applying("fix", fix.option.changes))
         other_buttons()
         if view.choices.get("tab") != "Make it fit":

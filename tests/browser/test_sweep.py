@@ -4,7 +4,7 @@ import pytest
 from playwright.sync_api import expect
 
 import calc
-from calc.search.advice.best_fix import best_fix
+from calc.search.fix import best_fix
 from tests.support.browser import Runs, choose, enter, link_of, until
 
 pytestmark = pytest.mark.browser

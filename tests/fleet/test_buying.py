@@ -10,11 +10,12 @@ from pytest import approx
 
 import calc
 from calc.errors import UnavailableError
-from calc.fleet import buying, estimating, what_if
+from calc.fleet import buying, what_if
 from calc.fleet.defaults import settled
 from calc.fleet.files import as_plan, read_plan, to_yaml
 from calc.report.plan import buy_or_rent, charts
 from calc.report.plan.document import html_report
+from calc.search import trials
 from tests.fleet.brute_force import best_mix
 from tests.fleet.checker import check
 from tests.fleet.plans import AS_STATED, BOUGHT, CLOUD, LAB, booking, day, job, plan_of
@@ -156,7 +157,7 @@ def test_a_mix_is_still_given_where_more_nodes_cannot_be_sized(monkeypatch):
             raise UnavailableError("There is no room for the worker.")
         return calc.estimate(scenario)
 
-    monkeypatch.setattr(estimating, "estimate", on_one_node)
+    monkeypatch.setattr(trials, "estimate", on_one_node)
     mix = calc.plan(plan_of(job("a", {"seq_len": 1111}), fleet=[BOUGHT, CLOUD | {"nodes": 1}])).mix
     assert (mix.owned_nodes, mix.missed, mix.proven_cheapest) == ({"lab": 0}, (), False)
 

@@ -137,7 +137,7 @@ def test_a_service_gets_the_fewest_gpus_that_serve_it(model, least_rate):
             [job("a", AS_STATED | {"model": "llama-3.1-70b", "offload": "none"})],
             {},
             "does not fit: training needs",
-            ("lab", 2, 8),
+            ("lab", 1, 8),
         ),
         (
             [job("a", {"gpus": 8, "sharding": "ddp"})],

@@ -7,6 +7,7 @@ from calc.errors import UnavailableError
 from calc.fleet import estimating, what_if
 from calc.fleet.defaults import SAVINGS, settled, trimmed
 from calc.fleet.files import as_plan
+from calc.search import candidate, trials
 from tests.fleet.plans import LAB, day, job, plan_of, service
 from tests.fleet.test_planner import planned
 
@@ -64,15 +65,15 @@ def test_a_plan_is_still_made_where_the_other_settings_cannot_be_traced(monkeypa
             raise UnavailableError("There is no room for the worker.")
         return calc.estimate(scenario)
 
-    monkeypatch.setattr(estimating, "estimate", without_a_worker)
+    monkeypatch.setattr(trials, "estimate", without_a_worker)
     (entry,) = calc.plan(plan_of(job("a", LONG | {"seq_len": 32_000}), fleet=[ONE_CARD])).unplaced
     assert entry.reason.endswith("could not be tried. There is no room for the worker.") and entry.addition
 
 
 @pytest.mark.parametrize("allow_late", [False, True])
 def test_a_way_that_was_taken_to_fit_is_dropped_if_the_allocator_refuses_it(monkeypatch, allow_late):
-    monkeypatch.setattr(estimating, "_has_room_to_spare", lambda result: True)
-    monkeypatch.setattr(estimating, "_trials", estimating.MemoryCache(100))
+    monkeypatch.setattr(candidate, "has_room_to_spare", lambda result: True)
+    monkeypatch.setattr(estimating, "remembered", estimating.MemoryCache(100))
     (placement,) = planned(job("a", {"model": "llama-3.1-8b", "offload": "none"}), allow_late=allow_late).placements
     assert placement.gpus > 1
 

@@ -11,9 +11,9 @@ import calc
 from calc.cli import vramplan
 from calc.errors import UnavailableError
 from calc.profiles import NeedsTrace
-from calc.search.advice import trials
-from calc.search.advice.trials import Caps
+from calc.search import trials
 from calc.search.advisor import rules_from, search
+from calc.search.trials import Caps
 from tests.configs.helpers import SAMPLES
 
 TOO_BIG = {
@@ -54,13 +54,13 @@ def same_result_space(batch):
     ]
 
 
-@pytest.mark.parametrize("whole_space", [10**6, 0], ids=["tried whole", "searched"])
+@pytest.mark.parametrize("small_region", [10**6, 0], ids=["tried whole", "searched"])
 @pytest.mark.parametrize("gpu", ["a100-sxm-40gb", "rtx-5090", "a100-sxm-80gb"])
-def test_the_best_option_equals_brute_force(gpu, whole_space):
+def test_the_best_option_equals_brute_force(gpu, small_region):
     base = TOO_BIG | {"gpu": gpu}
     fitting = list(brute_force(base, same_result_space(12)))
     rules = rules_from("sharding,offload,offload_checkpoints,weight_dtype", ())
-    advice = search(calc.Scenario(**base), "speed", rules, whole_space=whole_space)
+    advice = search(calc.Scenario(**base), "speed", rules, small_region=small_region)
     assert advice.options[0].result.step_seconds == pytest.approx(min(result.step_seconds for result, _ in fitting))
     assert len(advice.ranked_by("changes").options[0].changes) == min(changes for _, changes in fitting)
 
@@ -115,7 +115,8 @@ def test_every_option_fits_and_keeps_to_the_rules(fields, locked, allowed):
         run = option.scenario
         assert calc.estimate(run.to_dict()).verdict == option.result.verdict == "fits"
         assert all(getattr(run, name) == getattr(now, name) for name in locked)
-        assert all(getattr(run, name) == value != getattr(now, name) for name, value in option.changes.items())
+        assert calc.estimate(fields | option.changes).scenario == run
+        assert all(value != getattr(now, name) for name, value in option.changes.items() if name not in locked)
         assert run.gpu == now.gpu
         assert run.gpus == now.gpus or "gpus" in allowed
         assert run.method == "full" or ("lora" in allowed and option.alters_result)
@@ -161,10 +162,8 @@ def test_qlora_is_tried_only_where_allowed():
 
 
 def test_serving_tries_quantisation_the_cache_the_context_and_parallelism():
-    one_card = (
-        calc.advise(SERVING).options
-        + calc.advise(SERVING | {"model": "llama-3.1-8b", "gpu": "l4", "context": "32k", "batch": 2}).options
-    )
+    long = SERVING | {"model": "llama-3.1-8b", "gpu": "l4", "context": "32k", "batch": 2}
+    one_card = [*calc.advise(SERVING).options, *calc.advise(long, lock="quantization").options]
     assert {"quantization", "kv_dtype", "context"} <= {name for option in one_card for name in option.changes}
     assert all(option.result.verdict == "fits" for option in one_card)
     best = calc.advise(SERVING | {"gpus": 4}, rank="cost").options[0]
@@ -262,7 +261,7 @@ def test_the_search_finds_an_option_that_takes_several_changes_at_once():
         model="llama-3.2-3b", gpu="l4", micro_batch=2, grad_accum=6, seq_len=1536, host_ram_gib=256
     )
     searched, whole = (
-        search(scenario, "speed", rules_from("weight_dtype,optimizer", ()), whole_space=size) for size in (0, 10**6)
+        search(scenario, "speed", rules_from("weight_dtype,optimizer", ()), small_region=size) for size in (0, 10**6)
     )
     assert searched.options[0].seconds == pytest.approx(whole.options[0].seconds)
     assert searched.options[0].changes["checkpointing"] is False

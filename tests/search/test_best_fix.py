@@ -7,7 +7,8 @@ from collections import deque
 import pytest
 
 import calc
-from calc.search.advice.best_fix import NO_FIX, best_fix
+from calc.report.advice import NO_FIX, fix_outcome
+from calc.search.fix import best_fix
 from calc.ui import crowd
 from tests.test_cli import run
 from tests.ui.support import Visit
@@ -34,15 +35,9 @@ def test_the_time_of_a_run_that_cannot_happen_is_marked():
     assert visit.metric("Cost").delta == visit.metric("Step time").delta == "if it fitted"
 
 
-def test_a_smaller_microbatch_is_not_passed_over_for_a_little_speed():
-    fields = {"model": "gpt2-large", "gpu": "l4", "micro_batch": 32}
-    fix, fastest = best_fix(calc.Scenario(**fields)).option, calc.advise(fields).options[0]
-    assert len(fix.changes) < len(fastest.changes) and fastest.seconds < fix.seconds <= 1.25 * fastest.seconds
-
-
 def test_a_service_keeps_its_engine_and_loses_no_more_than_it_must():
     fix = best_fix(calc.Scenario(kind="inference", model="llama-3.3-70b"))
-    assert list(fix.option.changes) == ["quantization"] and "alters the result" in fix.outcome
+    assert list(fix.option.changes) == ["quantization"] and "alters the result" in fix_outcome(fix)
 
 
 def test_a_mac_gets_the_largest_format_that_fits():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import calc
 from calc.hardware.gpus import all_gpus
 from calc.models.presets import all_presets
-from calc.search.sweep import swept
+from calc.search.sweep.sweeping import swept
 from calc.search.sweep.values import values_of
 from tests.test_cli import run
 

@@ -8,7 +8,7 @@ import calc
 from calc.configs.exports import export
 from calc.report.serving import runs
 from calc.scenario import as_scenario
-from calc.search.advice.best_fix import best_fix
+from calc.search.fix import best_fix
 from calc.units import GIB
 from tests.serving.tiny import serve
 

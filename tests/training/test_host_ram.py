@@ -6,7 +6,7 @@ import yaml
 import calc
 from calc.configs.exports import export
 from calc.hardware.gpus import all_gpus
-from calc.search.advice.best_fix import best_fix
+from calc.search.fix import best_fix
 
 OFFLOADED = {"model": "llama-3.1-70b", "gpu": "rtx-4090", "sharding": "zero3", "offload": "all", "seq_len": 512}
 

@@ -20,7 +20,7 @@ from calc.models.decoder import decoder_of
 from calc.models.presets import all_presets
 from calc.models.source import load_model
 from calc.record.losses import parallel_cross_entropy
-from calc.search.layouts import global_batch_of
+from calc.search.space.meshes import global_batch_of
 from calc.training.gpu_memory import GpuMemory
 from calc.training.program import FIRST_STEP, STEADY_STEP
 from calc.training.schedule import microbatches_to_peak, slots, stage_layers, timed_slots

@@ -14,7 +14,7 @@ from calc.models.ready import ready_entry, ready_names, write_ready
 from calc.models.source import load_model
 from calc.profiles import supply, traces_forbidden
 from calc.profiles.graph import Regime, profile_name
-from calc.search.advice.best_fix import best_fix
+from calc.search.fix import best_fix
 from calc.store import PRESETS, digest
 from calc.ui.training.shorthands import PRECISION_LEVELS, precision_fields
 from calc.worker.process import library_versions

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 import calc
 from calc.cli import vramplan
 from calc.configs.exports import export
-from calc.search.advice.best_fix import best_fix
+from calc.search.fix import best_fix
 from tests.configs.helpers import read_text
 
 SMALL = {"model": "qwen3-0.6b", "gpu": "h200", "seq_len": 256}

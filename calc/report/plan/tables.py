@@ -12,7 +12,7 @@ from calc.report.model import Table
 from calc.report.training import libraries, parallel_degrees
 from calc.results.words import counted
 from calc.scenario import Scenario
-from calc.search.advice.result import describe
+from calc.search.changes import describe
 
 
 def when(moment: str | None) -> str:

@@ -1,51 +1,45 @@
 """What must change along with a swept field, so that each row is still the same job."""
 
-from typing import Any
+from calc.estimation import estimate
+from calc.scenario import Scenario, is_set
+from calc.search.changes import MEASUREMENTS, Changes, stated, with_hardware_followers, without_measurements
+from calc.serving.resolving import measured_load
+from calc.training.curves import corrected_step_seconds
+from calc.training.estimate import estimate_training
 
-from calc.hardware.gpus import find_gpu
-from calc.scenario import GPUS_PER_NODE, MEASURED_FIELDS, Scenario
-from calc.search.advice.space import Changes
-
-_MEASURED = ("measured_step_seconds", "mfu", *MEASURED_FIELDS)
-_KEEP_THE_SPEED = {"usd_per_gpu_hour", "tokens", "goodput", "host_ram_gib", "host_safety_factor", *_MEASURED}
-_LOAD = {"batch", "requests_per_second", "max_first_token_seconds", "min_tokens_per_second"}
-_DTYPES = ("weight_dtype", "autocast", "adapter_dtype")
-
-
-def with_followers(given: Scenario, swept: Changes) -> Changes:
-    """None returns a field to its default. Only what the scenario states has to follow."""
-    stated = {name: value for name, value in given.to_dict().items() if value is not None}
-    now = given.to_dict()
-    moved = {name for name, value in swept.items() if value != now.get(name, getattr(given, name))}
-    followers: Changes = {}
-    if moved - _KEEP_THE_SPEED - _LOAD:
-        followers |= dict.fromkeys(_MEASURED)
-    elif moved & _LOAD:
-        from calc.serving.resolving import measured_load  # only here, so that training starts without it
-
-        swept = measured_load(given) | swept
-    if "gpu" in moved:
-        followers |= _of_the_card(given, stated, swept["gpu"])
-    if "gpus" in moved:
-        per_node = given.gpus // given.nodes if given.nodes > 1 else GPUS_PER_NODE
-        followers["nodes"] = swept["gpus"] // per_node if swept["gpus"] % per_node == 0 else None
-        followers |= {"sharding": None} if stated.get("sharding") == "none" else {}
-    if "method" in moved:
-        followers |= {"quantization": None, "kbit_upcast": None, "quantize_experts": None}
-        if "full" in (given.method, swept["method"]):  # adapters take a 16-bit base, and a full fine-tune may not
-            followers |= {"weight_dtype": None, "master_weights": None}
-    followers = {name: value for name, value in followers.items() if stated.get(name, value) != value}
-    return swept | {name: value for name, value in followers.items() if name not in swept}
-
-
-def _of_the_card(given: Scenario, stated: dict[str, Any], gpu: Any) -> Changes:
-    card = find_gpu(gpu)
-    followers: Changes = {"usd_per_gpu_hour": None}  # it was the other card's
-    if not card.traits.ampere_features:
-        followers |= {name: card.half_dtype for name in _DTYPES if stated.get(name) == "bf16"}
-        followers |= {"attention": "sdpa"} if given.attention == "flash" else {}
-    return followers
+_KEEP_THE_SPEED = {"usd_per_gpu_hour", "tokens", "goodput", "host_ram_gib", "host_safety_factor", *MEASUREMENTS}
+_OF_THE_LOAD = {"batch", "requests_per_second", "max_first_token_seconds", "min_tokens_per_second", "gpus", "nodes"}
+_OF_ANOTHER_JOB = {"gpu", "model"}
 
 
 def changed(given: Scenario, changes: Changes) -> Scenario:
+    """Unlike a search's values, a sweep's come from the user, so they are read as any scenario's are."""
     return Scenario(**given.to_dict() | changes)
+
+
+def with_followers(given: Scenario, values: Changes) -> Changes:
+    changes = with_hardware_followers(given, values) | values
+    if changes.get("method", given.method) != given.method:
+        names = ["quantization", "kbit_upcast", "quantize_experts"]
+        if "full" in (given.method, changes["method"]):  # Adapters take a 16-bit base, and a full fine-tune may not.
+            names += ["weight_dtype", "master_weights"]
+        changes |= {name: None for name in names if is_set(given, name) and name not in values}
+    if without_measurements(given):
+        changes |= {name: value for name, value in _measurements(given, changes).items() if name not in values}
+    return changes
+
+
+def _measurements(given: Scenario, changes: Changes) -> Changes:
+    """Dropping them would make every other row look better or worse than the one that was measured."""
+    dropped = without_measurements(given)
+    now, other = estimate(given).scenario, changed(given, changes)
+    moved = {name for name in changes if stated(other, name) not in (stated(given, name), getattr(now, name))}
+    moved -= _KEEP_THE_SPEED
+    if not moved:
+        return {}
+    if given.kind == "inference":
+        return measured_load(given) if moved <= _OF_THE_LOAD else dropped
+    if moved & _OF_ANOTHER_JOB:
+        return dropped
+    seconds = corrected_step_seconds(estimate_training(given), estimate_training(changed(other, dropped)))
+    return dropped | {"measured_step_seconds": float(f"{seconds:.4g}")} if seconds else dropped

@@ -1,11 +1,12 @@
 """What `calc.sweep` returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from calc.results.records import Record
+from calc.results.display import ShownInNotebook
+from calc.results.records import Record, internal
 from calc.scenario import Scenario
-from calc.search.advice.space import Changes
+from calc.search.changes import Changes
 
 if TYPE_CHECKING:
     import pandas
@@ -13,43 +14,46 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Variant(Record):
-    changes: Changes  # from the scenario that was swept. None returns a field to its default.
+    changes: Changes  # Applied to the scenario that was swept, they give exactly `result`.
     result: Any
+    fits: bool = internal(default=False)  # as far as we model it; a service must also meet its targets
 
 
 @dataclass(frozen=True)
 class Row(Variant):
-    fewest: Variant | None = None  # in a sweep of gpu: the job on the fewest of these cards that it fits
+    fewest: Variant | None = None  # in a sweep of gpu, the job on the fewest of these cards that it fits
     error: str | None = None  # why there is no result
+
+    @property
+    def runnable(self) -> Variant | None:
+        """What its time and cost are for, and what applying it gives: the job as it is, or else on more GPUs."""
+        return self if self.fits else self.fewest
 
 
 @dataclass(frozen=True)
-class Sweep(Record):
+class Question:
+    given: Scenario
+    fields: tuple[str, ...]
+    finds_models: bool  # Only the presets that fit are shown.
+    finds_method: bool  # Each model takes the first method by which it fits.
+    finds_fewest: bool
+
+    @property
+    def is_training(self) -> bool:
+        return self.given.kind == "training"
+
+
+@dataclass(frozen=True)
+class Sweep(Record, ShownInNotebook):
+    headline: str
     fields: tuple[str, ...]
     rows: list[Row]
     notes: tuple[str, ...]
-    _given: Scenario = field(repr=False)
-    _finds_models: bool = field(repr=False)
-    _finds_fewest: bool = field(repr=False)
-
-    @property
-    def headline(self) -> str:
-        from calc.search.sweep.table import headline
-
-        return headline(self)
-
-    def to_dict(self) -> dict[str, Any]:
-        return {"headline": self.headline} | super().to_dict()
+    question: Question = internal()
+    columns: dict[str, list[Any]] = internal()  # Each key ends in its unit, and a missing value is None.
 
     def to_pandas(self) -> "pandas.DataFrame":
         """A row for each of `rows`: the swept fields, the verdict, and figures in bytes, seconds and dollars."""
         import pandas
 
-        from calc.search.sweep.table import columns
-
-        return pandas.DataFrame({column.key: column.values for column in columns(self)})
-
-    def _repr_html_(self) -> str:
-        from calc.search.sweep.table import as_html
-
-        return as_html(self)
+        return pandas.DataFrame(self.columns)

@@ -9,7 +9,7 @@ from calc.diagnosis import diagnose
 from calc.diagnosis.log import MAX_CHARACTERS
 from calc.diagnosis.result import Diagnosis
 from calc.report.diagnosis import notes, observed_table, remedies
-from calc.search.advice.result import describe
+from calc.search.changes import describe
 from calc.store import digest
 from calc.ui.binding import choice, control
 from calc.ui.blocks import show_blocks

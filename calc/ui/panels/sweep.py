@@ -5,12 +5,13 @@ from typing import Any
 
 import streamlit as st
 
+from calc.report.sweep import Column, basis, titled_columns
 from calc.scenario import as_scenario, field_specs
 from calc.scenario.fields import as_text
-from calc.search.advice.space import Changes
-from calc.search.sweep import swept
+from calc.search.changes import Changes
+from calc.search.sweep.headline import row_title
 from calc.search.sweep.result import Sweep
-from calc.search.sweep.table import Column, basis, columns, row_title, runnable
+from calc.search.sweep.sweeping import swept
 from calc.search.sweep.values import MOST_ROWS, usual_values
 from calc.store import digest
 from calc.ui.binding import choice
@@ -29,7 +30,7 @@ def render(view: View, result: Any) -> None:
     sweep = _sweep(view, fields, freed)
     st.markdown(f"**{escaped(sweep.headline)}**")
     if sweep.rows:
-        found = columns(sweep)
+        found = titled_columns(sweep)
         _table(view, sweep, found, freed)
         st.caption(escaped(f"{basis(sweep)} Click a heading to sort."))
         show_sweep_chart(view, sweep, found)
@@ -53,7 +54,8 @@ def _question(view: View) -> tuple[dict[str, str], Changes]:
         label = "Keep this method" if view.kind == "training" else "Keep this quantisation"
         is_kept = bool(stated) and choice(view.choices, st.checkbox, label, "sweep.keep", False)
     if asked != "fields":
-        return {asked: ""}, {} if is_kept else dict.fromkeys(stated)
+        freed = {} if is_kept else dict.fromkeys(stated)
+        return {asked: ""}, freed
     titles = {name: spec.label for name, spec in field_specs().items() if view.kind in spec.kinds and name != "kind"}
     fields: dict[str, str] = {}
     with st.container(horizontal=True):
@@ -117,10 +119,10 @@ def _table(view: View, sweep: Sweep, found: list[Column], freed: Changes) -> Non
 
     def apply() -> None:
         row = sweep.rows[st.session_state[clicks]["row"]]
-        run = runnable(row) or row
+        run = row.runnable or row
         if view.given == found_for:
             view.apply(**freed | run.changes)
-            st.toast(escaped(f"The sidebar now has {row_title(sweep, row, run.result.scenario.gpus)}."))
+            st.toast(escaped(f"The sidebar now has {row_title(sweep.question, row, run.result.scenario.gpus)}."))
 
     data: dict[str, Any] = {"apply": ["Apply" if row.result else None for row in sweep.rows]}
     config: dict[str, Any] = {"apply": st.column_config.ButtonColumn("", width=70, on_click=apply, key=clicks)}

@@ -7,9 +7,10 @@ import streamlit as st
 
 from calc.hardware.gpus import find_gpu
 from calc.report import palette
-from calc.search.sweep.methods import method_title
+from calc.report.sweep import Column
+from calc.search.sweep.columns import method_title, speed_and_cost
+from calc.search.sweep.headline import row_title
 from calc.search.sweep.result import Sweep
-from calc.search.sweep.table import Column, row_title, runnable
 from calc.ui import charts
 from calc.ui.binding import choice
 from calc.ui.state.view import View
@@ -33,18 +34,20 @@ def in_one_unit(column: Column) -> tuple[str, list[float | None]]:
         unit = "$"
     elif column.key in ("step_seconds", "run_seconds") and known:
         size, unit = next(((size, unit) for least, size, unit in TIME_UNITS if median_high(known) >= least), (1, "s"))
-    return column.title + f" ({unit})" * bool(unit), [value and value / size for value in column.values]
+    title = f"{column.title} ({unit})" if unit else column.title
+    return title, [value and value / size for value in column.values]
 
 
 def show_sweep_chart(view: View, sweep: Sweep, found: list[Column]) -> None:
-    by_key, (speed, cost) = {column.key: column for column in found}, [c for c in found if c.key != "error"][-2:]
-    if sweep._finds_models:
+    by_key = {column.key: column for column in found}
+    speed, cost = (by_key[measure.key] for measure in speed_and_cost(sweep.question))
+    if sweep.question.finds_models:
         data, layout, alt = _models(sweep, by_key["parameters"], by_key["memory_bytes"])
     elif sweep.fields == ("gpu",) and any(cost.values):
         data, layout, alt = _cards(sweep, speed, cost)
     else:
         figures = {column.key: column for column in (by_key["memory_bytes"], speed, cost) if any(column.values)}
-        titles = {key: "Memory" if key == "memory_bytes" else column.title for key, column in figures.items()}
+        titles = {key: column.title for key, column in figures.items()}
         options = {"options": list(titles), "format_func": titles.get, "required": True}
         key = choice(view.choices, st.segmented_control, "Chart", "sweep.figure", "memory_bytes", **options)
         data, layout, alt = _lines(sweep, found, figures[key])
@@ -53,7 +56,7 @@ def show_sweep_chart(view: View, sweep: Sweep, found: list[Column]) -> None:
 
 
 def _with_limit(sweep: Sweep, layout: charts.Spec) -> charts.Spec:
-    card = find_gpu(sweep._given.gpu)
+    card = find_gpu(sweep.question.given.gpu)
     return layout if "gpu" in sweep.fields else layout | charts.limit_line(card.memory_gib, card.name, along="y")
 
 
@@ -72,17 +75,18 @@ def _points(name: str, chosen: list[int], xs: list, ys: list, titles: list[str],
 
 def _cards(sweep: Sweep, speed: Column, cost: Column) -> tuple[list[charts.Spec], charts.Spec, str]:
     (x_title, xs), (y_title, ys) = in_one_unit(speed), in_one_unit(cost)
-    runs = [runnable(row) for row in sweep.rows]
+    runs = [row.runnable for row in sweep.rows]
     titles = [
-        row_title(sweep, row, run.result.scenario.gpus if run else 1) for row, run in zip(sweep.rows, runs, strict=True)
+        row_title(sweep.question, row, run.result.scenario.gpus if run else 1)
+        for row, run in zip(sweep.rows, runs, strict=True)
     ]
     priced = {index: (x, y) for index, (x, y) in enumerate(zip(xs, ys, strict=True)) if x and y}
     data = []
     for as_it_is, (name, colour, symbol) in _GROUPS.items():
-        chosen = [index for index in priced if (runs[index] is sweep.rows[index]) == as_it_is]
+        chosen = [index for index in priced if sweep.rows[index].fits == as_it_is]
         data.append(_points(name, chosen, xs, ys, titles, {"color": colour, "symbol": symbol}))
     # Only those that no other beats in both are named, since all the names would cover each other.
-    sign = 1 if sweep._given.kind == "training" else -1
+    sign = 1 if sweep.question.is_training else -1
     front: list[int] = []
     for index in sorted(priced, key=lambda index: (priced[index][1], sign * priced[index][0])):
         if not front or sign * priced[index][0] < sign * priced[front[-1]][0]:
@@ -103,7 +107,7 @@ def _cards(sweep: Sweep, speed: Column, cost: Column) -> tuple[list[charts.Spec]
 
 def _models(sweep: Sweep, parameters: Column, memory: Column) -> tuple[list[charts.Spec], charts.Spec, str]:
     (x_title, xs), (y_title, ys) = in_one_unit(parameters), in_one_unit(memory)
-    titles, by_method = [row_title(sweep, row) for row in sweep.rows], dict[str, list[int]]()
+    titles, by_method = [row_title(sweep.question, row) for row in sweep.rows], dict[str, list[int]]()
     for index, row in enumerate(sweep.rows):
         by_method.setdefault(method_title(row.result.scenario), []).append(index)
     data = []
@@ -121,13 +125,17 @@ def _models(sweep: Sweep, parameters: Column, memory: Column) -> tuple[list[char
 def _lines(sweep: Sweep, found: list[Column], figure: Column) -> tuple[list[charts.Spec], charts.Spec, str]:
     """A line for each value of the second field. A cross does not fit."""
     y_title, ys = in_one_unit(figure)
-    xs, titles, by_second = found[0].texts, [row_title(sweep, row) for row in sweep.rows], dict[str, list[int]]()
+    xs, titles, by_second = (
+        found[0].texts,
+        [row_title(sweep.question, row) for row in sweep.rows],
+        dict[str, list[int]](),
+    )
     for index in range(len(sweep.rows)):
         by_second.setdefault(f"{found[1].title} {found[1].texts[index]}" if sweep.fields[1:] else "", []).append(index)
     data = []
     for number, (name, chosen) in enumerate(by_second.items()):
         colour = palette.PALETTE[number % len(palette.PALETTE)]
-        symbols = ["circle" if runnable(sweep.rows[index]) is sweep.rows[index] else "x" for index in chosen]
+        symbols = ["circle" if sweep.rows[index].fits else "x" for index in chosen]
         line = _points(name, chosen, list(map(chart_text, xs)), ys, titles, {"color": colour, "symbol": symbols})
         line |= {"mode": "lines+markers" if found[0].is_numeric else "markers", "line": {"color": colour}}
         data.append(line | {"hovertemplate": "%{text}: %{y:,.3~r}<extra></extra>"})
@@ -136,6 +144,6 @@ def _lines(sweep: Sweep, found: list[Column], figure: Column) -> tuple[list[char
         "yaxis": charts.axis(y_title, rangemode="tozero"),
         "showlegend": len(by_second) > 1,
     }
-    is_memory = figure.key == "memory_bytes"
-    alt = f"{figure.title} for each value" + ". A cross does not fit" * is_memory
-    return data, _with_limit(sweep, layout) if is_memory else layout, alt
+    if figure.key == "memory_bytes":
+        return data, _with_limit(sweep, layout), f"{figure.title} for each value. A cross does not fit"
+    return data, layout, f"{figure.title} for each value"

@@ -1,18 +1,15 @@
-"""A split run in pictures: its mesh over the nodes, each stage's memory, the pipeline's schedule, and other layouts."""
+"""A split run in pictures: its mesh over the nodes, each stage's memory, and the pipeline's schedule."""
 
 import streamlit as st
 
 from calc.device.program import Part
-from calc.hardware.gpus import find_gpu
 from calc.job.mesh import Mesh
 from calc.report import palette, training_memory
-from calc.search.advice.result import LAYOUT_HEADER, Advice, describe, layout_rows
 from calc.training.gpu_memory import GpuMemory
 from calc.training.result import TrainingResult
 from calc.training.schedule import timed_slots
 from calc.ui import charts
 from calc.ui.charts import Series, Spec
-from calc.ui.text import chart_text, show_table
 from calc.units import GIB, format_bytes, format_seconds
 
 _NODES_SHOWN = 16
@@ -100,25 +97,3 @@ def _schedule(result: TrainingResult) -> None:
         data.append({"type": "bar", "orientation": "h", "name": name} | bars | style)
     layout = {"barmode": "overlay", "xaxis": charts.axis("s"), "yaxis": {"autorange": "reversed", "automargin": True}}
     charts.show_chart(data, layout, key="schedule", alt="The pipeline's schedule", height=150 + 18 * ranks)
-
-
-def layouts_chart(advice: Advice) -> None:
-    st.markdown("**Each layout over these GPUs, at the same global batch**")
-    timed = [own for own in advice.layouts if own.step_seconds]
-    data: Spec = {
-        "type": "scatter",
-        "mode": "markers",
-        "x": [round(own.tensor_bytes / GIB, 2) for own in timed],
-        "y": [round(own.step_seconds or 0, 4) for own in timed],
-        "text": [chart_text(describe(own.changes)) for own in timed],
-        "marker": {"color": palette.BLUE, "size": 10},
-        "hovertemplate": "%{text}<br>%{x} GiB, %{y} s<extra></extra>",
-    }
-    gpu = find_gpu(advice.current.scenario.gpu)
-    layout = {
-        "xaxis": charts.axis("Tensors and context (GiB)", range=[0, 1.05 * gpu.memory_gib]),
-        "yaxis": charts.axis("Step (s)", rangemode="tozero"),
-        **charts.limit_line(gpu.memory_gib, charts.card_label(gpu)),
-    }
-    charts.show_chart([data], layout, key="layouts", alt="Step time against memory for each layout")
-    show_table(layout_rows(advice), LAYOUT_HEADER)

@@ -1,0 +1,89 @@
+"""A sweep's columns with their titles and formats, and its report."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from calc.report.model import Bar, Bars, Block, Report, Sentences, Table
+from calc.report.palette import VERDICT_COLOURS
+from calc.results.words import format_rate
+from calc.scenario import field_specs
+from calc.search.sweep.headline import row_title, value_text
+from calc.search.sweep.result import Sweep
+from calc.training.result import PRICED_TOKENS
+from calc.units import format_bytes, format_count, format_seconds, format_usd
+
+_TITLES_AND_FORMATS: dict[str, tuple[str, Callable[[Any], str]]] = {
+    "parameters": ("Parameters", format_count),
+    "method": ("Method", str),
+    "seq_len": ("Length", value_text),
+    "context": ("Length", value_text),
+    "verdict": ("Verdict", str),
+    "memory_bytes": ("Memory", format_bytes),
+    "card_bytes": ("Card", format_bytes),
+    "fewest_gpus": ("Fewest GPUs", value_text),
+    "timed_gpus": ("Timed on", value_text),
+    "timed_memory_bytes": ("Memory then", format_bytes),
+    "step_seconds": ("Step", format_seconds),
+    "run_seconds": ("Time", format_seconds),
+    "run_usd": ("Cost", format_usd),
+    "month_usd": ("A month", format_usd),
+    "user_tokens_per_second": ("Tokens/s a user", format_rate),
+    "million_tokens_usd": ("Per million tokens", format_usd),
+    "error": ("Why not", str),
+}
+
+
+@dataclass(frozen=True)
+class Column:
+    key: str
+    title: str
+    values: list[Any]
+    text: Callable[[Any], str]
+
+    @property
+    def texts(self) -> list[str]:
+        return ["-" if value is None else self.text(value) for value in self.values]
+
+    @property
+    def is_numeric(self) -> bool:
+        return all(type(value) in (int, float) for value in self.values if value is not None)
+
+
+def titled_columns(sweep: Sweep) -> list[Column]:
+    columns = []
+    for key, values in sweep.columns.items():
+        title, text = (field_specs()[key].label, value_text) if key in sweep.fields else _TITLES_AND_FORMATS[key]
+        if key == "method" and not sweep.question.is_training:
+            title = "Weights"
+        columns.append(Column(key, title, values, text))
+    return columns
+
+
+def basis(sweep: Sweep) -> str:
+    """What the time and cost are for."""
+    question = sweep.question
+    if not question.is_training:
+        sentences = ["Speed and cost are under this load."]
+    elif "tokens" in sweep.fields:
+        sentences = ["Time and cost are for the run."]
+    else:
+        sentences = [f"Time and cost are for {format_count(question.given.tokens or PRICED_TOKENS)} tokens."]
+    if question.finds_fewest:
+        sentences.append("Where it doesn't fit, they are on the fewest GPUs.")
+    elif not question.finds_models:
+        sentences.append("A run that doesn't fit has none.")
+    return " ".join(sentences)
+
+
+def sweep_report(sweep: Sweep) -> Report:
+    columns = titled_columns(sweep)
+    cells = list(zip(*(column.texts for column in columns), strict=True))
+    table = Table("", [column.title for column in columns], cells, basis(sweep))
+    bars = [
+        Bar(row_title(sweep.question, row), size, format_bytes(size), VERDICT_COLOURS[row.result.verdict])
+        for row, size in zip(sweep.rows, sweep.columns["memory_bytes"], strict=True)
+        if row.result
+    ]
+    details: list[Block] = [Bars("Memory on the fullest GPU", bars), Sentences("Notes", sweep.notes)]
+    return Report(sweep.headline, answer=[table], details=details)

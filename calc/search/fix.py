@@ -1,0 +1,97 @@
+"""The one fix to name beside a run that does not fit: the advisor's option that asks least of a person."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+from calc.configs.reading import Reading
+from calc.errors import InputError
+from calc.estimation import estimate
+from calc.hardware.gpus import find_gpu
+from calc.results.notes import remedy_of
+from calc.scenario import Scenario
+from calc.search.advice import Option
+from calc.search.candidate import Candidate
+from calc.search.changes import applied
+from calc.search.climbing import Search
+from calc.search.concessions import Concession, Effort, Grade
+from calc.search.space import space_of
+from calc.search.space.axes import Rules, Space
+from calc.search.start import Start
+from calc.search.trials import Caps, OutOfBudget, Trials
+
+# Nobody asked for this search, so it waits for no trace where a flag will do without, and otherwise for a few.
+_AT_HAND, _A_FEW_TRACES = Caps(traces=0, seconds=2), Caps(traces=4, seconds=10)
+_ADAPTERS = frozenset({"lora", "qlora"})
+_IN_OWN_TOOL = [concession for concession in Concession if concession is not Concession.FRAMEWORK]
+# Whoever gets more GPUs gets enough of them to do without these.
+_NOT_ON_MORE_GPUS = {Concession.OFFLOAD, Concession.PIPELINE, Concession.SHORTER, Concession.FRAMEWORK}
+_OF_A_REMEDY = {
+    **dict.fromkeys(("seq_len", "context"), Concession.SHORTER),
+    **dict.fromkeys(("weight_dtype", "adapter_dtype", "kv_dtype", "quantization", "grad_accum"), Concession.CHEAP),
+}
+
+
+@dataclass(frozen=True)
+class Fix:
+    option: Option
+    is_best: bool  # No cap cut the search short.
+
+
+def best_fix(given: Scenario, reading: Reading | None = None) -> Fix | None:
+    """With the user's files as `reading`, it is a fix that their tool can run."""
+    start = Start(given)
+    if lifted := _lifting_refusals(start):
+        return Fix(start.option(lifted), is_best=True)
+    _trace_one_sequence(start)
+    found: list[Candidate] = []
+    for caps in (_AT_HAND, _A_FEW_TRACES):
+        trials, is_whole = Trials(start.base, caps), False
+        with suppress(OutOfBudget):
+            winners = next(filter(None, _by_preference(start, trials, reading)), [])
+            found = winners or found
+            is_whole = not trials.untraced
+        if is_whole or (found and not found[-1].effort.concessions):
+            break
+    # The last winner is the simplest of those that are about as fast as the fastest.
+    return Fix(start.option(found[-1]), is_whole) if found and found[-1].changes else None
+
+
+def _lifting_refusals(start: Start) -> Candidate | None:
+    """The change that each refusal names, if the run then fits."""
+    changes = remedy_of(start.result.refusals)
+    effort = Effort.of(Grade(_OF_A_REMEDY.get(name, Concession.NONE)) for name in changes)
+    candidate = Trials(start.base).run(changes, effort) if changes else None
+    return candidate if candidate and candidate.fits else None
+
+
+def _trace_one_sequence(start: Start) -> None:
+    """A microbatch of one is the likeliest fix, and has a profile of its own, so that one is always waited for."""
+    if start.now.kind == "training" and start.now.micro_batch > 1:
+        with suppress(InputError):
+            estimate(applied(start.base, {"micro_batch": 1}))
+
+
+def _by_preference(start: Start, trials: Trials, reading: Reading | None) -> Iterator[list[Candidate]]:
+    """The winners of each kind of fix, from the kind that a person would try first."""
+    current, is_training = start.as_it_is(), start.now.kind == "training"
+    search = Search(space_of(start.base, current, Rules(allowed=_ADAPTERS, reading=reading)), trials)
+    for concession in Concession if is_training else _IN_OWN_TOOL:
+        yield search.winners(concession, ["speed"])
+
+    if not find_gpu(start.now.gpu).is_alone:
+        yield from _on_more_gpus(
+            space_of(start.base, current, Rules(allowed=_ADAPTERS | {"gpus"}, reading=reading)), trials
+        )
+
+    if not is_training:  # A service that streams its layers from host RAM is slower than any of those.
+        yield search.winners(Concession.FRAMEWORK, ["speed"])
+
+
+def _on_more_gpus(space: Space, trials: Trials) -> Iterator[list[Candidate]]:
+    """From the fewest."""
+    space.leave_out(_NOT_ON_MORE_GPUS)
+    search = Search(space, trials)
+    for count, choice in enumerate(space.axes["gpus"]):
+        if choice.fields.get("gpus", 0) > space.now.gpus:
+            yield from (search.winners(concession, ["speed"], count) for concession in Concession)

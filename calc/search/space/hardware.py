@@ -1,0 +1,69 @@
+"""The cards, the counts of GPUs and the host RAM that a search may propose."""
+
+from functools import cache
+from math import ceil
+
+from calc.hardware.gpus import Gpu, all_gpus, find_gpu
+from calc.scenario import MAX_GPUS
+from calc.search.candidate import Candidate
+from calc.units import GIB
+
+_MOST_REPLICAS = 512
+_EVERY_COUNT_TO = 16  # nodes; past it, there are four counts to each doubling
+_RAM_STEP_GIB = 16
+
+
+def doublings(limit: int) -> list[int]:
+    """1, 2, 4 and so on up to the limit, and never fewer than the first."""
+    return [2**power for power in range(max(limit, 1).bit_length())]
+
+
+def gpu_counts(replica_gpus: int, most: int = MAX_GPUS) -> list[int]:
+    """For a job that can have any number of GPUs."""
+    return [replicas * replica_gpus for replicas in doublings(min(most // replica_gpus, _MOST_REPLICAS))]
+
+
+def pool_counts(per_node: int, most_nodes: int) -> list[int]:
+    """For a training job in a pool. The steps are the same in any pool, so that adding nodes takes no count away."""
+    steps = {*range(1, _EVERY_COUNT_TO), *(size * factor for size in doublings(most_nodes) for factor in (4, 5, 6, 7))}
+    return sorted({*doublings(per_node), *(nodes * per_node for nodes in steps if nodes <= most_nodes)})
+
+
+def pool_replicas(replica_gpus: int, per_node: int, most_nodes: int) -> list[int]:
+    """For a service in a pool: a part of one node, or whole nodes. A replica that a node can hold stays inside one."""
+    if replica_gpus > per_node:
+        return list(range(1, most_nodes * per_node // replica_gpus + 1))
+    in_node = per_node // replica_gpus
+    return [*range(1, in_node), *range(in_node, most_nodes * in_node + 1, in_node)]
+
+
+def rentable_cards() -> list[Gpu]:
+    return [card for card in all_gpus().values() if card.usd_per_hour and card.half_tflops and card.traits.cuda]
+
+
+@cache
+def cards_worth_renting() -> tuple[Gpu, ...]:
+    """From the smallest up, without those that another beats in memory, speed, links and price together."""
+    cards = [card for card in rentable_cards() if card.host_link != "unified"]
+    unbeaten = [card for card in cards if not any(_beats(other, card) for other in cards if other is not card)]
+    return tuple(sorted(unbeaten, key=lambda card: card.memory_gib))
+
+
+def _beats(card: Gpu, other: Gpu) -> bool:
+    return all(ours >= theirs for ours, theirs in zip(_merits(card), _merits(other), strict=True))
+
+
+def _merits(card: Gpu) -> tuple[float, ...]:
+    return card.memory_gib, card.half_tflops or 0, card.bandwidth_gbs, card.peer_gbs or 0, -(card.usd_per_hour or 0)
+
+
+def enough_ram_gib(current: Candidate) -> float | None:
+    """For a run that is short of host RAM only because it asked for less than such a machine has, as in Slurm."""
+    if not current.host_short_bytes:
+        return None
+    run = current.result.scenario
+    usual_gib = find_gpu(run.gpu).usual_host_ram_gib(run.gpus // run.nodes) or 0
+    needed_gib = current.host_bytes / GIB
+    if needed_gib > usual_gib:
+        return None
+    return min(ceil(needed_gib / _RAM_STEP_GIB) * _RAM_STEP_GIB, usual_gib)

@@ -1,0 +1,134 @@
+"""A sweep's rows as columns of plain values, in bytes, seconds and dollars."""
+
+from collections.abc import Callable
+from math import inf
+from typing import Any, NamedTuple
+
+from calc.hardware.gpus import find_gpu
+from calc.job.shardings import SHARDINGS
+from calc.results.records import verdict_word
+from calc.scenario import Scenario, is_set
+from calc.scenario.fields import as_text
+from calc.search.sweep.result import Question, Row
+from calc.training.wording import METHOD_TITLES
+
+
+class Measure(NamedTuple):
+    """A figure of a run that fits."""
+
+    key: str
+    of: Callable[[Any], float | None]
+    more_is_better: bool = False
+
+    def badness(self, result: Any) -> float:
+        value = self.of(result)
+        if value is None:
+            return inf
+        return -value if self.more_is_better else value
+
+
+def _user_rate(result: Any) -> float | None:
+    if not result.starts:
+        return None
+    if result.traffic:
+        seconds = result.traffic.token_seconds.expected
+        return 1 / seconds if seconds and result.scenario.output_tokens else None
+    return result.batch_tokens_per_second.expected / result.job.sequences or None
+
+
+def _token_usd(result: Any) -> float | None:
+    cost = (result.traffic or result).usd_per_million_tokens
+    return cost.expected if cost and result.starts else None
+
+
+_STEP = Measure("step_seconds", lambda result: result.step_seconds)
+_RUN_TIME = Measure("run_seconds", lambda result: result.priced_seconds)
+_RUN_COST = Measure("run_usd", lambda result: result.priced_usd)
+_MONTH_COST = Measure("month_usd", lambda result: result.traffic and result.traffic.usd_per_month)
+_USER_RATE = Measure("user_tokens_per_second", _user_rate, more_is_better=True)
+_TOKEN_COST = Measure("million_tokens_usd", _token_usd)
+
+
+def speed_and_cost(question: Question) -> tuple[Measure, Measure]:
+    return (_RUN_TIME, _RUN_COST) if question.is_training else (_USER_RATE, _TOKEN_COST)
+
+
+def _measures(question: Question) -> list[Measure]:
+    if question.is_training:
+        return [_STEP, *speed_and_cost(question)]
+    return [_MONTH_COST, *speed_and_cost(question)] if question.given.input_tokens else [*speed_and_cost(question)]
+
+
+def best_first(question: Question, rows: list[Row]) -> list[Row]:
+    """Those that fit as they are, and then those that fit on more GPUs. Each group goes by cost, and then by speed."""
+    speed, cost = speed_and_cost(question)
+
+    def place(row: Row) -> tuple[bool, bool, bool, float, float]:
+        run = row.runnable
+        figures = (cost.badness(run.result), speed.badness(run.result)) if run else (inf, inf)
+        return row.result is None, run is None, not row.fits, *figures
+
+    return sorted(rows, key=place)
+
+
+def columns_of(question: Question, rows: list[Row]) -> dict[str, list[Any]]:
+    fields, runs = question.fields, [row.runnable for row in rows]
+
+    def of_rows(figure: Callable[[Any], Any]) -> list[Any]:
+        return [figure(row.result) if row.result else None for row in rows]
+
+    columns = {name: [swept_value(row, name) for row in rows] for name in fields}
+    if "model" in fields:
+        columns["parameters"] = of_rows(lambda result: result.parameters)
+    if question.finds_method:
+        columns["method"] = of_rows(lambda result: _method_text(question.given, result.scenario))
+    length = "seq_len" if question.is_training else "context"
+    lengths = of_rows(lambda result: getattr(result.scenario, length))
+    if length not in fields and len(set(lengths) - {None}) > 1:  # Each model has its own default.
+        columns[length] = lengths
+    if not question.finds_models or not all(row.result.certain for row in rows):
+        columns["verdict"] = [_verdict(row) for row in rows]
+    columns["memory_bytes"] = of_rows(lambda result: result.headline_memory.bytes)
+    if "gpu" in fields:
+        columns["card_bytes"] = [find_gpu(row.changes["gpu"]).memory_bytes for row in rows]
+    if question.finds_fewest:
+        columns["fewest_gpus"] = [row.fewest and row.fewest.result.scenario.gpus for row in rows]
+        timed = [run and run.result.scenario.gpus for run in runs]
+        if timed != columns["fewest_gpus"]:
+            columns["timed_gpus"] = timed
+        if any(run and not row.fits for row, run in zip(rows, runs, strict=True)):
+            columns["timed_memory_bytes"] = [run and run.result.headline_memory.bytes for run in runs]
+    for measure in _measures(question):
+        columns[measure.key] = [measure.of(run.result) if run else None for run in runs]
+    if any(row.error for row in rows):
+        columns["error"] = [row.error for row in rows]
+    return columns
+
+
+def swept_value(row: Row, name: str) -> Any:
+    value = row.changes[name]
+    return value if isinstance(value, str | int | float) else as_text(value)
+
+
+def _verdict(row: Row) -> str:
+    if row.result is None:
+        return "refused"
+    traffic = getattr(row.result, "traffic", None)
+    is_slow = row.result.verdict == "fits" and traffic and not traffic.meets_targets
+    return "too slow" if is_slow else verdict_word(row.result)
+
+
+def method_title(run: Scenario) -> str:
+    """Of a scenario with every field worked out."""
+    if run.kind == "inference":
+        return run.weight_dtype if run.quantization == "none" else run.quantization
+    return METHOD_TITLES[run.method]
+
+
+def _method_text(given: Scenario, run: Scenario) -> str:
+    parts = [method_title(run)]
+    if run.kind == "training" and not is_set(given, "sharding") and SHARDINGS[run.sharding].shards_weights:
+        parts.append(run.sharding)
+    if run.quantize_experts:
+        parts.append("experts too")
+    return ", ".join(parts)

@@ -1,0 +1,165 @@
+"""Makes a sweep's rows and its notes."""
+
+from collections.abc import Callable, Iterator, Mapping
+from itertools import product
+from math import prod
+from typing import Any
+
+from calc.errors import InputError, SupersededError
+from calc.estimation import estimate
+from calc.job import unmodelled
+from calc.job.shardings import SHARDINGS
+from calc.scenario import Scenario, as_scenario
+from calc.search.changes import MEASUREMENTS, Changes, without_measurements
+from calc.search.sweep.columns import best_first, columns_of
+from calc.search.sweep.fitting import fewest_gpus, methods
+from calc.search.sweep.following import changed, with_followers
+from calc.search.sweep.headline import headline_of
+from calc.search.sweep.result import Question, Row, Sweep, Variant
+from calc.search.sweep.values import MOST_ROWS, field_named, is_open, values_of
+from calc.search.trials import Trials
+
+MOST_FIELDS = 2
+STAND_IN_MODEL = "gpt2"  # for a scenario that names none, since its models are swept
+_CHOOSE_THE_METHOD = {"method", "quantization"}
+_CHOOSE_THE_COUNT = {"gpus", "nodes"}
+
+Progress = Callable[[int, int], None]  # rows done, and rows in all
+
+
+def sweep(scenario: Scenario | Mapping[str, Any], **fields: Any) -> Sweep:
+    """The scenario at each value of one field, or at each pair of values of two. Up to 500 rows.
+
+    Values are a list, or text such as "1,2,4" or "512..32k:x2". None or "all" takes a field's usual ones.
+    A sweep of `gpu` also gives the fewest of each card. `model="all"` gives the presets that fit, largest first, each
+    by the method that gives up least.
+    """
+    if "model" in fields and isinstance(scenario, Mapping):
+        scenario = {"model": STAND_IN_MODEL, **scenario}
+    return swept(as_scenario(scenario), fields)
+
+
+def swept(given: Scenario, fields: Mapping[str, Any], on_progress: Progress | None = None) -> Sweep:
+    named = {field_named(name, given.kind): values for name, values in fields.items()}
+    if not 1 <= len(fields) <= MOST_FIELDS or len(named) < len(fields):
+        raise InputError("Name one field to sweep, or two different ones, such as gpu, model or micro_batch=1,2,4.")
+    axes = {name: values_of(name, values) for name, values in named.items()}
+    if (total := prod(map(len, axes.values()))) > MOST_ROWS:
+        sizes = " by ".join(f"{len(values)} of {name}" for name, values in axes.items())
+        raise InputError(f"{sizes} make {total:,} rows, and the limit is {MOST_ROWS}. Name fewer values.")
+    finds_models = "model" in named and is_open(named["model"])
+    question = Question(
+        given,
+        tuple(axes),
+        finds_models,
+        finds_method=finds_models and _CHOOSE_THE_METHOD.isdisjoint(axes),
+        finds_fewest="gpu" in axes and not finds_models and _CHOOSE_THE_COUNT.isdisjoint(axes),
+    )
+    rows = []
+    for done, values in enumerate(product(*axes.values())):
+        if on_progress:
+            on_progress(done, total)
+        rows.append(_row(question, dict(zip(axes, values, strict=True))))
+    if not any(row.result for row in rows):
+        raise InputError(rows[0].error)
+    left_out = []
+    if finds_models:
+        left_out = [row for row in rows if not _can_run(row)]
+        rows = sorted(filter(_can_run, rows), key=lambda row: -row.result.parameters)
+    elif list(named) == ["gpu"] and is_open(named["gpu"]):
+        rows = best_first(question, rows)
+    notes = (*_notes(given, rows), *_left_out_notes(rows, left_out))
+    return Sweep(headline_of(question, rows), question.fields, rows, notes, question, columns_of(question, rows))
+
+
+def _row(question: Question, values: Changes) -> Row:
+    try:
+        if question.finds_method:
+            return _by_first_method(question.given, values)
+        return _estimated(question.given, values, question.finds_fewest)
+    except SupersededError:
+        raise
+    except InputError as refusal:
+        return Row(values, None, error=str(refusal))
+
+
+def _estimated(given: Scenario, values: Changes, finds_fewest: bool = False) -> Row:
+    changes = with_followers(given, values)
+    scenario = changed(given, changes)
+    trials = Trials(scenario)
+    candidate = trials.run({})
+    if candidate is None:
+        raise trials.trouble or InputError(trials.last_error)
+    result = estimate(scenario) if scenario.unmodelled else candidate.result
+    fewest = None
+    further = fewest_gpus(scenario, candidate, trials) if finds_fewest else None
+    if further:
+        to_fewest = with_followers(given, values | further)
+        fewest = Variant(to_fewest, estimate(changed(given, to_fewest)), fits=True)
+    elif further is not None:
+        fewest = Variant(changes, result, fits=True)
+    return Row(changes, result, candidate.fits, fewest)
+
+
+def _by_first_method(given: Scenario, values: Changes) -> Row:
+    """The first that fits, or else the last that could be estimated."""
+    last, errors = None, []
+    for method in methods(changed(given, values)):
+        try:
+            last = _estimated(given, values | method)
+        except SupersededError:
+            raise
+        except InputError as refusal:
+            errors.append(str(refusal))
+            continue
+        if last.fits or _is_too_long(last):
+            break
+    return last or Row(values, None, error=errors[0])
+
+
+def _is_too_long(row: Row) -> bool:
+    run, limit = row.result.scenario, row.result.job.model.inventory.max_length
+    return bool(limit) and (run.seq_len if run.kind == "training" else run.context) > limit
+
+
+def _can_run(row: Row) -> bool:
+    return row.fits and not _is_too_long(row)
+
+
+def _notes(given: Scenario, rows: list[Row]) -> Iterator[str]:
+    yield from unmodelled.sentences_on(given.unmodelled)
+    if any("usd_per_gpu_hour" in row.changes and "gpu" in row.changes for row in rows):
+        yield "Your price holds for your own card. The others have their prices on record."
+    if without_measurements(given):
+        yield from _measurement_notes(given, [row.runnable or row for row in rows if row.result])
+    if any("gpu" in row.changes and "fp16" in map(row.changes.get, ("weight_dtype", "autocast")) for row in rows):
+        yield "Cards without bf16 run it in fp16, which alters the result."
+    if given.kind == "training" and any(row.fewest and row.fewest.result.scenario.gpus > given.gpus for row in rows):
+        sharded = "" if SHARDINGS[given.sharding].shards_weights else ", with the model sharded"
+        yield (
+            f"The fewest GPUs are found by doubling{sharded}. Each GPU keeps the microbatch, so the global batch grows "
+            "once there is no accumulation left to cut."
+        )
+
+
+def _measurement_notes(given: Scenario, runs: list[Variant]) -> Iterator[str]:
+    if given.kind == "training" and any(run.changes.get("measured_step_seconds") for run in runs):
+        yield "Your measured step corrects our estimate for the other rows on that card, by the same factor."
+    if any(run.changes.keys() & MEASUREMENTS and not without_measurements(run.result.scenario) for run in runs):
+        yield "What you measured holds only for its own card and model. The other rows are predicted."
+
+
+def _left_out_notes(rows: list[Row], left_out: list[Row]) -> Iterator[str]:
+    shown = [row.changes.get("model") for row in rows]
+    models_by_reason: dict[str, list[str]] = {}
+    for row in left_out:
+        if row.changes["model"] not in shown:
+            models_by_reason.setdefault(_why_left_out(row), []).append(row.changes["model"])
+    for reason, models in models_by_reason.items():
+        yield f"These {reason}: {', '.join(dict.fromkeys(models))}."
+
+
+def _why_left_out(row: Row) -> str:
+    if row.error:
+        return "can't take this job"
+    return "are made for shorter lengths" if _is_too_long(row) else "don't fit"
