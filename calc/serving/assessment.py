@@ -124,8 +124,7 @@ class Assessment:
         more = sum(note.bound.more_bytes for note in self.doubts if note.bound.more_bytes < inf)
         return not more or self._verdict_with(more, 0) == "fits"
 
-    @cached_property
-    def conclusion(self) -> Conclusion:
+    def conclude(self) -> Conclusion:
         return conclude(self.verdict, (*self._certain_refusals(), *self.doubts), self._verdict_with)
 
     def _certain_refusals(self) -> tuple[Note, ...]:

@@ -44,7 +44,7 @@ def find_checkpoint(scenario: Scenario, reads_gguf: bool) -> Source:
 
 @lru_cache(maxsize=512)
 def loaded_weights(inventory: Inventory, loading: Loading, checkpoint: Checkpoint | None) -> LoadedWeights:
-    """Each part at its size in the files, split and padded in the ratio that the engine gives our own count of it."""
+    """Each part has its size in the files. It is then split and padded in the same ratio as our count of it is."""
     loaded = weigh(inventory, loading)
     if checkpoint is None or len(checkpoint.blocks) != len(loaded.blocks):
         return loaded

@@ -33,7 +33,8 @@ def parse_limit(limit: object) -> int:
 
 
 def gpu_limits(max_memory: Mapping[str, Any]) -> dict[str, int]:
-    if odd := [device for device in max_memory if not re.fullmatch(r"0|[1-9]\d?|cpu|disk", device, re.ASCII)]:
+    odd = [device for device in max_memory if not re.fullmatch(r"0|[1-9]\d?|cpu|disk", device, re.ASCII)]
+    if odd:
         raise InputError(f"max_memory: {quoted(odd[0])} is not a GPU's number, cpu or disk.")
     gpus = sorted((device for device in max_memory if device.isdigit()), key=int)
     if not 0 < len(gpus) <= MOST_GPUS:

@@ -12,4 +12,5 @@ def estimate_inference(given: Scenario) -> InferenceResult:
     job = resolve(given)
     assessment = Assessment(job)
     service = Service(job, assessment.spill) if job.load.input_tokens and assessment.runs else None
-    return InferenceResult(assessment, service)
+    # Weighing a doubt may ask accelerate for another device map, which can fail, so the conclusion is drawn now.
+    return InferenceResult(assessment, assessment.conclude(), service)

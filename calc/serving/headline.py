@@ -2,7 +2,7 @@
 
 from math import floor, inf
 
-from calc.results.words import counted
+from calc.results.words import bytes_of, counted
 from calc.serving.assessment import Assessment
 from calc.serving.limits import Remedies
 from calc.serving.splits import Split, has_plain_split, most_gpus_searched
@@ -17,7 +17,7 @@ def pool_headline(assessment: Assessment, concurrency: float) -> str:
     card, batch, opening = format_bytes(job.gpu.memory_bytes), job.sequences, _OPENINGS[memory.verdict]
     held = f"the cache holds {counted(floor(concurrency), 'sequence')} of {job.length:,} tokens"
     if job.is_encoder:
-        return f"{opening}: it takes {format_bytes(memory.device.expected)} of {card}, and keeps no cache."
+        return f"{opening}: it takes {bytes_of(memory.device.expected, job.gpu.memory_bytes)}, and keeps no cache."
     if memory.verdict == "fits":
         return f"Fits: {held}." if job.load.requests_per_second else f"Fits: {held}, for a batch of {batch:,}."
     if memory.concurrency < batch:
@@ -27,7 +27,7 @@ def pool_headline(assessment: Assessment, concurrency: float) -> str:
             f"{opening}: the cache has room for a context of only {job.context:,} tokens, and real requests "
             f"with a mean of {job.length:,} are often longer."
         )
-    if assessment.memory.concurrency >= batch > concurrency:  # The cache has room, and a smaller batch would fit.
+    if memory.concurrency >= batch > concurrency:  # The cache has room, and a smaller batch would fit.
         return (
             f"{opening}: a batch of {batch:,} leaves too little of {card} for activations and graphs. "
             f"It has room for {counted(floor(concurrency), 'sequence')} of {job.length:,} tokens."
@@ -65,11 +65,10 @@ def _on_the_gpu(assessment: Assessment) -> str:
 def _taken(assessment: Assessment) -> str:
     memory = assessment.memory
     gpu = memory.card or assessment.job.gpu
-    card = format_bytes(gpu.memory_bytes)
     if memory.limit is not None:
-        tensors = format_bytes(memory.device.low - memory.overhead)
+        tensors, card = format_bytes(memory.device.low - memory.overhead), format_bytes(gpu.memory_bytes)
         return f"{tensors} of the {format_bytes(memory.limit)} that max_memory allows on a card of {card},"
-    taken = f"{format_bytes(memory.device.low)} of {card}"
+    taken = bytes_of(memory.device.low, gpu.memory_bytes)
     return f"{taken} on the {gpu.name}" if assessment.job.engine.has_unequal_cards else taken
 
 

@@ -57,9 +57,10 @@ SERVER_CASES: Cases = (
     Case(FITTED),
     Case(FITTED, _SPREAD, bitsandbytes_slowdown=4),
 )
-# llama.cpp and transformers, unfitted. Kernels are from a small model, whose weights take no time to read: Qwen3 0.6B's
-# 28 layers take 2.4 ms with CUDA graphs and 17 ms in transformers (Qwen's speed benchmark). RAM is a server's,
-# dual-channel DDR5 and DDR4; disks run from NVMe to SATA; accelerate's copies are not from pinned memory.
+# These are for llama.cpp and transformers, and are not fitted. The kernels' times come from a small model, whose
+# weights take no time to read: Qwen3 0.6B's 28 layers take 2.4 ms with CUDA graphs and 17 ms in transformers (Qwen's
+# speed benchmark). The three rates of RAM are a server's, dual-channel DDR5's and DDR4's. Disks run from NVMe to SATA.
+# accelerate's copies may be slower than the link, since they are not from pinned memory.
 LOCAL_CASES: Cases = (
     Case(Rates(0.92, 0.9, 0.6, 3.3e-6, 3.3e-5, 1, 0, 0.002), 1, 150, 6, 1, 1),
     Case(Rates(0.8, 0.65, 0.3, 8.3e-6, 6.7e-5, 1, 0, 0.005)),

@@ -43,6 +43,7 @@ class InferenceResult(ShownInNotebook):
     """
 
     assessment: Assessment
+    conclusion: Conclusion
     service: Service | None  # with `input_tokens`, where the server runs
     given_notes: tuple[Note, ...] = ()
 
@@ -82,10 +83,6 @@ class InferenceResult(ShownInNotebook):
         return not self.job.layout.known
 
     # The verdict
-
-    @property
-    def conclusion(self) -> Conclusion:
-        return self.assessment.conclusion
 
     @property
     def verdict(self) -> Verdict:

@@ -31,9 +31,9 @@ class Point:
 class _Prompt:
     """One prompt beside a batch of decodes."""
 
-    beside: float  # decodes
-    alone: float  # its steps, with no other prompt in them
-    share: float  # its share of steps that are full of prompts
+    beside: float  # the decodes
+    alone: float  # the seconds of its steps, with no other prompt in them
+    share: float  # its seconds in steps that are full of prompts
     plain_step: float
     full_step: float
 
@@ -45,7 +45,7 @@ class Scheduler:
     decodes: int  # its steps after the first token
     budget: float  # tokens in a step
     slots: float  # requests that can run at once, by the cap and the cache
-    mixes: bool
+    mixes: bool  # Prompts and decodes share a step.
     request_seconds: float
 
     def _batch(self, admitted: float) -> float:
@@ -102,7 +102,7 @@ class Scheduler:
         return min(self.slots / held, 1 / prompt.share)
 
     def _reading(self, beside: float, prompts: float) -> float:
-        """To read so many prompts beside a batch, in as few steps as the budget allows."""
+        """The seconds to read so many prompts beside a batch, in as few steps as the budget allows."""
         tokens = prompts * self.prompt
         steps = max(tokens / self._room(beside), ceil(self.prompt / self._room(beside)))
         return steps * self.step(self._beside_prompts(beside), tokens / steps)
@@ -127,7 +127,7 @@ class Scheduler:
             fewest /= 1.5
         current, joined = met(_root(surplus, self.slots, fewest if fewest > 0.5 else 0))
         in_batches = current / 2 + joined - prompt.alone
-        # Where it has none, they are read in turn, and those that come later only fill the last step.
+        # Where the budget has no room, prompts are read in turn, and later ones only fill the last step.
         queue = load * prompt.share / (2 * (1 - load))
         in_turn = queue + plain / 2 + load * prompt.full_step / 2
         within_budget = min(current, prompt.full_step) / 2 + min(joined, prompt.full_step) - prompt.alone
@@ -139,13 +139,14 @@ class Scheduler:
         return mean, max(mean + hypot(swing, min(current, prompt.full_step) / 2), longest + joined - prompt.alone)
 
     def at_rate(self, rate: float) -> Point:
-        """Poisson arrivals."""
+        """Requests arrive at random (Poisson)."""
         served = min(rate, self.capacity)
-        others = served * (1 - 1 / self.slots**2)  # that it meets: none with one slot, and nearly all with a few
+        # A request meets no other arrivals with one slot, and nearly all of them with a few slots.
+        others = served * (1 - 1 / self.slots**2)
         saturated = rate >= self.capacity
 
         def surplus(admitted: float) -> float:
-            """Prompts that arrive while its own is read are read between its tokens too."""
+            """Prompts that arrive while this request's prompt is read are read between its tokens too."""
             reading = self._prompt_beside(admitted).share / self.decodes
             return admitted - others * (self._token_seconds(admitted, True) + reading)
 
@@ -169,7 +170,7 @@ class Scheduler:
         return Point(served, token, unqueued + wait, unqueued + wait_p95, saturated)
 
     def _chance_of_no_slot(self, rate: float, held: float) -> float:
-        """Erlang's C. A crowd slows its own steps and so swings more, which Hayward's scaling takes as fewer slots."""
+        """Erlang's C. A crowd slows the steps and so varies more, which Hayward's scaling takes as fewer slots."""
         alone = self._prompt_beside(0).alone + self.decodes * self._token_seconds(0, False)
         slots = max(round(self.slots * min(alone / held, 1)), 1)
         use = min(rate * held / self.slots, 1)
@@ -181,8 +182,8 @@ class Scheduler:
         return refused / (1 - use * (1 - refused))
 
     def with_clients(self, clients: float, rounds: float = ROUNDS) -> Point:
-        """Each sends its next request when the last has ended. After the first round they are out of step."""
-        if not self.decodes:  # with no answers to part them, they stay in step
+        """Each client sends its next request when the last has ended. After the first round they are out of step."""
+        if not self.decodes:  # With no answers to part them, the clients stay in step.
             step = self.step(0, min(clients * self.prompt, self._room(0)))
             seconds = max(self.request_seconds + max(step, self._prompt_beside(0).alone), clients / self.capacity)
             return Point(clients / seconds, 0.0, seconds, seconds, clients > self.slots)
@@ -196,7 +197,7 @@ class Scheduler:
             return token, unqueued + min(wait, everyone), unqueued + min(wait_p95, everyone)
 
         def surplus(admitted: float) -> float:
-            """Each of the others starts once in its own cycle: between its tokens, or in the steps before its first."""
+            """Each other client starts once during this request: between its tokens, or before the first."""
             token, first, _ = times(admitted)
             prompt = self._prompt_beside(admitted)
             step = max(token, min(prompt.alone, prompt.full_step))

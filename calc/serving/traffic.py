@@ -1,9 +1,9 @@
-"""A deployment under traffic: its steps and its scheduler put together, for every replica."""
+"""A serving job under traffic: its steps and its scheduler put together, for every replica."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from math import ceil, floor, inf, sqrt
 
 from calc.errors import InputError
@@ -37,7 +37,7 @@ class Traffic(Record):
 
 
 class Service:
-    """Rates and clients are for one replica, but in `traffic`.
+    """Rates and clients are for one replica. Only `traffic` is for them all.
 
     Joined replicas are one scheduler. A pipeline is one for each stage: each takes its part of the batch through all
     the stages, while the others use the stages that it has left.
@@ -50,7 +50,8 @@ class Service:
         if not peak_flops(job, self._gpu):
             raise InputError(f"No arithmetic rate is on record for the {self._gpu.name}. Give the GPU's half_tflops.")
         self._scheduling, self._prompt, self.answer = scheduling, job.load.input_tokens, job.load.output_tokens
-        self._held = self._prompt + self.answer // 2  # no room is reserved for an answer, and the mean one is half done
+        # No room is reserved for an answer, and the mean answer is half done.
+        self._held = self._prompt + self.answer // 2
         in_cache = concurrency_at(job, self._held) if self._engine.pooled else scheduling.most_sequences
         self.slots = max(min(scheduling.most_sequences, floor(in_cache)), 1)
         self.cache_is_the_limit = in_cache < scheduling.most_sequences
@@ -63,16 +64,13 @@ class Service:
         prompt = max(self._prompt - cached, 1)
         reach = self._prompt if self.job.is_encoder else cached + prompt / 2
         steps = Steps(self.job, self._gpu, scheduling, self._spill, case, held=self._held, reach=reach, longest=prompt)
-        ours = steps.seconds
-
-        def scaled(decodes: float, tokens: float) -> float:
-            plain = ours(decodes, 0) * min(decodes, 1)
-            return decode_scale * plain + prompt_scale * (ours(decodes, tokens) - plain)
-
+        step: Callable[[float, float], float] = steps.seconds
+        if decode_scale != 1 or prompt_scale != 1:
+            step = partial(_scaled_seconds, steps, decode_scale, prompt_scale)
         # One replica reads a prompt, so where they are joined its chunks are taken as one step.
         budget = max(scheduling.budget, prompt) * joined if joined > 1 else scheduling.budget
         return Scheduler(
-            ours if decode_scale == prompt_scale == 1 else scaled,
+            step,
             prompt,
             max(self.answer - 1, 0),
             budget,
@@ -82,7 +80,7 @@ class Service:
         )
 
     def point(self, scheduler: Scheduler, rate: float | None, clients: float, rounds: float = ROUNDS) -> Point:
-        """Under arrivals at `rate`, or else under `clients`."""
+        """How one replica runs under arrivals at `rate`, or else under `clients`."""
         joined = self.job.joined
         lanes = self._lanes if rate else min(self._lanes, clients * joined)
         if rate:
@@ -105,7 +103,7 @@ class Service:
 
     @cached_property
     def scales(self) -> tuple[float, float]:
-        """Of decoding and of reading prompts, with which we give the measured point."""
+        """The factors on our times for decoding and for reading prompts with which we give the measured point."""
         token, first = self.job.measured.measured_token_seconds, self.job.measured.measured_first_token_seconds
 
         def at(decode: float, prompt: float) -> Point:
@@ -127,7 +125,7 @@ class Service:
 
     @cached_property
     def cases(self) -> tuple[Scheduler, Scheduler, Scheduler]:
-        """At best, expected, and at worst."""
+        """The scheduler at best, as expected, and at worst."""
         best, middle, worst = self._engine.cases
         if self.job.measured.measured_token_seconds or (self.job.measured.is_given and self.answer < 2):
             best, worst = replace(middle, slowdown=1 / _REPEAT_SPREAD), replace(middle, slowdown=_REPEAT_SPREAD)
@@ -194,8 +192,13 @@ class Service:
         )
 
 
+def _scaled_seconds(steps: Steps, decode_scale: float, prompt_scale: float, decodes: float, tokens: float) -> float:
+    decoding = steps.seconds(decodes, 0) * min(decodes, 1)
+    return decode_scale * decoding + prompt_scale * (steps.seconds(decodes, tokens) - decoding)
+
+
 def _scale(figure: Callable[[float], float], measured: float) -> float:
-    """Where the rising `figure` is the measured one, or the nearest that it comes."""
+    """The scale at which `figure`, which rises with it, comes nearest to the measured one."""
     low, high = 1 / _MOST_SCALE, float(_MOST_SCALE)
     for _ in range(14):
         middle = sqrt(low * high)

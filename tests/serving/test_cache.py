@@ -3,14 +3,14 @@
 import pytest
 
 from calc import InputError
-from tests.serving.tiny import CONFIGS, generate, held_bytes, real_model, serve
+from tests.serving.tiny import CONFIGS, generate, held_bytes, real_model, serve, slow_but_for
 
 
 def cache_of(output):
     return next(value for value in output.values() if "Cache" in type(value).__name__)
 
 
-@pytest.mark.parametrize("kind", CONFIGS)
+@pytest.mark.parametrize("kind", slow_but_for(CONFIGS, "grouped-query", "some sliding", "mamba-2 and attention"))
 @pytest.mark.parametrize(("dtype", "batch", "context"), [("bf16", 2, 24), ("fp32", 1, 6)])
 def test_cache_equals_what_generate_holds(kind, dtype, batch, context):
     model = real_model(CONFIGS[kind], dtype)

@@ -86,7 +86,7 @@ def test_each_total_of_the_report_is_labelled():
     lines = CliRunner().invoke(vramplan, flags.split()).output.splitlines()
     rows = {line.split("  ")[0].strip(): " ".join(line.split()) for line in map(str.strip, lines)}
     in_headline = lines[0].removeprefix("Fits: ").partition(" of ")[0]
-    assert rows["Together"] == f"Together {in_headline} the parts above"
+    assert rows["Together"] == f"Together {in_headline} GiB the parts above"
     assert "allocator's slack" in rows["The whole card"] and "smallest card" in rows["Needed to fit"]
     assert "One sequence's cache at 8,192 tokens, in all layers, each GPU's share at tensor parallel 2" in lines
 

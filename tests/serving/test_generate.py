@@ -10,7 +10,7 @@ from torch.utils._pytree import tree_leaves
 from calc import InputError
 from calc.serving.device_map import loading_snippet, parse_limit
 from calc.units import GIB
-from tests.serving.tiny import CONFIGS, generate, real_model, serve
+from tests.serving.tiny import CONFIGS, generate, real_model, serve, slow_but_for
 
 
 class Peak(TorchDispatchMode):
@@ -45,7 +45,7 @@ PEAKS = {
 }
 
 
-@pytest.mark.parametrize("kind", PEAKS)
+@pytest.mark.parametrize("kind", slow_but_for(PEAKS, "eager attention"))
 @pytest.mark.parametrize(("dtype", "batch", "context"), [("bf16", 3, 200), ("fp32", 1, 500)])
 def test_peak_is_that_of_a_real_run(kind, dtype, batch, context):
     model = real_model(PEAKS[kind], dtype)

@@ -7,7 +7,7 @@ import pytest
 from calc.serving.scheduler import Scheduler
 from calc.serving.traffic import Service
 from tests.serving.simulated import Outcome, simulate
-from tests.serving.tiny import serve
+from tests.serving.tiny import serve, slow_but_for
 
 SERVICES = {
     "chat": {"input_tokens": 1000, "output_tokens": 100},
@@ -32,7 +32,7 @@ def agree(ours, simulated):
         assert getattr(ours, figure) == pytest.approx(getattr(simulated, figure), rel=0.1), figure
 
 
-@pytest.mark.parametrize("load", [0.2, 0.5, 0.75])
+@pytest.mark.parametrize("load", slow_but_for([0.2, 0.5, 0.75], 0.5))
 @pytest.mark.parametrize("name", SERVICES)
 def test_arrivals_agree_with_the_simulation(name, load):
     server = scheduler_of(name)

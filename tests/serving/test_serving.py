@@ -1,6 +1,7 @@
 """What holds for every serving result."""
 
 import json
+import pickle
 import subprocess
 import sys
 from typing import get_args
@@ -129,3 +130,10 @@ def test_the_command_reports(flags, expected):
     )
     assert run.exit_code == 0, run.output
     assert all(words in run.output for words in expected), run.output
+
+
+def test_a_result_can_be_pickled_before_and_after_its_figures_are_read():
+    result = serve("llama-3.1-8b", input_tokens=2000, output_tokens=300, measured_token_seconds=0.01)
+    unread = pickle.dumps(result)
+    figures = result.to_dict()
+    assert pickle.loads(unread).to_dict() == figures == pickle.loads(pickle.dumps(result)).to_dict()

@@ -106,6 +106,14 @@ def held_bytes(value, seen=None):
     return sum(held_bytes(item, seen) for item in (items.values() if isinstance(items, dict) else items))
 
 
+def slow_but_for(names, *quick):
+    """Test parameters, of which only the `quick` ones run without --slow."""
+    import pytest
+
+    assert set(quick) <= set(names)
+    return [name if name in quick else pytest.param(name, marks=pytest.mark.slow) for name in names]
+
+
 def without_promises(result):
     """A completed scenario states the engine's defaults, so they no longer follow another card, split or batch."""
     promises = ("needed_bytes", "max_concurrency", "longest_context", "fewest_gpus", "fewest_cpu_expert_layers")
