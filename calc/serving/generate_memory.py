@@ -1,11 +1,12 @@
 """The peak of transformers' `generate` on one GPU, for a batch whose prompts nearly fill the context."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from calc.device.fit import judge
 from calc.results.records import ByteRange
 from calc.serving.cache import CacheFormat, compressed_token_bytes, cross_bytes, layer_bytes, token_bytes
-from calc.serving.cache_layout import Layers
+from calc.serving.cache_layout import CacheLayout, Layers
 from calc.serving.formats import BITSANDBYTES
 from calc.serving.job import ServingJob
 from calc.serving.memory import COLLECTIVE_BYTES, Memory
@@ -28,6 +29,14 @@ class Working(NamedTuple):
     scores: int = 0  # for each sequence, in SDPA's math kernel. They are not traced, so they count only in the margin.
 
 
+class _Peak(NamedTuple):
+    """The bytes at one moment of a prompt's pass that may be its fullest."""
+
+    token: int  # for each token of each sequence
+    pair: int  # for each pair of tokens in each sequence
+    shared_pair: int  # for each pair of tokens, once for the whole batch
+
+
 def working_bytes(job: ServingJob) -> Working:
     """The most that the pass over the prompts holds beside the cache."""
     inventory, layers, length = job.model.inventory, job.served.layers, job.context
@@ -37,18 +46,25 @@ def working_bytes(job: ServingJob) -> Working:
     if job.loading.format.name in BITSANDBYTES:  # It expands one matrix at a time to multiply by it.
         expanded = widest // 3 * inventory.width * size
     is_past_window = any(0 < layer.window <= length for layer, _ in layers)
-    peaks = job.layout.prefill_past_window if is_past_window else job.layout.prefill
-    is_eager = any(peak[2] or peak[3] for peak in peaks)  # The trace of eager attention already holds the scores.
+    peaks = _traced_peaks(job.layout, size, is_past_window)
+    is_eager = any(peak.pair for peak in peaks)  # The trace of eager attention already holds the scores.
     scores = 0 if is_eager else _math_score_bytes(job, layers)
     if not peaks:
         return Working(length * (widest + 4 * inventory.width) * size + logits, expanded, scores)
-    candidates = []
-    for peak in peaks:
-        token, pair, once = (half * size // 2 + other for half, other in zip(peak[::2], peak[1::2], strict=True))
-        candidates.append(Working(token * length + pair * length**2, once * length**2))
-    traced = max(candidates, key=lambda found: job.load.batch * found.each + found.shared)
-    each = max(traced.each - _traced_cache_bytes(job, layers), 0) + logits
-    return Working(each, traced.shared + expanded, scores)
+    batch = job.load.batch
+    peak = max(peaks, key=lambda peak: batch * (peak.token + peak.pair * length) + peak.shared_pair * length)
+    each = max(peak.token * length + peak.pair * length**2 - _traced_cache_bytes(job, layers), 0)
+    return Working(each + logits, peak.shared_pair * length**2 + expanded, scores)
+
+
+@lru_cache(maxsize=128)
+def _traced_peaks(layout: CacheLayout, model_bytes: int, is_past_window: bool) -> tuple[_Peak, ...]:
+    """The trace is in bf16, so its 16-bit bytes are scaled to the model's dtype."""
+    peaks = []
+    for traced in layout.prefill_past_window if is_past_window else layout.prefill:
+        terms = zip(traced[::2], traced[1::2], strict=True)
+        peaks.append(_Peak(*(half * model_bytes // 2 + other for half, other in terms)))
+    return tuple(peaks)
 
 
 def _math_score_bytes(job: ServingJob, layers: Layers) -> int:

@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from calc.results.notes import remedy_of
 from calc.scenario import MAX_BATCH
 from calc.serving.assessment import Assessment
 from calc.serving.context import fits_when_estimated, with_enough_context, with_least_context
@@ -17,6 +18,7 @@ from calc.serving.splits import Split, fewest_gpus
 from calc.units import GIB
 
 _CARD_PRECISION = 0.001  # SGLang rounds its fraction to a thousandth, so no card size can be more exact.
+_MOST_GUESSES = 4  # For a small model, SGLang's guesses close in more slowly than a bisection does.
 
 
 @dataclass(frozen=True)
@@ -34,20 +36,24 @@ def find_remedies(assessment: Assessment) -> Remedies | None:
     is_short = memory.verdict == "oom" or (memory.verdict == "tight" and not assessment.is_short_of_ram)
     if memory.device_map or not (is_short or assessment.refusals):
         return None
-    return Remedies(_longest_context(job), fewest_gpus(job), _fewest_cpu_expert_layers(job))
+    return Remedies(_longest_context(assessment), fewest_gpus(job), _fewest_cpu_expert_layers(job))
 
 
 def _last_that_fits(fits: Callable[[int], bool], fitting: int, failing: int) -> int:
     return fitting + bisect_left(range(fitting + 1, failing), True, key=lambda value: not fits(value))
 
 
-def _longest_context(job: ServingJob) -> int | None:
+def _longest_context(assessment: Assessment) -> int | None:
     """The longest context, under the one that is wanted, at which the batch fits."""
+    job = assessment.job
 
     def fits(context: int) -> bool:
         return Assessment(job.with_context(context)).fits_despite_doubts
 
     failing = max(job.context, job.least_context)
+    limit = remedy_of(assessment.refusals).get("context")
+    if limit and fits(limit):  # The engine refuses any longer context.
+        return limit
     steps = (step for step in job.engine.context_steps(job) if job.shortest_context < step < failing)
     for start in sorted({job.shortest_context, *steps}, reverse=True):
         if fits(start):
@@ -147,17 +153,18 @@ def smallest_card(assessment: Assessment) -> int:
 
 
 def _smallest_between(on_card: Callable[[int], Assessment], failing: int, roomy: Assessment) -> int:
-    fitting, guess = roomy.job.gpu.memory_bytes, roomy.memory.needed
-    # The engine's arithmetic is exact unless its defaults follow the card, so we try that size first.
-    for size in (guess, guess - 1):
-        if failing < size < fitting and on_card(size).has_room_on_the_card:
-            fitting = size
-        elif failing < size < fitting:
-            failing = size
-    while fitting - failing > max(_CARD_PRECISION * fitting, 1):
+    """A bisection, whose first tries are the sizes that the engine's arithmetic gives."""
+    fitting, guess, guesses_left = roomy.job.gpu.memory_bytes, roomy.memory.needed, _MOST_GUESSES
+    while fitting - failing > max(_CARD_PRECISION * fitting, 1) or (guesses_left and failing < guess < fitting):
         size = (failing + fitting) // 2
-        if on_card(size).has_room_on_the_card:
-            fitting = size
-        else:
+        if guesses_left and failing < guess < fitting:
+            size, guesses_left = guess, guesses_left - 1
+        tried = on_card(size)
+        guess = tried.memory.needed
+        if not tried.has_room_on_the_card:
             failing = size
+        elif guess == size:  # The engine's defaults are the same as on the last card, so its arithmetic is exact.
+            return size
+        else:
+            fitting = size
     return fitting

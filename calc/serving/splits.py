@@ -8,6 +8,7 @@ from calc.scenario import GPUS_PER_NODE
 from calc.serving.assessment import Assessment
 from calc.serving.context import fits_when_estimated
 from calc.serving.job import ServingJob
+from calc.serving.pipeline import distinct_stages
 
 _MOST_GPUS = 64
 
@@ -55,6 +56,13 @@ def most_gpus_searched(job: ServingJob) -> int:
     return _MOST_GPUS if job.engine.spans_nodes else GPUS_PER_NODE
 
 
+def _may_hold_the_weights(job: ServingJob) -> bool:
+    """A quick test, which spares most of a large model's splits a whole assessment."""
+    if job.engine.offloads_layers:  # It may keep some of a stage's weights in RAM.
+        return True
+    return all(stage.weights < job.gpu.memory_bytes for stage in distinct_stages(job.weights, job.layout, job.stages))
+
+
 def fewest_gpus(job: ServingJob) -> Split | None:
     """The first split with which the user's scenario fits, once `gpus` and `nodes` are left to follow it."""
     if not has_plain_split(job):
@@ -66,6 +74,7 @@ def fewest_gpus(job: ServingJob) -> Split | None:
     least = ceil(on_one.memory.weights / job.gpu.memory_bytes)
     for gpus in range(least, most_gpus_searched(job) + 1):
         for split in valid_splits(job, gpus):
-            if fits_when_estimated(job.with_split(split.tensor_parallel, split.pipeline_parallel)):
+            changed = job.with_split(split.tensor_parallel, split.pipeline_parallel)
+            if _may_hold_the_weights(changed) and fits_when_estimated(changed):
                 return split
     return None
