@@ -94,7 +94,7 @@ def write_whole(path: Path, content: bytes, mode: int = 0o666) -> None:
     """All or nothing, so that a full disk leaves the file as it was. `mode` is for a new file."""
     path = Path(os.path.realpath(path))
     if path.exists() and not (path.is_file() and os.access(path, os.W_OK) and os.access(path.parent, os.W_OK)):
-        path.write_bytes(content)  # a device or a pipe, or a file that is not ours to replace
+        path.write_bytes(content)  # It is a device, a pipe, or a file that is not ours to replace.
         return
     draft = path.with_name(f"vramplan-{uuid4().hex}.draft")
     try:

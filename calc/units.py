@@ -82,7 +82,8 @@ def _two_readings(typed: str) -> InputError:
 def parse_count(value: object, scales: dict[str, int] = _SCALES) -> int:
     number = parse_amount(value, scales)
     if number != int(number):
-        if _ONE_GROUP.fullmatch(digits := _digits(str(value))):
+        digits = _digits(str(value))
+        if _ONE_GROUP.fullmatch(digits):
             raise InputError(f"{quoted(value)} is not a whole number. For thousands, write {digits.replace('.', '')}")
         raise InputError(f"{quoted(value)} is not a whole number")
     return int(number)
@@ -110,7 +111,7 @@ def format_byte_range(low: float, high: float) -> str:
 
 def format_count(count: float) -> str:
     for unit, name in ((1e12, "T"), (1e9, "B"), (1e6, "M"), (1e3, "k")):
-        if count >= 0.9995 * unit:  # or 999.9M would round to 1,000M
+        if count >= 0.9995 * unit:  # Otherwise 999.9M would round to 1,000M.
             return f"{_three_figures(count / unit)}{name}"
     return f"{count:.0f}" if count >= 10 or count == int(count) else f"{count:.2g}"
 
@@ -129,9 +130,12 @@ def format_usd(usd: float | None) -> str:
 
 
 def format_money(amount: float, sign: str) -> str:
-    digits = ",.0f" if amount >= 100 else ".2f" if amount >= 0.01 or not amount else ".2g"
-    return f"{sign}{amount:{digits}}"
+    if amount >= 100:
+        return f"{sign}{amount:,.0f}"
+    return f"{sign}{amount:.2f}" if amount >= 0.01 or not amount else f"{sign}{amount:.2g}"
 
 
 def _three_figures(number: float) -> str:
-    return f"{number:,.{0 if abs(number) >= 100 else 1 if abs(number) >= 10 else 2}f}"
+    if abs(number) >= 100:
+        return f"{number:,.0f}"
+    return f"{number:.1f}" if abs(number) >= 10 else f"{number:.2f}"

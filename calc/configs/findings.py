@@ -23,10 +23,10 @@ UNREAD_FILE = "unread_file"  # a file that it points to, and that we don't have
 class Strength(IntEnum):
     """Between statements of one strength, the later file wins."""
 
-    HINT = -1  # a launcher's "off", which the trainer's own default may turn on
-    WEAK = 0  # true of its own file, but another may go further without contradicting it
+    HINT = -1  # A launcher's "off", which the trainer's default may turn on.
+    WEAK = 0  # It holds for its file, but another file may go further without contradicting it.
     NORMAL = 1
-    STRONG = 2  # a config.json over a model's name; FSDP's checkpointing over the trainer's lack of it
+    STRONG = 2  # A config.json wins over a model's name, and FSDP's checkpointing over the trainer's lack of it.
     FLAG = 3
 
 

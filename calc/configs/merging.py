@@ -17,7 +17,8 @@ from calc.models.presets import all_presets
 from calc.models.source import Model, load_model
 from calc.scenario import field_specs
 
-FIELDS_WITH_AUTO = ("kv_dtype", "optimizer_state_dtype", "reduce_dtype")  # where auto is the scenario's word too
+# In these fields auto is a value, and does not leave the choice open.
+FIELDS_WITH_AUTO = ("kv_dtype", "optimizer_state_dtype", "reduce_dtype")
 
 
 def _refines(exact: Stated, loose: Stated) -> bool:

@@ -35,10 +35,10 @@ _ALWAYS_LISTED = {
     "training": ("gpu", "gpus", "micro_batch", "grad_accum", "method", "optimizer", "checkpointing", "attention"),
     "inference": ("gpu", "batch"),
 }
-_STATED_BY_EXPORTS = ("fused_kernels", "full_state_dict")  # where an export is silent, its scenario had them off
+_STATED_BY_EXPORTS = ("fused_kernels", "full_state_dict")  # Where an export is silent, its scenario had these off.
 # Keys of diffusers' configs and examples, and of kohya's scripts.
 _OF_DIFFUSION = re.compile(r"_?diffusers(_version)?|instance_prompt|snr_gamma|noise_offset|network_module")
-_MAX_GAPS = 64  # the most that a scenario takes
+_MAX_GAPS = 64  # A scenario takes no more names than this.
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,8 @@ def docker_flags(container: Mapping[Any, Any], compose: bool) -> Iterator[tuple[
             yield "-e", name
     ports = container["ports"] if isinstance(container.get("ports"), list) else []
     on_an_address = [port for port in ports if isinstance(port, dict) and port.get("hostIP")]
-    if container.get("network_mode") == "host" or not (compose or on_an_address):  # a pod has an address of its own
+    # A pod has its own address, so it publishes no ports.
+    if container.get("network_mode") == "host" or not (compose or on_an_address):
         yield "--network", "host"
     for port in ports if compose else on_an_address:
         if isinstance(port, dict):

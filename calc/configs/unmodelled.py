@@ -91,7 +91,7 @@ def _note_computed(config: Config) -> None:
             config.mark_unmodelled(entry, name)
         elif key in config.asked and (config.value_of("framework") or _OF_A_SPLIT.search(key)):
             config.mark_unmodelled(entry, "computed_layout")
-        elif key in ("device_map", "max_memory"):  # nearly always this process's own GPU, and all of it
+        elif key in ("device_map", "max_memory"):  # These nearly always name the whole of this process's GPU.
             config.ignore(entry, "Its value is computed, and scripts are never run. The whole GPU is taken as free.")
         elif key in config.asked and not _NAMES_THE_MODEL.search(key):
             config.mark_unmodelled(entry, "computed_setting")

@@ -11,7 +11,7 @@ import wasmtime
 from calc.units import MIB
 
 COMPILED = Path(__file__).with_suffix(".wasm")
-SMALL_BYTES = MIB  # up to here a request goes to the small pool
+SMALL_BYTES = MIB  # A request up to this size goes to the small pool.
 Integers = np.ndarray[Any, np.dtype[np.int64]]
 
 _NO_LIMIT = 2**62

@@ -71,7 +71,7 @@ def _fixes_precision(deepspeed: dict[str, Any] | None) -> bool:
 
 def _optimizer_name(optimizer: dict[str, Any]) -> str:
     name = optimizer["class"].lower()
-    if optimizer["bits"] and "bit" not in name:  # bitsandbytes' classes take both as arguments
+    if optimizer["bits"] and "bit" not in name:  # bitsandbytes' classes take the width and the paging as arguments.
         prefix = "paged_" if optimizer["paged"] else ""
         suffix = "_8bit" if optimizer["bits"] == 8 else ""
         return prefix + name.removeprefix("paged") + suffix
@@ -83,7 +83,8 @@ def _fsdp(report: Report) -> dict[str, Any]:
     if not given.get("fsdp"):
         return {}
     config = {name: value for name, value in given["fsdp_config"].items() if value is not None and "xla" not in name}
-    if report["versions"]["transformers"].startswith("4."):  # it is FSDP1, and wraps no block unless told
+    # transformers 4 runs FSDP1, and wraps no block unless told.
+    if report["versions"]["transformers"].startswith("4."):
         wraps = "auto_wrap" in given["fsdp"] or report["model"]["adapter"]
         config["version"] = report["variables"].get("FSDP_VERSION", 1)
         config["auto_wrap_policy"] = "transformer_based_wrap" if wraps else "no_wrap"

@@ -27,7 +27,7 @@ def run_tokens(rows: dict[str, Any], arguments: dict[str, Any], run: Scenario) -
     objective, task = objective_of(run), task_of(run)
     completion = run.completion_len if objective.generates else 0
     width = min(mean_batch_width(rows["widths"], drawn) + completion, run.seq_len)
-    if task.takes != TEXT:  # the encoder's work does not shrink with the transcript
+    if task.takes != TEXT:  # The encoder's work does not shrink with the transcript.
         width = run.seq_len
     if arguments["max_steps"] > 0:
         examples = arguments["max_steps"] * run.micro_batch * run.grad_accum * run.gpus // split_gpus(run)

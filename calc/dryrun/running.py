@@ -33,12 +33,12 @@ _QUIET = {
     "PYTHONUNBUFFERED": "1",
 }
 _CAPABILITIES = {"volta": (7, 0), "turing": (7, 5), "ada": (8, 9), "hopper": (9, 0), "blackwell": (10, 0)}
-_PACKAGE_MANAGERS = ("conda", "mamba", "pip", "pip3", "poetry")  # they start Python in isolation, and train nothing
+_PACKAGE_MANAGERS = ("conda", "mamba", "pip", "pip3", "poetry")  # These start Python in isolation, and train nothing.
 # Python imports a warning's class as it starts. So the hook gets in where another sitecustomize is ahead of ours.
 _SECOND_WAY_IN = "ignore::vramplan_hook.Started"
 _LAST_BYTES = 2000
 _POLL_SECONDS = 0.05
-_STACK_SECONDS = 0.5  # after the deadline, for each process to write where it is
+_STACK_SECONDS = 0.5  # After the deadline, each process has this long to write its stack.
 
 
 def report_of(
@@ -69,15 +69,16 @@ def _assignments(command: Sequence[str]) -> tuple[dict[str, str], Sequence[str]]
     """The variables that a shell or `env` would take from the command's start, and the rest."""
     words = command[1:] if command[0] == "env" and "=" in "".join(command[1:2]) else command
     variables = {}
-    while len(words) > 1 and (assignment := re.fullmatch(r"(\w+)=(.*)", words[0], re.DOTALL)):
-        variables[assignment[1]], words = assignment[2], words[1:]
+    while len(words) > 1 and re.match(r"\w+=", words[0]):
+        name, _, value = words[0].partition("=")
+        variables[name], words = value, words[1:]
     return variables, words
 
 
-def _with_hook(own: dict[str, str], folder: Path) -> dict[str, str]:
+def _with_hook(inherited: dict[str, str], folder: Path) -> dict[str, str]:
     stand_ins = folder / "bin"
     stand_ins.mkdir()
-    for name in _ELSEWHERE:  # each waits to be killed, as the hook does
+    for name in _ELSEWHERE:  # Each stand-in waits to be killed, as the hook does.
         outcome = shlex.quote(json.dumps({"refusal": _out_of_reach(name)}))
         lines = (
             "#!/bin/sh",
@@ -91,12 +92,12 @@ def _with_hook(own: dict[str, str], folder: Path) -> dict[str, str]:
         (stand_ins / name).chmod(0o700)
 
     def ahead_in(variable: str, first: Path) -> str:
-        return os.pathsep.join(filter(None, (str(first), own.get(variable))))
+        return os.pathsep.join(filter(None, (str(first), inherited.get(variable))))
 
-    environment = own | _QUIET
+    environment = inherited | _QUIET
     environment |= {"PYTHONPATH": ahead_in("PYTHONPATH", HOOK), "PATH": ahead_in("PATH", stand_ins)}
-    environment |= {"BASH_ENV": str(HOOK / "shell.bash"), "VRAMPLAN_OWN_BASH_ENV": own.get("BASH_ENV", "")}
-    environment["PYTHONWARNINGS"] = ",".join(filter(None, (own.get("PYTHONWARNINGS"), _SECOND_WAY_IN)))
+    environment |= {"BASH_ENV": str(HOOK / "shell.bash"), "VRAMPLAN_USER_BASH_ENV": inherited.get("BASH_ENV", "")}
+    environment["PYTHONWARNINGS"] = ",".join(filter(None, (inherited.get("PYTHONWARNINGS"), _SECOND_WAY_IN)))
     return environment | {"VRAMPLAN_DRY_RUN": str(folder), "VRAMPLAN_HOOK": str(HOOK)}
 
 
@@ -106,7 +107,8 @@ def _awaited(run: Sandboxed, seconds: float, echo: Callable[[bytes], None]) -> R
     last_printed = b""
     while True:
         living = run.living()
-        echo(printed := run.printed())
+        printed = run.printed()
+        echo(printed)
         last_printed = (last_printed + printed)[-_LAST_BYTES:]
         if outcome := _read(run, "outcome.json"):
             if "refusal" in outcome:

@@ -27,7 +27,7 @@ _WITHOUT_BEARING = re.compile(
     r"^_|token_id|dtype|label|use_cache|quantization_config|architectures|version|problem_type|pretraining_tp"
     r"|finetuning_task|tokenizer|task_specific|forced_|suppress_"
 )
-_SAME_SIZE = 0.002  # a vocabulary that gains a few tokens, or loses its padding, is the same model's
+_SAME_SIZE = 0.002  # A vocabulary that gains a few tokens, or loses its padding, is still the same model's.
 _SAME_COUNT = 0.01
 
 
@@ -104,7 +104,7 @@ def _model(model: dict[str, Any]) -> str | dict[str, Any]:
         name, revision = loading["name"], loading["revision"]
         if revision not in (None, "main") and parse_repo(name):
             name = f"https://huggingface.co/{name}/tree/{revision}"
-        with suppress(InputError):  # the script may have had a token or a cache that we lack
+        with suppress(InputError):  # The script may have had a token or a cache that we lack.
             inventory = load_model(name).inventory
             has_more_labels = _labels(model["config"]) > _labels(loading["published"])
             is_language = model["task"] in LANGUAGE_TASKS.values()
@@ -148,8 +148,8 @@ def _left_out(report: Report, task: FoundTask, fields: dict[str, Any]) -> Iterat
     is_liger = fields.get("fused_kernels", False)
     has_unknown_size = any(dataset["count"] is None for dataset in evaluated)
     conditions = {
-        "own_training_step": set(report["own_code"]) - {"compute_loss", "compute_loss_func"},
-        "own_loss": {"compute_loss", "compute_loss_func"} & set(report["own_code"]),
+        "own_training_step": set(report["custom_code"]) - {"compute_loss", "compute_loss_func"},
+        "own_loss": {"compute_loss", "compute_loss_func"} & set(report["custom_code"]),
         "own_model_code": set(model["other_code"]) - {"liger_kernel"},
         "liger_kernels": "liger_kernel" in model["other_code"] and not is_liger,
         "own_batches": not rows["batch"],
@@ -177,7 +177,7 @@ def _other_sizes(report: Report, task: FoundTask, scenario: Scenario) -> Iterato
         return
     runs_tower = task.fields.get("images") or takes(report) != TEXT
     trained = model["trainable_parameters"] + (model["trainable_tower_parameters"] if runs_tower else 0)
-    with suppress(InputError):  # the estimate that is shown will say why, unless a flag mends it
+    with suppress(InputError):  # The estimate that is shown will say why, unless a flag mends the scenario.
         ours = estimate_training(scenario)
         if abs(model["parameters"] - ours.parameters) > _SAME_COUNT * ours.parameters:
             yield "other_model_size"
@@ -191,9 +191,9 @@ def _notes(report: Report, task: FoundTask, scenario: Scenario) -> Iterator[Note
     rows, model = report["rows"], report["model"]
     if report["gpus_guessed"]:
         yield warning("gpus_guessed", "The launcher takes every GPU that it finds, and we took one. Give --gpus.")
-    if report["own_code"] or model["other_code"]:
+    if report["custom_code"] or model["other_code"]:
         wording = "The script has code of its own ({names:list}). If that needs no more, add --unmodelled none."
-        yield warning("own_code", wording, names=report["own_code"] + model["other_code"])
+        yield warning("own_code", wording, names=report["custom_code"] + model["other_code"])
     if task.other_models:
         yield warning("other_models", "The script also holds {names:list}.", names=list(task.other_models))
     if SHARDINGS[scenario.sharding].shards_weights and model["loading"] and not model["loading"]["after_arguments"]:

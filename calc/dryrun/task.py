@@ -91,7 +91,8 @@ def _generation(given: dict[str, Any]) -> dict[str, Any]:
 
 def _lengths(report: Report, fields: dict[str, Any]) -> dict[str, int]:
     sets = [report["rows"], *(report["evaluation"]["sets"] if report["evaluation"] else ())]
-    if takes(report) == SOUND and (strides := report["model"]["config"].get("conv_stride")):
+    strides = report["model"]["config"].get("conv_stride")
+    if strides and takes(report) == SOUND:
         longest = ceil(max(rows["samples"] for rows in sets) / prod(strides))
     else:
         longest = max(rows["longest"] for rows in sets)
@@ -144,7 +145,7 @@ def split_of(report: Report) -> dict[str, dict[str, Any]]:
     whole = int(sizes.get("tp_size", 1)) if int(sizes.get("tp_size", 1)) > 1 else report["gpus"]
     if size := options.get("tp_size") or (options.get("tp_plan") and whole):
         loaded.setdefault("tp_size", size)
-    if loaded.get("tp_size", 1) > 1:  # the Trainer takes these two from the model
+    if loaded.get("tp_size", 1) > 1:  # The Trainer then takes these two sizes from the model.
         sizes = {name: value for name, value in sizes.items() if name not in ("tp_size", "dp_shard_size")}
     return {name: keys for name, keys in (("parallelism_config", sizes), ("distributed_config", loaded)) if keys}
 

@@ -22,7 +22,7 @@ _NAMED = [
     re.compile(r"[-/.,\s]*".join(parts))
     for parts in ((_DAY, "(?:of )?", _NAME, _YEAR), (_NAME, _DAY + r"\b", _YEAR), (r"(?P<year>\d{4})", _NAME, _DAY))
 ]
-_SERIAL_ZERO = datetime(1899, 12, 30)  # spreadsheets count days from here
+_SERIAL_ZERO = datetime(1899, 12, 30)  # Spreadsheets count days from here.
 _MINUTES_IN = {"": 60, "k": 60_000} | dict.fromkeys(("min", "mins", "minute", "minutes"), 1)
 _MINUTES_IN |= dict.fromkeys(("h", "hr", "hrs", "hour", "hours"), 60) | dict.fromkeys(("d", "day", "days"), 1440)
 _MINUTES_IN |= dict.fromkeys(("w", "week", "weeks"), 7 * 1440)
@@ -67,9 +67,11 @@ def parse_years(value: object) -> float:
 
 def order_shown_by(values: Iterable[object]) -> DateOrder | None:
     """The order that dates such as 25/01/2027 give away, if they all agree."""
-    found = [match for value in values if (match := _YEAR_LAST.match(_plain(value)))]
+    found = list(filter(None, (_YEAR_LAST.match(_plain(value)) for value in values)))
     day_first, month_first = (any(int(match[part]) > 12 for match in found) for part in (1, 3))
-    return None if day_first == month_first else "day-first" if day_first else "month-first"
+    if day_first == month_first:
+        return None
+    return "day-first" if day_first else "month-first"
 
 
 def opening(when: date) -> datetime:
@@ -98,7 +100,9 @@ def _moment(value: object, order: DateOrder | None) -> datetime:
     clock = _CLOCK.fullmatch(text)
     if not clock:
         return opening(_day(text, order))
-    hour = int(clock[2]) % 12 + 12 * (clock[4] == "pm") if clock[4] else int(clock[2])
+    hour = int(clock[2])
+    if clock[4]:
+        hour = hour % 12 + (12 if clock[4] == "pm" else 0)
     zone = (clock[5] or "").replace("utc", "z").upper()
     return datetime.fromisoformat(f"{_day(clock[1], order)}T{hour:02}:{clock[3]}{zone}")
 
@@ -123,4 +127,4 @@ def _day(text: str, order: DateOrder | None) -> date:
 
 
 def _year(digits: str) -> int:
-    return int(digits) + 2000 * (len(digits) == 2)
+    return 2000 + int(digits) if len(digits) == 2 else int(digits)

@@ -17,7 +17,7 @@ from calc.serving.engines import ENGINES
 
 CHOSEN = {"gpu", "gpus", "nodes", "sharding", "offload", "batch", *Degrees._fields}
 OF_THE_HARDWARE = CHOSEN | {"measured_step_seconds", "max_memory", "other_gpus", "tensor_split", *MEASURED_FIELDS}
-OF_A_CARD = ("usd_per_gpu_hour", *STEP_TIMES, *MEASURED_FIELDS)  # they say nothing of another card
+OF_A_CARD = ("usd_per_gpu_hour", *STEP_TIMES, *MEASURED_FIELDS)  # These fields say nothing of another card.
 _FROM_THE_POOL = {"host_ram_gib", "usd_per_gpu_hour"}
 # Their defaults depend on the GPU, on how many there are, or on the sharding.
 _FOLLOWING = {"weight_dtype", "autocast", "kbit_upcast", "overlap_comm", "gpu_memory_utilization", "max_batched_tokens"}
@@ -80,7 +80,7 @@ def _chosen(fields: dict[str, Any]) -> dict[str, Any]:
 def for_the_planner(run: Scenario, keep_hardware: bool) -> dict[str, Any]:
     """A result's scenario as a workload's. The pool gives the price and the RAM, and the hardware unless it is kept."""
     fields = {name: value for name, value in in_effect(run).items() if value is not None}
-    has_slots = run.requests_per_second and not ENGINES[run.engine].pooled  # the batch is then no count of users
+    has_slots = run.requests_per_second and not ENGINES[run.engine].pooled  # The batch then counts slots, not users.
     dropped = _FROM_THE_POOL | (set() if has_slots else {"batch"})
     dropped |= SAVINGS - _chosen(Scenario(**fields).to_dict()).keys()
     if not keep_hardware:
@@ -90,5 +90,5 @@ def for_the_planner(run: Scenario, keep_hardware: bool) -> dict[str, Any]:
         defaults = resolve(Scenario(**bare))
         dropped |= {name for name in _FOLLOWING & set(fields) if fields[name] == getattr(defaults, name)}
     elif run.nodes == fewest_nodes(run.gpus):
-        dropped |= {"nodes"}  # only the default: a pool's nodes may be of another size
+        dropped |= {"nodes"}  # Only the default goes, since a pool's nodes may be of another size.
     return {name: value for name, value in fields.items() if name not in dropped}

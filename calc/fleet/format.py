@@ -116,8 +116,8 @@ class Pool(PlanPart):
     def _check(self) -> None:
         if self.nodes * self.gpus_per_node > MAX_GPUS:
             raise FieldError(f"a pool holds at most {MAX_GPUS:,} GPUs.", "nodes")
-        for name in _OF_OWNING if self.cloud else ():
-            if getattr(self, name) is not None:
+        for name in _OF_OWNING:
+            if self.cloud and getattr(self, name) is not None:
                 raise FieldError(f"{name} is for an owned pool. A cloud pool has usd_per_gpu_hour.", name)
         if self.purchase_usd and not self.lifetime_years:
             raise FieldError("purchase_usd needs lifetime_years, the years to spread it over.", "lifetime_years")
@@ -162,7 +162,8 @@ class Workload(PlanPart):
         """A scenario's rate for each user becomes the workload's, since a sheet has one column of that name."""
         with suppress(InputError):  # the field's own check then names the fault
             scenario = as_scenario(structured(fields.get("scenario")))
-            if scenario.kind == "inference" and (rate := scenario.min_tokens_per_second):
+            rate = scenario.min_tokens_per_second
+            if rate and scenario.kind == "inference":
                 rest = scenario.to_dict() | {"min_tokens_per_second": None}
                 return {"min_tokens_per_second": rate} | fields | {"scenario": as_scenario(rest)}
             return fields | {"scenario": scenario}
@@ -249,7 +250,7 @@ class Plan(PlanPart):
     @property
     def last_day(self) -> date:
         """Owned nodes, and services with no end of their own, are billed up to here."""
-        if self.end:  # a node that waits for later work is owned meanwhile
+        if self.end:  # A node that waits for later work is owned meanwhile.
             return max([self.end, *self._first_days()], key=closing)
         named = (when for workload in self.workloads for when in (workload.earliest, workload.deadline) if when)
         return max([opening(self.start).date() + timedelta(days=DEFAULT_DAYS - 1), *named], key=closing)

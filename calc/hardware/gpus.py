@@ -93,7 +93,7 @@ class Gpu:
 CHANGEABLE = ("memory_gib", "bandwidth_gbs", "half_tflops", "fp32_tflops", "host_gbs", "peer_gbs")
 _MAKERS_AND_MACHINES = r"nvidia|geforce|tesla|\b(amd|instinct|apple|gpu|hbm\w*|mac(book)?[ -]?(pro|air|mini|studio)?)\b"
 _OPTIONAL_WORD = r"\d+gb|sxm|pcie|nvl|rtx|dgx"
-_LEAST_USABLE = 0.9  # of a card's marketed size; the T4 has the lowest share, 0.91
+_LEAST_USABLE = 0.9  # This is a share of the marketed size. The T4 has the lowest, 0.91.
 # What these names mean in a cloud's price list.
 _USUAL_CARDS = {
     "a100": "a100-sxm-80gb",

@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import psutil
+
 from calc.access import current_access
 from calc.errors import InputError
 from calc.hardware.gpus import Gpu, all_gpus
@@ -25,8 +27,8 @@ _GENERATIONS = {
     10: "blackwell",
     12: "blackwell",
 }
-_VARIANTS = {"ti", "super", "laptop", "max"}  # each makes another card
-_SAME_SIZE = 0.1  # a preset within this share of a card's memory can be that card
+_VARIANTS = {"ti", "super", "laptop", "max"}  # Each of these words makes a name another card's.
+_SAME_SIZE = 0.1  # A preset can be a card only if their memories differ by less than this share.
 
 
 @dataclass(frozen=True)
@@ -58,7 +60,6 @@ class Machine(Record):
 def this_machine() -> Machine:
     if not current_access().owner:
         raise InputError("A hosted app doesn't show its server. Run `vramplan machine` where you will train.")
-    import psutil
 
     ram = psutil.virtual_memory()
     total = min(ram.total, _container_limit() or ram.total)
@@ -119,7 +120,7 @@ def _card(nvml: Any, handle: Any, index: int, ram_total: int, ram_available: int
 def _is_partitioned(nvml: Any, handle: Any) -> bool:
     try:
         return nvml.nvmlDeviceGetMigMode(handle)[0] == nvml.NVML_DEVICE_MIG_ENABLE
-    except nvml.NVMLError:  # the card or the driver has no MIG
+    except nvml.NVMLError:  # The card or the driver has no MIG.
         return False
 
 
@@ -175,14 +176,7 @@ def nearest_preset(name: str, total_bytes: int | None, capability: tuple[int, ..
         return abs(gpu.memory_bytes / total_bytes - 1) if total_bytes else 0
 
     words, cards = _words(name), [gpu for gpu in all_gpus().values() if gpu.traits.cuda]
-    same = [
-        gpu
-        for gpu in cards
-        if (model := {word for word in _words(gpu.id) if re.search(r"\d(?!\d*gb)", word)}) <= words
-        and model
-        and words & _VARIANTS == _words(gpu.id) & _VARIANTS
-        and size_gap(gpu) < _SAME_SIZE
-    ]
+    same = [gpu for gpu in cards if _names_the_model(words, gpu) and size_gap(gpu) < _SAME_SIZE]
     if same:
         return max(
             same, key=lambda gpu: (len(_words(gpu.id) & words), -len(_words(gpu.id) - words), "sxm" in gpu.id)
@@ -194,6 +188,11 @@ def nearest_preset(name: str, total_bytes: int | None, capability: tuple[int, ..
     return min(peers, key=lambda gpu: (("laptop" in words) != ("laptop" in gpu.id), size_gap(gpu))), False
 
 
+def _names_the_model(words: set[str], gpu: Gpu) -> bool:
+    numbers = {word for word in _words(gpu.id) if re.search(r"\d(?!\d*gb)", word)}
+    return bool(numbers) and numbers <= words and words & _VARIANTS == _words(gpu.id) & _VARIANTS
+
+
 def _with_torch_figures(cards: list[Card]) -> list[Card]:
     """Only from a torch that is already imported and using CUDA: importing it takes seconds."""
     cuda = getattr(sys.modules.get("torch"), "cuda", None)
@@ -201,14 +200,15 @@ def _with_torch_figures(cards: list[Card]) -> list[Card]:
         return cards
     # torch numbers the visible cards in its own order, so they are matched by UUID.
     devices = {str(cuda.get_device_properties(device).uuid): device for device in range(cuda.device_count())}
-    return [
-        card
-        if (device := devices.get(card._uuid.partition("-")[2])) is None
-        else replace(
-            card, torch_allocated_bytes=cuda.memory_allocated(device), torch_reserved_bytes=cuda.memory_reserved(device)
-        )
-        for card in cards
-    ]
+
+    def with_figures(card: Card) -> Card:
+        device = devices.get(card._uuid.partition("-")[2])
+        if device is None:
+            return card
+        allocated, reserved = cuda.memory_allocated(device), cuda.memory_reserved(device)
+        return replace(card, torch_allocated_bytes=allocated, torch_reserved_bytes=reserved)
+
+    return [with_figures(card) for card in cards]
 
 
 def _planning_fields(cards: list[Card]) -> tuple[dict[str, Any], list[str]]:
@@ -240,7 +240,9 @@ def _slice_fields(card: Card) -> tuple[dict[str, Any], list[str]]:
     preset, share = all_gpus()[card.preset], card.mig_share or 1
     gpu = {"base": preset.id, "memory_gib": _as_gib(_free_to_a_run(card))}
     gpu["bandwidth_gbs"] = round(preset.bandwidth_gbs * min(card.total_bytes / preset.memory_bytes, 1), 1)
-    gpu |= {name: round(rate * share, 1) for name in ("half_tflops", "fp32_tflops") if (rate := getattr(preset, name))}
+    for name in ("half_tflops", "fp32_tflops"):
+        if rate := getattr(preset, name):
+            gpu[name] = round(rate * share, 1)
     notes = [
         f"A run gets one MIG slice, so the plan is for the first: {card.name}. To plan for another, set "
         "CUDA_VISIBLE_DEVICES to its UUID from `nvidia-smi -L`.",

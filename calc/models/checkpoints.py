@@ -66,7 +66,7 @@ _WAIT_SECONDS = 10
 _RETRY_SECONDS = 60
 _answers: MemoryCache[Any] = MemoryCache(64, FRESH_SECONDS)
 _errors: MemoryCache[tuple[type[InputError], str]] = MemoryCache(64, _RETRY_SECONDS)  # a traceback would hold the bytes
-_readers = threading.BoundedSemaphore(2)  # headers are held in this process, so few are read at once
+_readers = threading.BoundedSemaphore(2)  # Headers are held in this process's memory, so few are read at once.
 
 
 def remembered(place: Repo | Path, question: object, read: Callable[[], Value]) -> Value:

@@ -36,7 +36,9 @@ class Decoder:
 
     @property
     def parameters(self) -> int:
-        width, heads, matrices = self.width, self.heads, 2 + self.gated
+        width, heads = self.width, self.heads
+        matrices = 3 if self.gated else 2
+        vocabulary_tables = 1 if self.tied else 2
         attention = width * (heads * (self.head_size + self.value_size) + 2 * self.kv_heads * self.head_size)
         if self.kv_rank:
             query = self.query_rank * (width + heads * self.head_size) or width * heads * self.head_size
@@ -44,7 +46,7 @@ class Decoder:
             attention = query + keys + width * (self.rotary_size + heads * self.value_size)
         sparse = self.experts * (1 + matrices * self.expert_width) + matrices * self.shared_expert_width
         mixing = len(self.expert_layers) * sparse + (self.layers - len(self.expert_layers)) * matrices * self.ffn_width
-        return self.layers * attention + width * (mixing + self.positions + self.vocabulary * (2 - self.tied))
+        return self.layers * attention + width * (mixing + self.positions + self.vocabulary * vocabulary_tables)
 
 
 @lru_cache(maxsize=64)
@@ -83,7 +85,7 @@ def _read(model: Model) -> Decoder:
     size = rotary + _count(config, "qk_nope_head_dim") if kv_rank else size
     ffn_width = _count(config, "intermediate_size", "n_inner", "ffn_dim") or 4 * inventory.width
     expert_width = _count(config, "moe_intermediate_size") or ffn_width
-    stack = max(inventory.stacks, key=lambda own: len(own.order))
+    stack = max(inventory.stacks, key=lambda stack: len(stack.order))
     sparse = [any(tensor.role == "experts" for tensor in kind) for kind in stack.kinds]
     tables = [tensor.shape[0] for tensor in inventory.outside if tensor.role == "embedding"]
     return Decoder(
@@ -99,7 +101,7 @@ def _read(model: Model) -> Decoder:
         tied=inventory.tied_head,
         positions=sum(tables[1:]),
         dropout=bool(config.get("resid_pdrop") or config.get("hidden_dropout")),
-        experts=_count(config, "n_routed_experts", "num_local_experts", "num_experts") * any(sparse),
+        experts=_count(config, "n_routed_experts", "num_local_experts", "num_experts") if any(sparse) else 0,
         active_experts=_count(config, "num_experts_per_tok"),
         expert_width=expert_width,
         shared_expert_width=_count(config, "shared_expert_intermediate_size")

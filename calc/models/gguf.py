@@ -8,13 +8,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote
 
-from calc.access import current_access
 from calc.errors import InputError, quoted
 from calc.models.checkpoints import Checkpoint, read_each, remembered
 from calc.models.gguf_header import Header, read_header
 from calc.models.hub import NotOnHubError, Repo, fetch_config, fetch_url, parse_repo, preset_name
 from calc.models.presets import find_preset
-from calc.models.source import Model, load_model
+from calc.models.source import Model, load_model, local_path
 
 _DEFAULT_TYPE = "q4_k_m"  # what llama.cpp's -hf picks
 # general.file_type, for those that a scenario can name.
@@ -55,7 +54,7 @@ def find_gguf(model: str, wanted: str | None) -> tuple[Model, Checkpoint] | None
     repo = parse_repo(model)
     if find_preset(preset_name(model)) and not names_gguf(model):
         return None
-    path = _local_path(model)
+    path = local_path(model)
     if path and path.is_file():
         return _load(path.parent, path.name) if names_gguf(model) else None
     if names_gguf(model):
@@ -72,18 +71,11 @@ def find_gguf(model: str, wanted: str | None) -> tuple[Model, Checkpoint] | None
     try:
         files = remembered(repo, "files", lambda: _listed(repo))
     except InputError:
-        return None  # the config's own error, or its size, is the better answer
+        return None  # Reading the config will give a better error, or a size.
     if repo.folder:
         files = [name.removeprefix(f"{repo.folder}/") for name in files if name.startswith(f"{repo.folder}/")]
     chosen = _choose([name for name in files if names_gguf(name)], wanted, optional="config.json" in files)
     return _load(repo, chosen) if chosen else None
-
-
-def _local_path(text: str) -> Path | None:
-    try:
-        return path if current_access().owner and (path := Path(text).expanduser()).exists() else None
-    except (OSError, ValueError, RuntimeError):
-        return None
 
 
 def _listed(repo: Repo) -> list[str]:
@@ -96,15 +88,20 @@ def _listed(repo: Repo) -> list[str]:
         raise InputError(f"The Hub's list of the files of {repo.id} can't be read.") from None
 
 
+def _is_first_part(name: str) -> bool:
+    part = _PART.search(name)
+    return part is None or int(part[1]) == 1
+
+
 def _choose(files: list[str], wanted: str | None, *, optional: bool) -> str | None:
     files = [name for name in files if "mmproj" not in name.lower() and ".." not in name and not names_draft(name)]
     files = [name for name in files if "imatrix" not in name] or files
-    files = [name for name in files if not (part := _PART.search(name)) or int(part[1]) == 1]
+    files = [name for name in files if _is_first_part(name)]
     kind = "b?f16" if wanted == "none" else wanted or _DEFAULT_TYPE
     matching = [name for name in files if re.search(rf"(?<![a-z0-9]){kind}(?![a-z0-9_])", name.lower())]
     if matching or not files or (optional and wanted):
         return next(iter(matching), None)
-    return files[0]  # its header gives the architecture, from which another type can be sized
+    return files[0]  # Any file's header gives the architecture, from which the wanted type can be sized.
 
 
 def _load(place: Repo | Path, filename: str) -> tuple[Model, Checkpoint]:
@@ -125,15 +122,18 @@ def _read(place: Repo | Path, filename: str) -> tuple[dict[str, Any], Checkpoint
         layer = re.match(r"blk\.(\d{1,5})\.", name)
         if layer:
             sums[int(layer[1])] += size
-            experts[int(layer[1])] += size * ("_exps" in name)
+            experts[int(layer[1])] += size if "_exps" in name else 0
+        elif "token_embd" in name:
+            sums["embedding"] += size
         else:
-            sums["embedding" if "token_embd" in name else "head" if name == "output.weight" else "rest"] += size
+            sums["head" if name == "output.weight" else "rest"] += size
     if not any(isinstance(part, int) and size for part, size in sums.items()):
         raise InputError(
             f"{quoted(filename)} holds no weights of a layer. It may be a vocabulary alone: name the model's own file."
         )
     config, known, kv_heads = _published_config(place), True, list[int]()
-    if config is None or load_model(config).inventory.depth > len(experts):  # then it is another model's
+    # A config that is deeper than the file is another model's.
+    if config is None or load_model(config).inventory.depth > len(experts):
         config, known = _config(headers[0], tied=not sums["head"])
         kv_heads = _per_layer(headers[0], "attention.head_count_kv")
     depth = load_model(config).inventory.depth

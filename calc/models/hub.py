@@ -23,7 +23,7 @@ RETRY_SECONDS = (0.5, 1.5)
 FRESH_SECONDS = 600
 MAX_FILE_BYTES = 2**20
 _MAX_REDIRECTS = 4
-_LONGEST_WAIT_SECONDS = 3  # a person is waiting, so a longer limit is reported and not sat out
+_LONGEST_WAIT_SECONDS = 3  # A person is waiting, so a longer rate limit is reported at once.
 _LONGEST_LIMIT_SECONDS = 3600
 _MOST_IDLE_CLIENTS = 8
 _VIEWS = ("tree", "blob", "resolve", "raw", "blame", "commit", "commits")
@@ -79,7 +79,7 @@ def _repo_at(parts: list[str]) -> Repo:
     repo_id, rest = "/".join(parts[:end]), parts[end + 1 :]
     if not rest or parts[end] not in _VIEWS:
         return Repo(repo_id)
-    in_revision = 3 if rest[0] == "refs" else 1  # as in refs/pr/3
+    in_revision = 3 if rest[0] == "refs" else 1  # A revision such as refs/pr/3 has three parts.
     path = rest[in_revision:]
     names_file = parts[end] != "tree" or path[-1:] == ["config.json"]
     return Repo(repo_id, "/".join(rest[:in_revision]), "/".join(path[:-1] if names_file else path))
@@ -231,8 +231,10 @@ def _get(
                 if not _belongs_to_hub(url, hub):
                     raise UnavailableError("The Hub pointed to another host, which is not followed.")
                 continue
+            if not reply.is_success:
+                return reply.status_code, reply.headers, b""
             content = bytearray()
-            for chunk in reply.iter_bytes() if reply.is_success else ():
+            for chunk in reply.iter_bytes():
                 content += chunk
                 if first_bytes and len(content) >= first_bytes:
                     break
@@ -247,8 +249,8 @@ def _get(
 def _belongs_to_hub(url: str, hub: tuple[str, ...]) -> bool:
     """The Hub itself, or the hosts that huggingface.co keeps its large files on."""
     target = urlsplit(url)
-    own_storage = target.scheme == "https" and (target.hostname or "").endswith((".hf.co", ".huggingface.co"))
-    return target[:2] == hub or (hub[1] == "huggingface.co" and own_storage)
+    is_hub_storage = target.scheme == "https" and (target.hostname or "").endswith((".hf.co", ".huggingface.co"))
+    return target[:2] == hub or (hub[1] == "huggingface.co" and is_hub_storage)
 
 
 def _refusal(repo: Repo, url: str, status: int, code: str, *, with_token: bool) -> InputError:
@@ -314,4 +316,5 @@ def _parsed(repo: Repo, content: bytes) -> Any:
 
 
 def _describes_model(config: Any) -> bool:
-    return isinstance(config, dict) and ("model_type" in config or "architecture" in config)  # the second is timm's
+    # timm's configs have the second key.
+    return isinstance(config, dict) and ("model_type" in config or "architecture" in config)

@@ -12,7 +12,8 @@ from calc.models.source import Model
 from calc.store import MemoryCache
 
 _USUAL_SIDE = 224  # ImageNet's
-_FEWEST_TOKENS, _MOST_TOKENS = 4, 1280  # transformers' Qwen2VLImageProcessor, where the checkpoint says nothing
+# These are the limits of transformers' Qwen2VLImageProcessor, for a checkpoint that states none.
+_FEWEST_TOKENS, _MOST_TOKENS = 4, 1280
 _PROCESSOR_FILE = "preprocessor_config.json"
 _processors: MemoryCache[Any] = MemoryCache(64, seconds=600)
 
@@ -23,8 +24,8 @@ def sides_of(size: int | str) -> tuple[int, int]:
 
 
 def classified_size(model: Model, given: int | str | None) -> tuple[int, int]:
-    own = model.inventory.config.get("image_size") or _USUAL_SIDE
-    return sides_of(given or ("x".join(map(str, own[:2])) if isinstance(own, list) else own))
+    side = model.inventory.config.get("image_size") or _USUAL_SIDE
+    return sides_of(given or ("x".join(map(str, side[:2])) if isinstance(side, list) else side))
 
 
 def token_grid(model: Model, given: int | str | None) -> tuple[int, int]:
@@ -52,8 +53,8 @@ def _pixel_limits(model: Model) -> tuple[float, float]:
     stated = _processor(model)
     size = stated.get("size") if isinstance(stated.get("size"), dict) else {}
     fewest, most = (
-        next((value for value in (stated.get(own), size.get(other)) if type(value) is int and value > 0), None)
-        for own, other in (("min_pixels", "shortest_edge"), ("max_pixels", "longest_edge"))
+        next((value for value in (stated.get(key), size.get(size_key)) if type(value) is int and value > 0), None)
+        for key, size_key in (("min_pixels", "shortest_edge"), ("max_pixels", "longest_edge"))
     )
     return min(fewest or 0, 2**24), most or inf
 

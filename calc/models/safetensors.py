@@ -12,7 +12,7 @@ from calc.models.source import Model
 
 _SINGLE, _INDEX = "model.safetensors", "model.safetensors.index.json"
 _FIRST_BYTES = 2**17
-_MAX_JSON_BYTES = 4 * 2**20  # about 30,000 tensors; parsed, it takes ten times that
+_MAX_JSON_BYTES = 4 * 2**20  # This is about 30,000 tensors, and takes ten times the room once parsed.
 _PACKED = ("F8_E4M3", "F8_E5M2", "F4", "I8", "U8", "I32")
 _LAYER = re.compile(r"(?:^|\.)(?:layers|h|block|blocks)\.(\d{1,5})\.")
 _NOT_DECODER = re.compile(r"vis(ion|ual)|audio|(^|\.)encoder\.|projector")

@@ -10,15 +10,17 @@ from typing import Any
 
 from calc.access import current_access
 from calc.errors import NO_DIFFUSION, InputError, did_you_mean, quoted
+from calc.models.dimensions import config_from_dimensions
 from calc.models.hub import MAX_FILE_BYTES, NotOnHubError, Repo, fetch_config, fetch_file, parse_repo, preset_name
 from calc.models.inventory import Inventory
 from calc.models.presets import all_presets, find_preset
 from calc.models.ready import ready_entry
+from calc.models.screening import screened
 from calc.models.timm_source import is_timm
 from calc.store import MemoryCache, digest
 from calc.worker.process import JobError, cached_job
 
-_PIPELINE_FILE = "model_index.json"  # diffusers' repositories have it in place of a config.json
+_PIPELINE_FILE = "model_index.json"  # diffusers' repositories have this in place of a config.json.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +47,7 @@ def load_model(model: str | Mapping[str, Any]) -> Model:
     repo = parse_repo(model)
     if preset := find_preset(preset_name(model)):
         return _from_preset(preset.id)
-    if current_access().owner and (path := _existing_path(model)):
+    if path := local_path(model):
         file = path / "config.json" if path.is_dir() else path
         if (path / _PIPELINE_FILE).exists():
             raise InputError(NO_DIFFUSION)
@@ -67,8 +69,6 @@ def _from_preset(preset_id: str) -> Model:
 
 
 def _from_mapping(fields: Mapping[str, Any]) -> Model:
-    from calc.models.dimensions import config_from_dimensions  # a preset needs neither this nor screening
-
     private = not current_access().owner
     if is_timm(fields):
         return _described(fields, str(fields["architecture"])[:80], private=private)
@@ -114,19 +114,22 @@ def _described(published: Any, name: str, *, private: bool = False, **origin: An
 
 def _screen(published: Any) -> tuple[dict[str, Any], str]:
     """Screening a long config takes longer than an estimate, so each is screened once."""
-    from calc.models.screening import screened
 
     try:
         text = json.dumps(published)
     except (TypeError, ValueError, RecursionError):
         text = None
-    if text is None or (known := _screened_configs.get(text)) is None:
+    known = None if text is None else _screened_configs.get(text)
+    if known is None:
         config = screened(published)
         known = _screened_configs.put(text, (config, digest(config)))
     return known
 
 
-def _existing_path(text: str) -> Path | None:
+def local_path(text: str) -> Path | None:
+    """The file or folder that the text names, if it exists and the asker may read this machine's files."""
+    if not current_access().owner:
+        return None
     try:
         path = Path(text).expanduser()
         return path if path.exists() else None

@@ -6,22 +6,24 @@ A plain subprocess with JSON lines on its pipes: multiprocessing pools re-import
 import atexit
 import json
 import os
+import subprocess
 import sys
 import threading
 import time
 from contextlib import suppress
 from functools import cache
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from queue import Empty, SimpleQueue
+from typing import IO, Any
 from weakref import WeakSet
+
+import psutil
 
 from calc.errors import InputError, UnavailableError, quoted
 from calc.store import digest, read_cached, write_cached
 from calc.units import MIB, parse_number
-
-if TYPE_CHECKING:  # each is loaded where it is used, since most commands start no worker
-    import subprocess
-    from queue import SimpleQueue
+from calc.worker.turns import Turns
 
 START_SECONDS = 240  # importing torch from a cold disk on a shared core
 JOB_SECONDS = 90
@@ -47,8 +49,6 @@ class Worker:
         module: str = "calc.trace.serve",
         sees_gpu: bool = False,
     ) -> None:
-        from calc.worker.turns import Turns
-
         self._job_seconds = job_seconds or _cap("VRAMPLAN_WORKER_SECONDS", _SECONDS_SCALES, JOB_SECONDS)
         self._memory_mib = memory_mib or _cap("VRAMPLAN_WORKER_MIB", _MIB_SCALES, MEMORY_MIB)
         self._module = module
@@ -65,7 +65,7 @@ class Worker:
 
     def disown(self) -> None:
         """In a forked child, where the process and the line are the parent's, and their threads are gone."""
-        process, self._process, self._turns = self._process, None, type(self._turns)()
+        process, self._process, self._turns = self._process, None, Turns()
         if process is not None and process.stdin is not None:
             # Closing its pipes would wait for a lock that a lost thread holds. The input is let go underneath,
             # so that the process still ends with its parent.
@@ -87,7 +87,7 @@ class Worker:
             print(request, file=self._process.stdin, flush=True)
             reply = self._next_reply(self._job_seconds)
         except BaseException as error:
-            self.stop()  # otherwise its late reply would answer the next request
+            self.stop()  # Otherwise its late reply would answer the next request.
             if isinstance(error, OSError):
                 raise UnavailableError(f"The tracing process could not run: {error.strerror}. {_STILL_WORKS}") from None
             raise
@@ -98,9 +98,6 @@ class Worker:
         return reply["value"]
 
     def _start(self) -> None:
-        import subprocess
-        from queue import SimpleQueue
-
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", self._module],
             stdin=subprocess.PIPE,
@@ -115,8 +112,6 @@ class Worker:
             raise UnavailableError(f"The tracing libraries did not load ({failure}). {_STILL_WORKS}")
 
     def _next_reply(self, seconds: float) -> dict[str, Any]:
-        from queue import Empty
-
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             try:
@@ -136,8 +131,6 @@ class Worker:
         )
 
     def _resident_mib(self) -> float:
-        import psutil
-
         try:
             return psutil.Process(self._process.pid).memory_info().rss / MIB if self._process else 0
         except psutil.Error:
@@ -145,7 +138,7 @@ class Worker:
 
 
 _workers: WeakSet[Worker] = WeakSet()
-_inherited: list["subprocess.Popen[str]"] = []
+_inherited: list[subprocess.Popen[str]] = []
 
 
 def _disown_workers() -> None:
@@ -166,7 +159,7 @@ def _cap(variable: str, scales: dict[str, int], default: float) -> float:
     raise UnavailableError(f"{variable} is {quoted(typed)}. Set it to a number above 0, such as {default}.")
 
 
-def _relay(pipe: IO[str], replies: "SimpleQueue[str]") -> None:
+def _relay(pipe: IO[str], replies: SimpleQueue[str]) -> None:
     with pipe:
         for line in pipe:
             replies.put(line)
@@ -194,8 +187,6 @@ def shared_worker() -> Worker:
 
 @cache
 def library_versions() -> dict[str, str]:
-    from importlib.metadata import PackageNotFoundError, version
-
     versions = {}
     for name in TRACED_LIBRARIES:
         try:

@@ -10,7 +10,7 @@ from calc.access import Access, current_access
 from calc.errors import SupersededError, UnavailableError
 
 MAX_WAITING = 16
-_LOOK_AGAIN_SECONDS = 0.05  # nothing signals that a request has been superseded
+_LOOK_AGAIN_SECONDS = 0.05  # Nothing signals that a request has been superseded, so a waiter polls.
 
 
 @dataclass(eq=False)

@@ -15,7 +15,7 @@ from calc.scenario import MAX_BATCH, MAX_LENGTH, field_specs
 
 _CLASSIFIERS = {IMAGE: "image_classification", SOUND: "audio_classification"}
 _SAMPLES_PER_SECOND = 16_000  # what wav2vec2 and its kin were trained on
-_MOST_IMAGES = 8  # assumed: in one sequence of a recipe that does not say
+_MOST_IMAGES = 8  # We take a sequence to hold at most this many, where a recipe does not say.
 
 
 def derive_task(merge: Merge) -> None:
@@ -129,7 +129,7 @@ def _teacher(merge: Merge) -> None:
     merge.ask("teacher", "Which teacher? The files name none that can be looked up.")
     dtype = AUTO if "teacher_dtype" in merge.autos else merge.get("teacher_dtype")
     if dtype == AUTO and name:
-        with suppress(InputError):  # the estimate will say why
+        with suppress(InputError):  # The estimate will say why the teacher can't be loaded.
             dtype = merge.stored_dtype(load_model(values["teacher"]), values["teacher"])
     if dtype == "fp32" and values.get("weight_dtype", "fp32") != "fp32":
         merge.mark_field_unmodelled("teacher" if "teacher" in merge.winners else "objective", "fp32_teacher")

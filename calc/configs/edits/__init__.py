@@ -186,7 +186,7 @@ class _Editor:
         notes = [lost_fields_note(found, file_names)] if found else []
         try:
             before = resolve(as_scenario({"model": self.target.model} | self.before))
-        except InputError:  # the files alone may describe a run that the engine refuses
+        except InputError:  # The files alone may describe a run that the engine refuses.
             before = None
         moved = differences(self.target, before) if before else self.elsewhere
         told = (name for name in moved if name in self.elsewhere and name not in ("kind", *CIRCUMSTANCES[1:]))

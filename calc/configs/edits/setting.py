@@ -52,7 +52,7 @@ def set_key(config: Config, key: str, value: Any, spellings: Sequence[str] = ())
             yield Edit(
                 config.file,
                 entry.key,
-                config.entries[entry.plain].value,  # as written, where that is a reference
+                config.entries[entry.plain].value,  # A reference is shown as it was written.
                 False if value is None and entry.value is True else value,
                 None,
                 entry.path,
@@ -80,7 +80,7 @@ def _set_section(config: Config, section: Entry, settings: dict[str, Any]) -> It
     """Key by key, so that the user's other keys stay. FSDP's come with and without their prefix."""
     existing = {plain_key(key).removeprefix("fsdp_"): key for key in section.value}
     if "sharding_strategy" in existing and any(key.endswith("reshard_after_forward") for key in settings):
-        settings = {existing["sharding_strategy"]: None} | settings  # the older name, which would win
+        settings = {existing["sharding_strategy"]: None} | settings  # That older key would win over the new one.
     for key, value in settings.items():
         spelling = existing.get(plain_key(key).removeprefix("fsdp_"), key)
         old = section.value.get(spelling)

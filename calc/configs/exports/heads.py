@@ -8,7 +8,7 @@ from calc.models.source import Model
 from calc.scenario import Scenario
 
 _TOKENS = "tokens = torch.randint(model.config.get_text_config().vocab_size, (SEQ_LEN,))"
-_CLASS = "0 if model.config.num_labels > 1 else 0.0"  # a single output is a score
+_CLASS = "0 if model.config.num_labels > 1 else 0.0"  # A single output is a score.
 
 
 class Head(NamedTuple):

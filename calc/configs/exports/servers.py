@@ -24,7 +24,7 @@ from calc.serving.engines import ENGINES
 from calc.serving.llama_cpp import shares_cache
 from calc.serving.vllm import chosen_cap
 
-_RENDEZVOUS_PORT = 20000  # any free one will do
+_RENDEZVOUS_PORT = 20000  # Any free port will do.
 _NODE_RANK, _MASTER = Variable("NODE_RANK"), Variable("MASTER_ADDR")
 _OF_NODES = (_NODE_RANK.name, _MASTER.name)
 _VLLM_HAS_NNODES = (0, 12)

@@ -25,7 +25,7 @@ TRAINING_ARGUMENTS = {
     "learning_rate": ("lr",),
     "num_train_epochs": ("num_epochs", "epochs", "max_epochs"),
     "lr_scheduler_type": ("lr_scheduler",),
-    "warmup_steps": ("warmup_ratio",),  # under 1, it is a ratio
+    "warmup_steps": ("warmup_ratio",),  # A warmup_steps under 1 is a ratio.
     **dict.fromkeys(("weight_decay", "adam_beta1", "adam_beta2", "adam_epsilon", "max_grad_norm", "seed", "tf32"), ()),
     **dict.fromkeys(("output_dir", "max_steps", "logging_steps", "save_steps", "save_total_limit", "run_name"), ()),
     **dict.fromkeys(("save_strategy", "report_to", "neftune_noise_alpha", "dataloader_num_workers"), ()),

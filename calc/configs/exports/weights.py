@@ -22,7 +22,7 @@ def checkpoint_of(given: str | dict[str, Any]) -> tuple[str | None, str | None]:
     model = load_model(given)
     if model.folder:
         return str(model.folder.resolve()), None
-    if model.repo is None or model.repo.folder:  # the id alone would load another model
+    if model.repo is None or model.repo.folder:  # For a subfolder, the id alone would load another model.
         return None, None
     named = parse_repo(given) if isinstance(given, str) else None
     repo = named if named and "/" in named.id else model.repo  # a preset stands for several checkpoints

@@ -120,7 +120,7 @@ def _launcher(launch: Launch, document: Document, script: str, linked_files: Lin
     tasks = request.tasks_per_node if launch.slurm_flags is not None and not launch.launcher else None
     takes_all = launch.launcher or launch.name in _TAKES_EVERY_GPU or (tasks or 1) > 1
     counted = keys.keys() & {"nproc_per_node", "num_gpus", "num_processes"}
-    single = launch.launcher == "torchrun" and not counted and not unread  # torchrun's default is one process
+    single = launch.launcher == "torchrun" and not counted and not unread  # torchrun starts one process unless told.
     if visible and takes_all and not serves and not single:
         keys["visible_gpus"] = min(tasks or visible, visible)
         if unread:  # A program such as nvidia-smi counts the GPUs, and would find these.

@@ -50,9 +50,9 @@ def split_arguments(words: Sequence[str]) -> tuple[list[tuple[str, list[str]]], 
             pairs.append((override[1], [override[2]]))
             values = None
         elif word and not MARKS.sub("", word) and (values != [] or (pairs and _SWITCH.fullmatch(pairs[-1][0]))):
-            if values == []:  # it may also be the switch's own value
+            if values == []:  # The variable may also be the switch's value.
                 pairs[-1][1].append(word)
-            pairs.append(("**", [word]))  # a variable that may hold any flags
+            pairs.append(("**", [word]))  # The variable may hold any flags.
         elif word.strip() or values == []:
             (positional if values is None else values).append(word)
     return pairs, positional
@@ -63,7 +63,7 @@ def as_keys(pairs: Sequence[tuple[str, Sequence[str] | str]]) -> dict[str, Any]:
     found: dict[str, tuple[str, Any]] = {}
     for name, given in pairs:
         words = [given] if isinstance(given, str) else given
-        if name == "middleware":  # vLLM adds each one, and any of them may be the server's guard
+        if name == "middleware":  # vLLM adds each one, and any of them may guard the server.
             words = [word for other, listed in pairs if other == name for word in listed]
         values = [_value(word, name) for word in words]
         value = values[0] if len(values) == 1 else values or True  # A flag with no value is a switch.

@@ -28,7 +28,7 @@ def _read_precision(config: Config) -> None:
     if entry and word(entry.value) == "fp8":
         config.mark_unmodelled(entry, "fp8_training")
         config.state(entry, "precision", "bf16")
-    elif entry:  # with `no`, the training arguments can still turn it on
+    elif entry:  # With `no`, the training arguments can still turn mixed precision on.
         precision = entry.read(common.mixed_precision)
         config.state(entry, "precision", precision, Strength.HINT if precision == "none" else Strength.NORMAL)
 

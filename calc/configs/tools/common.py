@@ -36,7 +36,7 @@ _ATTENTION_SWITCHES = {
     "eager": ("eager_attention",),
 }
 _SMALLER_OPTIMIZER = re.compile(r"galore|apollo|lomo|[48]bit|fp8|mini")
-_WITHOUT_SCORES = re.compile(r"flex|xformers|sage")  # as SDPA is
+_WITHOUT_SCORES = re.compile(r"flex|xformers|sage")  # Like SDPA, these keep no attention scores.
 LIGER_LAYERS = ("rms_norm", "rope", "swiglu", "geglu")  # in liger_kernel_config
 LORA_FIELDS = ("method", "lora_rank", "lora_targets", "lora_dropout", "lora_modules_to_save")
 TORCH_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
@@ -101,7 +101,7 @@ def read_precision(config: Config, bf16: tuple[str, ...] = ("bf16",), fp16: tupl
     auto = next((entry for _, entry in switches if entry.is_auto), None)
     if auto and not on:
         config.state(auto, "precision", AUTO)
-    elif not on and switches and switches[0][0] == "bf16":  # fp16: false alone leaves a tool's bf16 default on
+    elif not on and switches and switches[0][0] == "bf16":  # `fp16: false` alone leaves a tool's bf16 default on.
         config.state(switches[0][1], "precision", "none")
 
 

@@ -90,7 +90,7 @@ def _read_zero(config: Config) -> None:
         if zero.read_field("sharding", "stage", read=read_stage) is None:
             config.assume("sharding", "ddp", "DeepSpeed's default stage is 0")
         read_offload(zero, zero.first("offload_optimizer.device", "cpu_offload"), zero.first("offload_param.device"))
-    elif entry := config.first("zero_optimization"):  # the oldest form is a switch for stage 1
+    elif entry := config.first("zero_optimization"):  # In its oldest form, the key is a switch for stage 1.
         config.state(entry, "sharding", "zero1" if entry.read(parse_switch) else "ddp")
     switch = config.first("bf16.enabled", "bfloat16.enabled", "fp16.enabled")
     if switch and not _states_a_stage(config):  # Even at stage 0, its rules for precision apply.

@@ -84,7 +84,8 @@ def read_fsdp_config(config: Config, offload_key: str, default_wrap: str = "tran
     config.read_field(
         "backward_prefetch", *keys("backward_prefetch"), read=lambda policy: word(policy) == "backward_pre"
     )
-    for entry in config.all(*keys("activation_checkpointing")):  # when off, the training arguments can turn it on
+    # Where this is off, the training arguments can still turn checkpointing on.
+    for entry in config.all(*keys("activation_checkpointing")):
         on = entry.read(parse_switch)
         config.state(entry, "checkpointing", on, Strength.STRONG if on else Strength.HINT)
     config.read_field(

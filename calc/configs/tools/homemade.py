@@ -182,7 +182,7 @@ def _read_adapters(config: Config) -> None:
 
     switches = config.all(*_ADAPTER_SWITCHES, *under_adapters("enabled", "enable"))
     switch = next((entry for entry in switches if entry.read(parse_switch)), None)
-    no_rank = [entry for entry in config.all(*_RANK_KEYS) if not is_on(entry.value)]  # a rank of 0 means none
+    no_rank = [entry for entry in config.all(*_RANK_KEYS) if not is_on(entry.value)]  # A rank of 0 means no adapters.
     if off := no_rank or (switches if switch is None else []):
         config.state(off[0], "method", "full")
         return

@@ -11,7 +11,7 @@ from calc.configs.tools.tool import Row, Tool, read_only, table
 from calc.errors import InputError, quoted
 from calc.units import GIB, parse_number
 
-_SLURM_GIB = {"": 2**-10, "k": 2**-20, "m": 2**-10, "g": 1, "t": 2**10}  # a bare number is megabytes
+_SLURM_GIB = {"": 2**-10, "k": 2**-20, "m": 2**-10, "g": 1, "t": 2**10}  # A bare number is megabytes.
 _DOCKER_BYTES = {"": 1, "b": 1} | {f"{p}{unit}": 1024**n for n, p in enumerate("kmgt", 1) for unit in ("", "b", "ib")}
 # To Kubernetes, G is decimal and Gi is binary.
 _KUBERNETES_BYTES = {"": 1} | {

@@ -173,7 +173,7 @@ def _read_gaps(config: Config) -> None:
         batch = config.first("batch_size", "b")
         tokens = min(entry.read(parse_count), batch.read(parse_count) if batch else BATCH_TOKENS)
         config.mark_unmodelled(entry, "larger_micro_batch" if tokens > BATCH_TOKENS else "micro_batch_to_2048")
-    config.mark_known("batch_size", "kv_unified", "cache_ram")  # neither takes memory on the GPU
+    config.mark_known("batch_size", "kv_unified", "cache_ram")  # None of these takes memory on the GPU.
 
 
 def mark_cpu_layers(merge: Merge) -> None:
@@ -194,7 +194,8 @@ def _apply_rules(merge: Merge) -> None:
     serving.settle_draft(merge)
     if merge.values.get("fetches_projector") and has_tower(merge.model):
         merge.assume("projector", True, "llama.cpp loads a repository's projector too")
-    elif merge.values.get("projector") and merge.model and not has_tower(merge.model):  # a file that we can't size
+    elif merge.values.get("projector") and merge.model and not has_tower(merge.model):
+        # The config has no tower from which to size the projector.
         merge.mark_field_unmodelled("projector", "projector")
     if merge.model and merge.values.get("cpu_expert_layers") == _EVERY_LAYER:
         merge.values["cpu_expert_layers"] = merge.model.inventory.depth

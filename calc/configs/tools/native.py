@@ -22,7 +22,7 @@ def _is_scenario(config: Config) -> bool:
     if model and isinstance(model.value, dict) and not _describes_model(model.value):
         return False
     others = config.top_keys - {"version", *field_specs()}
-    if config.has("version", "kind"):  # then a stray key is a mistake to report
+    if config.has("version", "kind"):  # With either of these, a stray key is a mistake that we should report.
         return len(others) * 2 <= len(config.top_keys - {"version"}) and len(config.top_keys) > 1
     return not others and not config.has("gpu_memory_utilization")
 

@@ -66,7 +66,7 @@ def read_grpo(config: Config) -> None:
     config.read_field("generation_batch", "generation_batch_size", read=parse_count)
     config.read_field("generation_steps", "steps_per_generation", read=parse_count)
     for entry in config.all("reward_funcs"):
-        if "/" in str(entry.value):  # a function's name has none
+        if "/" in str(entry.value):  # A slash marks a model's id, since a function's name has none.
             config.mark_unmodelled(entry, "second_model")
     _read_generation(config)
 

@@ -23,9 +23,9 @@ def _read_model(config: Config) -> None:
         llama_cpp.read_gguf(config, entry)
         if name.endswith(".gguf"):
             config.assume("quantization", AUTO, "the file's own, or 16 bits where it can't be opened")
-            config.state(entry, "bare_file", True)  # which holds no projector
+            config.state(entry, "bare_file", True)  # A bare GGUF file holds no projector.
         return
-    config.state(entry, "model", known_model(name))  # a tag of its library, which is no Hub id
+    config.state(entry, "model", known_model(name))  # This is a tag of Ollama's library, and not a Hub id.
     if type_ := gguf_type(name):
         config.state(entry, "quantization", type_.sized_as)
 

@@ -57,7 +57,7 @@ def _read_adapters(config: Config) -> None:
             config.state(entry, "max_loras", _LORA_SLOTS, Strength.WEAK)
         config.read_field("max_loras", "max_loras_per_batch")
         if not config.read_field("max_lora_rank", "max_lora_rank"):
-            config.mark_unmodelled(switches[0], "served_adapters")  # the rank is in the adapters' own files
+            config.mark_unmodelled(switches[0], "served_adapters")  # Only the adapters' files give their rank.
 
 
 def _write_adapters(run: Scenario) -> Keys:

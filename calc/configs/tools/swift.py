@@ -29,7 +29,7 @@ _DEFAULTS = trainer.DEFAULTS | {
 del _DEFAULTS["precision"], _DEFAULTS["grad_accum"]
 _METHOD_KEYS = ("tuner_type", "train_type", "sft_type")  # in releases 4, 3 and 2
 _TASKS = {"seq_cls": "classification", "embedding": "embedding", "reranker": "multiple_choice"}
-_STEP_SEQUENCES = 16  # what it accumulates to, unless told
+_STEP_SEQUENCES = 16  # Unless told, ms-swift accumulates until a step has this many.
 
 
 def _read_method(config: Config) -> None:
@@ -111,7 +111,7 @@ def _apply_rules(merge: Merge) -> None:
     loaded = values.get("load_dtype") or merge.checkpoint_dtype
     merge.assume("autocast", merge.get("precision") or ("bf16" if loaded == "bf16" else "fp16"), "ms-swift's default")
     if values["method"] == "full" and loaded == "fp16":
-        loaded = "fp32"  # its Trainer can't unscale fp16 gradients
+        loaded = "fp32"  # The Trainer can't unscale fp16 gradients.
     merge.assume("weight_dtype", loaded, "ms-swift loads the checkpoint's dtype unless told")
     steps = ceil(_STEP_SEQUENCES / values["micro_batch"] / values.get("gpus", 1))
     merge.assume("grad_accum", steps, f"ms-swift accumulates to {_STEP_SEQUENCES} sequences")

@@ -18,7 +18,7 @@ DEFAULTS = {
     "checkpointing": False,
     "loss": "standard",
     "method": "full",
-    "train_tower": True,  # nothing freezes it, and peft matches its layers' names too
+    "train_tower": True,  # Nothing freezes the tower, and peft matches its layers' names too.
 }
 IDENTIFYING_KEYS = ("per_device_train_batch_size", "gradient_accumulation_steps", "gradient_checkpointing", "optim")
 LENGTH_KEYS = ("max_length", "max_seq_length", "max_seq_len", "model_max_length", "block_size", "seq_len", "seq_length")

@@ -126,7 +126,8 @@ def trainer_by_keys(config: Config) -> tuple[Entry, str] | None:
     """The trainer whose config alone has these keys, with the key that tells."""
     loss, adapters = config.first("loss_type"), config.first("lora_task_type")
     loss_name = word(loss.value) if loss else ""
-    completion = None if config.first("max_length") else config.first("max_completion_length")  # an older DPO has both
+    # An older DPO config has both lengths, so there the completion's is no sign of GRPO.
+    completion = None if config.first("max_length") else config.first("max_completion_length")
     if teacher := objectives.names_teacher(config):
         return teacher, "distillation" if completion or config.first("use_vllm") else "gkd"
     signs = {

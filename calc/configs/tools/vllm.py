@@ -32,8 +32,8 @@ _FORMATS = {
     "fp8": ("fp8", "fbgemm_fp8", "ptpc_fp8"),
     "mxfp4": ("mxfp4", "gpt_oss_mxfp4"),
 }
-_NAMES_ONLINE_FP8 = (0, 35)  # from here on, fp8 is only for a checkpoint that is stored so
-_LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)  # the only ones that it takes
+_NAMES_ONLINE_FP8 = (0, 35)  # From this release on, plain fp8 is only for a checkpoint that is stored in fp8.
+_LORA_RANKS = (1, 8, 16, 32, 64, 128, 256, 320, 512)  # vLLM takes no other ranks.
 _AS_STORED = re.compile(r"compressed_tensors|modelopt\w*|moe_wna16|quark|inc|torchao|deepseek\w+")
 _FLAG_OF_FORMAT = {name: name for name in ("fp8", "awq", "gptq", "mxfp4")} | {
     "nf4-double": "bitsandbytes",
@@ -194,7 +194,7 @@ def _assume_limits(merge: Merge) -> None:
         merge.assume("max_batched_tokens", tokens, reason)
     if values.get("has_cap") or "max_sequences" in values or not merge.model or not is_recurrent(merge.model):
         return
-    if values.get("unknown_cap"):  # it may be above the pool's blocks
+    if values.get("unknown_cap"):  # The cap may exceed the pool's blocks.
         merge.mark_field_unmodelled("unknown_cap", "computed_arguments")
     else:
         merge.assume("max_sequences", min(sequences, values.get("max_batched_tokens", tokens)), reason)

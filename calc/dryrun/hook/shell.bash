@@ -1,8 +1,8 @@
 # bash reads this before a dry run's script (BASH_ENV). Scripts often set PYTHONPATH, which would drop the hook,
 # or put another sitecustomize ahead of it.
 
-if [ -n "${VRAMPLAN_OWN_BASH_ENV:-}" ]; then
-    . "$VRAMPLAN_OWN_BASH_ENV"
+if [ -n "${VRAMPLAN_USER_BASH_ENV:-}" ]; then
+    . "$VRAMPLAN_USER_BASH_ENV"
 fi
 
 _vramplan_keep_hook() {

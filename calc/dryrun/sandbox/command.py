@@ -15,8 +15,8 @@ import psutil
 
 from calc.errors import InputError, quoted
 
-PROTECTIONS = ("overlay", "landlock")  # in the order in which they are tried
-NEWEST_LANDLOCK = 6  # the last ABI that has something we use
+PROTECTIONS = ("overlay", "landlock")  # They are tried in this order.
+NEWEST_LANDLOCK = 6  # No later ABI has anything that we use.
 # In isolation, so that no module of the user's project is taken for one of ours.
 _KEEPER = "import json, sys; sys.path[:] = json.loads(input()); from calc.dryrun.sandbox.keeper import main; main()"
 
@@ -67,7 +67,7 @@ class Sandboxed:
         for pid in answer["living"]:
             with suppress(psutil.Error):
                 self._living.append(psutil.Process(pid))
-        if answer["living"] and not self._living:  # one may have started another as it ended
+        if answer["living"] and not self._living:  # A process may have started another as it ended.
             return self.living()
         return self._living
 
@@ -91,7 +91,7 @@ class Sandboxed:
 
     def _stop(self) -> None:
         self._keeper.communicate()
-        for process in self._living:  # any is left only if the keeper itself was killed
+        for process in self._living:  # A process is left here only if the keeper itself was killed.
             with suppress(psutil.Error):
                 for member in (process, *process.children(recursive=True)):
                     member.kill()

@@ -35,7 +35,7 @@ class Family:
         with suppress(psutil.Error):
             if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
                 return True
-            if process.pid != self.first.pid:  # an adopted one stays a zombie until it is waited for
+            if process.pid != self.first.pid:  # An adopted process stays a zombie until it is waited for.
                 process.wait(0)
         return False
 

@@ -22,7 +22,7 @@ from calc.dryrun.sandbox.family import Family
 from calc.dryrun.sandbox.inside.mirror import Mirror
 from calc.dryrun.sandbox.places import named_paths
 
-_SETUP_SECONDS = 20  # a mount whose server is down never answers
+_SETUP_SECONDS = 20  # A mount whose server is down never answers.
 _READY = b"ready"
 _ENDINGS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
 

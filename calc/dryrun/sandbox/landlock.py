@@ -28,7 +28,7 @@ _REFER_ABI, _TRUNCATE_ABI, _SCOPE_ABI = 2, 3, 6
 
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty", "/dev/ptmx", "/dev/pts")
 _FOLDER_VARIABLES = ("PWD", "TMPDIR", "HOME", "HF_HOME", "TORCH_HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME")
-_LONGEST_TEMPORARY_FOLDER = 75  # a socket's path holds 107 bytes, of which multiprocessing adds 32
+_LONGEST_TEMPORARY_FOLDER = 75  # A socket's path holds 107 bytes, and multiprocessing adds 32 to the folder's.
 
 
 def abi() -> int:
@@ -44,8 +44,8 @@ def variables_in(mirror: Mirror, scratch: Path, environment: Mapping[str, str]) 
     if len(variables["TMPDIR"]) > _LONGEST_TEMPORARY_FOLDER:
         variables["TMPDIR"] = tempfile.mkdtemp(prefix="", dir=scratch)
     variables["PATH"] = f"{_file_tools(scratch)}{os.pathsep}{environment.get('PATH', os.defpath)}"
-    variables["HF_HUB_DISABLE_XET"] = "1"  # it writes from Rust, past the mirror
-    variables["UV_NO_CACHE"] = "1"  # and so does uv, which won't start without its cache's lock
+    variables["HF_HUB_DISABLE_XET"] = "1"  # Xet writes from Rust, which the mirror can't redirect.
+    variables["UV_NO_CACHE"] = "1"  # uv does too, and won't start if it can't lock its cache.
     return variables | mirror.variables()
 
 
@@ -87,7 +87,8 @@ def _fill(mirror: Mirror, variables: Mapping[str, str]) -> None:
         with suppress(OSError):
             if budget.takes(path.lstat()):
                 copy = Path(mirror.for_writing(str(path)))
-                if path.suffix == ".sh" and not copy.is_symlink():  # the script's own `chmod +x` will do nothing
+                # The script's `chmod +x` will do nothing, so it is done here.
+                if path.suffix == ".sh" and not copy.is_symlink():
                     copy.chmod(0o700)
             elif path.is_dir() and not path.is_symlink() and not (path / "pyvenv.cfg").exists():
                 mirror.for_folder(str(path))
@@ -100,7 +101,7 @@ def shield_other_processes() -> None:
 
 
 def _ruleset(rights: int, scopes: int) -> int:
-    attributes = struct.pack("QQQ", rights, 0, scopes)  # an older kernel takes a longer one whose end is zeros
+    attributes = struct.pack("QQQ", rights, 0, scopes)  # An older kernel accepts a longer struct whose end is zeros.
     return kernel.call("syscall", _CREATE_RULESET, attributes, len(attributes), 0)
 
 

@@ -20,7 +20,7 @@ CLONE_NEWNS, CLONE_NEWUSER = 0x20000, 0x10000000
 MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC, MS_PRIVATE = 1, 32, 0x1000, 0x4000, 0x40000
 CAP_SYS_ADMIN = 21
 _LOCKED_FLAGS = 2 | 4 | 8  # nosuid, nodev and noexec, which a remount must repeat. statvfs has the same bits.
-_KERNELS_OWN = (Path("/proc"), Path("/sys"), Path("/dev"))
+_KERNEL_FOLDERS = (Path("/proc"), Path("/sys"), Path("/dev"))
 # Only real root may have the first, which lets a folder be renamed without a copy. Volatile spares a sync of the disk.
 _OPTIONS = ("redirect_dir=on,volatile", "userxattr,volatile", "")
 
@@ -30,7 +30,7 @@ def enter(scratch: Path, changes: Path, shared: Path, places: Sequence[Path]) ->
     start, view = Path.cwd(), scratch / "view"
     if not _has_mount_namespace():
         _copy_foreign(changes, places)
-        _become_own_user()
+        _enter_user_namespace()
     _mount(None, Path("/"), MS_REC | MS_PRIVATE)
     tree = _Tree(scratch, changes, view, places)
     view.mkdir()
@@ -56,7 +56,7 @@ def _has_mount_namespace() -> bool:
     return True
 
 
-def _become_own_user() -> None:
+def _enter_user_namespace() -> None:
     user, group = os.geteuid(), os.getegid()
     kernel.call("unshare", CLONE_NEWUSER | CLONE_NEWNS)
     for name, text in (("setgroups", "deny"), ("uid_map", f"{user} {user} 1"), ("gid_map", f"{group} {group} 1")):
@@ -86,14 +86,14 @@ def _copy_foreign(changes: Path, places: Sequence[Path]) -> None:
 
 
 def _is_kernels(path: Path) -> bool:
-    return any(map(path.is_relative_to, _KERNELS_OWN)) and not path.is_relative_to("/dev/shm")
+    return any(map(path.is_relative_to, _KERNEL_FOLDERS)) and not path.is_relative_to("/dev/shm")
 
 
 def _copy(source: Path, target: Path) -> None:
     try:
         shutil.copy2(source, target)
     except OSError:
-        target.unlink(missing_ok=True)  # or the command would read a part for the whole
+        target.unlink(missing_ok=True)  # Otherwise the command would take a partial copy for the whole file.
         raise
 
 
@@ -162,7 +162,7 @@ class _Tree:
         copy, target = _under(self._changes, path), _under(self._view, path)
         try:
             status = path.lstat()
-        except OSError:  # it has gone, or is not for this user to see
+        except OSError:  # The path has gone, or this user may not see it.
             return
         if stat.S_ISLNK(status.st_mode):
             copy.symlink_to(path.readlink())
@@ -171,7 +171,7 @@ class _Tree:
         elif stat.S_ISDIR(status.st_mode):
             copy.mkdir(parents=True, exist_ok=True)
             copy.chmod(stat.S_IMODE(status.st_mode) | stat.S_IRWXU)
-            if path in _KERNELS_OWN:
+            if path in _KERNEL_FOLDERS:
                 self._place_kernels(path)
             elif path in self._above_mounts or self._mounts.get(path) == "autofs":
                 for child in self._children(path):
@@ -204,13 +204,13 @@ class _Tree:
         target = _under(self._view, path)
         try:
             _mount(path, target, MS_BIND)
-        except OSError:  # then the command does not see it at all
+        except OSError:  # The command then does not see this path at all.
             return
         _make_read_only(target)
 
     def _place_kernels(self, folder: Path) -> None:
         _mount(folder, _under(self._view, folder), MS_BIND | MS_REC)
-        if folder == Path("/dev"):  # devices can still be written, but it also holds files, as in /dev/shm
+        if folder == Path("/dev"):  # Devices can still be written, but /dev also holds files, as in /dev/shm.
             _make_read_only(_under(self._view, folder))
             for point in {Path("/dev/shm"), *self._mounts} - {folder}:
                 is_special = self._mounts.get(point) in ("devpts", "mqueue") or point.is_symlink()

@@ -42,7 +42,8 @@ def nearest_entries(folders: Sequence[Path]) -> Iterator[Path]:
     def walk() -> Iterator[Path]:
         waiting = deque(folders)
         while waiting:
-            yield (path := waiting.popleft())
+            path = waiting.popleft()
+            yield path
             with suppress(OSError):
                 is_installed = (path / "pyvenv.cfg").exists() or (path / "conda-meta").exists()
                 if not (path.is_symlink() or is_installed or path.name in (".git", "node_modules")):

@@ -33,7 +33,7 @@ _CALLS = {
     "aarch64": _Calls(0xC00000B7, (52, 53, 54, 55, 88, 5, 6, 7, 14, 15, 16), 29, 45, {56: 2}),
 }
 _NEWER_METADATA = (452, 463, 466, 469)  # fchmodat2, setxattrat, removexattrat and file_setattr, on every architecture
-_IO_URING_SETUP, _OPENAT2 = 425, 437  # their requests are in memory, which a filter can't read
+_IO_URING_SETUP, _OPENAT2 = 425, 437  # Their requests are in memory, which a filter can't read.
 _X32_BIT = 0x40000000
 _CHATTR = (0x40086602, 0x401C5820)  # FS_IOC_SETFLAGS and FS_IOC_FSSETXATTR
 

@@ -1,4 +1,4 @@
-"""A workload as one flat row: its own fields, and a column for each scenario field."""
+"""A workload as one flat row: its fields, and a column for each scenario field."""
 
 import json
 import re
@@ -13,10 +13,10 @@ from calc.fleet.format import BOOKING_FIELDS, Workload
 from calc.scenario import Scenario, field_specs
 
 # A booking and a scenario share the columns gpu and gpus.
-OWN = tuple(name for name in Workload.model_fields if name not in ("scenario", "gpu", "gpus"))
+WORKLOAD_COLUMNS = tuple(name for name in Workload.model_fields if name not in ("scenario", "gpu", "gpus"))
 BOOKING = "booking"  # in the column kind
 TRAFFIC = ("requests_per_second", "input_tokens", "output_tokens", "max_first_token_seconds")
-LEADING = ("name", "team", "kind", "model", "tokens", "gpu", "gpus", *OWN[2:], *TRAFFIC)
+LEADING = ("name", "team", "kind", "model", "tokens", "gpu", "gpus", *WORKLOAD_COLUMNS[2:], *TRAFFIC)
 DATES = ("earliest", "deadline")
 _OTHER_NAMES = {
     "name": ("workload", "workloadname", "job", "jobname"),
@@ -36,11 +36,14 @@ _OTHER_NAMES = {
     "hours": ("hrs", "durationh", "durationhours", "walltime"),
     "settings": ("settings", "othersettings"),
 }
+_WORKLOAD_NUMBERS: dict[str, type] = dict.fromkeys(("runs", "global_batch", "priority", "concurrent_users"), int)
+_WORKLOAD_NUMBERS |= dict.fromkeys(("hours", "min_tokens_per_second"), float)
 _SERVICE_WORDS = ("service", "services")
 _ESCAPED = re.compile(r"'*[=+@-]")
 
 
 def squashed(heading: object) -> str:
+    """In lower case, with only its letters and digits."""
     return re.sub(r"[\W_]", "", str(heading)[:200].lower())
 
 
@@ -48,13 +51,11 @@ def squashed(heading: object) -> str:
 def by_heading() -> dict[str, str]:
     labels = {squashed(spec.label): name for name, spec in field_specs().items()}
     others = {other: name for name, names in _OTHER_NAMES.items() for other in names}
-    return labels | others | {squashed(name): name for name in (*field_specs(), *OWN)}
+    return labels | others | {squashed(name): name for name in (*field_specs(), *WORKLOAD_COLUMNS)}
 
 
 def number_type(name: str) -> type | None:
-    own: dict[str, type] = dict.fromkeys(("runs", "global_batch", "priority", "concurrent_users"), int)
-    own |= dict.fromkeys(("hours", "min_tokens_per_second"), float)
-    kind = field_specs()[name].type if name in field_specs() else own.get(name)
+    kind = field_specs()[name].type if name in field_specs() else _WORKLOAD_NUMBERS.get(name)
     return kind if kind in (int, float) else None
 
 
@@ -79,8 +80,9 @@ def _with_settings(row: Mapping[str, Any]) -> dict[str, Any]:
     if not typed:
         return columns
     spaced = re.sub(r"(^|,)(\s*\w+)\s*[=:]\s*", r"\1\2: ", typed)
+    closing = "}" if typed.count("{") == typed.count("}") else ""  # The cell may have its outer braces already.
     try:
-        settings = parse("{" + spaced + "}" * (typed.count("{") == typed.count("}")), "Other settings")
+        settings = parse("{" + spaced + closing, "Other settings")
     except InputError as error:
         raise FieldError(str(error), "settings") from None
     if not isinstance(settings, dict) or None in settings.values():
@@ -94,17 +96,17 @@ def _with_settings(row: Mapping[str, Any]) -> dict[str, Any]:
 def workload_of(row: Mapping[str, Any], names: Collection[str]) -> Workload:
     """Raises a `FieldError`, whose field is the column at fault where that can be told."""
     in_columns, row = set(row), _with_settings(row)
-    own = {name: value for name, value in row.items() if name in OWN}
-    fields = {name: value for name, value in row.items() if name not in OWN}
-    if "after" in own:
-        own["after"] = split_names(str(own["after"]), names)
-    if "model" not in fields and ("hours" in own or _kind(fields) == BOOKING):
-        return _booking(own, fields)
+    of_workload = {name: value for name, value in row.items() if name in WORKLOAD_COLUMNS}
+    fields = {name: value for name, value in row.items() if name not in WORKLOAD_COLUMNS}
+    if "after" in of_workload:
+        of_workload["after"] = split_names(str(of_workload["after"]), names)
+    if "model" not in fields and ("hours" in of_workload or _kind(fields) == BOOKING):
+        return _booking(of_workload, fields)
     if _kind(fields) == BOOKING:
         raise FieldError("a booking has no model. Empty the model, or change the kind.", "model")
     if "model" not in fields:
         raise FieldError("Name a model, or give gpus and hours for a job that we don't model.", "model")
-    has_load = "concurrent_users" in own or not fields.keys().isdisjoint(TRAFFIC)
+    has_load = "concurrent_users" in of_workload or not fields.keys().isdisjoint(TRAFFIC)
     serves = "kind" not in fields and has_load and "tokens" not in fields
     if serves or _kind(fields) in _SERVICE_WORDS:
         fields["kind"] = "inference"
@@ -114,26 +116,26 @@ def workload_of(row: Mapping[str, Any], names: Collection[str]) -> Workload:
         first_word = re.split(r"\W", str(error))[0]
         named = first_word if first_word in fields else "model"
         raise FieldError(str(error), named if named in in_columns or named not in fields else "settings") from None
-    return Workload(**own, scenario=scenario)
+    return Workload(**of_workload, scenario=scenario)
 
 
 def _kind(fields: Mapping[str, Any]) -> str:
     return str(fields.get("kind", "")).strip().lower()
 
 
-def _booking(own: dict[str, Any], fields: dict[str, Any]) -> Workload:
+def _booking(of_workload: dict[str, Any], fields: dict[str, Any]) -> Workload:
     if _kind(fields) not in ("", BOOKING, "training", "train", "job"):
         raise FieldError("a row with hours and no model is a booking. Make that its kind, or give a model.", "kind")
     for name in fields:
         if name not in ("kind", *BOOKING_FIELDS):
             raise FieldError(f"{name} is for a workload with a model, not for a booking of hours.", name)
-    if "hours" not in own:
+    if "hours" not in of_workload:
         raise FieldError("hours is missing. A booking gives gpus and hours, as in 8 and 200.", "hours")
-    return Workload(**own, gpu=fields.get("gpu"), gpus=fields.get("gpus"))
+    return Workload(**of_workload, gpu=fields.get("gpu"), gpus=fields.get("gpus"))
 
 
 def fields_of(workload: Workload) -> dict[str, Any]:
-    """What a row holds beside the columns in `OWN`."""
+    """What a row holds beside the columns in `WORKLOAD_COLUMNS`."""
     if workload.scenario:
         return workload.scenario.to_dict()
     return {"kind": BOOKING} | ({"gpu": workload.gpu} if workload.gpu else {}) | {"gpus": workload.gpus}

@@ -47,7 +47,7 @@ def grids_of(content: bytes, name: str) -> list[Grid]:
             return _tabs(content, name)
     except InputError:
         raise
-    except Exception:  # openpyxl lets out whatever zipfile, zlib and the XML parser raise
+    except Exception:  # openpyxl lets out whatever zipfile, zlib and the XML parser raise.
         raise InputError(f"{name} is damaged, or is not an xlsx file. Save it again as xlsx or as CSV.") from None
 
 

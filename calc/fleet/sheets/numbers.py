@@ -24,8 +24,9 @@ def _read_with(digits: str, mark: str) -> str | None:
 
 def _readings(cell: str, whole: bool) -> dict[str, str]:
     digits, unit = _parts(cell)
-    found = {mark: number for mark in ".," if (number := _read_with(digits, mark))}
-    if unit[:1].lower() == "e":  # nobody groups the digits before an exponent
+    numbers = {mark: _read_with(digits, mark) for mark in ".,"}
+    found = {mark: number for mark, number in numbers.items() if number}
+    if unit[:1].lower() == "e":  # Nobody groups the digits before an exponent.
         found = {mark: number for mark, number in found.items() if _OTHER_MARK[mark] not in digits}
     elif whole and not unit and len(found) > 1:
         found = {mark: number for mark, number in found.items() if float(number).is_integer()}
@@ -34,7 +35,8 @@ def _readings(cell: str, whole: bool) -> dict[str, str]:
 
 def decimal_mark(cells: Iterable[tuple[str, bool]]) -> str | None:
     """The mark that the cells give away, if they all agree. Each comes with whether it must be a whole number."""
-    marks = {next(iter(found)) for cell, whole in cells if len(found := _readings(cell, whole)) == 1}
+    readings = (_readings(cell, whole) for cell, whole in cells)
+    marks = {next(iter(found)) for found in readings if len(found) == 1}
     return marks.pop() if len(marks) == 1 else None
 
 
@@ -43,9 +45,10 @@ def plain_number(cell: str, whole: bool, mark: str | None) -> str:
     found = _readings(cell, whole)
     if len(set(found.values())) < 2:
         return next(iter(found.values()), cell)
-    if mark:  # which settles the doubt that the field would have about 2.000
+    if mark:  # The sheet's decimal mark settles what 2.000 means.
         return re.sub(r"(?<=\.\d\d)0(?!\d)", "", found[mark])
-    if whole and "," in cell and not _parts(cell)[1]:  # a count of 1,000 is not one with three decimals
+    # A count of 1,000 is a thousand, and not one with three decimals.
+    if whole and "," in cell and not _parts(cell)[1]:
         return found["."]
     options = " or ".join(sorted(found.values()))
     raise InputError(

@@ -29,7 +29,8 @@ class Imported:
 
 def read_workloads(content: bytes, name: str, order: DateOrder | None = None) -> Imported:
     """Raises `AmbiguousDateError` where day and month can't be told apart and `order` doesn't say."""
-    found = [(grid, header) for grid in grids_of(content, name) if (header := _header(grid))]
+    headers = ((grid, _header(grid)) for grid in grids_of(content, name))
+    found = [(grid, header) for grid, header in headers if header]
     if not found:
         raise InputError(
             f"{name} has no header row. It needs the columns name and model (or name, gpus and hours), and may have "
@@ -48,7 +49,7 @@ def _field(heading: object) -> str | None:
 
 
 def _known(row: list[Any]) -> set[str]:
-    return {field for cell in row if cell is not None and (field := _field(cell))}
+    return set(filter(None, (_field(cell) for cell in row if cell is not None)))
 
 
 def _header(grid: Grid) -> int | None:
@@ -60,7 +61,7 @@ def _header(grid: Grid) -> int | None:
 
 
 def _is_estimated(row: dict[str, Any]) -> bool:
-    """Its model may be only a label on a booking otherwise, and then the row is refused rather than guessed at."""
+    """Without one of these columns, a row with a model and hours could be a booking, so it is refused."""
     return not row.keys().isdisjoint(("tokens", "kind", "settings", "concurrent_users", *TRAFFIC))
 
 

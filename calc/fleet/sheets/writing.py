@@ -10,7 +10,7 @@ from typing import Any
 from calc.errors import InputError, quoted
 from calc.fleet.dates import date_text
 from calc.fleet.format import Workload
-from calc.fleet.sheets.columns import LEADING, OWN, escaped, fields_of, names_text
+from calc.fleet.sheets.columns import LEADING, WORKLOAD_COLUMNS, escaped, fields_of, names_text
 from calc.scenario import field_specs
 from calc.scenario.fields import as_text
 
@@ -21,7 +21,7 @@ _EXCEL_EXACT = 10**15
 def _table(workloads: Sequence[Workload]) -> list[list[Any]]:
     names = {workload.name for workload in workloads}
     rows = [
-        {name: getattr(workload, name) for name in OWN if getattr(workload, name) is not None}
+        {name: getattr(workload, name) for name in WORKLOAD_COLUMNS if getattr(workload, name) is not None}
         | fields_of(workload)
         | {"after": names_text(workload.after, names)}
         for workload in workloads
@@ -49,7 +49,8 @@ def to_csv(workloads: Sequence[Workload]) -> bytes:
     # A spreadsheet that splits on semicolons must not find a formula after one.
     for row in ([_csv_text(cell) for cell in row] for row in _table(workloads)):
         csv.writer(text, quoting=csv.QUOTE_ALL if ";" in "".join(row) else csv.QUOTE_MINIMAL).writerow(row)
-    return text.getvalue().encode("utf-8-sig")  # without the mark, Excel reads UTF-8 as its own code page
+    # Without a byte-order mark, Excel reads UTF-8 as the machine's code page.
+    return text.getvalue().encode("utf-8-sig")
 
 
 def to_xlsx(workloads: Sequence[Workload]) -> bytes:

@@ -33,7 +33,7 @@ class Functions(Evaluator):
         self.calls: list[Call] = []
         self.flags = Flags(given)
         self.options: dict[str, Any] = {}  # every argument that it declares, with its value
-        self.parsed = Namespace(self.options)  # and as the script has changed them since
+        self.parsed = Namespace(self.options)  # These are the arguments as the script has changed them since.
         self._uncalled: dict[ast.AST, Function] = {}
         self._active: list[ast.AST] = []
         self._deferred = _generators(tree)

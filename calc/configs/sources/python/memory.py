@@ -29,7 +29,7 @@ class Memory:
         self.branch: tuple[int, ...] = ()
         self._writes: list[tuple[dict[Any, Any], Scope | None, Any, Any]] = []  # with the key, and what it held before
         self._steps = 0
-        self.loops = 0  # around the statement that is being read
+        self.loops = 0  # This many loops enclose the statement that is being read.
         self._made: dict[int, tuple[object, int]] = {}  # each dict and list, with the step that made it
         self._forgotten_lists: list[list[Any]] = []
 

@@ -39,7 +39,7 @@ class Flags:
             value = default
         elif isinstance(value, Unknown) or (action not in _PLAIN_ACTIONS and not isinstance(default, bool)):
             return name, Unknown(name)
-        elif action == "store_false" or kind == "bool":  # to bool(), the word False is true
+        elif action == "store_false" or kind == "bool":  # To bool(), the word False is true.
             return name, action != "store_false"
         elif isinstance(default, bool):
             return name, is_on(value)

@@ -56,7 +56,7 @@ def agreed(calls: Sequence[Call]) -> dict[str, Any]:
 
 
 def _looks_alike(first: Any, second: Any) -> bool:
-    if isinstance(first, Call) and isinstance(second, Call):  # their own keywords are compared in their turn
+    if isinstance(first, Call) and isinstance(second, Call):  # Their keywords are compared separately.
         return first.name == second.name
     return bool(first == second)
 
@@ -75,11 +75,11 @@ def unread_of_trainers(calls: Sequence[Call]) -> Iterator[str]:
         keywords = call.keywords
         if call.package in _LIGHTNING and call.name in ("Trainer", "Fabric"):
             yield from (key for name, key in _OF_LIGHTNING.items() if name in keywords)
-            if keywords.get("devices") != 1:  # left out, it is every GPU
+            if keywords.get("devices") != 1:  # Without devices, Lightning takes every GPU.
                 yield "num_gpus"
         elif call.is_trainer:
             given = keywords.get("args")
-            if given is None:  # it may be in place: after the model, and what else the trainer takes
+            if given is None:  # It may be a positional argument, after the model.
                 places = (one for one in call.arguments[1:] if any(map(_is_training, choices(one))))
                 is_second = call.name in ("Trainer", "SFTTrainer", "Seq2SeqTrainer") and call.arguments[1:]
                 given = next(places, call.arguments[1] if is_second else None)

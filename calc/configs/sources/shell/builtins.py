@@ -58,7 +58,7 @@ def declare(node: Node, expander: Expander, depth: int) -> None:
         state.mark("untracked", names)
     for name, items in changes.items():
         state.set(name, items)
-    if set(options) - set("-agrx"):  # an integer, a reference or a map, to which assigning means something else
+    if set(options) - set("-agrx"):  # Assigning to an integer, a reference or a map means something else.
         referred = NAME.findall(text_of(node)) if "n" in options else []
         state.mark("untracked", [*names, *referred, *(item for items in changes.values() for item in items)])
         if "n" in options and not all(is_known("".join(items)) for items in changes.values()):

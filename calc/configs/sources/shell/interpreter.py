@@ -292,7 +292,7 @@ class Shell(Expander):
             self.state.set(words[-1].strip("@"), [text.replace("\\\n", "").strip()])
         elif text is not None and words and (words[0] == "sbatch" or _SHELL.fullmatch(words[-1])):
             self._run_child(text, [])
-        elif body:  # the parser takes the words after `2> log` for the redirection's
+        elif body:  # The parser takes the words after `2> log` for a part of the redirection.
             more = [word for child in redirects for word in child.children_by_field_name("destination")[1:]]
             outcome = self._statement(body, more)
             if not (heredoc and heredoc.child_by_field_name("right")):

@@ -8,14 +8,14 @@ from typing import Any
 from calc.configs.secrets import names_a_secret
 
 # Marks inside a word, from Unicode's private area.
-UNKNOWN = "\ue000"  # what only running would give, or a secret
+UNKNOWN = "\ue000"  # A value that only running would give, or a secret.
 UNSET = "\ue001"  # a variable that the script never sets. It is empty to a test, and unknown as a value.
 MARKS = re.compile("[\ue000-\ue003]")
 NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _SET_BY_THE_SYSTEM = re.compile(
     r"[?!$_-]|RANDOM|SECONDS|REPLY|OPT(ARG|IND)|BASH\w*|HOSTNAME|OSTYPE|USER|HOME|PWD|E?UID|SLURM_ARRAY_\w+"
 )
-_ANY_OTHER = "*"  # the entry for every variable that has none of its own
+_ANY_OTHER = "*"  # This entry stands for every variable that has no entry.
 
 
 def is_known(text: str) -> bool:

@@ -34,7 +34,8 @@ def _language() -> Language:
 def parsed(text: str, deadline: float) -> Node:
     """Recovering from some syntax errors takes quadratic time, so a first pass is cut off at the deadline."""
     source = _as_bash(text).encode(errors="replace")
-    if source.count(b"|") > _MAX_PIPES:  # the parser works these out after it has read them, past any deadline
+    # The parser nests pipes after it has read the text, when no deadline can stop it.
+    if source.count(b"|") > _MAX_PIPES:
         raise InputError(f"has more than {_MAX_PIPES:,} pipes. Keep only the launch and its variables.")
     Parser(_language()).parse(lambda start, _: source[start : start + 256] if thread_time() < deadline else b"")
     if thread_time() >= deadline:

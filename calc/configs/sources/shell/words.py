@@ -14,7 +14,7 @@ from calc.configs.sources.shell.state import MARKS, UNKNOWN, UNSET, State, is_kn
 from calc.errors import InputError
 
 _BREAK = "\ue002"  # between two words
-_QUOTED = "\ue003"  # keeps an empty word
+_QUOTED = "\ue003"  # This mark keeps an empty word from being dropped.
 _MAX_WORD = 50_000
 _MAX_PATTERN_TEXT = 400
 _EXPANSIONS = ("simple_expansion", "expansion", "arithmetic_expansion", "command_substitution")

@@ -19,7 +19,7 @@ SETTINGS = json.loads((FOLDER / "settings.json").read_text(encoding="utf-8"))
 LIBRARIES = ("torch", "transformers", "accelerate", "peft", "trl", "datasets", "bitsandbytes", "deepspeed")
 _ABANDONED_SECONDS = 10
 _KEPT: list[mmap.mmap] = []
-_TOOLS = ("llamafactory", "axolotl", "swift")  # installed, but they stand where a script would
+_TOOLS = ("llamafactory", "axolotl", "swift")  # These are installed packages, but they play the script's part.
 
 
 def is_script(frame: Any) -> bool:

@@ -50,7 +50,7 @@ def _accelerate_launch(launch: Any) -> None:
     def validate(usual: Any, args: Any) -> Any:
         is_counted = args.num_processes is not None
         args, config, *rest = usual(args)
-        if config is None and not args.cpu:  # it then goes by the GPUs that it finds
+        if config is None and not args.cpu:  # With no config, accelerate goes by the GPUs that it finds.
             args.num_processes = args.num_processes if is_counted else gpu_count()
             args.multi_gpu = args.num_processes > 1
         args.deepspeed_multinode_launcher = "standard"  # the others log in to each node
@@ -105,7 +105,7 @@ def _accelerate_state(state: Any) -> None:
         with without_variables(*BACKEND_VARIABLES, "LOCAL_RANK", "ACCELERATE_USE_CPU"):
             usual(self)
         self.num_processes, self.distributed_type = world_size(), state.DistributedType.NO
-        if "LOCAL_RANK" in os.environ:  # a script may count on the Trainer's arguments having made the group
+        if "LOCAL_RANK" in os.environ:  # A script may count on the Trainer's arguments having made the process group.
             sys.modules["torch"].distributed.init_process_group()
 
 

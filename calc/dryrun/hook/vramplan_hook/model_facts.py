@@ -65,10 +65,10 @@ def model_facts(model: Any) -> dict[str, Any]:
     base = base_of(model)
     loading = getattr(base, "vramplan_loading", None)
     named = dict(model.named_parameters())
-    trained = {name: own for name, own in named.items() if own.requires_grad}
-    added = {name: own for name, own in named.items() if re.search(r"lora_|modules_to_save|prompt_encoder", name)}
-    weights = [own for name, own in named.items() if name not in added]
-    unquantized = [own for own in weights if not getattr(own, "is_quantized_weight", False)]
+    trained = {name: tensor for name, tensor in named.items() if tensor.requires_grad}
+    added = {name: tensor for name, tensor in named.items() if re.search(r"lora_|modules_to_save|prompt_encoder", name)}
+    weights = [tensor for name, tensor in named.items() if name not in added]
+    unquantized = [tensor for tensor in weights if not getattr(tensor, "is_quantized_weight", False)]
     is_quantized = len(unquantized) < len(weights)
     packages = {type(module).__module__.partition(".")[0] for module in model.modules()}
     packages |= {package_of(inspect.unwrap(type(module).forward)) for module in model.modules()}
@@ -77,14 +77,14 @@ def model_facts(model: Any) -> dict[str, Any]:
         **_identity(base),
         "parameters": _size(weights),
         # On text, a tower gets no gradient.
-        "trainable_parameters": _size(own for name, own in trained.items() if not _TOWER.search(name)),
-        "trainable_tower_parameters": _size(own for name, own in trained.items() if _TOWER.search(name)),
+        "trainable_parameters": _size(tensor for name, tensor in trained.items() if not _TOWER.search(name)),
+        "trainable_tower_parameters": _size(tensor for name, tensor in trained.items() if _TOWER.search(name)),
         "dtype": loaded,
         "kbit_upcast": is_quantized
         and loaded != torch.float32
-        and any(own.dtype == torch.float32 for own in unquantized),
+        and any(tensor.dtype == torch.float32 for tensor in unquantized),
         "quantize_experts": any(
-            ".experts." in name and hasattr(own, "is_quantized_weight") for name, own in named.items()
+            ".experts." in name and hasattr(tensor, "is_quantized_weight") for name, tensor in named.items()
         ),
         "attention": base.config.get_text_config()._attn_implementation or "eager",
         "checkpointing": any(_is_checkpointed(module) for module in model.modules()),
@@ -124,7 +124,7 @@ def _adapter(model: Any, base: Any) -> dict[str, Any] | None:
         return list(dict.fromkeys(names))
 
     adapted = names_of("lora_A")
-    if config.peft_type == "LORA" and not adapted:  # merged, and the config was left behind
+    if config.peft_type == "LORA" and not adapted:  # The adapters were merged, and only their config is left.
         return None
     asked = getattr(config, "vramplan_targets", None)
     targets = "all-linear" if asked == "all-linear" else adapted
@@ -138,7 +138,7 @@ def other_models(trainer: Any) -> list[dict[str, Any]]:
     trained = {id(parameter) for parameter in trainer.model.parameters()}
     inner = {id(module) for model in alive for module in model.modules() if module is not model}
     held = {name: value for name, value in vars(trainer).items() if isinstance(value, torch.nn.Module)}
-    held |= {f"teacher {name}": own for name, own in getattr(trainer, "teacher_models", {}).items()}
+    held |= {f"teacher {name}": teacher for name, teacher in getattr(trainer, "teacher_models", {}).items()}
     return [
         {
             **_identity(model),

@@ -32,7 +32,7 @@ class Finder:
             return None
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
         spec: Any = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        if spec and spec.loader:  # a folder named wandb is no package of code
+        if spec and spec.loader:  # A folder of logs named wandb has no loader, and is not the package.
             spec.loader = _PatchingLoader(spec.loader, changes) if changes else _InertLoader()
             if not changes:
                 spec.submodule_search_locations = []

@@ -14,7 +14,7 @@ import torch
 from .model_facts import base_of
 
 _MOST_ROWS, _MOST_SECONDS = 20_000, 20  # past either, the rows that were read stand for the rest
-_LONGEST_ROWS = 64  # of a larger table, these are read besides
+_LONGEST_ROWS = 64  # Of a table too large to read whole, this many of the longest rows are read too.
 
 
 class Shape(NamedTuple):
@@ -56,8 +56,9 @@ def row_facts(trainer: Any, loader: Any) -> dict[str, Any]:
             break
     read = len(shapes)
     is_table = count is not None and read < count and _is_plain_table(dataset)
-    for row in _longest_rows(dataset) if is_table else ():
-        seen.setdefault(_shape(collated(row), trainer).width, row)
+    if is_table:
+        for row in _longest_rows(dataset):
+            seen.setdefault(_shape(collated(row), trainer).width, row)
     longest = max(seen, default=0)
     together = _shape(collated(seen[longest], seen[min(seen)]), trainer) if seen and loader.batch_size != 1 else None
     is_flat = bool(together and together.sequences == shapes[0].sequences and together.width > longest)
@@ -113,7 +114,7 @@ def _longest_rows(dataset: Any) -> list[Any]:
 
 
 def _media(batch: Any, trainer: Any) -> Media:
-    if not isinstance(batch, Mapping):  # a trainer that generates takes its rows as they are
+    if not isinstance(batch, Mapping):  # A trainer that generates takes its rows as they are.
         has_images = any(isinstance(row, Mapping) and (row.get("image") or row.get("images")) for row in batch)
         return Media(1, "prompt_images") if has_images else Media()
     names = ("pixel_values_videos", "pixel_values", "input_features", "input_values")
@@ -136,7 +137,7 @@ def _shape(batch: Any, trainer: Any) -> Shape:
         return _prompt_shape(batch, trainer)
     ids = {name: value for name, value in batch.items() if "input_ids" in name and isinstance(value, torch.Tensor)}
     masks = [value for name, value in batch.items() if "attention_mask" in name and getattr(value, "ndim", 0) == 2]
-    if not ids:  # a speech recogniser's text is its labels
+    if not ids:  # A speech recogniser's text is in its labels.
         labels = batch.get("labels")
         width = labels.shape[-1] if isinstance(labels, torch.Tensor) and labels.ndim == 2 else 0
         return Shape(1, width, width, False, False)

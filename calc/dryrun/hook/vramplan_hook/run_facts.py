@@ -45,10 +45,10 @@ def facts_of(trainer: Any) -> dict[str, Any]:
         "compiled": is_marked("compiled"),
         "model": model_facts(trainer.model),
         "other_models": other_models(trainer),
-        "optimizer": _own_optimizer(trainer),
+        "optimizer": _custom_optimizer(trainer),
         "rows": row_facts(trainer, loader),
         "evaluation": _evaluation(trainer),
-        "own_code": _own_code(trainer, loader),
+        "custom_code": _custom_code(trainer, loader),
     }
 
 
@@ -78,12 +78,12 @@ def _is_inherited(trainer: Any, name: str) -> bool:
     return owner.__module__.partition(".")[0] in ("transformers", "trl")
 
 
-def _own_optimizer(trainer: Any) -> dict[str, Any] | None:
+def _custom_optimizer(trainer: Any) -> dict[str, Any] | None:
     """The one that the script made, in place of that which `optim` names."""
-    is_own = not _is_inherited(trainer, "create_optimizer") or getattr(trainer, "optimizer_cls_and_kwargs", None)
+    is_custom = not _is_inherited(trainer, "create_optimizer") or getattr(trainer, "optimizer_cls_and_kwargs", None)
     if not _is_inherited(trainer, "create_optimizer_and_scheduler"):
         trainer.create_optimizer_and_scheduler(1)
-    elif is_own:
+    elif is_custom:
         trainer.create_optimizer()
     optimizer = trainer.optimizer
     if optimizer is None:
@@ -113,15 +113,18 @@ def _evaluation(trainer: Any) -> dict[str, Any] | None:
     }
 
 
-def _own_code(trainer: Any, loader: Any) -> list[str]:
+def _custom_code(trainer: Any, loader: Any) -> list[str]:
     """The parts of a step that are the script's, and may allocate anything."""
     names = [name for name in _STEP_METHODS if not _is_inherited(trainer, name)]
-    if "train" in names and hands_on_to_super(type(trainer).train):  # then it has run, up to the Trainer's
+    # The override has then run already, up to its call of the Trainer's method.
+    if "train" in names and hands_on_to_super(type(trainer).train):
         names.remove("train")
     if "compute_loss" in names and _passes_loss_on(trainer, loader):
         names.remove("compute_loss")
     function = getattr(trainer, "compute_loss_func", None)
-    return names + ["compute_loss_func"] * (callable(function) and package_of(function) != "trl")
+    if callable(function) and package_of(function) != "trl":
+        names.append("compute_loss_func")
+    return names
 
 
 def _passes_loss_on(trainer: Any, loader: Any) -> bool:
@@ -142,5 +145,5 @@ def _passes_loss_on(trainer: Any, loader: Any) -> bool:
         batch = loader.collate_fn([next(iter(loader.dataset))])
         with replaced(torch.nn.Module, __call__=lambda *_, **__: calls.append("a module with weights")):
             return trainer.compute_loss(Model(), batch).numel() == len(calls) == 1
-    except Exception:  # it wanted the logits, or more
+    except Exception:  # The script's loss needed the logits, or more.
         return False

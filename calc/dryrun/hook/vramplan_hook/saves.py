@@ -21,7 +21,7 @@ from .channel import SETTINGS, refuse
 from .guards import WEIGHTS
 from .patching import Patch, nothing, wrap
 
-_HOLLOW = "vramplan_hollow"  # in a safetensors file's metadata: the shapes and dtypes that it stands for
+_HOLLOW = "vramplan_hollow"  # Under this key, a file's metadata holds the shapes and dtypes that the file stands for.
 _NO_WEIGHTS = (
     "The script is about to save weights, and a dry run has none. With --allow-writes the save would be real and "
     "empty, so the run was stopped before it. Drop --allow-writes, or have the script skip that save."
@@ -80,11 +80,11 @@ def _torch(torch: Any) -> None:
 def _safetensors(module: Any) -> None:
     @wrap(module, "save_file")
     def save_file(usual: Any, tensors: dict[str, Any], filename: Any, metadata: Any = None) -> None:
-        hollow = {name: (list(own.shape), str(own.dtype)) for name, own in tensors.items() if own.is_meta}
+        hollow = {name: (list(tensor.shape), str(tensor.dtype)) for name, tensor in tensors.items() if tensor.is_meta}
         if hollow:
             _stop_if_real()
             metadata = {**(metadata or {}), _HOLLOW: json.dumps(hollow)}
-        real = {name: own for name, own in tensors.items() if name not in hollow}
+        real = {name: tensor for name, tensor in tensors.items() if name not in hollow}
         usual(real, _redirects().turned(filename, "writing", keeps_content=False), metadata)
 
     @wrap(module, "load_file")

@@ -33,7 +33,7 @@ def _trainer(module: Any) -> None:
         plain: dict[str, Any] = {"deepspeed": None, "fsdp": [], "fsdp_plugin_args": None, "parallelism_config": None}
         with replaced(args, **local, **plain, use_liger_kernel=False):
             usual(self, model, args, *arguments, **keywords)
-        if not hands_on_to_super(type(self).train):  # a loop of the subclass's own must not start either
+        if not hands_on_to_super(type(self).train):  # A subclass's training loop must not start either.
             self.train = lambda *_, **__: _stop(self)
         self.evaluate = _evaluate
 
@@ -50,7 +50,7 @@ def _stop(trainer: Any) -> None:
 
     try:
         facts = facts_of(trainer)
-    except Exception as error:  # the script may catch it, and go on
+    except Exception as error:  # If the error were raised, the script might catch it and go on.
         traceback.print_exc()
         refuse(f"The script reached train(), but its rows or its optimizer could not be made: {error!r:.600}.")
     report(facts)

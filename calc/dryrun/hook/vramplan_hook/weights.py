@@ -14,9 +14,10 @@ from .channel import is_marked, mark, refuse
 from .patching import Patch, replaced, wrap
 
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "token", "revision", "subfolder")
-_BITSANDBYTES_OPTIONS = ("load_in_4bit", "load_in_8bit", "bnb_4bit_", "llm_int8_")  # transformers 4 takes them bare
-_MOST_SAMPLES = 8  # a script that generates more may keep them, or train on them
-_OWN_LOOP = (
+# transformers 4 also takes these as plain keywords.
+_BITSANDBYTES_OPTIONS = ("load_in_4bit", "load_in_8bit", "bnb_4bit_", "llm_int8_")
+_MOST_SAMPLES = 8  # A script that generates more may keep them, or train on them.
+_HANDWRITTEN_LOOP = (
     "The script runs a model before any Trainer's train(), and a dry run has no weights to run. If it has a training "
     "loop of its own, give its settings to `vramplan estimate`."
 )
@@ -46,9 +47,10 @@ def _hollow_parameters(torch: Any) -> None:
         return torch.nn.Parameter(parameter.to("meta"), parameter.requires_grad)
 
     def stop_at_weights(module: Any, _: Any) -> None:
-        makes_a_weight = type(module).__name__ == "ParametrizationList"  # as weight_norm does when it is built
+        # weight_norm runs such a module while the model is built.
+        makes_a_weight = type(module).__name__ == "ParametrizationList"
         if not makes_a_weight and any(parameter.is_meta for parameter in module.parameters()):
-            refuse(_OWN_LOOP)
+            refuse(_HANDWRITTEN_LOOP)
 
     def compile_later(model: Any = None, **_: Any) -> Any:
         if isinstance(model, torch.nn.Module):
@@ -73,7 +75,8 @@ def _models(modeling: Any) -> None:
     def resize(
         usual: Any, self: Any, new_num_tokens: Any = None, pad_to_multiple_of: Any = None, *_: Any, **__: Any
     ) -> Any:
-        return usual(self, new_num_tokens, pad_to_multiple_of, mean_resizing=False)  # the mean needs values
+        # Resizing by the mean needs real values.
+        return usual(self, new_num_tokens, pad_to_multiple_of, mean_resizing=False)
 
 
 def _from_pretrained(cls: Any, pretrained_model_name_or_path: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -99,11 +102,11 @@ def _from_pretrained(cls: Any, pretrained_model_name_or_path: Any, *arguments: A
     published = _published(type(config), name, hub)
     quantization = _as_dict(published.get("quantization_config")) | _as_dict(quantization)
     dtype = _load_dtype(asked_dtype, published, config, bool(quantization))
-    own = {key: value for key, value in options.items() if key in inspect.signature(cls.__init__).parameters}
+    accepted = {key: value for key, value in options.items() if key in inspect.signature(cls.__init__).parameters}
     config.name_or_path = name
     empty = torch.empty
     with replaced(torch, empty=lambda *size, **given: empty(*size, **given | {"device": "meta"})):
-        model = _built(cls, config, dtype, arguments, own)
+        model = _built(cls, config, dtype, arguments, accepted)
     if quantization.get("load_in_4bit") or quantization.get("load_in_8bit"):
         _quantize(model, quantization)
     if adapter := (options.get("adapter_kwargs") or {}).get("_adapter_model_path"):
@@ -113,8 +116,9 @@ def _from_pretrained(cls: Any, pretrained_model_name_or_path: Any, *arguments: A
     if options.get("device_map") is not None:
         model.hf_device_map = {"": "cuda:0"}
     folder = Path(name, hub.get("subfolder") or "")
+    hub_id = "" if hub.get("subfolder") else name  # For a subfolder, the id alone would load another model.
     model.vramplan_loading = Loading(
-        str(folder.resolve()) if folder.exists() else "" if hub.get("subfolder") else name,
+        str(folder.resolve()) if folder.exists() else hub_id,
         hub.get("revision"),
         (folder / "config.json").read_text(encoding="utf-8") if (folder / "config.json").is_file() else None,
         published,
@@ -129,7 +133,7 @@ def _from_pretrained(cls: Any, pretrained_model_name_or_path: Any, *arguments: A
 def _published(config_class: Any, name: str, hub: dict[str, Any]) -> dict[str, Any]:
     try:
         return config_class.from_pretrained(name, **hub).to_dict()
-    except (OSError, ValueError):  # the script brought the config, and the folder holds only weights
+    except (OSError, ValueError):  # The script brought the config, and the folder holds only weights.
         return {}
 
 
@@ -181,8 +185,8 @@ def _quantize(model: Any, settings: dict[str, Any]) -> None:
             weight = torch.nn.Parameter(module.weight.new_empty(shape[::-1]), requires_grad=False)
             weight.__dict__.update(vars(layer.weight), is_quantized_weight=True)
             layer.weight, layer.bias = weight, module.bias
-            parent, _, own = name.rpartition(".")
-            setattr(model.get_submodule(parent), own, layer)
+            parent, _, child = name.rpartition(".")
+            setattr(model.get_submodule(parent), child, layer)
     setattr(model, f"is_loaded_in_{bits}bit", True)
     model.is_quantized, model.quantization_method = True, "bitsandbytes"
     model.hf_quantizer = SimpleNamespace(
@@ -198,7 +202,7 @@ def _generation(generation: Any) -> None:
         prompts = keywords.get("input_ids") if inputs is None else inputs
         asked.extend([] if prompts is None else prompts)
         if prompts is None or len(asked) > _MOST_SAMPLES:
-            refuse(_OWN_LOOP)
+            refuse(_HANDWRITTEN_LOOP)
         return prompts
 
     generation.GenerationMixin.generate = generate

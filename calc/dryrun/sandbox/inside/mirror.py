@@ -16,7 +16,7 @@ from contextlib import suppress
 
 VARIABLE = "VRAMPLAN_MIRROR"
 TOOLS = ("mkdir", "rmdir", "rm", "mv", "cp", "ln", "touch", "tee", "truncate", "vramplan-mirrored")
-_MOST_LINKS = 40  # as in Linux
+_MOST_LINKS = 40  # Linux follows no more links than this.
 
 
 def _is_within(path: str, folder: str) -> bool:
@@ -118,7 +118,8 @@ class Mirror:
             step, is_last = os.path.join(here, name), not any(names)
             if self._passes(self._real(step)):
                 return "/".join([self._real(step), *names])
-            if not os.path.lexists(step) and not os.access(self._real(here), os.R_OK):  # it could not be listed
+            # The real folder can't be listed.
+            if not os.path.lexists(step) and not os.access(self._real(here), os.R_OK):
                 self._stand_in(self._real(step), step)
             if real := self._stood_for(step):
                 if not changes:
@@ -157,7 +158,7 @@ class Mirror:
 
 def _run_tool(mirror: Mirror, stand_in: str, words: list[str]) -> None:
     """Runs one of `TOOLS`, with its paths turned to the mirror."""
-    own_folder, name = os.path.split(stand_in)
+    stand_in_folder, name = os.path.split(stand_in)
     if name == "vramplan-mirrored":  # for shell.bash
         print(mirror.for_writing(words[0]))
         return
@@ -179,9 +180,11 @@ def _run_tool(mirror: Mirror, stand_in: str, words: list[str]) -> None:
             turned = mirror.for_entry(word)
         if word.startswith("/") or not _is_within(os.getcwd(), mirror.root):
             words[place] = turned
-    search = os.pathsep.join(folder for folder in os.get_exec_path() if folder != own_folder)
+    search = os.pathsep.join(folder for folder in os.get_exec_path() if folder != stand_in_folder)
     os.execv(shutil.which(name, path=search) or f"/bin/{name}", [name, *words])
 
 
-if __name__ == "__main__" and (own := Mirror.of_this_process()):
-    _run_tool(own, sys.argv[1], sys.argv[2:])
+if __name__ == "__main__":
+    this_mirror = Mirror.of_this_process()
+    if this_mirror:
+        _run_tool(this_mirror, sys.argv[1], sys.argv[2:])

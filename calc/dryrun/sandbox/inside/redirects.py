@@ -19,7 +19,7 @@ from . import shared_memory
 from .mirror import Mirror
 
 MIRROR = Mirror.of_this_process()
-_inner = threading.local()  # set while the mirror itself is at work
+_inner = threading.local()  # This is set while the mirror itself is at work.
 
 
 class _Replacement:
@@ -43,7 +43,8 @@ def _replace(owner: Any, name: str, replacement: Callable[..., Any]) -> None:
     for supported in (os.supports_dir_fd, os.supports_fd, os.supports_follow_symlinks, os.supports_effective_ids):
         if usual in supported:
             supported.add(new)
-    accessor = getattr(pathlib, "_NormalAccessor", None)  # before Python 3.11, pathlib keeps the functions there
+    # Before Python 3.11, pathlib keeps its functions in this class.
+    accessor = getattr(pathlib, "_NormalAccessor", None)
     if getattr(accessor, name, None) is usual:
         setattr(accessor, name, new)
     globber = getattr(glob, "_StringGlobber", None)  # and from 3.13 there
@@ -86,7 +87,7 @@ def redirect(owner: Any, name: str, **purposes: str) -> None:
 
 
 def _open(usual: Any, file: Any, mode: str = "r", *arguments: Any, **keywords: Any) -> Any:
-    if keywords.get("opener") is None:  # an opener comes through os.open
+    if keywords.get("opener") is None:  # A call with an opener reaches us through os.open.
         writes = set(mode) & set("wax+")
         file = turned(file, "writing", keeps_content="w" not in mode) if writes else turned(file, "reading")
     try:
