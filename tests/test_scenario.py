@@ -95,9 +95,13 @@ def any_scenario(draw, junk):
     return {"model": model, "kind": draw(st.sampled_from(["training", "inference"]))} | fields
 
 
-@settings(max_examples=600)
-@given(any_scenario(junk=False) | any_scenario(junk=True))
-def test_any_scenario_ends_in_a_result_or_an_input_error(scenario):
+@pytest.mark.parametrize("examples", [60, pytest.param(600, marks=pytest.mark.slow)])
+def test_any_scenario_ends_in_a_result_or_an_input_error(examples):
+    scenarios = any_scenario(junk=False) | any_scenario(junk=True)
+    settings(max_examples=examples)(given(scenarios)(lambda scenario: estimate_or_refuse(scenario)))()
+
+
+def estimate_or_refuse(scenario):
     with suppress(calc.InputError, NeedsTrace), traces_forbidden():
         result = json.loads(json.dumps(calc.estimate(scenario).to_dict(), allow_nan=False))
         assert (

@@ -79,6 +79,7 @@ def in_their_terms(reading, theirs):
     return ours
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", EXPECTED)
 def test_it_reads_as_expected_and_estimates(name):
     expected = EXPECTED[name]

@@ -83,6 +83,7 @@ def test_an_export_reads_back_as_the_same_estimate(form, fields):
     assert figures(calc.estimate(read_back(exported))) == figures(calc.estimate(fields))
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(
     st.sampled_from(["trainer", "trl", "deepspeed", "accelerate"]),

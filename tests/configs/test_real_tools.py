@@ -101,14 +101,15 @@ def scenario_for(name, folder):
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
+def folder(request, tmp_path_factory):
+    """One process tries the exports of all the cases that were selected."""
     if missing := [name for name in ("trl", "deepspeed", "bitsandbytes") if not find_spec(name)]:
         unavailable(f"{', '.join(missing)} is not installed")
     folder = tmp_path_factory.mktemp("exports")
     (folder / "tiny").mkdir()
     (folder / "tiny" / "config.json").write_text(json.dumps(TINY))
-    for name, (form, _, _) in CASES.items():
-        exported = export(form, scenario_for(name, folder))
+    for name in (item.callspec.params["name"] for item in request.session.items if item.module is request.module):
+        exported = export(CASES[name][0], scenario_for(name, folder))
         (folder / name).with_suffix(Path(exported.file_name).suffix).write_text(exported.text)
     run = subprocess.run(
         [sys.executable, Path(__file__).with_name("real_tools.py"), folder], capture_output=True, text=True, timeout=600
@@ -117,7 +118,9 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [name if name == "train-full" else pytest.param(name, marks=pytest.mark.slow) for name in CASES]
+)
 def test_the_real_tool_takes_the_export(folder, name):
     outcome, expected = json.loads((folder / "outcomes.json").read_text())[name], CASES[name][2]
     assert isinstance(outcome, dict), outcome

@@ -1,6 +1,6 @@
 """Each value that is read from a random script is what real bash or Python gives, or else a doubt.
 
-VRAMPLAN_SCRIPTS=5000 makes it longer, and `-s` prints the counts.
+With `--slow`, VRAMPLAN_SCRIPTS=5000 makes it longer, and `-s` prints the counts.
 """
 
 import os
@@ -25,11 +25,12 @@ def outcomes(script, name, real):
             yield "right" if scenario.get(field) == real[field] else "wrong"
 
 
+@pytest.mark.parametrize("count", [60, pytest.param(SCRIPTS, marks=pytest.mark.slow)])
 @pytest.mark.parametrize(("language", "name"), [("bash", "train.sh"), ("python", "train.py")])
-def test_a_value_is_right_or_unknown(language, name, tmp_path):
+def test_a_value_is_right_or_unknown(language, name, count, tmp_path):
     if language == "bash" and not shutil.which("bash"):
         pytest.skip("needs bash")
-    scripts = [Writer(seed, language).script() for seed in range(SCRIPTS)]
+    scripts = [Writer(seed, language).script() for seed in range(count)]
     ran = [
         (script, real) for script, real in zip(scripts, real_values(scripts, language, tmp_path), strict=True) if real
     ]
@@ -39,7 +40,7 @@ def test_a_value_is_right_or_unknown(language, name, tmp_path):
         counts.update(found)
         if "wrong" in found:
             misread.append(f"{script}{real} {found}")
-    print(f"{language}: {len(ran)} of {SCRIPTS} scripts ran; values {dict(counts)}")
+    print(f"{language}: {len(ran)} of {count} scripts ran; values {dict(counts)}")
     assert not misread, f"{len(misread)} scripts:\n" + "\n\n".join(sorted(misread, key=len)[:12])
-    assert len(ran) > 0.9 * SCRIPTS
+    assert len(ran) > 0.9 * count
     assert counts["right"] > 0.5 * counts.total()

@@ -15,6 +15,8 @@ import calc
 from calc.configs.exports import export
 from tests.support import unavailable
 
+pytestmark = pytest.mark.slow
+
 RUNS = int(os.environ.get("VRAMPLAN_SAMPLED_RUNS", 120))
 SIZES = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
 SIZES |= {"vocab_size": 256, "pad_token_id": 0}

@@ -91,6 +91,7 @@ ODD_VALUES = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=600)
 @given(st.sampled_from(NAMES), st.sampled_from(NAMES), st.data())
 def test_any_value_under_any_key_ends_in_a_scenario_or_a_message(name, other, choices):

@@ -60,7 +60,12 @@ def test_a_hanging_script_is_found_and_ended_even_in_the_background(folder):
 
 @pytest.mark.parametrize("flags", [[], ["--allow-writes"]], ids=["protected", "real"])
 @pytest.mark.parametrize(
-    "ending", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT, signal.SIGKILL], ids=lambda own: own.name
+    "ending",
+    [
+        signal.SIGKILL,
+        *(pytest.param(ending, marks=pytest.mark.slow) for ending in (signal.SIGTERM, signal.SIGHUP, signal.SIGINT)),
+    ],
+    ids=lambda ending: ending.name,
 )
 def test_nothing_outlives_vramplan(ending, flags, folder):
     """Not even a child that ignores signals, and has left its parent and its session."""

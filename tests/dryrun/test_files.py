@@ -126,6 +126,7 @@ def project(tmp_path, monkeypatch):
     return folder
 
 
+@pytest.mark.slow
 @either_protection
 def test_a_script_that_merges_saves_deletes_and_reloads_gets_its_estimate(protection, project, tmp_path):  # noqa: F811
     before = fingerprint(tmp_path)
@@ -138,7 +139,11 @@ def test_a_script_that_merges_saves_deletes_and_reloads_gets_its_estimate(protec
 
 
 @pytest.mark.parametrize(
-    "save", ["torch.save([model.state_dict()], 'best.pt')", "torch.save(model.state_dict(), open('best.pt', 'wb'))"]
+    "save",
+    [
+        "torch.save([model.state_dict()], 'best.pt')",
+        pytest.param("torch.save(model.state_dict(), open('best.pt', 'wb'))", marks=pytest.mark.slow),
+    ],
 )
 def test_with_allow_writes_a_save_of_weights_stops_the_run_before_it(save, project):
     script = f"import torch; model = torch.nn.Linear(2, 2); {save}"

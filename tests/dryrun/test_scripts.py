@@ -27,7 +27,7 @@ def folder(tmp_path_factory):
     return folder
 
 
-@pytest.fixture(params=[5, 4], ids="transformers {}".format)
+@pytest.fixture(params=[5, pytest.param(4, marks=pytest.mark.slow)], ids="transformers {}".format)
 def version(request, folder, tmp_path, monkeypatch):
     """The user's environment. Afterwards their folder is as it was."""
     if request.param == 4 and not OLD_LIBRARIES.exists():
@@ -60,6 +60,7 @@ def assert_fields(result, **meant):
     assert {name: result["scenario"][name] for name in meant} == meant
 
 
+@pytest.mark.slow
 def test_qlora_fetches_saves_pushes_and_logs_nothing(version, mock_hub, tmp_path):
     workshop.serve_model(mock_hub)
     saved, gpu = tmp_path / "scenario.yaml", "rtx-4090" if version == 5 else "t4"
@@ -85,6 +86,7 @@ def test_qlora_fetches_saves_pushes_and_logs_nothing(version, mock_hub, tmp_path
     assert "hf_secret" not in outcome.output + saved.read_text()
 
 
+@pytest.mark.slow
 def test_trl_with_a_model_by_name(version, folder):
     line = "python sft_by_name.py --output_dir out --per_device_train_batch_size 1 --max_length 512 --do_eval"
     result, _ = dry_run(f"{line} --pad_to_multiple_of 1")
@@ -104,12 +106,14 @@ def test_a_subclass_under_bash_torchrun_and_zero3(version):
     assert_fields(result, weight_dtype="bf16" if version == 5 else "fp32", autocast="bf16")
 
 
+@pytest.mark.slow
 def test_dpo_under_accelerate_with_fsdp(version):
     result, _ = dry_run("accelerate launch --config_file fsdp.yaml dpo.py")
     assert_fields(result, objective="dpo", micro_batch=2, seq_len=40, optimizer="adamw_torch", unmodelled=[])
     assert_fields(result, gpus=4, sharding="fsdp2", reshard_after_forward=False, checkpointing=True, saves="none")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [5], indirect=True)
 def test_a_split_of_the_sequence_goes_into_the_fields(version, folder, tmp_path):
     config = tmp_path / "split.yaml"
@@ -119,6 +123,7 @@ def test_a_split_of_the_sequence_goes_into_the_fields(version, folder, tmp_path)
     assert_fields(result, gpus=4, context_parallel=2, context_parallel_kind="all_gather", unmodelled=[])
 
 
+@pytest.mark.slow
 def test_pretraining_on_a_stream_under_deepspeed(version):
     result, _ = dry_run("deepspeed --include localhost:0,1,2 pretrain_stream.py")
     assert result["scenario"]["model"]["num_hidden_layers"] == 3
@@ -127,6 +132,7 @@ def test_pretraining_on_a_stream_under_deepspeed(version):
     assert_fields(result, checkpointing=False, unmodelled=["own_loss"])
 
 
+@pytest.mark.slow
 def test_grpo_with_a_reward_model_cannot_be_told(version):
     result, outcome = dry_run("python grpo.py", "--check")
     assert_fields(result, objective="grpo", generations=4, completion_len=16, reference_model=False)
@@ -146,6 +152,7 @@ TASKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("version", [5], indirect=True)
 @pytest.mark.parametrize("name", TASKS)
 def test_each_task_is_the_scripts_own(version, name, folder):

@@ -71,7 +71,9 @@ junk = st.recursive(
 )
 
 
-@pytest.mark.parametrize("part", ["plan", "pool", "workload"])
+@pytest.mark.parametrize(
+    "part", ["workload", *(pytest.param(part, marks=pytest.mark.slow) for part in ("plan", "pool"))]
+)
 @given(data=st.data(), value=junk)
 def test_any_value_in_any_field_gives_a_schedule_or_an_input_error(part, data, value):
     plan = plan_of(job("a"), service("b", after=["a"]), fleet=[dict(LAB)])

@@ -28,12 +28,14 @@ def test_a_preset_answers_to_its_hub_id_and_url_with_no_network(mock_hub):
     assert mock_hub.requests == [] and len(all_presets()) >= 45
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not PUBLISHED_CONFIGS, reason="no folder of published configs beside the checkout")
 def test_published_configs_trace_and_equal_their_presets():
     rough = []
     for path in PUBLISHED_CONFIGS:
         result = calc.estimate({"model": json.loads(path.read_text()), "seq_len": 64})
-        rough += [path.name] * result.rough
+        if result.rough:
+            rough.append(path.name)
         name = path.stem.replace("--", "/")
         for preset in (preset for preset in all_presets().values() if name in preset.hub):
             assert calc.estimate({"model": preset.id, "seq_len": 64}).breakdown == result.breakdown, name

@@ -12,10 +12,12 @@ def recorded(release, file):
     return json.loads((release / f"{file}.json").read_text(encoding="utf-8"))
 
 
-def cases(file, section=None):
+def cases(file, section=None, slow=()):
     """A pytest parameter set (release, name, what was recorded) for each entry, in every release."""
     return [
-        pytest.param(release, name, entry, id=f"{release.name}:{name}")
+        pytest.param(
+            release, name, entry, id=f"{release.name}:{name}", marks=[pytest.mark.slow] if name in slow else []
+        )
         for release in RELEASES
         for name, entry in (recorded(release, file)[section] if section else recorded(release, file)).items()
     ]

@@ -1,10 +1,12 @@
 """Pins a release: `python -m tests.release.record VERSION`, in a checkout of it, writes `tests/release/VERSION`.
 
-Files come from the command and links from the dashboard, in Chromium. Never edit a folder once it is written.
+Files come from the command and links from the dashboard, in Chromium. Of the results' keys, only those that the
+release's README or docs show are pinned. Never edit a folder once it is written.
 """
 
 import base64
 import json
+import re
 import sys
 import tempfile
 import zlib
@@ -17,7 +19,10 @@ from playwright.sync_api import expect, sync_playwright
 import calc
 from calc.scenario.fields import as_text
 from tests.release import samples, surface
+from tests.support import ROOT
 from tests.support.browser import QUIET, Runs, chromium_path, enter, streamlit_server
+
+DOCS = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def record(folder):
@@ -37,6 +42,7 @@ def record(folder):
         },
         "exits": {line: surface.run(line, folder).exit_code for line in samples.EXITS},
     }
+    keep_documented(results, "\n".join(page.read_text(encoding="utf-8") for page in DOCS))
     names = {
         "commands": surface.commands(),
         "library": surface.signatures(),
@@ -45,6 +51,15 @@ def record(folder):
     }
     for name, content in {"names": names, "results": results, "stored": stored, "links": _links(folder)}.items():
         (folder / f"{name}.json").write_text(_json_text(content) + "\n", encoding="utf-8")
+
+
+def keep_documented(results, docs):
+    """Drops each path of a result that has a key which no piece of code in the docs names."""
+    code = " ".join(re.findall(r"```.*?```|`[^`\n]+`", docs, re.DOTALL))
+    shown = set(re.findall(r"\w+", code))
+    for entry in (*results["returned"].values(), *results["printed"].values()):
+        shape = entry["shape"]
+        entry["shape"] = {path: shape[path] for path in shape if shown.issuperset(re.findall(r"\w+", path))}
 
 
 def _json_text(value, indent=""):

@@ -26,7 +26,7 @@ def test_what_the_library_returns(release, name, old):
     assert faults(old["shape"], surface.returned_shape(old["function"], old["calls"], release)) == []
 
 
-@pytest.mark.parametrize(("release", "name", "old"), cases("results", "printed"))
+@pytest.mark.parametrize(("release", "name", "old"), cases("results", "printed", slow=("measure",)))
 def test_what_json_prints(release, name, old, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     monkeypatch.setattr("calc.cli.accuracy.compare", accuracy.stored)  # the same table, without its traces

@@ -7,7 +7,7 @@ from calc.configs.exports.carried import carried_fields
 from calc.configs.exports.draft import Draft
 from calc.configs.exports.formats import FORMATS, ExportFormat
 from calc.configs.exports.notes import export_notes
-from calc.configs.exports.refusals import format_refusal, run_refusal
+from calc.configs.exports.refusals import export_refusal, run_refusal
 from calc.configs.exports.splitting import SPLIT_FIELDS
 from calc.configs.exports.user_settings import user_settings_of
 from calc.configs.findings import shown
@@ -34,10 +34,8 @@ def export(name: str, scenario: Scenario, reading: Reading | None = None) -> Exp
     run = resolve(scenario)
     if not form.starts_a_run:  # Any scenario can be saved, even one that won't start.
         return Export(form.file_name, form.language, form.write(Draft(run)), ())
-    if reason := format_refusal(form, run):
-        raise InputError(reason)
     result = estimate(run)
-    if reason := run_refusal(result):
+    if reason := export_refusal(form, result):
         raise InputError(reason)
     kept = user_settings_of(reading, form.name, run)
     draft = Draft(run, result, carried_fields(form, result), kept.keys)

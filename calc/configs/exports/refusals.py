@@ -8,17 +8,17 @@ from calc.configs.exports.splitting import other_split
 from calc.configs.tools import trainer
 from calc.job.frameworks import FRAMEWORKS
 from calc.models.source import load_model
-from calc.scenario import Scenario
 from calc.serving.engines import ENGINES
 
 
-def format_refusal(form: ExportFormat, run: Scenario) -> str | None:
-    """Why this format would start another run than the scenario's."""
+def export_refusal(form: ExportFormat, result: Any) -> str | None:
+    """Why this format would start another run than the result's, or none."""
+    run = result.scenario
     if run.kind == "training":
-        return other_split(form.name, run) or other_job(form.name, run)
+        return other_split(form.name, run) or run_refusal(result) or other_job(form.name, run)
     if form.needs_its_engine and ENGINES[run.engine].program != form.name:
         return f"That format is for {form.name}, whose memory differs. Set engine to {form.name} first."
-    return None
+    return run_refusal(result)
 
 
 def run_refusal(result: Any) -> str | None:
