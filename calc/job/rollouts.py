@@ -50,4 +50,3 @@ ROLLOUTS: dict[str, type[Rollout]] = {
     "vllm_sleeping": SleepingVllm,
     "vllm_server": VllmServer,
 }
-COLOCATED = tuple(name for name, rollout in ROLLOUTS.items() if rollout.is_colocated)

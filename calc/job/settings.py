@@ -34,7 +34,6 @@ TRAINER_EVAL_BATCH = 8
 _TEXT_BESIDE = 512  # tokens, where images or a completion decide the default length
 _COLOCATED_SHARE = 0.3  # TRL's vllm_gpu_memory_utilization
 QUANTIZED_BITS = {"none": 0, "nf4": 4, "nf4-double": 4, "bnb-int8": 8}
-SHARDS_WEIGHTS = tuple(name for name, sharding in SHARDINGS.items() if sharding.shards_weights)
 
 
 _SHARDING_FIELDS = tuple(dict.fromkeys(name for sharding in SHARDINGS.values() for name in sharding.special_fields()))
