@@ -11,9 +11,11 @@ Format = Callable[[float], str]
 
 
 def range_row(label: str, estimate: Estimate | None, text: Format) -> tuple[str, str, str]:
+    """A range whose ends read alike is left out."""
     if estimate is None:
         return label, "unknown", "unknown"
-    return label, text(estimate.expected), f"{text(estimate.low)} to {text(estimate.high)}"
+    low, high = text(estimate.low), text(estimate.high)
+    return label, text(estimate.expected), "" if low == high else f"{low} to {high}"
 
 
 def range_metrics(*entries: tuple[str, Estimate | None, Format, str]) -> list[Figure]:
