@@ -52,6 +52,13 @@ def test_a_narrow_terminal_wraps_a_table_and_leaves_code_whole(capsys, monkeypat
     assert code == command and max(map(len, table)) <= 40 and " ".join(table).count("words") == 10
 
 
+def test_a_table_that_is_too_wide_breaks_no_figure(capsys):
+    row = [f"${number},000,000" for number in range(10, 30)]
+    print_blocks(Table("", [f"Pool{number}" for number in range(20)], [row]))
+    printed = " ".join(capsys.readouterr().out.split())
+    assert all(f"Pool{number}: {cell}" in printed for number, cell in enumerate(row))
+
+
 @pytest.mark.parametrize(
     ("size", "text"),
     [(10 * GIB, "10.0 of 23.5 GiB"), (3.171 * GIB, "3.17 of 23.5 GiB"), (800 * MIB, "800 MiB of 23.5 GiB")],

@@ -8,7 +8,7 @@ import click
 from calc.cli.grouped_help import FieldOption
 from calc.cli.output import print_json
 from calc.report.model import Table
-from calc.report.terminal import print_blocks, printable
+from calc.report.terminal import printable
 from calc.results.notes import Note, warning
 from calc.scenario import Scenario, as_scenario, field_specs
 from calc.scenario.fields import FieldSpec
@@ -73,9 +73,6 @@ class Inputs(NamedTuple):
         if not self.reading or all(file.format == "scenario" for file in self.reading.files):
             return []
         return [Table(title, *table) for title, table in self.reading.tables.items() if title != "Not modelled"]
-
-    def print_account(self) -> None:
-        print_blocks(*self.account())
 
 
 def read_inputs(files: tuple[str, ...], flags: dict[str, Any]) -> Inputs:

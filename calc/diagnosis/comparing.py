@@ -199,7 +199,7 @@ def _on_verdict(diagnosis: Diagnosis, result: TrainingResult | InferenceResult) 
         return sentence if result.host.verdict != "fits" else f"{sentence} Check that against the job's limit."
     ours = result.headline
     if isinstance(result, InferenceResult) and _is_past_the_log(diagnosis, result.longest_context):
-        ours = ours.replace(result.ways, "")
+        ours = result.finding
     ours = ours.removesuffix(".")
     if result.verdict != "fits":
         return f"Our estimate: {ours}."
@@ -233,4 +233,4 @@ def _with_fixes(diagnosis: Diagnosis, scenario: Scenario) -> Diagnosis:
 def _as_remedy(option: Option) -> str:
     basis = "by our estimate" if option.result.certain else "beside what we leave out"
     effect = ", and the result changes" if option.alters_result else ""
-    return f"Set {describe(option.changes)}: it then needs {option.result.headline_memory.text} {basis}{effect}."
+    return f"Set {describe(option.changes)}: it then takes {option.result.headline_memory.text} {basis}{effect}."

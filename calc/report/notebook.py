@@ -1,6 +1,7 @@
 """Gives each kind of result its report in a notebook. The library's door imports this module."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from calc.diagnosis.result import Diagnosis
@@ -32,9 +33,9 @@ REPORTS: dict[type, Callable[[Any], Report]] = {
 }
 
 
-def _register(kind: type, report_of: Callable[[Any], Report]) -> None:
-    notebook_html.register(kind, lambda result: report_html(report_of(result)))
+def _as_html(report_of: Callable[[Any], Report], result: Any) -> str:
+    return report_html(report_of(result))
 
 
 for _kind, _report_of in REPORTS.items():
-    _register(_kind, _report_of)
+    notebook_html.register(_kind, partial(_as_html, _report_of))

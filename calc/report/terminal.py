@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Sequence
 
 from rich import box
 from rich.console import Console
@@ -13,6 +14,7 @@ from calc.results.records import Verdict
 _HEADLINE_STYLES = {"fits": "bold green", "tight": "bold yellow", "oom": "bold red", None: "bold"}
 _PIPED_WIDTH = 160
 _WIDEST_PROSE = 120
+_COLUMN_GAP = 3
 
 
 def printable(text: str) -> str:
@@ -63,14 +65,33 @@ def _print_title(title: str) -> None:
 
 def _print_table(table: Table) -> None:
     _print_title(table.title)
-    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, show_header=bool(table.header))
+    if _least_width(table) <= _console().width:
+        _print_columns(table)
+    else:
+        _print_grid([("-", _as_one_line(table.header, row)) for row in table.rows], gap=1)
+    if table.caption:
+        _print_grid([(table.caption,)], _WIDEST_PROSE)
+
+
+def _least_width(table: Table) -> int:
+    """In fewer columns, names and figures would be broken in the middle."""
+    columns = zip(table.header, *table.rows, strict=True)
+    longest_words = [max(map(len, " ".join(column).split()), default=0) for column in columns]
+    return sum(longest_words) + _COLUMN_GAP * len(longest_words)
+
+
+def _as_one_line(header: Sequence[str], row: Sequence[str]) -> str:
+    cells = (f"{heading}: {cell}" if heading else cell for heading, cell in zip(header, row, strict=True) if cell)
+    return "; ".join(cells)
+
+
+def _print_columns(table: Table) -> None:
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False)
     for heading in table.header:
         grid.add_column(printable(heading), overflow="fold")
     for row in table.rows:
         grid.add_row(*map(printable, row))
     _print_trimmed(grid)
-    if table.caption:
-        _print_grid([(table.caption,)], _WIDEST_PROSE)
 
 
 def _print_sentences(sentences: Sentences) -> None:

@@ -67,11 +67,6 @@ def verdict_word(result: Any) -> str:
     return VERDICT_WORDS[result.verdict] if result.certain else "can't tell"
 
 
-def further_warnings(result: Any) -> list[str]:
-    """Those that the headline does not give already."""
-    return [note.text for note in result.warnings if note not in result.refusals[:1]]
-
-
 def is_refused_whatever_the_room(result: Any) -> bool:
     """More memory lifts only a refusal for lack of room."""
     return any(note.code not in ("no_room", "no_room_for_vllm") for note in result.refusals)

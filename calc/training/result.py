@@ -253,10 +253,6 @@ class TrainingResult(ShownInNotebook):
             return self.run_seconds
         return self.priced_tokens / self.tokens_per_second
 
-    _billed_gpus = billed_gpus
-    _priced_seconds = priced_seconds
-    _priced_usd = property(lambda self: self.priced_usd)
-
     @property
     def priced_usd(self) -> float | None:
         seconds, price = self.priced_seconds, self.job.billing.usd_per_gpu_hour

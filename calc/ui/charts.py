@@ -7,7 +7,6 @@ from typing import Any
 import plotly.graph_objects as go
 import streamlit as st
 
-from calc.report.model import card_label as card_label
 from calc.report.palette import RED
 from calc.ui.text import chart_text
 

@@ -9,7 +9,7 @@ from calc.errors import InputError
 from calc.fleet.dates import date_text
 from calc.fleet.entries import FieldError, parse_name, split_names
 from calc.fleet.format import Plan, Pool, Workload, check_workloads
-from calc.fleet.sheets.columns import BOOKING, OWN, TRAFFIC, fields_of, names_text, workload_of
+from calc.fleet.sheets.columns import BOOKING, TRAFFIC, WORKLOAD_COLUMNS, fields_of, names_text, workload_of
 from calc.scenario.fields import as_text
 from calc.units import format_count, parse_count
 
@@ -31,7 +31,7 @@ def rows_of(plan: Plan, table: str) -> Rows:
 
 def workload_row(workload: Workload, names: set[str]) -> dict[str, Any]:
     fields = fields_of(workload)
-    values = {name: getattr(workload, name) for name in OWN}
+    values = {name: getattr(workload, name) for name in WORKLOAD_COLUMNS}
     row = {name: date_text(value) if isinstance(value, date) else value for name, value in values.items()}
     row |= {name: as_text(fields.pop(name)) for name in _SCENARIO_COLUMNS if name in fields}
     row |= {name: fields.pop(name) for name in TRAFFIC if name in fields}

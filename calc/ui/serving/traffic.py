@@ -7,7 +7,7 @@ from calc.report.serving import tone
 from calc.report.traffic import traffic_table
 from calc.serving.result import InferenceResult
 from calc.serving.scheduler import Point
-from calc.serving.traffic import Service, Traffic
+from calc.serving.traffic import Traffic
 from calc.serving.traffic_wording import first_title, user_rate
 from calc.ui import charts
 from calc.ui.blocks import show_blocks
@@ -21,7 +21,8 @@ def render(result: InferenceResult) -> None:
     if not result.traffic:
         st.caption("It won't start, so it serves no traffic. Choose one of the changes above, or see Make it fit.")
         return
-    service = Service(result.job, result.spill)
+    service = result.service
+    assert service
     curves = [
         [service.point(scheduler, share * service.capacity(scheduler), 1) for share in _SHARES]
         for scheduler in service.cases

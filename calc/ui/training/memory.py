@@ -9,6 +9,7 @@ from calc.job.resolving import has_usual_host_ram, host_ram_bytes
 from calc.job.settings import least_length
 from calc.job.tasks import fixed_length
 from calc.report import palette, training_memory
+from calc.report.model import card_label
 from calc.results.records import VERDICT_WORDS
 from calc.scenario import MAX_BATCH
 from calc.training.curves import curve
@@ -55,7 +56,7 @@ def _length_curve(result: TrainingResult) -> None:
 
 def _capacity(result: TrainingResult) -> tuple[float, str]:
     gpu = result.job.gpu
-    return gpu.memory_gib, charts.card_label(gpu)
+    return gpu.memory_gib, card_label(gpu)
 
 
 def _card(result: TrainingResult) -> None:
