@@ -3,8 +3,10 @@
 import re
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as RichTable
 
@@ -64,20 +66,30 @@ def _print_title(title: str) -> None:
 
 
 def _print_table(table: Table) -> None:
+    table = replace(
+        table, header=list(map(printable, table.header)), rows=[list(map(printable, row)) for row in table.rows]
+    )
     _print_title(table.title)
-    if _least_width(table) <= _console().width:
-        _print_columns(table)
+    if widths := _column_widths(table, _console().width):
+        _print_columns(table, widths)
     else:
         _print_grid([("-", _as_one_line(table.header, row)) for row in table.rows], gap=1)
     if table.caption:
         _print_grid([(table.caption,)], _WIDEST_PROSE)
 
 
-def _least_width(table: Table) -> int:
-    """In fewer columns, names and figures would be broken in the middle."""
-    columns = zip(table.header, *table.rows, strict=True)
-    longest_words = [max(map(len, " ".join(column).split()), default=0) for column in columns]
-    return sum(longest_words) + _COLUMN_GAP * len(longest_words)
+def _column_widths(table: Table, line_width: int) -> list[int] | None:
+    """Widths that break no word, or None if there are none. Left to itself, rich cuts through names and figures."""
+    columns = list(zip(table.header, *table.rows, strict=True))
+    widths = [max(map(cell_len, column)) for column in columns]
+    least = [max(map(cell_len, " ".join(column).split()), default=0) for column in columns]
+    room = line_width - _COLUMN_GAP * len(columns) + 1
+    if sum(least) > room:
+        return None
+    while sum(widths) > room:
+        roomiest = max(range(len(widths)), key=lambda number: widths[number] - least[number])
+        widths[roomiest] -= 1
+    return widths
 
 
 def _as_one_line(header: Sequence[str], row: Sequence[str]) -> str:
@@ -85,12 +97,12 @@ def _as_one_line(header: Sequence[str], row: Sequence[str]) -> str:
     return "; ".join(cells)
 
 
-def _print_columns(table: Table) -> None:
+def _print_columns(table: Table, widths: list[int]) -> None:
     grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False)
-    for heading in table.header:
-        grid.add_column(printable(heading), overflow="fold")
+    for heading, width in zip(table.header, widths, strict=True):
+        grid.add_column(heading, overflow="fold", width=width)
     for row in table.rows:
-        grid.add_row(*map(printable, row))
+        grid.add_row(*row)
     _print_trimmed(grid)
 
 
