@@ -13,7 +13,7 @@ from typing import NamedTuple
 from calc.search.candidate import Candidate
 from calc.search.concessions import Concession
 from calc.search.probing import Probe
-from calc.search.ranking import RANKINGS, Ranking, simplest_as_fast_as
+from calc.search.ranking import RANKINGS, Ranking, gaining_over, simplest_as_fast_as
 from calc.search.regions import Region, regions_of, widest_region
 from calc.search.space.axes import COUNT, LAYOUT, Point, Space
 from calc.search.trials import Trials
@@ -32,6 +32,7 @@ class Search:
     def __init__(self, space: Space, trials: Trials, small_region: float = SMALL_REGION) -> None:
         self._space, self._probe, self._small_region = space, Probe(space, trials), small_region
         self._ladders = cache(space.ladders)
+        self._winners: dict[Concession, list[Candidate]] = {}
         self._summits: dict[Concession, list[Point]] = {}  # where each concession's climbs ended
 
     @property
@@ -41,13 +42,15 @@ class Search:
     def winners(self, concession: Concession, ranks: Sequence[str], count: int | None = None) -> list[Candidate]:
         """The best by each ranking, among the mildest candidates that fit and make this concession as their worst.
 
-        The fastest is followed by the simplest that is about as fast. `count` fixes the choice of GPUs.
+        The fastest is followed by the simplest that is about as fast. Those that gain nothing over the winners of
+        milder concessions are left out. `count` fixes the choice of GPUs.
         """
         while True:
             winners = self._unconfirmed_winners(concession, ranks, count)
             # The allocator takes most of an estimate's time, so only the winners go through it.
             failed = [winner for winner in winners if not winner.fits]
             if not failed:
+                self._winners[concession] = winners
                 return winners
             self._probe.rejected.update(failed)
 
@@ -69,15 +72,20 @@ class Search:
         regions = self._mildest_regions(concession, count)
         off_the_axes = self.ladder_tops(concession) if count is None else []
         milder = [point for other, points in self._summits.items() if other < concession for point in points]
-        winners, self._summits[concession] = [], []
+        rivals = [rival for other, found in self._winners.items() if other < concession for rival in found]
+        winners: list[Candidate] = []
+        self._summits[concession] = []
         for rank in ranks:
+            if RANKINGS[rank].prefers_fewer_changes and rivals and not winners:
+                continue  # Neither the fastest nor the cheapest gains anything, so no other can.
             best = self._best(regions, RANKINGS[rank], milder)
             if best:
                 self._summits[concession].append(best.point)
-            winners += _least(RANKINGS[rank], best, off_the_axes)
-            if rank == "speed" and winners:
-                simplest = simplest_as_fast_as(winners[-1])
-                winners += _least(simplest, self._climbed(best, simplest) if best else None, off_the_axes)
+            found = gaining_over(rivals, _least(RANKINGS[rank], best, off_the_axes))
+            if rank == "speed" and found:
+                simplest = simplest_as_fast_as(found[0])
+                found += _least(simplest, self._climbed(best, simplest) if best else None, off_the_axes)
+            winners += found
         return list(dict.fromkeys(winners))
 
     def _mildest_regions(self, concession: Concession, count: int | None) -> list[Region]:
@@ -109,8 +117,10 @@ class Search:
             plain = region.nearest(self._space.origin)
             near = [plain, *region.neighbours(plain), *region.neighbours(region.along(plain, LAYOUT)[-1])]
             start = self._best_of(sorted(filter(probe.proposal, near), key=self._change_count), region, ranking, None)
-        elif region.varies_hardware:  # Going on from a milder concession's best saves choosing the hardware anew.
-            start = self._best_of(map(region.nearest, milder), region, ranking, None)
+        elif region.varies_hardware and self._space.IS_SLOW_TO_ESTIMATE:
+            # Going on from a milder concession's best saves choosing the hardware anew.
+            in_layouts = (point for summit in milder for point in region.along(region.nearest(summit), LAYOUT))
+            start = self._best_of(in_layouts, region, ranking, None)
         if start is None:
             # Doing without checkpointing may fit only where all else is lean, which no single step would find.
             cells = (cell for lean in probe.lean_fits(region) for cell in probe.recomputings(lean, region))

@@ -1,6 +1,6 @@
 """Tries the points of a space, and finds the lean ones that show whether anything in a region fits."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import cache
 
 from calc.search.candidate import Candidate
@@ -13,7 +13,7 @@ class Probe:
     def __init__(self, space: Space, trials: Trials) -> None:
         self._space, self._trials = space, trials
         self._batch, self._recomputing = space.axis_number(space.BATCH), space.axis_number(space.RECOMPUTING)
-        self.proposal = cache(space.proposal)
+        self.proposal, self._ascending = cache(space.proposal), cache(self._by_value)
         self.rejected: set[Candidate] = set()  # Their tensors fit, but the allocator or a doubt says otherwise.
         self.misfits: dict[Candidate, None] = {}  # all that were found not to fit, in order
 
@@ -50,11 +50,11 @@ class Probe:
     def lean_fits(self, region: Region) -> Iterator[Point]:
         """In each layout on the run's own hardware, then on each count, and then on the fewest of each other card."""
         for layout in reversed(region.choices[LAYOUT]):
-            if point := self._within_the_host(self._leanest(region, layout), region):
+            if point := self._first_fit(self._from_the_leanest(self._leanest(region, layout), region)):
                 yield point
         if not region.varies_hardware:
             return
-        lean, counts = self._leanest(region, region.choices[LAYOUT][-1]), self._ascending(region, COUNT)
+        lean, counts = self._leanest(region, region.choices[LAYOUT][-1]), list(self._ascending(region, COUNT))
         for count in reversed(counts):
             point = self._in_some_layout(moved(lean, COUNT, count), region)
             if point:
@@ -68,7 +68,8 @@ class Probe:
                     break
                 del counts[0]  # The next card is smaller, and needs at least as many.
 
-    def _ascending(self, region: Region, axis: int) -> list[int]:
+    def _by_value(self, region: Region, axis: int) -> list[int]:
+        """The choices of an axis of numbers, from the smallest."""
         name, choices = list(self._space.axes.items())[axis]
         now = getattr(self._space.now, name)
         return sorted(region.choices[axis], key=lambda index: choices[index].fields.get(name, now))
@@ -96,14 +97,19 @@ class Probe:
         return candidate is not None and not candidate.is_refused
 
     def _in_some_layout(self, lean: Point, region: Region) -> Point | None:
-        """In the most sparing layout that this hardware allows, or else in the plainest."""
+        """In the most sparing layout that this hardware allows, or where that can't run, in the plainest."""
         points = [point for point in region.along(lean, LAYOUT) if self.proposal(point)]
-        fitting = (self._within_the_host(point, region) for point in points[-1:] + points[:1])
-        return next(filter(None, fitting), None)
+        return self._first_fit(
+            cell for point in points[-1:] + points[:1] for cell in self._from_the_leanest(point, region)
+        )
 
-    def _within_the_host(self, lean: Point, region: Region) -> Point | None:
-        """The point if it fits. Offloaded checkpoints take host RAM, so where that is short it goes without them."""
-        for point in (lean, *self.recomputings(lean, region)):
+    def _from_the_leanest(self, lean: Point, region: Region) -> list[Point]:
+        """Offloaded checkpoints take host RAM, so the point may fit only without them."""
+        return [lean, *self.recomputings(lean, region)]
+
+    def _first_fit(self, points: Iterable[Point]) -> Point | None:
+        """The points need more and more of the GPU, so it gives up at the first that fails for that alone."""
+        for point in points:
             candidate = self.at(point)
             if self.may_fit(candidate):
                 return point

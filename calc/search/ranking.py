@@ -52,9 +52,12 @@ def worth_showing(winners: Iterable[Candidate]) -> list[Candidate]:
     """Without those that ask more than another and give nothing noticeable for it."""
     shown: list[Candidate] = []
     for candidate in sorted(dict.fromkeys(winners), key=lambda winner: (winner.effort, len(winner.changes))):
-        if not any(_makes_pointless(milder, candidate) for milder in shown):
-            shown.append(candidate)
+        shown += gaining_over(shown, [candidate])
     return shown
+
+
+def gaining_over(milder: list[Candidate], candidates: list[Candidate]) -> list[Candidate]:
+    return [candidate for candidate in candidates if not any(_makes_pointless(kept, candidate) for kept in milder)]
 
 
 def _makes_pointless(kept: Candidate, other: Candidate) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import ClassVar, NamedTuple
 
 from calc.configs.edits import as_the_tool_runs
@@ -51,6 +52,7 @@ class Space:
 
     BATCH: ClassVar[str | None] = None  # the axis on which a larger value is faster and needs more memory
     RECOMPUTING: ClassVar[str | None] = None  # the axis whose saving costs most time
+    IS_SLOW_TO_ESTIMATE: ClassVar[bool] = False
 
     def __init__(self, given: Scenario, now: Scenario, rules: Rules) -> None:
         """`now` is `given` with every field worked out."""
@@ -97,7 +99,7 @@ class Space:
     def count_grade(self, gpus: int) -> Grade:
         return FLAG
 
-    @property
+    @cached_property
     def origin(self) -> Point:
         """The point that changes nothing."""
         return tuple(axis.index(AS_IT_IS) for axis in self.axes.values())

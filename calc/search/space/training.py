@@ -1,6 +1,7 @@
 """What may change in a training run."""
 
 from collections.abc import Iterator
+from functools import cache
 from math import isqrt
 
 from calc.hardware.gpus import find_gpu
@@ -45,11 +46,13 @@ class TrainingSpace(Space):
 
     BATCH = "micro_batch"
     RECOMPUTING = "checkpointing"
+    IS_SLOW_TO_ESTIMATE = True
 
     def __init__(self, given: Scenario, now: Scenario, rules: Rules, current: Candidate | None = None) -> None:
         """With `current`, the run as it is, the space also has what mends its refusals and its lack of RAM."""
         super().__init__(given, now, rules)
         self._model, self._global_batch = load_model(now.model), global_batch_of(now)
+        self._batch = cache(self._batch_on)
         self.add_hardware(split_gpus(now))
         self.add_axis("layout", self._layouts())
         self.add_axis("micro_batch", self._microbatches())
@@ -218,7 +221,7 @@ class TrainingSpace(Space):
         has_other_negatives = self._has_in_batch_negatives and batch["micro_batch"] != now.micro_batch
         return FLAG if is_same and not has_other_negatives else _OTHER_BATCH
 
-    def _batch(self, gpus: int, wanted: int) -> Changes:
+    def _batch_on(self, gpus: int, wanted: int) -> Changes:
         """The microbatch is the largest up to the one wanted that divides a replica's share of the global batch."""
         now, locked = self.now, self.rules.locked
         sequences = batch_on(now, gpus, 1)["grad_accum"]
