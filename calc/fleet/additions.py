@@ -1,4 +1,4 @@
-"""The fewest GPUs to add so that a workload has a place, and no other loses its own."""
+"""The cheapest nodes to add so that a workload has a place, and no other loses its own."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from calc.fleet.board import Board
 from calc.fleet.claims import Claim, capacity_of
 from calc.fleet.format import MAX_POOLS, Plan, Pool
 from calc.fleet.greedy import best_slot, cheapest, complete_schedule, first_start, last_ready, soonest
-from calc.fleet.problem import Capacity, Job, Problem, Slots
+from calc.fleet.problem import UNITS_PER_USD, Capacity, Job, Problem, Slot, Slots
 from calc.fleet.schedule import Addition
 from calc.hardware.gpus import find_gpu
 from calc.results.words import counted
@@ -32,11 +32,11 @@ class _Grown:
     pool: Pool
     added: int
     slots: Slots
-    cost: int
+    cost: float  # what it adds to the bill, in the problem's units
 
     @property
-    def size(self) -> tuple[int, int]:
-        return self.added * self.pool.gpus_per_node, self.cost
+    def rank(self) -> tuple[float, int]:
+        return self.cost, self.added * self.pool.gpus_per_node
 
 
 class Additions:
@@ -47,7 +47,7 @@ class Additions:
         self._board = Board(problem.pools, slots)
         self._position = {index: position for position, index in enumerate(problem.order)}
 
-    def smallest(self, index: int) -> Addition | None:
+    def cheapest(self, index: int) -> Addition | None:
         grown = self._search(index)
         return Addition(grown.pool.name, grown.pool.gpu, grown.added, grown.pool.gpus_per_node) if grown else None
 
@@ -55,7 +55,9 @@ class Additions:
         """Grows the fleet for one workload after another, so that later ones use what earlier ones brought."""
         while indices:
             for index in indices:
-                if not self._slots[index] and (grown := self._as_it_is(index) or self._search(index)):
+                if self._slots[index]:
+                    continue
+                if grown := self._as_it_is(index) or self._search(index):
                     self._keep(grown)
             indices = self._drop_needless_savings()
         before = {pool.name: pool.nodes for pool in self._plan.fleet}
@@ -109,37 +111,59 @@ class Additions:
         for gpu in [*filter(None, asked), *_OTHER_GPUS]:
             for per_node in (1, 2, 4, GPUS_PER_NODE):
                 pool = new_pool(self._fleet, Addition("", gpu, 0, per_node))
-                best = self._fewest_nodes(
-                    chain, len(self._fleet), pool, best, MOST_NODES if per_node == GPUS_PER_NODE else 1
-                )
+                most = MOST_NODES if per_node == GPUS_PER_NODE else 1
+                best = self._fewest_nodes(chain, len(self._fleet), pool, best, most)
         return best
 
     def _fewest_nodes(
         self, chain: list[int], number: int, pool: Pool, best: _Grown | None, most: int = MOST_NODES
     ) -> _Grown | None:
+        """The cheaper of `best` and the fewest nodes of this pool that would do."""
         most = min(most, MAX_GPUS // pool.gpus_per_node - pool.nodes)
-        most = min(most, best.size[0] // pool.gpus_per_node) if best else most
         failing, found = 0, None
         while not found and failing < most:
             nodes = min(most, 2 * failing or 1)
             found = self._try(chain, number, pool, nodes)
-            failing = failing if found else nodes
+            if not found:
+                failing = nodes
+                if best and self._least_cost(chain[-1], number, pool, nodes) >= best.cost:
+                    return best
         while found and found.added - failing > 1:
             nodes = (found.added + failing) // 2
             fewer = self._try(chain, number, pool, nodes)
-            found, failing = (fewer, failing) if fewer else (found, nodes)
-        return min(filter(None, (best, found)), key=lambda grown: grown.size, default=None)
+            if fewer:
+                found = fewer
+            else:
+                failing = nodes
+        return min(filter(None, (best, found)), key=lambda grown: grown.rank, default=None)
+
+    def _least_cost(self, index: int, number: int, pool: Pool, added: int) -> float:
+        """Of the workload on so many more nodes, whatever its dates. Still more nodes would hardly make it cheaper."""
+        job, modes = self._jobs[index], self._claims[index].modes(number, _with_more(pool, added))
+        return self._owning_cost(pool, added) + min((job.price(mode, job.earliest) for mode in modes), default=0)
+
+    def _owning_cost(self, pool: Pool, added: int) -> float:
+        """Nodes that are bought are paid for until the plan's end, used or not."""
+        minutes = self._jobs[0].plan_end
+        return added * pool.gpus_per_node * pool.owning_price * minutes / 60 * UNITS_PER_USD
+
+    def _added_bill(self, slots: Slots) -> int:
+        def price(job: Job, slot: Slot | None) -> int:
+            return job.price(slot.mode, slot.start) if slot else 0
+
+        pairs = zip(self._jobs, self._slots, slots, strict=True)
+        return sum(price(job, new) - price(job, old) for job, old, new in pairs if new != old)
 
     def _try(self, chain: list[int], number: int, pool: Pool, added: int) -> _Grown | None:
         board, slots = self._board, list(self._slots)
         board.work += _WORK_PER_TRY * len(chain)
         if board.work > MOST_WORK:
             raise TooMuchWork
-        pool = pool.model_copy(update={"nodes": pool.nodes + added})
+        pool = _with_more(pool, added)
         jobs = {link: self._job(link, number, pool, alone=len(chain) == 1) for link in chain}
         pools, booked = board.pools, []
         board.pools = [*pools[:number], capacity_of(pool), *pools[number + 1 :]]
-        with board.without([slot for link in chain if (slot := slots[link])]):
+        with board.without(list(filter(None, (slots[link] for link in chain)))):
             for link in chain:
                 slots[link] = None
             for link, job in jobs.items():
@@ -153,8 +177,9 @@ class Additions:
                 board.release(slot)
         grown, board.pools = board.pools, pools
         found = slots if len(booked) == len(chain) else self._rearranged(chain, number, pool, tuple(grown))
-        slot = found[chain[-1]] if found else None
-        return _Grown(number, pool, added, found, slot.mode.cost) if found and slot else None
+        if not found:
+            return None
+        return _Grown(number, pool, added, found, self._owning_cost(pool, added) + self._added_bill(found))
 
     def _rearranged(self, chain: list[int], number: int, pool: Pool, pools: tuple[Capacity, ...]) -> Slots | None:
         """Moving the others often saves nodes, but costs a schedule for each try: it has a work limit of its own."""
@@ -172,7 +197,7 @@ class Additions:
             return None
         slots, work = complete_schedule(problem)
         self._moving_work += work
-        return slots and (slots if slots[chain[-1]] else None)
+        return slots if slots and slots[chain[-1]] else None
 
     def _job(self, index: int, number: int, pool: Pool, alone: bool) -> Job:
         job, claim = self._jobs[index], self._claims[index]
@@ -184,9 +209,14 @@ class Additions:
         return job._replace(modes=modes)
 
 
+def _with_more(pool: Pool, added: int) -> Pool:
+    return pool.model_copy(update={"nodes": pool.nodes + added})
+
+
 def new_pool(fleet: Sequence[Pool], addition: Addition, prefix: str = "new") -> Pool:
     card, taken = find_gpu(addition.gpu), {pool.name for pool in fleet}
-    names = (f"{prefix}-{card.id}{f'-{number}' * (number > 1)}" for number in range(1, len(taken) + 2))
+    first = f"{prefix}-{card.id}"
+    names = [first, *(f"{first}-{number}" for number in range(2, len(taken) + 2))]
     name = addition.pool or next(name for name in names if name not in taken)
     return Pool(
         name=name,

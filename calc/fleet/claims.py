@@ -64,8 +64,8 @@ class Claim:
 
     def usd_per_minute(self, pool: Pool, gpus: int) -> tuple[float, float]:
         """Of renting or running these GPUs, and of owning them."""
-        own = self.workload.scenario.usd_per_gpu_hour if self.workload.scenario else None
-        return gpus * (pool.price if own is None else own) / 60, gpus * pool.owning_price / 60
+        stated = self.workload.scenario.usd_per_gpu_hour if self.workload.scenario else None
+        return gpus * (pool.price if stated is None else stated) / 60, gpus * pool.owning_price / 60
 
     def modes(self, number: int, pool: Pool) -> list[Mode]:
         modes: list[Mode] = []

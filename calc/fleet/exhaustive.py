@@ -41,7 +41,8 @@ class _Search:
 
     def extend(self, slots: Slots) -> None:
         problem, board = self._problem, self._board
-        if (state := tuple(slots)) in self._seen:
+        state = tuple(slots)
+        if state in self._seen:
             return
         self._seen.add(state)
         self._consider(slots)
@@ -70,7 +71,8 @@ class _Search:
         """The slots of each job that waits for nothing more."""
         options: dict[int, list[Slot]] = {}
         for index, job in enumerate(self._problem.jobs):
-            if not slots[index] and (start := first_start(job, slots)) is not None:
+            start = None if slots[index] else first_start(job, slots)
+            if start is not None:
                 options[index] = []
                 for mode in self._problem.possible[index][1]:
                     options[index] += self._board.slots_on_any_nodes(job, mode, start)

@@ -94,12 +94,14 @@ class _Passes:
 
         def rank(index: int) -> tuple[int, ...]:
             holds_gpus = problem.jobs[index].until is not None
-            return -priority[index] * by_priority, -holds_gpus, due[index], -length[index], index
+            urgency = priority[index] if by_priority else 0
+            return -urgency, not holds_gpus, due[index], -length[index], index
 
         slots: Slots = [None] * len(problem.jobs)
         for index in in_order(problem, rank):
             job = problem.jobs[index]
-            if (start := first_start(job, slots)) is not None:
+            start = first_start(job, slots)
+            if start is not None:
                 slot = best_slot(board, job, start, due[index], taste)
                 slots[index] = slot = slot or best_slot(board, job, start, job.latest, soonest)
                 if slot:
@@ -126,7 +128,8 @@ def in_order(problem: Problem, rank: Callable[[int], Any]) -> Iterable[int]:
     ready = [(rank(index), index) for index, count in enumerate(waits) if not count]
     heapify(ready)
     while ready:
-        yield (index := heappop(ready)[1])
+        _, index = heappop(ready)
+        yield index
         for follower in problem.followers[index]:
             waits[follower] -= 1
             if not waits[follower]:
@@ -141,7 +144,8 @@ def polished(problem: Problem, slots: Slots) -> Slots:
         finish = problem.value("finish", slots) if problem.objective == "time" else FOREVER
         for index in in_order(problem, lambda index: _turn(problem, slots, index)):
             job, old = problem.jobs[index], slots[index]
-            if (start := first_start(job, slots)) is None or board.work > MOST_WORK:
+            start = first_start(job, slots)
+            if start is None or board.work > MOST_WORK:
                 continue
             latest = last_ready(problem, index, slots)
             if old:

@@ -192,7 +192,7 @@ def _to_beat(schedule: Schedule) -> Score:
 def _mix(now: Schedule, best: Schedule, proven: bool) -> Mix:
     fleet = best.plan.fleet
     owned = {pool.name: pool.nodes for pool in fleet if pool.purchase_usd}
-    rented = {pool.name: nodes for pool in fleet if pool.cloud and (nodes := best.nodes_used(pool))}
+    rented = {pool.name: best.nodes_used(pool) for pool in fleet if pool.cloud and best.nodes_used(pool)}
     return Mix(
         _headline(now, best, owned, rented), owned, rented, best.usd, now.usd - best.usd, best.missed, proven, best
     )
@@ -210,5 +210,7 @@ def _headline(now: Schedule, best: Schedule, owned: dict[str, int], rented: dict
         return f"Keep the fleet as it is, for {money(best.usd)}. {deadlines}"
     own = f"Own {nodes(owned)}" if any(owned.values()) else "Buy nothing"
     rent = f"rent up to {nodes(rented)}" if rented else "rent nothing"
-    change = f"{money(abs(saving))} {'less' if saving > 0 else 'more'} than" if abs(saving) >= _CENT else "as much as"
+    change = "as much as"
+    if abs(saving) >= _CENT:
+        change = f"{money(abs(saving))} {'less' if saving > 0 else 'more'} than"
     return f"{own}, and {rent}. That costs {money(best.usd)}, {change} now. {deadlines}"

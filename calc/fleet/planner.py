@@ -48,7 +48,8 @@ def make_schedule(plan: Plan, on_progress: Progress = no_progress) -> Schedule:
     idle_usd = sum((use.idle_usd for use in uses), 0.0)
     total = sum(usd.values()) + idle_usd
     others = remarks.warnings(plan, placements, usd, total)
-    warnings = (*[_SOLVER_FAILED] * solution.solver_failed, *late[:_FIRST_LATE], *others, *late[_FIRST_LATE:])
+    failures = [_SOLVER_FAILED] if solution.solver_failed else []
+    warnings = (*failures, *late[:_FIRST_LATE], *others, *late[_FIRST_LATE:])
     return Schedule(
         headline=remarks.headline(plan, placements, total, idle_usd),
         placements=tuple(placements),
@@ -95,7 +96,8 @@ def _with_late(claims: list[Claim], problem: Problem, slots: Slots) -> Slots:
     slots, board = list(slots), Board(problem.pools, slots)
     for index in in_order(problem, lambda index: -problem.jobs[index].priority):
         job = problem.jobs[index]
-        if not slots[index] and (start := first_start(job, slots)) is not None:
+        start = first_start(job, slots)
+        if not slots[index] and start is not None:
             slots[index] = slot = best_slot(board, job, start, claims[index].latest_if_late, soonest)
             if slot:
                 board.book(slot)
@@ -144,16 +146,16 @@ def _left_out(
     plan: Plan, claims: list[Claim], problem: Problem, slots: Slots
 ) -> tuple[tuple[Unplaced, ...], tuple[Addition, ...]]:
     indices = [index for index in in_order(problem, lambda index: -problem.jobs[index].priority) if not slots[index]]
-    smallest = _smallest_additions(plan, claims, problem, slots, indices)
+    cheapest = _cheapest_additions(plan, claims, problem, slots, indices)
     together: tuple[Addition, ...] = ()
-    if len(smallest) == len(indices):
+    if len(cheapest) == len(indices):
         with suppress(TooMuchWork, UnavailableError):
-            together = Additions(plan, claims, problem, slots).together([i for i in indices if smallest[i]])
+            together = Additions(plan, claims, problem, slots).together([i for i in indices if cheapest[i]])
     board, unplaced = Board(problem.pools, slots), []
     for index in indices:
         workload, reason = claims[index].workload, reason_for(index, plan, claims, problem, slots, board)
-        remedy = _remedy(plan, smallest, index, "place it")
-        unplaced.append(Unplaced(workload.name, workload.team, reason, smallest.get(index), remedy))
+        remedy = _remedy(plan, cheapest, index, "place it")
+        unplaced.append(Unplaced(workload.name, workload.team, reason, cheapest.get(index), remedy))
     return tuple(unplaced), together
 
 
@@ -164,32 +166,32 @@ def _late(plan: Plan, claims: list[Claim], problem: Problem, on_time: Slots, lat
     by_name = {placement.workload: placement for placement in late}
     ordered = in_order(problem, lambda index: -problem.jobs[index].priority)
     indices = [index for index in ordered if claims[index].workload.name in by_name]
-    smallest, board = _smallest_additions(plan, claims, problem, on_time, indices), Board(problem.pools, on_time)
+    cheapest, board = _cheapest_additions(plan, claims, problem, on_time, indices), Board(problem.pools, on_time)
     sentences = []
     for index in indices:
         claim = claims[index]
         lateness = remarks.lateness(by_name[claim.workload.name], claim.moment(claim.dates.latest))
         reason = reason_for(index, plan, claims, problem, on_time, board, runs_late=True)
-        sentences.append(f"{lateness} {reason} {_remedy(plan, smallest, index, 'have it on time')}")
+        sentences.append(f"{lateness} {reason} {_remedy(plan, cheapest, index, 'have it on time')}")
     return sentences
 
 
-def _smallest_additions(
+def _cheapest_additions(
     plan: Plan, claims: list[Claim], problem: Problem, slots: Slots, indices: list[int]
 ) -> dict[int, Addition | None]:
     """Without those that the search had no time for."""
-    smallest: dict[int, Addition | None] = {}
+    cheapest: dict[int, Addition | None] = {}
     with suppress(TooMuchWork, UnavailableError):  # the schedule stands without them
         additions = Additions(plan, claims, problem, slots)
         for index in indices:
-            hopeless = any(smallest.get(earlier, True) is None for earlier in problem.jobs[index].after)
-            smallest[index] = None if hopeless else additions.smallest(index)
-    return smallest
+            hopeless = any(cheapest.get(earlier, True) is None for earlier in problem.jobs[index].after)
+            cheapest[index] = None if hopeless else additions.cheapest(index)
+    return cheapest
 
 
-def _remedy(plan: Plan, smallest: dict[int, Addition | None], index: int, aim: str) -> str:
-    if index not in smallest:
+def _remedy(plan: Plan, cheapest: dict[int, Addition | None], index: int, aim: str) -> str:
+    if index not in cheapest:
         return "The search for additions reached its limit before this workload."
-    if addition := smallest[index]:
+    if addition := cheapest[index]:
         return f"To {aim}, {addition_text(plan, addition)}."
     return f"No addition of up to {MOST_NODES} nodes was found to {aim}: change the workload or its dates."

@@ -43,9 +43,14 @@ class Mode(NamedTuple):
     is_rented: bool
 
     @property
+    def tie_breaker(self) -> int:
+        """Renting costs one unit more, so that an owned pool wins a tie."""
+        return 1 if self.is_rented else 0
+
+    @property
     def cost(self) -> int:
         """Ranks a job's modes where no date is known: a run within the plan, or one minute of a service."""
-        return self.rate * (self.minutes or 1) + self.is_rented
+        return self.rate * (self.minutes or 1) + self.tie_breaker
 
 
 class Job(NamedTuple):
@@ -66,8 +71,7 @@ class Job(NamedTuple):
         return start + mode.minutes if self.until is None else self.billed_until
 
     def price(self, mode: Mode, start: int) -> int:
-        """Renting costs one unit more, so that an owned pool wins a tie."""
-        return charge(mode.rate, mode.owning, start, self.billed_end(mode, start), self.plan_end) + mode.is_rented
+        return charge(mode.rate, mode.owning, start, self.billed_end(mode, start), self.plan_end) + mode.tie_breaker
 
 
 class Slot(NamedTuple):
@@ -173,7 +177,11 @@ class Problem:
         ]
 
     def starts_in(self, slots: Slots) -> Starts:
-        return {i: slot.start if (slot := slots[i]) else self.possible[i][0] for i in self.movable_services}
+        starts = {}
+        for index in self.movable_services:
+            slot = slots[index]
+            starts[index] = slot.start if slot else self.possible[index][0]
+        return starts
 
     @cached_property
     def last_starts(self) -> Starts:

@@ -25,14 +25,16 @@ def reason_for(
     claim, job = claims[index], problem.jobs[index]
     workload = claim.workload
     date = f"its deadline of {date_text(workload.deadline)}" if workload.deadline else "the plan's end"
-    if job.latest < job.earliest + (not workload.is_service):
+    least_minutes = 0 if workload.is_service else 1
+    if job.latest < job.earliest + least_minutes:
         return f"It can't start before {moment_text(claim.moment(job.earliest))}, which is past {date}."
-    untried = f" Some other settings could not be tried. {claim.sizer.trouble}" * bool(claim.sizer.trouble)
+    untried = f" Some other settings could not be tried. {claim.sizer.trouble}" if claim.sizer.trouble else ""
     if not job.modes:
         return _fits_nowhere(plan, claim) + (_if_unlocked(plan, claim) or untried)
     if endless := [claims[i].workload.name for i in job.after if problem.jobs[i].until == FOREVER]:
         return f"It waits for {listed(endless)} to end, and a service with no deadline never does."
-    if (start := first_start(job, slots)) is None:
+    start = first_start(job, slots)
+    if start is None:
         missing = listed([claims[i].workload.name for i in job.after if not slots[i]])
         return f"It waits for {missing}, {'late' if runs_late else 'left out'} too."
     if not workload.deadline and not workload.is_service:
@@ -57,7 +59,8 @@ def reason_for(
     sentence = (
         f"The nodes that it fits on are taken by {listed(names)}." if names else "What it waits for ends too late."
     )
-    if not runs_late and (late := best_slot(board, job, start, claim.latest_if_late, soonest)):
+    late = None if runs_late else best_slot(board, job, start, claim.latest_if_late, soonest)
+    if late:
         when = moment_text(claim.moment(late.ready))
         return (
             f"{sentence} It could start {when}."
@@ -75,9 +78,10 @@ def _if_unlocked(plan: Plan, claim: Claim) -> str:
             return ""
         for pool in plan.fleet:
             way = min(sizer.ways(pool, pool.nodes).found, key=lambda way: way.minutes, default=None)
-            if way and (scenario := sizer.scenario(way, pool)):
-                run, own = resolve(scenario).to_dict(), given.to_dict()
-                if changes := {name: run[name] for name in own if name in UNLOCKED and run[name] != own[name]}:
+            scenario = sizer.scenario(way, pool) if way else None
+            if scenario:
+                run, stated = resolve(scenario).to_dict(), given.to_dict()
+                if changes := {name: run[name] for name in stated if name in UNLOCKED and run[name] != stated[name]}:
                     return f" It would fit on {quoted(pool.name, 110)} with {describe(changes)}, in place of its own."
     return ""
 

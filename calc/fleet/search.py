@@ -99,10 +99,12 @@ def _judged(problem: Problem, slots: Slots, proven_from: Starts | None) -> Solut
     floor = problem.bound[:decisive]
     if is_best and (starts == problem.last_starts or not is_by_cost):
         floor = problem.score(slots)[:decisive]
-    elif is_by_cost and starts and (tried := try_every_order(problem, slots)):
-        found, floor = tried
-        slots = slots if found is slots else polished(problem, found)
-        is_best = problem.starts_in(slots) == problem.starts_in(found)
+    elif is_by_cost and starts:
+        tried = try_every_order(problem, slots)
+        if tried:
+            found, floor = tried
+            slots = slots if found is slots else polished(problem, found)
+            is_best = problem.starts_in(slots) == problem.starts_in(found)
     all_run = all(slots[index] for index in problem.movable_services)
     return Solution(slots, floor, problem.score(slots)[:decisive] == floor, is_best and all_run)
 

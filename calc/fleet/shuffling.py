@@ -36,9 +36,11 @@ def reshuffled(problem: Problem, slots: Slots, on_progress: Callable[[float], No
         target = score[decisive - 1] - random.randint(0, 1) if problem.objective == "time" else FOREVER
         trial = _put_back(problem, board, slots, free, target, random)
         stranded = any(trial[later] for index in free if not trial[index] for later in problem.followers[index])
-        if not stranded and (new_score := problem.score(trial, starts)) <= score:
+        new_score = None if stranded else problem.score(trial, starts)
+        if new_score is not None and new_score <= score:
             slots, score = trial, new_score
-            if (moved := problem.starts_in(slots)) != starts:
+            moved = problem.starts_in(slots)
+            if moved != starts:
                 starts, score, bound = moved, problem.score(slots), problem.bound_from(moved)
         else:
             _rebook(board, free, trial, slots)
@@ -58,7 +60,8 @@ def _put_back(problem: Problem, board: Board, slots: Slots, free: list[int], tar
         index = next(index for index in waiting if not set(problem.jobs[index].after).intersection(waiting))
         waiting.remove(index)
         job = problem.jobs[index]
-        if (start := first_start(job, trial)) is not None:
+        start = first_start(job, trial)
+        if start is not None:
             latest = last_ready(problem, index, trial)
             taste = random.choice((cheapest, cheapest, cheapest, leanest, soonest))
             slot = None if job.until or target >= latest else best_slot(board, job, start, target, taste)
@@ -83,7 +86,7 @@ def neighbours(problem: Problem, slots: Slots, random: Random, count: int) -> li
     if left_out and (not placed or random.random() < 0.5):
         focus = random.choice(left_out)
     elif problem.objective == "time":
-        focus = max(placed, key=lambda index: placed[index].end * bool(placed[index].mode.minutes))
+        focus = max(placed, key=lambda index: placed[index].end if placed[index].mode.minutes else 0)
     else:
         excess = [1 + problem.excess_cost(index, slot) for index, slot in placed.items()]
         focus = random.choices(list(placed), excess)[0]

@@ -98,7 +98,8 @@ class BookingSizer(Sizer):
     def _fill(self, ways: Ways, pool: Pool, most_nodes: int, card: Changes) -> None:
         gpus, hours = self._workload.gpus, self._workload.hours
         assert gpus and hours
-        if (nodes := ceil(gpus / pool.gpus_per_node)) <= most_nodes:
+        nodes = ceil(gpus / pool.gpus_per_node)
+        if nodes <= most_nodes:
             ways.found.append(Way({}, nodes, min(gpus, pool.gpus_per_node), 0, self._minutes(3600 * hours)))
 
 

@@ -23,7 +23,8 @@ def with_additions(plan: Plan, additions: Iterable[Addition]) -> Plan:
 
 
 def with_one_more_node(plan: Plan, name: str) -> Plan:
-    return plan.changed(fleet=[pool.changed(nodes=pool.nodes + (pool.name == name)) for pool in plan.fleet])
+    fleet = [pool.changed(nodes=pool.nodes + 1) if pool.name == name else pool for pool in plan.fleet]
+    return plan.changed(fleet=fleet)
 
 
 def with_gpu(plan: Plan, name: str, gpu: str) -> Plan:
@@ -32,7 +33,8 @@ def with_gpu(plan: Plan, name: str, gpu: str) -> Plan:
     was, now = old.card.usd_per_hour, find_gpu(gpu).usd_per_hour
     prices = {}
     if was and now:
-        prices = {name: max(0.01, round(usd * now / was, 2)) for name in _PRICES if (usd := getattr(old, name))}
+        stated = {field: getattr(old, field) for field in _PRICES}
+        prices = {field: max(0.01, round(usd * now / was, 2)) for field, usd in stated.items() if usd}
     elif now is None and not old.has_own_costs:
         prices = {"usd_per_gpu_hour": old.price}
     new = old.changed(gpu=gpu, **prices)

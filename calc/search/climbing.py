@@ -105,7 +105,7 @@ class Search:
 
     def _best(self, regions: list[Region], ranking: Ranking, milder: list[Point]) -> _Found | None:
         """`milder` are the best points of milder concessions."""
-        found = [best for region in regions if (best := self._best_in(region, ranking, milder))]
+        found = filter(None, (self._best_in(region, ranking, milder) for region in regions))
         return min(found, key=lambda best: ranking.key(best.candidate), default=None)
 
     def _best_in(self, region: Region, ranking: Ranking, milder: list[Point]) -> _Found | None:

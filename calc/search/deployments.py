@@ -64,20 +64,20 @@ class _Deployments:
         self.too_slow: list[Candidate] = []
 
     def run(self) -> list[Candidate]:
-        own = find_gpu(self._now.gpu)
-        cards = [own]
+        given = find_gpu(self._now.gpu)
+        cards = [given]
         if self._any_card and not self._start.result.job.engine.names_cards:
-            cards += [card for card in rentable_cards() if card.id != own.id]
-        found = [candidate for card in cards for candidate in self._on_card(card, is_own=card is own)]
+            cards += [card for card in rentable_cards() if card.id != given.id]
+        found = [candidate for card in cards for candidate in self._on_card(card, is_given=card is given)]
         return self._without_false_bargains(found) if is_measured(self._now) else found
 
-    def _on_card(self, card: Gpu, is_own: bool) -> Iterator[Candidate]:
+    def _on_card(self, card: Gpu, is_given: bool) -> Iterator[Candidate]:
         """The fewest GPUs as the model is, and with each format that needs fewer still."""
         most_gpus = MAX_GPUS
         for fields, effort in formats_on(card, self._start, self._rules):
             best = None
             for shape in self._shapes:
-                on_card = fields | shape if is_own else fields | shape | {"gpu": card.id}
+                on_card = fields | shape if is_given else fields | shape | {"gpu": card.id}
                 if found := self._fewest(Proposal(on_card, effort), most_gpus):
                     best, most_gpus = found, found.result.scenario.gpus - 1
             if best:

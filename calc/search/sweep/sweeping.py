@@ -44,7 +44,8 @@ def swept(given: Scenario, fields: Mapping[str, Any], on_progress: Progress | No
     if not 1 <= len(fields) <= MOST_FIELDS or len(named) < len(fields):
         raise InputError("Name one field to sweep, or two different ones, such as gpu, model or micro_batch=1,2,4.")
     axes = {name: values_of(name, values) for name, values in named.items()}
-    if (total := prod(map(len, axes.values()))) > MOST_ROWS:
+    total = prod(map(len, axes.values()))
+    if total > MOST_ROWS:
         sizes = " by ".join(f"{len(values)} of {name}" for name, values in axes.items())
         raise InputError(f"{sizes} make {total:,} rows, and the limit is {MOST_ROWS}. Name fewer values.")
     finds_models = "model" in named and is_open(named["model"])
