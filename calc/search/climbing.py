@@ -123,7 +123,7 @@ class Search:
             start = self._best_of(in_layouts, region, ranking, None)
         if start is None:
             # Doing without checkpointing may fit only where all else is lean, which no single step would find.
-            cells = (cell for lean in probe.lean_fits(region) for cell in probe.recomputings(lean, region))
+            cells = (cell for lean in probe.lean_fits(region) for cell in probe.alternatives(lean, region))
             start = self._best_of(cells, region, ranking, None)
         return self._climbed(start, ranking) if start else None
 

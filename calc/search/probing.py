@@ -12,7 +12,7 @@ from calc.search.trials import Trials
 class Probe:
     def __init__(self, space: Space, trials: Trials) -> None:
         self._space, self._trials = space, trials
-        self._batch, self._recomputing = space.axis_number(space.BATCH), space.axis_number(space.RECOMPUTING)
+        self._batch, self._two_edged = space.axis_number(space.BATCH), space.axis_number(space.TWO_EDGED)
         self.proposal, self._ascending = cache(space.proposal), cache(self._by_value)
         self.rejected: set[Candidate] = set()  # Their tensors fit, but the allocator or a doubt says otherwise.
         self.misfits: dict[Candidate, None] = {}  # all that were found not to fit, in order
@@ -43,9 +43,9 @@ class Probe:
             return [point]
         return [moved(point, self._batch, index) for index in self._ascending(region, self._batch)]
 
-    def recomputings(self, point: Point, region: Region) -> list[Point]:
-        """The point with each way of recomputing, from the leanest."""
-        return [point] if self._recomputing is None else region.along(point, self._recomputing)[::-1]
+    def alternatives(self, point: Point, region: Region) -> list[Point]:
+        """The point with each choice on the two-edged axis, from the leanest."""
+        return [point] if self._two_edged is None else region.along(point, self._two_edged)[::-1]
 
     def lean_fits(self, region: Region) -> Iterator[Point]:
         """In each layout on the run's own hardware, then on each count, and then on the fewest of each other card."""
@@ -104,15 +104,16 @@ class Probe:
         )
 
     def _from_the_leanest(self, lean: Point, region: Region) -> list[Point]:
-        """Offloaded checkpoints take host RAM, so the point may fit only without them."""
-        return [lean, *self.recomputings(lean, region)]
+        """The leanest may be what fails: offloaded checkpoints take host RAM, and a larger cache takes headroom."""
+        return [lean, *self.alternatives(lean, region)]
 
     def _first_fit(self, points: Iterable[Point]) -> Point | None:
-        """The points need more and more of the GPU, so it gives up at the first that fails for that alone."""
+        """Training's points need more and more of the GPU, so it gives up at the first that fails for that alone."""
         for point in points:
             candidate = self.at(point)
             if self.may_fit(candidate):
                 return point
-            if candidate and not candidate.host_short_bytes and not candidate.is_refused:
+            is_too_large = candidate and not candidate.host_short_bytes and not candidate.is_refused
+            if is_too_large and self._space.IS_SLOW_TO_ESTIMATE:
                 break
         return None

@@ -2,6 +2,7 @@
 
 import json
 import shlex
+from math import inf
 from random import Random
 
 import pytest
@@ -10,8 +11,10 @@ import calc
 from calc.configs.flags import as_flags
 from calc.report.advice import fix_outcome, option_sentence
 from calc.report.sweep import titled_columns
+from calc.search.advisor import rules_from, search
 from calc.search.fix import best_fix
 from calc.search.ranking import NOTICEABLE
+from calc.search.trials import NO_CAPS
 from calc.ui.state.view import View
 from calc.units import format_bytes
 from tests.test_cli import run
@@ -162,3 +165,15 @@ def test_a_sweeps_rows(draw, seed):
         if row.fewest:
             (again,) = calc.sweep(fields | row.fewest.changes, gpu=[row.changes["gpu"]]).rows
             assert again.fewest.result.scenario.gpus == row.fewest.result.scenario.gpus
+
+
+@pytest.mark.parametrize("seed", seeds(2, 25))
+@pytest.mark.parametrize("draw", [training, serving])
+def test_the_search_finds_what_trying_every_point_does(draw, seed):
+    scenario = calc.Scenario(**draw(Random(2000 + seed)))
+    rules = rules_from("attention", "lora,qlora")
+    searched, whole = (search(scenario, "speed", rules, caps=NO_CAPS, small_region=size) for size in (0, inf))
+    assert bool(searched.options) == bool(whole.options)
+    for found, best in zip(searched.options[:1], whole.options[:1], strict=True):
+        assert found.candidate.effort == best.candidate.effort
+        assert NOTICEABLE * (found.seconds or 0) <= (best.seconds or 0)

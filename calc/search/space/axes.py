@@ -51,7 +51,7 @@ class Space:
     """A subclass lists each axis from the choice that saves least memory to the one that saves most."""
 
     BATCH: ClassVar[str | None] = None  # the axis on which a larger value is faster and needs more memory
-    RECOMPUTING: ClassVar[str | None] = None  # the axis whose saving costs most time
+    TWO_EDGED: ClassVar[str | None] = None  # the axis whose leanest choice costs much time, or other memory
     IS_SLOW_TO_ESTIMATE: ClassVar[bool] = False
 
     def __init__(self, given: Scenario, now: Scenario, rules: Rules) -> None:
@@ -77,14 +77,15 @@ class Space:
             if fields:
                 axis.append(replace(choice, fields=fields))
 
-    def add_hardware(self, replica_gpus: int) -> None:
+    def add_hardware(self, replica_gpus: int, current: Candidate | None) -> None:
+        """Only a run that doesn't fit is offered more GPUs than the usual most, so a second search goes no further."""
         cards = cards_worth_renting() if "gpu" in self.rules.allowed else ()
         choices = []
         for card in cards:
             loses_bf16 = self.gpu.traits.ampere_features and not card.traits.ampere_features
             choices.append(Choice({"gpu": card.id}, CHEAP if loses_bf16 else FLAG))
         self.add_axis("gpu", choices, is_in_files=False)
-        most = max(_USUAL_MOST_GPUS, 4 * self.now.gpus)
+        most = max(_USUAL_MOST_GPUS, self.now.gpus if current and current.may_fit else 4 * self.now.gpus)
         counts = gpu_counts(replica_gpus, most) if "gpus" in self.rules.allowed else []
         self.add_axis("gpus", (Choice({"gpus": gpus}, self.count_grade(gpus)) for gpus in counts), is_in_files=False)
 

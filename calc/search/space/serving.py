@@ -17,7 +17,7 @@ from calc.serving.splits import Split, valid_splits
 from calc.units import GIB, MIB
 
 _BITS = {"fp8": 8, "w8a8": 8, "bnb-int8": 8, "q8_0": 8, "q6_k": 6, "q5_k_m": 5, "q3_k_m": 3}  # The others have 4.
-_HIGHEST_UTILISATION = 0.95  # Above it, CUDA graphs and NCCL have no room.
+_UTILISATIONS = (0.8, 0.88, 0.95)  # Above the last, CUDA graphs and NCCL have no room.
 _HAVE_AXES = ("context", "max_sequences", "gpu_memory_utilization")
 _LOWER_CAPS = (256, 64)
 _SMALL_PREFILL = 2048  # vLLM's own default on small cards
@@ -54,12 +54,14 @@ def splits_of(result: Any, sizes: Iterable[int], per_node: int = GPUS_PER_NODE) 
 class ServingSpace(Space):
     """All replicas together keep serving as many sequences as they do now."""
 
+    TWO_EDGED = "utilisation"  # What the cache gains, activations and graphs lose.
+
     def __init__(self, given: Scenario, current: Candidate, rules: Rules) -> None:
         super().__init__(given, current.result.scenario, rules)
         self._current, self._engine = current, ENGINES[self.now.engine]
         self._sequences = self.now.batch * current.result.replicas
         remedy = remedy_of(current.result.refusals)
-        self.add_hardware(replica_gpus=1)
+        self.add_hardware(replica_gpus=1, current=current)
         if current.result.job.engine.names_cards:  # It says which GPUs it uses and how much of each.
             self.add_axis("gpu", ())
             self.add_axis("gpus", ())
@@ -80,21 +82,23 @@ class ServingSpace(Space):
         """More and more of the choices that leave the result alone, on the same GPUs in the same split."""
         fields: Changes = {}
         for axis in list(self.axes.values())[LAYOUT + 1 :]:
-            leanest = axis[-1]
-            if leanest.fields and not leanest.grade.concession.alters_result:
-                fields = fields | leanest.fields
-                yield fields
+            for choice in axis:
+                if choice.fields and not choice.grade.concession.alters_result:
+                    fields = fields | choice.fields
+                    yield fields
 
     def _splits(self) -> Iterator[Choice]:
         now = self.now
         if now.expert_parallel > 1:
             return
         sizes = sorted({*doublings(self.most_gpus), *(size for size in range(1, now.gpus + 1) if now.gpus % size == 0)})
+        current = Split(now.tensor_parallel, now.pipeline_parallel)
+        is_pipelined = any(current in splits[1:] for splits in splits_of(self._current.result, [current.gpus]))
         for best, *pipelined in splits_of(self._current.result, sizes):
             yield Choice(best.to_dict())
             # A pipeline reads a prompt on one GPU at a time, so each stage in place of a rank delays the first token.
             for split in pipelined if best.gpus <= GPUS_PER_NODE else pipelined[:1]:
-                is_slower = split.pipeline_parallel > now.pipeline_parallel
+                is_slower = not is_pipelined or split.pipeline_parallel > now.pipeline_parallel
                 yield Choice(
                     split.to_dict(), Grade(Concession.PIPELINE, split.pipeline_parallel) if is_slower else FLAG
                 )
@@ -112,8 +116,9 @@ class ServingSpace(Space):
                 yield Choice({"max_sequences": cap})
 
     def _utilisations(self, remedy: Changes) -> Iterator[Choice]:
-        highest = max(self.now.gpu_memory_utilization, _HIGHEST_UTILISATION)
-        yield Choice({"gpu_memory_utilization": remedy.get("gpu_memory_utilization", highest)})
+        named = remedy.get("gpu_memory_utilization")
+        higher = [share for share in _UTILISATIONS if share > self.now.gpu_memory_utilization]
+        yield from (Choice({"gpu_memory_utilization": share}) for share in ([named] if named else higher))
 
     def _formats(self) -> Iterator[Choice]:
         if self.now.weight_dtype == "fp32":

@@ -45,7 +45,7 @@ class TrainingSpace(Space):
     """The global batch stays wherever the GPUs allow it."""
 
     BATCH = "micro_batch"
-    RECOMPUTING = "checkpointing"
+    TWO_EDGED = "checkpointing"
     IS_SLOW_TO_ESTIMATE = True
 
     def __init__(self, given: Scenario, now: Scenario, rules: Rules, current: Candidate | None = None) -> None:
@@ -53,7 +53,7 @@ class TrainingSpace(Space):
         super().__init__(given, now, rules)
         self._model, self._global_batch = load_model(now.model), global_batch_of(now)
         self._batch = cache(self._batch_on)
-        self.add_hardware(split_gpus(now))
+        self.add_hardware(split_gpus(now), current)
         self.add_axis("layout", self._layouts())
         self.add_axis("micro_batch", self._microbatches())
         self.add_axis("loss", self._losses())
