@@ -39,12 +39,15 @@ _AS_CONFIGURED: dict[str, tuple[dict[str, Any], Callable[[Any], Hashable]]] = {
 }
 
 
-def same_value(field: str, first: Any, second: Any) -> bool:
-    """Whether two values of a field ask a tool for the same thing."""
-    if first == second:
-        return True
+def standard_value(field: str, value: Any) -> Any:
+    """For a strategy, the first registered name that asks a tool for the same thing. Any other value stays as it is."""
     if field not in _AS_CONFIGURED:
-        return False
+        return value
     strategies, as_configured = _AS_CONFIGURED[field]
-    are_known = first in strategies and second in strategies
-    return are_known and as_configured(strategies[first]) == as_configured(strategies[second])
+    if value not in strategies:
+        return value
+    return next(name for name, other in strategies.items() if as_configured(other) == as_configured(strategies[value]))
+
+
+def same_value(field: str, first: Any, second: Any) -> bool:
+    return first == second or standard_value(field, first) == standard_value(field, second)

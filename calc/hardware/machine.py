@@ -13,7 +13,7 @@ import psutil
 from calc.access import current_access
 from calc.errors import InputError
 from calc.hardware.gpus import Gpu, all_gpus
-from calc.results.records import Record
+from calc.results.records import Record, internal
 from calc.units import GIB, format_bytes
 
 _CGROUP_LIMITS = (Path("/sys/fs/cgroup/memory.max"), Path("/sys/fs/cgroup/memory/memory.limit_in_bytes"))
@@ -44,8 +44,8 @@ class Card(Record):
     torch_allocated_bytes: int | None = None  # where this process uses CUDA
     torch_reserved_bytes: int | None = None
     mig_share: float | None = None  # for a MIG slice, its share of the whole card's cores
-    _uuid: str = ""
-    _rank: int = 0  # its place in CUDA_VISIBLE_DEVICES
+    uuid: str = internal(default="")
+    rank: int = internal(default=0)  # its place in CUDA_VISIBLE_DEVICES
 
 
 @dataclass(frozen=True)
@@ -114,7 +114,7 @@ def _card(nvml: Any, handle: Any, index: int, ram_total: int, ram_available: int
     except nvml.NVMLError_NotSupported:  # a GPU that shares the system's memory
         total, used, free = ram_total, ram_total - ram_available, ram_available
     preset, exact = nearest_preset(name, total, tuple(nvml.nvmlDeviceGetCudaComputeCapability(handle)))
-    return Card(index, name, total, used, free, _rank(index, uuid) is not None, preset.id, exact, _uuid=uuid)
+    return Card(index, name, total, used, free, _rank(index, uuid) is not None, preset.id, exact, uuid=uuid)
 
 
 def _is_partitioned(nvml: Any, handle: Any) -> bool:
@@ -138,9 +138,7 @@ def _slices(nvml: Any, parent: Any, index: int) -> Iterator[Card]:
         share = nvml.nvmlDeviceGetAttributes(handle).computeInstanceSliceCount / most
         rank = _rank(index, uuid, nvml.nvmlDeviceGetUUID(parent))
         sizes = memory.total, memory.used, memory.free
-        yield Card(
-            index, name, *sizes, rank is not None, preset.id, exact, mig_share=share, _uuid=uuid, _rank=rank or 0
-        )
+        yield Card(index, name, *sizes, rank is not None, preset.id, exact, mig_share=share, uuid=uuid, rank=rank or 0)
 
 
 def _memory(nvml: Any, handle: Any) -> Any:
@@ -202,7 +200,7 @@ def _with_torch_figures(cards: list[Card]) -> list[Card]:
     devices = {str(cuda.get_device_properties(device).uuid): device for device in range(cuda.device_count())}
 
     def with_figures(card: Card) -> Card:
-        device = devices.get(card._uuid.partition("-")[2])
+        device = devices.get(card.uuid.partition("-")[2])
         if device is None:
             return card
         allocated, reserved = cuda.memory_allocated(device), cuda.memory_reserved(device)
@@ -216,7 +214,7 @@ def _planning_fields(cards: list[Card]) -> tuple[dict[str, Any], list[str]]:
     if not visible:
         return {}, ["CUDA_VISIBLE_DEVICES hides every GPU from this process."] if cards else []
     if slices := [card for card in visible if card.mig_share]:
-        return _slice_fields(min(slices, key=lambda card: card._rank))
+        return _slice_fields(min(slices, key=lambda card: card.rank))
     largest = max(visible, key=lambda card: card.total_bytes)
     alike = [card for card in visible if card.name == largest.name]
     preset = all_gpus()[largest.preset]

@@ -6,7 +6,7 @@ from calc.configs.comparing import in_effect
 from calc.configs.exports import servers
 from calc.configs.exports.formats import ExportFormat
 from calc.configs.exports.weights import checkpoint, checkpoint_of
-from calc.configs.strategies import same_value
+from calc.configs.strategies import standard_value
 from calc.configs.tools import torchtitan
 from calc.hardware.gpus import find_gpu
 from calc.job.objectives import objective_of
@@ -20,7 +20,7 @@ _ALWAYS_CARRIED = ("gpu", "micro_batch", "checkpointing", "optimizer")  # Tools 
 
 def carried_fields(form: ExportFormat, result: Any) -> dict[str, Any]:
     run = result.scenario
-    fields = {name: value for name, value in in_effect(run).items() if name in form.elsewhere}
+    fields = {name: standard_value(name, value) for name, value in in_effect(run).items() if name in form.elsewhere}
     if form.name == "deepspeed" and SHARDINGS[run.sharding].library == "deepspeed" and run.autocast != "none":
         fields["weight_dtype"] = run.weight_dtype  # The file has only the dtype that DeepSpeed casts the model to.
     implied = _implied_fields(form, run)
@@ -32,7 +32,7 @@ def carried_fields(form: ExportFormat, result: Any) -> dict[str, Any]:
 
 def _matters(name: str, value: Any) -> bool:
     spec = field_specs()[name]
-    is_default = not spec.depends and name not in _ALWAYS_CARRIED and same_value(name, value, spec.default)
+    is_default = not spec.depends and name not in _ALWAYS_CARRIED and value == spec.default
     return value is not None and not is_default
 
 

@@ -14,7 +14,6 @@ from calc.scenario import Scenario, field_specs
 
 # A booking and a scenario share the columns gpu and gpus.
 WORKLOAD_COLUMNS = tuple(name for name in Workload.model_fields if name not in ("scenario", "gpu", "gpus"))
-OWN = WORKLOAD_COLUMNS
 BOOKING = "booking"  # in the column kind
 TRAFFIC = ("requests_per_second", "input_tokens", "output_tokens", "max_first_token_seconds")
 LEADING = ("name", "team", "kind", "model", "tokens", "gpu", "gpus", *WORKLOAD_COLUMNS[2:], *TRAFFIC)
