@@ -13,6 +13,7 @@ from calc.fleet.schedule import Addition
 from calc.hardware.gpus import find_gpu
 from calc.results.words import counted
 from calc.scenario import GPUS_PER_NODE, MAX_GPUS
+from calc.search.ranking import NOTICEABLE
 
 MOST_NODES = 64
 MOST_WORK, MOST_MOVING_WORK = 3_000_000, 300_000  # in `Board.work`
@@ -35,8 +36,14 @@ class _Grown:
     cost: float  # what it adds to the bill, in the problem's units
 
     @property
-    def rank(self) -> tuple[float, int]:
-        return self.cost, self.added * self.pool.gpus_per_node
+    def gpus(self) -> int:
+        return self.added * self.pool.gpus_per_node
+
+
+def _cheaper(first: _Grown, second: _Grown) -> _Grown:
+    """More GPUs must be noticeably cheaper."""
+    smaller, larger = sorted((first, second), key=lambda grown: (grown.gpus, grown.cost))
+    return larger if larger.cost < NOTICEABLE * smaller.cost else smaller
 
 
 class Additions:
@@ -135,7 +142,7 @@ class Additions:
                 found = fewer
             else:
                 failing = nodes
-        return min(filter(None, (best, found)), key=lambda grown: grown.rank, default=None)
+        return _cheaper(best, found) if best and found else best or found
 
     def _least_cost(self, index: int, number: int, pool: Pool, added: int) -> float:
         """Of the workload on so many more nodes, whatever its dates. Still more nodes would hardly make it cheaper."""

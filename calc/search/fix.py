@@ -17,14 +17,15 @@ from calc.search.climbing import Search
 from calc.search.concessions import Concession, Effort, Grade
 from calc.search.space import space_of
 from calc.search.space.axes import Rules, Space
+from calc.search.space.hardware import enough_ram_gib
 from calc.search.start import Start
 from calc.search.trials import Caps, OutOfBudget, Trials
 
 # Nobody asked for this search, so it waits for no trace where a flag will do without, and otherwise for a few.
-_AT_HAND, _A_FEW_TRACES = Caps(traces=0, seconds=2), Caps(traces=4, seconds=10)
+_AT_HAND, _A_FEW_TRACES = Caps(traces=0, seconds=2), Caps(traces=8, seconds=10)
 _ADAPTERS = frozenset({"lora", "qlora"})
 _IN_OWN_TOOL = [concession for concession in Concession if concession is not Concession.FRAMEWORK]
-# Whoever gets more GPUs gets enough of them to do without these.
+# Whoever gets more GPUs gets enough of them to do without these, if any number is enough.
 _NOT_ON_MORE_GPUS = {Concession.OFFLOAD, Concession.PIPELINE, Concession.SHORTER, Concession.FRAMEWORK}
 _OF_A_REMEDY = {
     **dict.fromkeys(("seq_len", "context"), Concession.SHORTER),
@@ -41,8 +42,8 @@ class Fix:
 def best_fix(given: Scenario, reading: Reading | None = None) -> Fix | None:
     """With the user's files as `reading`, it is a fix that their tool can run."""
     start = Start(given)
-    if lifted := _lifting_refusals(start):
-        return Fix(start.option(lifted), is_best=True)
+    if named := _named_remedy(start):
+        return Fix(start.option(named), is_best=True)
     _trace_one_sequence(start)
     found: list[Candidate] = []
     for caps in (_AT_HAND, _A_FEW_TRACES):
@@ -57,9 +58,11 @@ def best_fix(given: Scenario, reading: Reading | None = None) -> Fix | None:
     return Fix(start.option(found[-1]), is_whole) if found and found[-1].changes else None
 
 
-def _lifting_refusals(start: Start) -> Candidate | None:
-    """The change that each refusal names, if the run then fits."""
+def _named_remedy(start: Start) -> Candidate | None:
+    """The change that each refusal names, and the RAM that the run failed to ask for, if it then fits."""
     changes = remedy_of(start.result.refusals)
+    if ram_gib := enough_ram_gib(start.as_it_is()):
+        changes["host_ram_gib"] = ram_gib
     effort = Effort.of(Grade(_OF_A_REMEDY.get(name, Concession.NONE)) for name in changes)
     candidate = Trials(start.base).run(changes, effort) if changes else None
     return candidate if candidate and candidate.fits else None
@@ -79,18 +82,20 @@ def _by_preference(start: Start, trials: Trials, reading: Reading | None) -> Ite
     for concession in Concession if is_training else _IN_OWN_TOOL:
         yield search.winners(concession, ["speed"])
 
-    if not find_gpu(start.now.gpu).is_alone:
-        yield from _on_more_gpus(
-            space_of(start.base, current, Rules(allowed=_ADAPTERS | {"gpus"}, reading=reading)), trials
-        )
-
+    wider = Rules(allowed=_ADAPTERS | {"gpus"}, reading=reading)
+    can_have_more = not find_gpu(start.now.gpu).is_alone
+    if can_have_more:
+        space = space_of(start.base, current, wider)
+        space.leave_out(_NOT_ON_MORE_GPUS)
+        yield from _on_more_gpus(space, trials)
     if not is_training:  # A service that streams its layers from host RAM is slower than any of those.
         yield search.winners(Concession.FRAMEWORK, ["speed"])
+    if can_have_more:
+        yield from _on_more_gpus(space_of(start.base, current, wider), trials)
 
 
 def _on_more_gpus(space: Space, trials: Trials) -> Iterator[list[Candidate]]:
     """From the fewest."""
-    space.leave_out(_NOT_ON_MORE_GPUS)
     search = Search(space, trials)
     for count, choice in enumerate(space.axes["gpus"]):
         if choice.fields.get("gpus", 0) > space.now.gpus:

@@ -3,7 +3,7 @@ from playwright.sync_api import expect
 
 from tests.configs.helpers import SAMPLES
 
-pytestmark = pytest.mark.browser
+pytestmark = [pytest.mark.browser, pytest.mark.slow]
 
 
 def verdict(page):

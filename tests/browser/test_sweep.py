@@ -35,6 +35,7 @@ def click_table(page, x, row):
     page.mouse.up()
 
 
+@pytest.mark.slow
 def test_a_card_is_applied_from_the_sorted_table_and_back_undoes_it(page, dashboard):
     runs, sweep = Runs(page), calc.sweep(FULL, gpu=None)
     with runs.awaited():
@@ -57,6 +58,7 @@ def test_a_card_is_applied_from_the_sorted_table_and_back_undoes_it(page, dashbo
     assert link_of(page) == FULL | {"tab": "Sweep"}
 
 
+@pytest.mark.slow
 def test_the_largest_model_is_applied_and_two_fields_outlast_a_reload(page, dashboard):
     runs, (largest, *_) = Runs(page), calc.sweep({"kind": "inference", "gpu": "l4"}, model=None).rows
     page.goto(f"{dashboard}/serving?model=gpt2&gpu=l4&tab=Sweep")
@@ -82,9 +84,11 @@ def test_the_largest_model_is_applied_and_two_fields_outlast_a_reload(page, dash
 def test_the_fix_applies_once_however_often_it_is_clicked(page, dashboard):
     page.goto(f"{dashboard}/?model=llama-3.1-8b&gpu=rtx-4090&method=lora&micro_batch=8")
     expect(verdict(page)).to_contain_text("Does not fit")
-    page.get_by_role("button", name="Apply the fix").dblclick()
-    expect(verdict(page)).to_contain_text("Fits")
     fix = best_fix(calc.Scenario(**FULL, method="lora", micro_batch=8)).option
+    promised = fix.result.headline_memory.text
+    expect(page.get_by_text(f"It then takes {promised}")).to_be_visible()
+    page.get_by_role("button", name="Apply the fix").dblclick()
+    expect(verdict(page)).to_contain_text(f"Fits: {promised}")
     until(page, lambda: link_of(page).keys() >= fix.changes.keys(), "the link")
     assert calc.estimate(link_of(page)).scenario == fix.scenario
     expect(page.get_by_role("button", name="Apply the fix")).to_have_count(0)

@@ -12,7 +12,7 @@ from calc.profiles import traces_forbidden
 from calc.report.plan.baseline import what_moved
 from calc.results.records import Record
 from tests.fleet.checker import check
-from tests.fleet.plans import AS_STATED, LAB, day, job, plan_of, random_plan, service
+from tests.fleet.plans import AS_STATED, CLOUD, LAB, day, job, plan_of, random_plan, service
 
 WHOLE_NODE_FOR_DAYS = {"gpus": 8, "tokens": 4 * 10**10}
 
@@ -130,7 +130,7 @@ def test_a_service_gets_the_fewest_gpus_that_serve_it(model, least_rate):
     ("workloads", "fields", "reason", "addition"),
     [
         ([job("a", {"gpu": "l40s", "gpus": 2})], {}, "asks for the L40S", ("new-l40s", 1, 2)),
-        ([job("a")], {"fleet": []}, "no GPUs", ("new-", 1, 1)),
+        ([job("a")], {"fleet": []}, "no GPUs", ("new-l40s", 1, 2)),
         ([job("a", {"gpus": 32})], {}, "more GPUs", ("lab", 3, 8)),
         ([job("a", AS_STATED | {"tokens": 2 * 10**10}, deadline=day(0))], {}, "fleet to itself", ("lab", 1, 8)),
         (
@@ -167,6 +167,19 @@ def test_reasons_and_additions(workloads, fields, reason, addition):
     assert not calc.plan(what_if.with_additions(plan, [entry.addition])).unplaced
     smaller = type(entry.addition)(**entry.addition.to_dict() | {"nodes": entry.addition.nodes - 1})
     assert calc.plan(what_if.with_additions(plan, [smaller])).unplaced
+
+
+def test_the_addition_is_the_cheapest_and_not_the_one_with_the_fewest_gpus():
+    dear = CLOUD | {"name": "dear", "gpu": "h200-sxm", "nodes": 0, "usd_per_gpu_hour": 12}
+    cheap = CLOUD | {"name": "cheap", "gpu": "a100-sxm-80gb", "nodes": 0, "usd_per_gpu_hour": 1}
+    workload = job("a", AS_STATED | {"tokens": 15 * 10**9}, deadline=day(0))
+    bills, additions = {}, {}
+    for fleet in ([dear], [cheap], [dear, cheap]):
+        plan, names = as_plan(plan_of(workload, fleet=fleet)), tuple(pool["name"] for pool in fleet)
+        additions[names] = calc.plan(plan).unplaced[0].addition
+        bills[names] = calc.plan(what_if.with_additions(plan, [additions[names]])).usd
+    assert additions["dear",].nodes < additions["cheap",].nodes
+    assert bills["dear", "cheap"] == bills["cheap",] < bills["dear",]
 
 
 @pytest.mark.parametrize("seed", [*range(10), 51, 54])

@@ -46,6 +46,7 @@ def test_a_node_is_owned_while_it_waits_for_work_past_the_end():
     assert (schedule.mix.usd, schedule.mix.owned_nodes, schedule.mix.proven_cheapest) == (15_360, {"lab": 0}, True)
 
 
+@pytest.mark.slow
 def test_no_fleet_that_is_one_node_away_beats_the_examples_mix():
     mix = calc.plan(example_plan()).mix
     assert not mix.missed
@@ -126,9 +127,10 @@ def left_out(plan, names):
     return [sum(w["priority"] == level and w["name"] in names for w in plan["workloads"]) for level in (1, 0)]
 
 
-def test_what_is_called_proven_equals_brute_force():
+@pytest.mark.parametrize("seeds", [SEEDS[:15], pytest.param(SEEDS, marks=pytest.mark.slow)], ids=["some", "all"])
+def test_what_is_called_proven_equals_brute_force(seeds):
     counts = Counter()
-    for seed in SEEDS:
+    for seed in seeds:
         plan = small_plan(seed)
         schedule = calc.plan(plan)
         check(plan, schedule.to_dict())
@@ -152,7 +154,7 @@ def test_what_is_called_proven_equals_brute_force():
             assert answers["schedule"][0] == approx(best_score(plan, starts), abs=0.011), seed
             counts["schedule", "of the unproven, best unless a service starts later"] += 1
     print(sorted(counts.items()))
-    assert min(counts["schedule", "proven"], counts["mix", "proven"]) > 0.7 * len(SEEDS), counts
+    assert min(counts["schedule", "proven"], counts["mix", "proven"]) > 0.7 * len(seeds), counts
 
 
 @pytest.mark.parametrize("seed", range(12))

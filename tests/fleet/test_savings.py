@@ -43,6 +43,21 @@ def test_a_job_that_would_just_miss_its_date_goes_without_checkpointing():
     assert planned(job("a", tight | {"checkpointing": True}, deadline=day(0))).unplaced
 
 
+def test_the_fastest_time_of_a_job_that_misses_its_date_does_not_depend_on_that_date():
+    tuning = {"model": "llama-3.1-8b", "method": "lora"}
+
+    def schedule(last_day):
+        return calc.plan(plan_of(job("a", tuning, deadline=day(last_day)), fleet=[ONE_CARD]))
+
+    reasons = {schedule(last_day).unplaced[0].reason.partition("At its fastest")[2] for last_day in (0, 2, 4)}
+    assert len(reasons) == 1 and schedule(5).finish[:16].replace("T", " ") in reasons.pop()
+
+
+def test_a_jobs_goodput_lengthens_it_as_it_does_in_an_estimate():
+    (placement,) = calc.plan(plan_of(job("a", {"gpus": 1, "goodput": 0.5}))).placements
+    assert placement.gpu_hours == pytest.approx(calc.estimate(placement.scenario).gpu_hours, abs=1 / 60)
+
+
 def test_a_service_takes_more_of_the_card_if_it_must():
     chat = service("chat", {"gpus": 1, "engine_version": "0.10"}, concurrent_users=1)
     seats = calc.estimate(chat["scenario"] | {"gpu": "h100"}).max_concurrency

@@ -21,7 +21,13 @@ from tests.fleet.plans import LAB, day, job, plan_of, random_plan, service, tiny
 from tests.support import ROOT
 
 
-@pytest.mark.parametrize(("seed", "size"), [*((seed, 3 + seed % 12) for seed in range(30)), (30, 40), (31, 60)])
+@pytest.mark.parametrize(
+    ("seed", "size"),
+    [
+        pytest.param(seed, size, marks=() if seed < 8 or size == 40 else pytest.mark.slow)
+        for seed, size in [*((seed, 3 + seed % 12) for seed in range(30)), (30, 40), (31, 60)]
+    ],
+)
 def test_random_plans_pass_the_checker(seed, size):
     plan = random_plan(seed, size)
     check(plan, json.loads(json.dumps(calc.plan(plan).to_dict())))
@@ -87,6 +93,7 @@ def test_the_checker_catches_faults(workload, fault, complaint):
         check(plan, result)
 
 
+@pytest.mark.slow
 def test_another_process_gives_the_same_schedule(tmp_path):
     plan = random_plan(30, 40)
     (tmp_path / "plan.json").write_text(json.dumps(plan))

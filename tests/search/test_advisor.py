@@ -11,6 +11,7 @@ import calc
 from calc.cli import vramplan
 from calc.errors import UnavailableError
 from calc.profiles import NeedsTrace
+from calc.report.advice import option_title
 from calc.search import trials
 from calc.search.advisor import rules_from, search
 from calc.search.trials import Caps
@@ -84,6 +85,7 @@ def test_the_cheapest_hardware_equals_brute_force():
     assert advice.options[0].usd == pytest.approx(advice.options[0].result.run_usd)
 
 
+@pytest.mark.slow
 @settings(max_examples=25)
 @given(
     st.fixed_dictionaries(
@@ -151,6 +153,13 @@ def test_a_saving_is_the_difference_that_one_change_makes():
         after = max(phase.allocated_bytes for phase in calc.estimate(TOO_BIG | saving.changes).phases.values())
         nccl = 392 * 2**20 if "sharding" in saving.changes else 0
         assert saving.saved_bytes == before - after - nccl
+
+
+def test_options_in_the_users_own_tool_come_before_faster_ones_in_another():
+    options = calc.advise({"model": "llama-3.1-8b", "gpu": "rtx-4090", "method": "lora", "micro_batch": 8}).options
+    same = [option for option in options if not option.alters_result]
+    assert (same[0].scenario.sharding, same[-1].scenario.sharding) == ("none", "zero3")
+    assert same[-1].seconds < same[0].seconds and option_title(same[-1]).endswith("(another framework)")
 
 
 def test_qlora_is_tried_only_where_allowed():
@@ -241,6 +250,7 @@ def test_bad_arguments_are_named(arguments, message):
         calc.advise(TOO_BIG, **arguments)
 
 
+@pytest.mark.slow
 def test_the_command_goes_from_a_file_to_flags_and_lines_that_fit():
     arguments = [str(SAMPLES / "llamafactory.yaml"), "--gpu", "rtx-3060-12gb"]
     rules = ["--lock", "offload,sharding", "--allow", "qlora"]

@@ -50,6 +50,21 @@ def test_every_option_serves_the_load_with_no_replica_to_spare(fields):
     json.dumps(advice.to_dict(), allow_nan=False)
 
 
+def test_the_cheapest_gets_no_cheaper_once_it_is_applied():
+    fields = ASKED | {"min_tokens_per_second": 20}
+    first = calc.advise(fields).options[0]
+    again = calc.advise(fields | first.changes, allow="gpu").options[0]
+    assert (again.changes, again.usd_per_month) == ({}, first.usd_per_month)
+
+
+def test_no_split_wins_only_because_it_was_not_measured():
+    fields = CHAT | {"model": "llama-3.1-8b", "gpu": "h100", "requests_per_second": 60, "measured_batch": 8}
+    locked = ["quantization", "kv_dtype"]
+    assert calc.advise(fields, lock=locked).options[0].scenario.tensor_parallel == 1
+    (slow,) = calc.advise(fields | {"measured_token_seconds": 0.03}, lock=locked).options
+    assert (slow.scenario.tensor_parallel, slow.scenario.measured_token_seconds) == (1, 0.03)
+
+
 def test_the_best_on_one_card_is_what_trying_everything_finds():
     fields = ASKED | {"gpu": "h100"}
     advice = calc.advise(fields, lock=["quantization", "kv_dtype"])

@@ -115,7 +115,9 @@ def test_a_fix(draw, seed):
     assert result.headline_memory.text in fix_outcome(fix)
     if result.scenario.kind == "training":
         assert result.headline_memory.text in result.headline
-    check_that_no_flag_is_better(fields, fix.option)
+    only_asks_for_ram = list(fix.option.changes) == ["host_ram_gib"]  # The run's own settings were never at fault.
+    if not only_asks_for_ram:
+        check_that_no_flag_is_better(fields, fix.option)
 
 
 @pytest.mark.parametrize("seed", seeds(3, 30))

@@ -12,6 +12,7 @@ from calc.hardware.gpus import all_gpus
 from calc.models.presets import all_presets
 from calc.search.sweep.sweeping import swept
 from calc.search.sweep.values import values_of
+from calc.units import format_bytes
 from tests.test_cli import run
 
 FULL = {"model": "llama-3.1-8b", "tokens": "1B"}
@@ -61,6 +62,35 @@ def test_what_belongs_to_one_card_does_not_pass_to_another():
     assert (same.step_seconds, same.scenario.usd_per_gpu_hour) == (5, 9)
     assert other.to_dict() == calc.estimate({"model": "gpt2", "gpu": "t4"}).to_dict()
     assert len(sweep.notes) == 3
+
+
+@pytest.mark.parametrize("measured", [{"measured_step_seconds": 2}, {"mfu": 0.1}])
+def test_a_measured_step_corrects_the_other_counts_by_the_same_factor(measured):
+    fields = {"model": "llama-3.1-8b", "method": "lora", "tokens": "1B"}
+    ours, corrected = (calc.sweep(given, gpus=[1, 2, 8]) for given in (fields, fields | measured))
+    factors = corrected.to_pandas().run_usd / ours.to_pandas().run_usd
+    assert factors[0] > 2 and list(factors) == pytest.approx([factors[0]] * 3, rel=1e-3)
+    assert "Cheapest: gpus 1" in corrected.headline and "same factor" in corrected.notes[0]
+
+
+def test_a_measured_card_is_compared_with_the_others_by_our_estimate():
+    fields = {"model": "llama-3.1-8b", "method": "lora", "gpu": "h100-sxm"}
+    assert "Fastest: H100 SXM" in calc.sweep(fields, gpu=["h100-sxm", "l4"]).headline
+    slow = calc.sweep(fields | {"measured_step_seconds": 60}, gpu=["h100-sxm", "l4"])
+    assert "Fastest by our estimates: H100 SXM" in slow.headline and slow.rows[0].result.step_seconds == 60
+
+
+def test_a_services_measured_point_holds_for_more_replicas():
+    load = {"input_tokens": 500, "output_tokens": 100, "requests_per_second": 2, "measured_token_seconds": 0.05}
+    one, two = calc.sweep({"kind": "inference", "model": "llama-3.1-8b", **load}, gpus=[1, 2]).rows
+    assert (two.result.scenario.measured_token_seconds, two.result.scenario.measured_requests_per_second) == (0.05, 2)
+    assert one.result.traffic.token_seconds.expected == pytest.approx(0.05, rel=0.01)
+
+
+def test_a_rows_memory_is_the_figure_in_its_headline():
+    sweep = calc.sweep(FULL, gpu=["rtx-4090", "b200"])
+    for row, size in zip(sweep.rows, sweep.to_pandas().memory_bytes, strict=True):
+        assert size == row.result.device_bytes.expected and format_bytes(size).split()[0] in row.result.headline
 
 
 def test_models_come_largest_first_each_by_the_first_method_that_fits():

@@ -61,6 +61,7 @@ class TrainingSpace(Space):
             self.add_host_ram(current)
         if FRAMEWORKS[now.framework].has_own_model:  # Its mesh is what matters, and it refuses most other settings.
             return
+        self.add_axis("loading", self._loadings())
         self.add_axis("checkpointing", self._checkpointing())
         self.add_axis("attention", self._attention())
         self.add_axis("eval_batch", self._evaluation_batches())
@@ -104,7 +105,8 @@ class TrainingSpace(Space):
         if len(sizes) > _MOST_MICROBATCHES:
             sizes = [sizes[index * (len(sizes) - 1) // (_MOST_MICROBATCHES - 1)] for index in range(_MOST_MICROBATCHES)]
         for size in sizes:
-            yield Choice(batch_on(now, now.gpus, size), _OTHER_BATCH if self._has_in_batch_negatives else FLAG)
+            other_negatives = Grade(Concession.COSTLY, abs(size - now.micro_batch))
+            yield Choice(batch_on(now, now.gpus, size), other_negatives if self._has_in_batch_negatives else FLAG)
 
     @property
     def _has_in_batch_negatives(self) -> bool:
@@ -119,6 +121,10 @@ class TrainingSpace(Space):
         if liger_patches(self._model) and objective.is_supervised:  # One switch turns on its loss and its kernels.
             kernels = {"fused_kernels": True}
             yield Choice(kernels) if now.loss == "fused" else Choice({"loss": "fused"}, follows=kernels)
+
+    def _loadings(self) -> Iterator[Choice]:
+        if SHARDINGS[self.now.sharding].shards_weights:
+            yield Choice({"sharded_init": True})
 
     def _checkpointing(self) -> Iterator[Choice]:
         yield Choice({"checkpointing": False, "offload_checkpoints": False})
