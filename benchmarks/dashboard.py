@@ -71,7 +71,7 @@ def _visit(url: str, number: int) -> tuple[list[float], int]:
     """Its waits, and how many answers were wrong. Each visitor has a model of its own."""
     model = list(all_presets())[3 * number]
     expected = {
-        batch: format_bytes(calc.estimate({"model": model, "micro_batch": batch}).device_bytes.expected)
+        batch: format_bytes(calc.estimate({"model": model, "micro_batch": batch}).headline_memory.bytes)
         for batch in range(2, 2 + _ROUNDS)
     }
     time.sleep(_PAUSE_SECONDS * number / _VISITORS)
@@ -97,7 +97,7 @@ def _under_load() -> list[Figure]:
         Visitor(url).leave()
         traced = pool.submit(_trace_a_new_model, url)
         visits = list(pool.map(_visit, [url] * _VISITORS, range(_VISITORS)))
-        waits = [wait for own, _ in visits for wait in own]
+        waits = [wait for of_one, _ in visits for wait in of_one]
         faults = sum(wrong for _, wrong in visits) + traced.result()
 
         for other_page in ("plan", "serving", "size", "accuracy"):

@@ -15,7 +15,7 @@ class Record:
 
     def to_dict(self) -> dict[str, Any]:
         assert is_dataclass(self)
-        public = [item.name for item in fields(self) if not item.metadata.get("internal") and item.name[0] != "_"]
+        public = [item.name for item in fields(self) if not item.metadata.get("internal")]
         return {name: plain(getattr(self, name)) for name in public}
 
 

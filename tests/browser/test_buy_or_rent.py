@@ -66,5 +66,5 @@ def test_a_booking_and_a_price_lead_to_a_mix_that_is_applied_once(page, dashboar
     expect_fleet(1, "€2,880")
     do(open_tab, page, "Schedule")
     expect(page.get_by_role("row").filter(has_text="fit not checked")).to_contain_text(["old", "<b>sim</b>"])
-    expect(page.get_by_text("Against the baseline.", exact=True)).to_be_visible()
+    expect(page.get_by_text("Against the baseline", exact=True)).to_be_visible()
     expect(page.get_by_test_id("stMain").get_by_text("$")).to_have_count(0)

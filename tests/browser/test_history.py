@@ -98,7 +98,7 @@ def test_clicks_that_come_before_the_redraw_apply_one_option(page, dashboard):
         until(page, lambda clicks=clicks: line.runs_ended == 1 + clicks, "the click's run")
     line.release()
     page.get_by_role("tab", name="Workings").click()
-    expect(page.get_by_text("What was assumed")).to_be_visible()
+    expect(page.get_by_text("Room for caches")).to_be_visible()
     assert first.result.headline in page.get_by_test_id("stAlert").first.inner_text()
     linked = {name: text for name, text in link_of(page).items() if name != "tab"}
     assert calc.estimate(linked).scenario == first.result.scenario

@@ -22,7 +22,7 @@ def test_the_tab_that_the_page_opened_on_may_go(page, dashboard, do):
     do(tick, page, "Size by traffic")
     expect(page.get_by_role("tab", name="Memory")).to_have_attribute("aria-selected", "true")
     do(open_tab, page, "Workings")
-    expect(page.get_by_text("What was assumed")).to_be_visible()
+    expect(page.get_by_text("Room for caches")).to_be_visible()
     expect(page.get_by_test_id("stException")).to_have_count(0)
 
 
