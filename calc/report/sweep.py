@@ -23,7 +23,7 @@ _TITLES_AND_FORMATS: dict[str, tuple[str, Callable[[Any], str]]] = {
     "card_bytes": ("Card", format_bytes),
     "fewest_gpus": ("Fewest GPUs", value_text),
     "timed_gpus": ("Timed on", value_text),
-    "timed_memory_bytes": ("Memory then", format_bytes),
+    "fewest_memory_bytes": ("Memory on those", format_bytes),
     "step_seconds": ("Step", format_seconds),
     "run_seconds": ("Time", format_seconds),
     "run_usd": ("Cost", format_usd),

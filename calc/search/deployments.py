@@ -150,6 +150,9 @@ class _Deployments:
             yield "A launch line starts one server. Run as many as fill the GPUs, behind a load balancer."
         if any(option.changes.get("quantization") in ("awq", "nvfp4") for option in options):
             yield "awq and nvfp4 need a checkpoint that is already quantised: put its name in the launch line."
+        split_cards = (find_gpu(option.scenario.gpu) for option in options if option.scenario.tensor_parallel > 1)
+        for name in dict.fromkeys(card.name for card in split_cards if not card.peer_gbs):
+            yield f"No link between two of the {name} is on record, so its splits are timed over its link to the host."
         if is_measured(self._now):
             yield "The measured point holds only for its own GPU, split and format. The others are predicted."
         if options:

@@ -96,8 +96,9 @@ def columns_of(question: Question, rows: list[Row]) -> dict[str, list[Any]]:
         timed = [run and run.result.scenario.gpus for run in runs]
         if timed != columns["fewest_gpus"]:
             columns["timed_gpus"] = timed
-        if any(run and not row.fits for row, run in zip(rows, runs, strict=True)):
-            columns["timed_memory_bytes"] = [run and run.result.headline_memory.bytes for run in runs]
+        on_more = [None if row.fits else row.fewest for row in rows]
+        if any(on_more):
+            columns["fewest_memory_bytes"] = [run and run.result.headline_memory.bytes for run in on_more]
     for measure in _measures(question):
         columns[measure.key] = [measure.of(run.result) if run else None for run in runs]
     if any(row.error for row in rows):

@@ -55,11 +55,12 @@ def _on_each_count(now: Scenario) -> Iterator[Changes]:
 
 def _layouts(now: Scenario, gpus: int, grad_accum: int) -> Iterator[Changes]:
     """Its own layout, and unless that shards the weights, the others that its own tool has."""
-    if gpus == now.gpus or (gpus > 1 and not is_replicated(now.sharding)) or (gpus == 1 and now.offload != "none"):
+    keeps_layout = needs_a_mesh(now) or (gpus > 1 and SHARDINGS[now.sharding].shards_weights)
+    # On another count, its own layout is of use only if it shards over the GPUs, or offloads from the one.
+    is_of_use = not is_replicated(now.sharding) if gpus > 1 else now.offload != "none"
+    if keeps_layout or is_of_use or gpus == now.gpus:
         yield {}
-    if needs_a_mesh(now) or (gpus > 1 and SHARDINGS[now.sharding].shards_weights):
-        if gpus > 1 and gpus != now.gpus and is_replicated(now.sharding):
-            yield {}
+    if keeps_layout:
         return
     for tier in layout_tiers(now, gpus, grad_accum > 1, frozenset({"offload"})):
         for layout in tier:

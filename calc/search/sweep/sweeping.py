@@ -129,7 +129,10 @@ def _can_run(row: Row) -> bool:
 
 def _notes(given: Scenario, rows: list[Row]) -> Iterator[str]:
     yield from unmodelled.sentences_on(given.unmodelled)
-    if any("usd_per_gpu_hour" in row.changes and "gpu" in row.changes for row in rows):
+    price = given.usd_per_gpu_hour
+    if price is not None and any(
+        row.changes.get("usd_per_gpu_hour", price) != price and "gpu" in row.changes for row in rows
+    ):
         yield "Your price holds for your own card. The others have their prices on record."
     if without_measurements(given):
         yield from _measurement_notes(given, [row.runnable or row for row in rows if row.result])
