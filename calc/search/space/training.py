@@ -159,11 +159,16 @@ class TrainingSpace(Space):
         rollout = ROLLOUTS[self.now.rollout]
         if not applies(self.now, "rollout") or (rollout.uses_vllm and not rollout.is_colocated):
             return
-        colocated = [name for name, other in ROLLOUTS.items() if other.is_colocated]
+        *colocated, generate = map(self._as_the_user_names_rollout, ("vllm_colocated", "vllm_sleeping", "transformers"))
         if "gpu_memory_utilization" not in self.rules.locked:
             for name in colocated:
                 yield from (Choice({"rollout": name, "gpu_memory_utilization": share}) for share in _VLLM_SHARES)
-        yield from (Choice({"rollout": name}) for name in (*colocated, "transformers"))
+        yield from (Choice({"rollout": name}) for name in (*colocated, generate))
+
+    def _as_the_user_names_rollout(self, proposed: str) -> str:
+        ours, theirs = ROLLOUTS[proposed], ROLLOUTS[self.now.rollout]
+        is_alike = (ours.is_colocated, ours.sleeps) == (theirs.is_colocated, theirs.sleeps)
+        return self.now.rollout if is_alike else proposed
 
     def _rollout_contexts(self) -> Iterator[Choice]:
         if (self.now.rollout_context or 0) > self.now.seq_len:
