@@ -31,7 +31,7 @@ __all__ = [
     "sweep",
 ]
 
-# Loaded on first use, so that a command pays only for what it runs.
+# Loaded on first use, because the worker, the solver and each command import this package and need only a part of it.
 _HOMES = {
     "Plan": "calc.fleet.format",
     "Scenario": "calc.scenario",
