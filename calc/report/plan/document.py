@@ -58,7 +58,8 @@ def _contents(schedule: Schedule, baseline: Schedule | None) -> Iterator[Block |
     yield tables.left_out_table(schedule)
     if baseline:
         yield from against_baseline(baseline, schedule)
-    yield from (tables.placement_table(schedule), _section("", charts.GANTT_KEY), charts.gantt(schedule))
+    placements = tables.placement_table(schedule)
+    yield from (_section(placements.title, charts.GANTT_KEY), charts.gantt(schedule), replace(placements, title=""))
     yield from (_section("GPUs in use", "By team, against the fleet's size."), charts.usage(schedule))
     yield from (tables.team_table(schedule), charts.team_costs(schedule), charts.team_hours(schedule))
     yield from (_section("What fits where", charts.HEAT_MAP_KEY), charts.heat_map(schedule))
