@@ -272,3 +272,20 @@ def test_a_script_is_parsed_and_never_run(tmp_path):
 def test_the_command_asks_for_a_missing_model():
     outcome = CliRunner().invoke(vramplan, ["export", "trl", str(SAMPLES / "deepspeed.json")])
     assert (outcome.exit_code, "--model" in outcome.stderr) == (2, True)
+
+
+@pytest.mark.parametrize("section", ["gradient_checkpointing_kwargs", "activation_checkpointing", "activations"])
+def test_offloading_activations_does_not_offload_the_optimizer(section):
+    settings = f"model: gpt2\nbatch_size: 2\ngradient_checkpointing: true\n{section}: {{offload: true}}"
+    assert read_text(settings).scenario.get("offload", "none") == "none"
+    assert read_text(settings + "\noffload: true").scenario["offload"] == "optimizer"
+
+
+def test_a_trainer_that_offloads_its_checkpoints_keeps_its_optimizer_on_the_card(tmp_path):
+    (script := tmp_path / "train.py").write_text(
+        "from transformers import AutoModelForCausalLM, Trainer, TrainingArguments\n"
+        "args = TrainingArguments(gradient_checkpointing=True, gradient_checkpointing_kwargs={'offload': True})\n"
+        "Trainer(model=AutoModelForCausalLM.from_pretrained('gpt2'), args=args).train()\n"
+    )
+    run = calc.estimate(calc.read_configs([script]).scenario).scenario
+    assert run.offload_checkpoints and run.offload == "none"

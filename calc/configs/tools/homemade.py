@@ -34,6 +34,7 @@ _SCENARIO_FIELDS = (
     "offload",
 )
 _UNKNOWN_VALUES = {"sharding": "other_sharding", "offload": "other_offload", "quantization": "other_quantizer"}
+_OF_ACTIVATIONS = re.compile(r"checkpoint|activation|recompute")
 _BITSANDBYTES_NAME = re.compile(r"(?:bnb.?)?(?:int)?([48])(?:.?bits?)?")
 _OBJECTIVE_WORDS = "dpo|grpo|ppo|kto|orpo|simpo|rloo|rm|reward|distill|distillation|gkd|kd"
 _TRL_SIGNS = ("num_generations", "loss_type", "dpo.beta", "max_completion_length", "lmbda")
@@ -151,6 +152,8 @@ def _read_scenario_fields(config: Config) -> None:
     """These words have other uses too (`gpu: 0`, `loss: mse`), so only a value that the scenario takes is read."""
     for field in _SCENARIO_FIELDS:
         for entry in config.all(field):
+            if field == "offload" and any(map(_OF_ACTIVATIONS.search, entry.plain[:-1])):
+                continue  # It moves activations to the host, and leaves the optimizer's states where they are.
             bits = _BITSANDBYTES_NAME.fullmatch(word(entry.value))
             if bits and field == "quantization":
                 config.state(entry, "load_bits", int(bits[1]))
