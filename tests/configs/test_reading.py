@@ -275,8 +275,9 @@ def test_the_command_asks_for_a_missing_model():
 
 
 @pytest.mark.parametrize("section", ["gradient_checkpointing_kwargs", "activation_checkpointing", "activations"])
-def test_offloading_activations_does_not_offload_the_optimizer(section):
-    settings = f"model: gpt2\nbatch_size: 2\ngradient_checkpointing: true\n{section}: {{offload: true}}"
+@pytest.mark.parametrize("key", ["offload", "cpu_offload"])
+def test_offloading_activations_does_not_offload_the_optimizer(section, key):
+    settings = f"model: gpt2\nbatch_size: 2\ngradient_checkpointing: true\n{section}: {{{key}: true}}"
     assert read_text(settings).scenario.get("offload", "none") == "none"
     assert read_text(settings + "\noffload: true").scenario["offload"] == "optimizer"
 

@@ -2,7 +2,7 @@
 
 import re
 
-from calc.configs.config import Config, field_value, is_on, word
+from calc.configs.config import Config, Entry, field_value, is_on, word
 from calc.configs.findings import SCRIPT, TRL_TRAINER, Strength
 from calc.configs.strategies import objective_named, sharding_named
 from calc.configs.tools import common, deepspeed, heads, launcher, objectives, run, trainer, trl
@@ -82,6 +82,15 @@ def _read_optimizer(config: Config) -> None:
     common.read_optimizer(config, "optim", "optimizer", "optimizer.name", *typed)
 
 
+def _is_about_activations(entry: Entry) -> bool:
+    """An offload in such a section moves activations to the host, and leaves the model's states where they are."""
+    return any(_OF_ACTIVATIONS.search(section) for section in entry.plain[:-1])
+
+
+def _offloads_states(entry: Entry) -> bool:
+    return not isinstance(entry.value, dict) and not _is_about_activations(entry)
+
+
 def _read_sharding(config: Config) -> None:
     trainer.ROWS["sharding"].read(config)
     if entry := config.first("zero_optimization"):
@@ -93,7 +102,7 @@ def _read_sharding(config: Config) -> None:
     config.read_field("sharding", "zero_stage", "deepspeed_stage", "ds_stage", "zero.stage", read=deepspeed.read_stage)
     if not config.value_of("offload") and not config.first("fsdp_config"):
         optimizer, parameters = (
-            next((entry for entry in config.all(*names) if not isinstance(entry.value, dict)), None)
+            next((entry for entry in config.all(*names) if _offloads_states(entry)), None)
             for names in (_OPTIMIZER_OFFLOADS, _PARAMETER_OFFLOADS)
         )
         deepspeed.read_offload(config, optimizer, parameters)
@@ -152,8 +161,8 @@ def _read_scenario_fields(config: Config) -> None:
     """These words have other uses too (`gpu: 0`, `loss: mse`), so only a value that the scenario takes is read."""
     for field in _SCENARIO_FIELDS:
         for entry in config.all(field):
-            if field == "offload" and any(map(_OF_ACTIVATIONS.search, entry.plain[:-1])):
-                continue  # It moves activations to the host, and leaves the optimizer's states where they are.
+            if field == "offload" and _is_about_activations(entry):
+                continue
             bits = _BITSANDBYTES_NAME.fullmatch(word(entry.value))
             if bits and field == "quantization":
                 config.state(entry, "load_bits", int(bits[1]))
