@@ -41,7 +41,7 @@ def fresh():
         ("megatron", accuracy.STEP, 10, 20),
         ("torchtitan", accuracy.RESERVED, 8, 30),
         ("trl", accuracy.STEP, 15, 30),
-        *((group, accuracy.STEP, 15, 40) for group in ("t4", "a100", "a100-fsdp", "megatron-a100")),
+        *((group, accuracy.STEP, 15, 40) for group in ("t4", "a100", "a100-fsdp", "a100-70b", "megatron-a100")),
     ],
 )
 def test_errors_in_percent(fresh, group, figure, at_median, at_worst):
@@ -54,7 +54,7 @@ def test_long_contexts_but_for_two_runs_whose_samples_missed_the_peak(fresh):
     rows = [row for row in fresh.comparisons if (row.group, row.figure) == ("trl", accuracy.CARD)]
     *others, second, first = sorted(rows, key=lambda row: abs(row.error_percent))
     assert median(abs(row.error_percent) for row in rows) <= 6 and abs(others[-1].error_percent) <= 12
-    assert all("30B-A3B" in row.title and 0 < row.error_percent <= 47 for row in (first, second))
+    assert all("30B-A3B" in row.run and 0 < row.error_percent <= 47 for row in (first, second))
 
 
 def test_no_verdict_is_wrong_and_the_range_holds(fresh):

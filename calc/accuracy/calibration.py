@@ -15,7 +15,7 @@ PRIOR = Efficiency(
 )
 _PULL_TO_PRIOR = 0.3  # a 30% error in one run weighs as much as a constant that is off by a factor of e
 _ROUNDS = 12
-HELD_OUT = ("megatron-a100", "torchtitan")  # groups of runs that only check the constants
+HELD_OUT = ("megatron-a100", "a100-70b", "torchtitan")  # groups of runs that only check the constants
 
 Timed = tuple[TrainingResult, float]
 

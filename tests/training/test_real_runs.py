@@ -98,7 +98,7 @@ def test_states_equal_the_librarys_own(optimizer):
     forward_backward(trainee, Shape(1, 8, 0))
     real.step()
     states = {id(value): value for state in real.state.values() for value in state.values() if torch.is_tensor(value)}
-    ours = memory_of(run, traced_directly(run, graph)).sharding.state_bytes.total
+    ours = memory_of(run, traced_directly(run, graph)).rank.wrapper.state_bytes.total
     assert ours == pytest.approx(sum(-(-state.nbytes // 512) * 512 for state in states.values()), rel=0.005)
 
 

@@ -190,7 +190,7 @@ def test_images_replay_as_a_whole_trace_at_their_own_shape(model, size, sharding
         return Profile(direct_profile(model.config, graph._replace(kernels="cpu"), batch, length, **images))
 
     ours, whole = (GpuMemory(Rank(job, supply, block_bytes=1)) for supply in (traced_here, directly))
-    assert ours.profile.exact and ours.demand.peak == pytest.approx(whole.demand.peak, rel=0.01)
+    assert ours.rank.profile.exact and ours.demand.peak == pytest.approx(whole.demand.peak, rel=0.01)
     assert ours.demand.tally.ends[FIRST_STEP] == ours.demand.tally.ends[STEADY_STEP]
 
 
