@@ -208,9 +208,9 @@ def _headline(now: Schedule, best: Schedule, owned: dict[str, int], rented: dict
     deadlines = f"Still not on time: {listed(best.missed)}." if best.missed else "Every workload is on time."
     if best is now:
         return f"Keep the fleet as it is, for {money(best.usd)}. {deadlines}"
-    own = f"Own {nodes(owned)}" if any(owned.values()) else "Buy nothing"
+    owning = f"Own {nodes(owned)}" if any(owned.values()) else "Buy nothing"
     rent = f"rent up to {nodes(rented)}" if rented else "rent nothing"
     change = "as much as"
     if abs(saving) >= _CENT:
         change = f"{money(abs(saving))} {'less' if saving > 0 else 'more'} than"
-    return f"{own}, and {rent}. That costs {money(best.usd)}, {change} now. {deadlines}"
+    return f"{owning}, and {rent}. That costs {money(best.usd)}, {change} now. {deadlines}"

@@ -92,7 +92,7 @@ def model_facts(model: Any) -> dict[str, Any]:
         "other_code": sorted(packages - set(_USUAL_CODE)),
         "forward_from": package_of(base.forward),
         "adapter": _adapter(model, base),
-        "adapter_dtype": _main_dtype(own for name, own in trained.items() if "lora_" in name),
+        "adapter_dtype": _main_dtype(tensor for name, tensor in trained.items() if "lora_" in name),
         "train_tower": any(re.search("vision|visual", name) for name in trained),
     }
 
