@@ -45,6 +45,7 @@ class Unit:
         self.name, self.tensors, self.quantization = name, tuple(tensors), quantization
         self.trained = tuple(tensor for tensor in self.tensors if tensor.state == "trained")
         self.trained_elements = sum(tensor.elements for tensor in self.trained)
+        self.largest_trained = max((tensor.elements for tensor in self.trained), default=0)
         self.trained_bytes = sum(rounded(tensor.elements * tensor.itemsize) for tensor in self.trained)
         self.bytes = sum(rounded(stored_bytes(tensor, quantization)) for tensor in self.tensors)  # without scales
         self.scales = tuple(buffer for tensor in self.tensors for buffer in scale_buffers(tensor, quantization))
@@ -116,7 +117,7 @@ class Weights:
 
     @cached_property
     def largest_trained(self) -> int:
-        return max((tensor.elements for unit in self._counts for tensor in unit.trained), default=0)
+        return max(unit.largest_trained for unit in self._counts)
 
 
 def owners(depth: int, groups: int | None) -> set[int]:

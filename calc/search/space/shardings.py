@@ -1,5 +1,6 @@
 """The shardings and offloads that a training run may take, from the plainest to the most sparing."""
 
+from calc.configs.strategies import same_value
 from calc.job.frameworks import FRAMEWORKS
 from calc.job.shardings import SHARDINGS, Sharding
 from calc.scenario import Scenario
@@ -62,12 +63,7 @@ def _offloads(sharding: type[Sharding]) -> list[str]:
 
 def as_the_user_names(now: Scenario, proposed: str) -> str:
     """The run's own sharding, where that does the same as the proposed one."""
-    return now.sharding if _identity(now.sharding) == _identity(proposed) else proposed
-
-
-def _identity(name: str) -> tuple[object, ...]:
-    sharding = SHARDINGS[name]
-    return sharding.library, sharding.zero_stage, sharding.fsdp_version, sharding.exchanges_gradients
+    return now.sharding if same_value("sharding", now.sharding, proposed) else proposed
 
 
 def is_replicated(name: str) -> bool:

@@ -13,6 +13,7 @@ from calc.results.notes import Note
 from calc.training.movement import Movement
 from calc.training.optimizer_step import Groups, StateBytes, state_bytes
 from calc.training.passes import Pass, Passes
+from calc.training.schedule import microbatches_to_peak
 from calc.training.weights import Weights
 from calc.units import DTYPE_BYTES
 
@@ -44,6 +45,8 @@ class Wrapper(ABC):
 
     def _microbatches_to_peak(self) -> int:
         """The fewest microbatches in a step that take as much memory as this step's do."""
+        if self.sharding.plays_pipeline:
+            return microbatches_to_peak(self.mesh.pipeline, self.mesh.virtual_stages, self.setup.grad_accum)
         return len(self.distinct_microbatches())
 
     def doubts(self) -> Iterator[Note]:
@@ -74,8 +77,8 @@ class Wrapper(ABC):
     def microbatch(self, program: Writer, microbatch: Microbatch) -> None: ...
 
     def distinct_microbatches(self) -> list[Microbatch]:
-        """Those of a step that differ in memory."""
-        if self.setup.grad_accum == 1:
+        """Those of a step that differ in memory. A pipeline plays its whole schedule as one."""
+        if self.setup.grad_accum == 1 or self.sharding.plays_pipeline:
             return [Microbatch(first=True, last=True)]
         microbatches = [Microbatch(first=True, last=False), Microbatch(first=False, last=True)]
         if self.setup.grad_accum > 2 and self._middle_microbatch_differs:

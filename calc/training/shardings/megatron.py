@@ -9,7 +9,6 @@ from calc.profiles.profile import Parameter
 from calc.results.notes import Note, remark
 from calc.training.movement import Collective, HiddenBehind, Movement
 from calc.training.optimizer_step import Groups, vector, write_step
-from calc.training.schedule import microbatches_to_peak
 from calc.training.shardings.base import Microbatch, Wrapper
 from calc.training.stages import RankPasses
 from calc.training.weights import Unit
@@ -55,9 +54,6 @@ class MegatronWrapper(Wrapper):
     def master_bytes(self) -> float:
         return 4 * self._updated_elements if self.itemsize < 4 else 0
 
-    def _microbatches_to_peak(self) -> int:
-        return microbatches_to_peak(self.mesh.pipeline, self.mesh.virtual_stages, self.setup.grad_accum)
-
     def load(self, program: Writer) -> None:
         trained, distinct = self.weights.trainable, dict.fromkeys(unit for unit, _ in self.weights.units)
         program.allocate(Buffer("weights", Part.WEIGHTS, self.weights.bytes))
@@ -77,9 +73,6 @@ class MegatronWrapper(Wrapper):
         if self.precision.fp8:
             size = 2 * self.weights.elements_where(lambda tensor: tensor.role in ("linear", "experts"))
             program.allocate(Buffer("fp8 weights, by rows and by columns", Part.WEIGHTS, size))
-
-    def distinct_microbatches(self) -> list[Microbatch]:
-        return [Microbatch(first=True, last=True)]
 
     def microbatch(self, program: Writer, microbatch: Microbatch) -> None:
         self.passes.play(program, self.setup.grad_accum)

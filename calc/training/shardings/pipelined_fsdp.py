@@ -2,7 +2,6 @@
 
 from calc.device.program import Buffer, Part, Writer
 from calc.training.movement import Collective, Movement
-from calc.training.schedule import microbatches_to_peak
 from calc.training.shardings.base import Microbatch
 from calc.training.shardings.fsdp2 import Fsdp2Wrapper
 from calc.training.stages import RankPasses
@@ -13,9 +12,6 @@ class PipelinedFsdp2Wrapper(Fsdp2Wrapper):
     passes: RankPasses
     _splits_root = False
 
-    def _microbatches_to_peak(self) -> int:
-        return microbatches_to_peak(self.mesh.pipeline, self.mesh.virtual_stages, self.setup.grad_accum)
-
     def pipeline_buffers(self, hidden_bytes: float) -> list[Buffer]:
         """torch's stages have a buffer to receive each microbatch of a step, in each direction."""
         rank, ranks, chunks = self.passes.place
@@ -23,9 +19,6 @@ class PipelinedFsdp2Wrapper(Fsdp2Wrapper):
         if rank in (0, ranks - 1):  # The first stage receives no inputs, and the last no gradients.
             inlets -= 1
         return [Buffer("pipeline's receive buffers", Part.COMMUNICATION, inlets * self.setup.grad_accum * hidden_bytes)]
-
-    def distinct_microbatches(self) -> list[Microbatch]:
-        return [Microbatch(first=True, last=True)]
 
     def _sums(self, unit: Unit) -> list[Buffer]:
         name = "accumulated gradient of "

@@ -88,7 +88,7 @@ class Zero2Wrapper(ZeroWrapper):
 
     def _reduction_copies(self, call: ModuleCall) -> list[Buffer]:
         return self._copies_of(
-            min(max(self.sharding.reduce_bucket_size, _largest_trained(call.unit)), self.weights.trainable)
+            min(max(self.sharding.reduce_bucket_size, call.unit.largest_trained), self.weights.trainable)
         )
 
     def _copies_of(self, elements: float) -> list[Buffer]:
@@ -197,8 +197,3 @@ class Zero1Wrapper(Zero2Wrapper):
 @lru_cache(maxsize=512)
 def _trained_buffers(unit: Unit) -> tuple[Buffer, ...]:
     return tuple(weight_buffer(tensor, "none") for tensor in unit.trained)
-
-
-@lru_cache(maxsize=512)
-def _largest_trained(unit: Unit) -> int:
-    return max((tensor.elements for tensor in unit.trained), default=0)

@@ -289,7 +289,7 @@ def _coordinate(
 
 def _run_with_reduction(program: Writer, call: ModuleCall, bucket: _Bucket) -> None:
     # A tensor that is larger than the bucket stays whole until it is reduced, alone.
-    largest = max((tensor.elements for tensor in call.unit.trained), default=0) * bucket.itemsize
+    largest = call.unit.largest_trained * bucket.itemsize
     copies = bucket.copies(max(bucket.capacity_bytes, largest))
     if call.in_block:
         program.allocate(*copies)
