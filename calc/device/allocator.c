@@ -1,5 +1,6 @@
 // PyTorch's caching allocator, after c10/cuda/CUDACachingAllocator.cpp and c10/core/AllocatorConfig.h.
 // Where the real one would fail, this one raises its limit and goes on. So it also tells what a run needs.
+// Only `serve` can refuse a request, as the virtual card must.
 //
 // `python -m maintenance.compile_allocator` makes allocator.wasm of it. Each allocator is an instance of that module,
 // with a memory of its own that goes when it does. The structs that allocator.py reads and writes are all of int64.
@@ -48,7 +49,7 @@ static struct {
     int64_t listed_request, listed_at, listed_count;
 } state;
 
-static int64_t highest, small_counted, small_reserved;
+static int64_t highest, small_counted, small_reserved, small_segment_bytes;
 static Pool *pools;
 static Block *spare, *late, *overdue;
 
@@ -160,6 +161,7 @@ static int64_t release_segments(Pool *pool) {
         Block *first = *link;
         if (first->is_free && !first->after) {
             released += first->size;
+            if (pool->is_small) small_segment_bytes -= first->size;
             *link = first->next_segment;
             push(&spare, unlist_free(first));
         } else {
@@ -199,17 +201,18 @@ void EXPORT(empty_cache)(void) {
 
 // ---- Taking memory from the driver
 
-typedef struct { int64_t stream, starts_segment, is_free, size; } ListedBlock;
+typedef struct { int64_t stream, starts_segment, is_free, size, address; } ListedBlock;
 
 // An expandable pool has no segments to list: no hole in it is larger than two pages.
-static void list_segments(int64_t request) {
+void EXPORT(list_segments)(int64_t request) {
     state.listed_request = request;
+    state.listed_count = 0;
     state.listed_at = (size_t)take_memory(0);
     for (Pool *pool = pools; pool; pool = pool->next)
         for (Block *first = pool->segments; first; first = first->next_segment)
             for (Block *block = first; block; block = block->after, state.listed_count++) {
                 ListedBlock *listed = take_memory(sizeof(ListedBlock));
-                *listed = (ListedBlock){pool->stream, block == first, block->is_free, block->size};
+                *listed = (ListedBlock){pool->stream, block == first, block->is_free, block->size, block->address};
             }
 }
 
@@ -233,6 +236,7 @@ static int64_t segment_bytes(int64_t request) {
 
 void EXPORT(add_segment)(Pool *pool, int64_t size) {
     reserve(size);
+    if (pool->is_small) small_segment_bytes += size;
     Block *block = new_block(pool, state.next_address - size * state.descending, size);
     state.next_address += state.descending ? -size : size;
     block->next_segment = pool->segments;
@@ -349,4 +353,96 @@ int64_t *EXPORT(play)(Event *events, Cue *cues, Entry *order, size_t entry_count
         levels[entry] = highest;
     }
     return levels;
+}
+
+// ---- Serving a running program, or its recording, request by request. record/vocabulary.py names the actions.
+
+enum { ALLOCATE, FREE, FREE_LATE, CATCH_UP, EMPTY_CACHE };
+enum { ALLOCATED_BYTES, REQUESTED_BYTES, ALLOCATIONS, RESERVED_BYTES, MEASURES };
+enum { ALL_POOLS, SMALL_POOL, LARGE_POOL, POOL_KINDS };
+
+// The last three fields are the answer: the block's address, and torch's two counters afterwards.
+typedef struct { int64_t action, number, size, stream, address, allocated, reserved; } Request;
+typedef struct { int64_t current, peak, allocated, freed; } Stat;
+
+static Stat stats[MEASURES][POOL_KINDS];  // as torch.cuda.memory_stats gives them
+static Block **numbered;
+static size_t numbered_capacity;
+
+void *EXPORT(shared_stats)(void) { return stats; }
+
+static void count(int measure, bool is_small, int64_t change) {
+    Stat *changed[] = {&stats[measure][ALL_POOLS], &stats[measure][is_small ? SMALL_POOL : LARGE_POOL]};
+    for (int index = 0; index < 2; index++) {
+        Stat *stat = changed[index];
+        stat->current += change;
+        stat->peak = max(stat->peak, stat->current);
+        stat->allocated += max(change, 0);
+        stat->freed += max(-change, 0);
+    }
+}
+
+static void count_block(Request *request, Block *block, int64_t sign) {
+    request->address = block->address;
+    count(ALLOCATED_BYTES, block->pool->is_small, sign * block->size);
+    count(REQUESTED_BYTES, block->pool->is_small, sign * request->size);
+    count(ALLOCATIONS, block->pool->is_small, sign);
+}
+
+static void count_reserved(void) {
+    int64_t small_change = small_segment_bytes - stats[RESERVED_BYTES][SMALL_POOL].current;
+    int64_t large_change = state.reserved - stats[RESERVED_BYTES][ALL_POOLS].current - small_change;
+    // What was given back is counted first, or the peak would hold both it and the segment that took its place.
+    if (small_change < 0) count(RESERVED_BYTES, true, small_change);
+    count(RESERVED_BYTES, false, large_change);
+    if (small_change > 0) count(RESERVED_BYTES, true, small_change);
+}
+
+static Block **block_numbered(size_t number) {
+    if (number >= numbered_capacity) {
+        Block **larger = take_memory((2 * number + 1024) * sizeof(Block *));
+        for (size_t index = 0; index < numbered_capacity; index++) larger[index] = numbered[index];
+        numbered = larger;
+        numbered_capacity = 2 * number + 1024;
+    }
+    return &numbered[number];
+}
+
+static bool grant(Request *request, bool may_refuse) {
+    int64_t limit = state.limit, size = rounded_up(request->size, BLOCK_BYTES);
+    Block *block = allocate(pool_of(request->stream, size <= SMALL_BYTES), size);
+    if (may_refuse && state.limit > limit) {
+        free_block(block);
+        empty_cache();
+        state.limit = limit;
+        return false;
+    }
+    *block_numbered(request->number) = block;
+    count_block(request, block, 1);
+    return true;
+}
+
+static void take_back(Request *request) {
+    Block **block = block_numbered(request->number);
+    if (!*block) return;  // A damaged recording may free what it never made.
+    count_block(request, *block, -1);
+    if (request->action == FREE_LATE) free_late(*block);
+    else free_block(*block);
+    *block = NULL;
+}
+
+// Gives how many were served. That is fewer than were asked for only if the next one was refused.
+size_t EXPORT(serve)(Request *requests, size_t request_count, bool may_refuse) {
+    for (size_t served = 0; served < request_count; served++) {
+        Request *request = &requests[served];
+        bool is_refused = request->action == ALLOCATE && !grant(request, may_refuse);
+        if (request->action == FREE || request->action == FREE_LATE) take_back(request);
+        if (request->action == CATCH_UP) catch_up();
+        if (request->action == EMPTY_CACHE) empty_cache();
+        count_reserved();
+        request->allocated = stats[ALLOCATED_BYTES][ALL_POOLS].current;
+        request->reserved = state.reserved;
+        if (is_refused) return served;
+    }
+    return request_count;
 }

@@ -1,25 +1,39 @@
-"""Runs allocator.c, which has the allocator's rules, as WebAssembly."""
+"""Runs allocator.c, which has the allocator's rules, as WebAssembly.
+
+The virtual card loads this file in the user's Python, so it imports only the standard library and wasmtime.
+"""
 
 import atexit
+from array import array
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import wasmtime
 
-from calc.units import MIB
-
 COMPILED = Path(__file__).with_suffix(".wasm")
-SMALL_BYTES = MIB  # A request up to this size goes to the small pool.
-Integers = np.ndarray[Any, np.dtype[np.int64]]
+SMALL_BYTES = 2**20  # A request up to this size goes to the small pool.
 
-_NO_LIMIT = 2**62
 STATE = (
     *("limit", "expandable", "descending", "watched_failure", "next_address"),
     *("reserved", "releases", "failures", "first_failed_entry", "listed_request", "listed_at", "listed_count"),
 )
-_INTEGER = np.dtype("<i8")
+REQUEST = ("action", "number", "size", "stream", "address", "allocated", "reserved")  # `serve` fills in the last three.
+MEASURES = ("allocated_bytes", "requested_bytes", "allocation", "reserved_bytes")
+POOLS = ("all", "small_pool", "large_pool")
+STAT = ("current", "peak", "allocated", "freed")
+Stats = dict[str, dict[str, dict[str, int]]]  # by measure, pool and field, as torch.cuda.memory_stats nests them
+
+_NO_LIMIT = 2**62
+_INTEGER_BYTES = 8
+
+
+class ListedBlock(NamedTuple):
+    stream: int
+    starts_segment: int
+    is_free: int
+    size: int
+    address: int
 
 
 @cache
@@ -27,7 +41,7 @@ def _module() -> tuple[wasmtime.Engine, wasmtime.Module]:
     config = wasmtime.Config()
     config.parallel_compilation = False
     # By default each instance takes 4 GiB of addresses, which a login node's `ulimit -v` may not allow.
-    config.memory_reservation = config.memory_reservation_for_growth = 16 * MIB
+    config.memory_reservation = config.memory_reservation_for_growth = 2**24
     config.memory_guard_size = 2**16
     engine = wasmtime.Engine(config)
     module = wasmtime.Module(engine, COMPILED.read_bytes())
@@ -45,23 +59,55 @@ class Allocator:
         self._store = wasmtime.Store(engine)
         self._exports: Any = wasmtime.Instance(self._store, module, []).exports(self._store)
         self._state_at = self.call("shared_state")
-        self.write(np.array([int(min(limit, _NO_LIMIT)), expandable, descending, watched_failure]), self._state_at)
+        self._stats_at = self.call("shared_stats")
+        self._requests_at = self._request_bytes = 0
+        settings = array("q", (int(min(limit, _NO_LIMIT)), expandable, descending, watched_failure))
+        self.write(settings.tobytes(), self._state_at)
 
     def call(self, function: str, *arguments: int) -> Any:
         return self._exports[function](self._store, *arguments)
 
     @property
     def state(self) -> dict[str, int]:
-        return dict(zip(STATE, self.read(self._state_at, len(STATE)).tolist(), strict=True))
+        return dict(zip(STATE, self.read(self._state_at, len(STATE)), strict=True))
 
-    def read(self, address: int, count: int) -> Integers:
-        return self._integers(address, count).copy()
+    def set_state(self, name: str, value: int) -> None:
+        self.write(array("q", [value]).tobytes(), self._state_at + _INTEGER_BYTES * STATE.index(name))
 
-    def write(self, integers: Integers, address: int | None = None) -> int:
-        address = address or int(self.call("take_memory", integers.size * _INTEGER.itemsize))
-        self._integers(address, integers.size)[:] = integers.ravel()
+    @property
+    def stats(self) -> Stats:
+        """Of the requests that `serve` has answered."""
+        values = iter(self.read(self._stats_at, len(MEASURES) * len(POOLS) * len(STAT)))
+        return {measure: {pool: {field: next(values) for field in STAT} for pool in POOLS} for measure in MEASURES}
+
+    @stats.setter
+    def stats(self, stats: Stats) -> None:
+        values = [stats[measure][pool][field] for measure in MEASURES for pool in POOLS for field in STAT]
+        self.write(array("q", values).tobytes(), self._stats_at)
+
+    def serve(self, requests: bytes, *, may_refuse: bool) -> "array[int]":
+        """Takes rows of `REQUEST` in int64, and gives them with their answers. It stops before a refused one."""
+        if len(requests) > self._request_bytes:
+            self._request_bytes = 2 * len(requests)
+            self._requests_at = self.call("take_memory", self._request_bytes)
+        self.write(requests, self._requests_at)
+        served = self.call("serve", self._requests_at, len(requests) // _INTEGER_BYTES // len(REQUEST), may_refuse)
+        return self.read(self._requests_at, served * len(REQUEST))
+
+    def listed_blocks(self) -> list[ListedBlock]:
+        """As they were at the watched failure, or at the last call of `list_segments`."""
+        state, width = self.state, len(ListedBlock._fields)
+        values = self.read(state["listed_at"], width * state["listed_count"])
+        return [ListedBlock(*values[start : start + width]) for start in range(0, len(values), width)]
+
+    def read(self, address: int, count: int) -> "array[int]":
+        return array("q", self._memory()[address : address + count * _INTEGER_BYTES].tobytes())
+
+    def write(self, content: bytes, address: int | None = None) -> int:
+        address = address or int(self.call("take_memory", len(content)))
+        self._memory()[address : address + len(content)] = content
         return address
 
-    def _integers(self, address: int, count: int) -> Integers:
+    def _memory(self) -> memoryview:
         """A view, which holds only until the next call: the memory moves as it grows."""
-        return np.frombuffer(self._exports["memory"].get_buffer_ptr(self._store), _INTEGER, count, address)
+        return memoryview(self._exports["memory"].get_buffer_ptr(self._store)).cast("B")

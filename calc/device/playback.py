@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
-from calc.device.allocator import Allocator, Integers
-from calc.device.tape import Tape
+import numpy as np
+
+from calc.device.allocator import Allocator
+from calc.device.tape import Integers, Tape
 
 # Habits: loading with a device map, which warms the cache up; and the transformers and peft of early 2026.
 DEVICE_MAP, OLDER_STACK = "device map", "older stack"
@@ -78,15 +80,14 @@ def last_failure(
 
 
 def _played(allocator: Allocator, tape: Tape, order: Integers) -> Integers:
-    tables = map(allocator.write, (tape.events, tape.cues, order))
-    return allocator.read(allocator.call("play", *tables, len(order), len(tape.allocations)), len(order))
+    tables = [allocator.write(table.tobytes()) for table in (tape.events, tape.cues, order)]
+    return np.array(allocator.read(allocator.call("play", *tables, len(order), len(tape.allocations)), len(order)))
 
 
 def _listed_segments(allocator: Allocator, tape: Tape) -> tuple[MemorySegment, ...]:
-    state, streams = allocator.state, list(tape.streams)
-    blocks = allocator.read(state["listed_at"], 4 * state["listed_count"]).reshape(-1, 4)
+    streams = list(tape.streams)
     segments: list[MemorySegment] = []
-    for stream, starts_segment, is_free, size in blocks.tolist():
+    for stream, starts_segment, is_free, size, _ in allocator.listed_blocks():
         so_far = MemorySegment(streams[stream], 0, ()) if starts_segment else segments.pop()
         holes = (*so_far.holes, (so_far.bytes, size)) if is_free else so_far.holes
         segments.append(MemorySegment(so_far.stream, so_far.bytes + size, holes))

@@ -1,9 +1,13 @@
 """A program as the tables of integers that the allocator plays. It is made once, and played on many cards."""
 
+from typing import Any
+
 import numpy as np
 
-from calc.device.allocator import SMALL_BYTES, Integers
+from calc.device.allocator import SMALL_BYTES
 from calc.device.program import Allocation, Program, Routine, Subprogram
+
+Integers = np.ndarray[Any, np.dtype[np.int64]]
 
 
 class Tape:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-_CPU = torch.device("cpu")
+CPU = torch.device("cpu")
 _MAX_REMEMBERED = 50_000
 
 
@@ -26,17 +26,22 @@ def layout_of(tensor: Any) -> Geometry:
     return Geometry(tuple(tensor.shape), tensor.stride(), tensor.dtype, tensor.untyped_storage().nbytes())
 
 
+def contiguous_layout(*shape: int, dtype: Any) -> Geometry:
+    return layout_of(torch.empty(shape, dtype=dtype, device="meta"))
+
+
 def hollow(layout: Geometry) -> Any:
-    storage = torch._C._construct_storage_from_data_pointer(0, _CPU, layout.storage_bytes)
+    storage = torch._C._construct_storage_from_data_pointer(0, CPU, layout.storage_bytes)
+    storage.is_hollow = True
     return torch.empty(0, dtype=layout.dtype).set_(storage, 0, layout.shape, layout.stride)
 
 
 def hollow_like(*shape: int, dtype: Any) -> Any:
-    return hollow(layout_of(torch.empty(shape, dtype=dtype, device="meta")))
+    return hollow(contiguous_layout(*shape, dtype=dtype))
 
 
 def is_hollow(tensor: Any) -> bool:
-    return not tensor.untyped_storage().resizable()  # it has no allocator
+    return getattr(tensor.untyped_storage(), "is_hollow", False)
 
 
 def hollow_out(model: Any) -> None:

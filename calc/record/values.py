@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from .hollow import hollow_like, is_hollow
+from .hollow import contiguous_layout, hollow_like, is_hollow
 
 aten = torch.ops.aten
 DEPENDS_ON_VALUES = frozenset({torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output})
@@ -17,7 +17,7 @@ class MadeUp(NamedTuple):
 
 
 def made_up_result(operation: Any, args: Any) -> tuple[Any, Any, str]:
-    """Arguments whose shapes alone give the result, or else the result; and what was assumed, if anything."""
+    """Arguments whose shapes alone give the result, or else the result or its layouts; and what was assumed."""
     first, name = args[0], operation.overloadpacket.__name__
     if name == "index":
         indices = [positions for index in args[1] for positions in _as_positions(index)]
@@ -29,17 +29,17 @@ def made_up_result(operation: Any, args: Any) -> tuple[Any, Any, str]:
     if name in ("equal", "allclose"):
         return args, True, "two tensors that are compared are equal"
     if name == "nonzero":
-        return args, hollow_like(first.numel(), first.dim(), dtype=torch.long), _ALL_TRUE
+        return args, contiguous_layout(first.numel(), first.dim(), dtype=torch.long), _ALL_TRUE
     if name == "masked_select":
-        elements = torch.broadcast_shapes(first.shape, args[1].shape).numel()
-        return args, hollow_like(elements, dtype=first.dtype), _ALL_TRUE
+        mask = args[1].expand(torch.broadcast_shapes(first.shape, args[1].shape))
+        return args, contiguous_layout(_selected(mask), dtype=first.dtype), _ALL_TRUE if is_hollow(mask) else ""
     if name in ("_unique2", "unique_consecutive"):
-        places, counts = (hollow_like(*shape, dtype=torch.long) for shape in (first.shape, (first.numel(),)))
-        return args, (hollow_like(first.numel(), dtype=first.dtype), places, counts), "all values are distinct"
+        places, counts = (contiguous_layout(*shape, dtype=torch.long) for shape in (first.shape, (first.numel(),)))
+        return args, [contiguous_layout(first.numel(), dtype=first.dtype), places, counts], "all values are distinct"
     if name == "_ctc_loss":  # a table for each clip, over its frames and twice the longest transcript
         frames, batch, _ = first.shape
         shapes = (batch,), (batch, frames, 2 * args[1].numel() // batch + 1)
-        return args, [hollow_like(*shape, dtype=first.dtype) for shape in shapes], ""
+        return args, [contiguous_layout(*shape, dtype=first.dtype) for shape in shapes], ""
     return args, None, ""
 
 
@@ -50,4 +50,8 @@ def _is_mask(index: Any) -> bool:
 def _as_positions(index: Any) -> list[Any]:
     if not _is_mask(index):
         return [index]
-    return [hollow_like(index.numel() if is_hollow(index) else int(index.sum()), dtype=torch.long)] * index.dim()
+    return [hollow_like(_selected(index), dtype=torch.long)] * index.dim()
+
+
+def _selected(mask: Any) -> int:
+    return mask.numel() if is_hollow(mask) else int(torch.count_nonzero(mask))

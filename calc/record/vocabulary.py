@@ -2,17 +2,26 @@
 
 # What a traced tensor is. A gradient's free marks the moment at which autograd hands it over; whether it then stays
 # is the sharding's business. A workspace is cuBLAS's: it is made once, at a thread's first product. Media are a
-# batch's pixels or sound.
-ACTIVATION, TEMPORARY, WEIGHT_CAST, CHECKPOINT, GRADIENT, WORKSPACE, MEDIA = range(7)
+# batch's pixels or sound. Only the virtual card sees weights and an optimizer's states being made.
+ACTIVATION, TEMPORARY, WEIGHT_CAST, CHECKPOINT, GRADIENT, WORKSPACE, MEDIA, WEIGHT, STATE = range(9)
 
 FORWARD, REFERENCE, BACKWARD = "forward", "reference", "backward"
 DECODE = "decode"  # one token, after a forward pass has filled the cache
 RELEASE = "release"  # the loop lets go of the model's output
 RECOMPUTE = "recompute"  # work only; its memory belongs to the backward segment
+LOADING, INFERENCE, OPTIMIZER = "loading", "inference", "optimizer"  # the virtual card's further phases
+
+# What the virtual card asks of its allocator, in the order of allocator.c. An event is one integer: the number of its
+# allocation, shifted by `ACTION_BITS`, and the action. A refused allocation is one that ran out of memory.
+ALLOCATE, FREE, FREE_LATE, CATCH_UP, EMPTY_CACHE, REFUSED = range(6)
+ACTION_BITS = 3
+RECORDING_FORMAT, RECORDING_VERSION = "vramplan recording", 1
+MOST_ALLOCATIONS = 4_000_000  # in one recording
 
 # Kinds of work: half_flops, fp32_flops and attention_flops, by the unit that runs them; the bytes that everything
 # else moves; and the kernels launched. A split model adds fp8_flops, and for each group of GPUs the bytes and the
-# calls of its collectives, such as tensor_bytes and tensor_calls.
+# calls of its collectives, such as tensor_bytes and tensor_calls. The virtual card adds tf32_flops, and the
+# transfer_bytes that cross to or from the host.
 TENSOR, CONTEXT, EXPERT = "tensor", "context", "expert"
 
 # Kernels that a result speaks of. The first comes with its heads, the second with the bytes of a token's activation.

@@ -7,7 +7,7 @@ from math import prod
 from typing import Any
 
 from calc.profiles.format import OUTSIDE, Term
-from calc.record.recorder import Block, Segment, Storage
+from calc.record.blocks import Block, Segment, Storage
 from calc.record.vocabulary import BACKWARD, RELEASE, WORKSPACE
 from calc.trace.building import DTYPES, head_of
 from calc.trace.inventory import own_tensors, plain_path, role_of

@@ -15,8 +15,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from calc.errors import InputError, quoted
 from calc.profiles.graph import Graph
+from calc.record.blocks import BlockRecorder
 from calc.record.hollow import hollow_like, is_hollow
-from calc.record.recorder import Recorder
 from calc.record.values import MadeUp
 from calc.trace.building import DTYPES
 from calc.trace.folding import fold
@@ -105,7 +105,7 @@ def module_profile(module: Any, inputs: Callable[[int], Any], graph: Graph, batc
     return finished(fold(trainee, recording, Reader(None)), trainee, recording, exact=True)
 
 
-def _step(trainee: Trainee, given: Any, dtype: Any, recorder: Recorder) -> Any:
+def _step(trainee: Trainee, given: Any, dtype: Any, recorder: BlockRecorder) -> Any:
     def on_device(tensor: Any) -> Any:
         source = hollow_like(*tensor.shape, dtype=tensor.dtype) if tensor.device.type != "cpu" else tensor.detach()
         return source.to((tensor.is_floating_point() and dtype) or tensor.dtype, copy=True)
@@ -139,7 +139,7 @@ def _loss_in(output: Any) -> Any:
 
 
 @contextmanager
-def _zeros_for_python(recorder: Recorder) -> Iterator[None]:
+def _zeros_for_python(recorder: BlockRecorder) -> Iterator[None]:
     """These read a tensor's memory behind the dispatcher's back, and a hollow one has none."""
 
     def reading(name: str) -> Callable[..., Any]:
@@ -160,7 +160,7 @@ def _zeros_for_python(recorder: Recorder) -> Iterator[None]:
         yield
 
 
-def _on_made_up(recorder: Recorder) -> list[tuple[str, str]]:
+def _on_made_up(recorder: BlockRecorder) -> list[tuple[str, str]]:
     def described(made_up: MadeUp, times: int) -> str:
         text = f"in {made_up.module or 'forward'}, {made_up.assumption}"
         return f"{text} ({times} times)" if times > 1 else text

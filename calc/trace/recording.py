@@ -12,8 +12,8 @@ from transformers.integrations import sdpa_attention
 
 from calc.profiles.graph import Graph
 from calc.record.attention import context_split
+from calc.record.blocks import BlockRecorder
 from calc.record.cuda import cuda_rules
-from calc.record.recorder import Recorder
 from calc.record.vocabulary import DECODE, REFERENCE, RELEASE
 from calc.trace.fused import fused_layers
 from calc.trace.inventory import plain_path
@@ -27,7 +27,7 @@ from calc.trace.trainee import Trainee
 
 @dataclass
 class Recording:
-    recorder: Recorder
+    recorder: BlockRecorder
     scans: set[str] = field(default_factory=set)
     expert_row_bytes: list[int] = field(default_factory=list)
 
@@ -60,7 +60,7 @@ def record(trainee: Trainee, shape: Shape) -> Recording:
 
 @contextmanager
 def recording_of(trainee: Trainee, chunked_experts: bool | None = None) -> Iterator[Recording]:
-    graph, recorder = trainee.graph, Recorder(trainee.checkpointed)
+    graph, recorder = trainee.graph, BlockRecorder(trainee.checkpointed)
     recording = Recording(recorder)
     with ExitStack() as scope:
         _watch(trainee, recorder, scope)
@@ -84,7 +84,7 @@ def recording_of(trainee: Trainee, chunked_experts: bool | None = None) -> Itera
         yield recording
 
 
-def _watch(trainee: Trainee, recorder: Recorder, scope: ExitStack) -> None:
+def _watch(trainee: Trainee, recorder: BlockRecorder, scope: ExitStack) -> None:
     def entering(block: tuple[int, int], _module: Any, args: Any, kwargs: Any) -> None:
         recorder.enter_block(block, first_tensor(args, kwargs))
 

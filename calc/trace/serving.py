@@ -14,9 +14,9 @@ from unittest import mock
 import torch
 from transformers import cache_utils
 
+from calc.record.blocks import BlockRecorder, Storage
 from calc.record.cuda import cuda_rules
 from calc.record.hollow import hollow_out
-from calc.record.recorder import Recorder, Storage
 from calc.record.vocabulary import FORWARD
 from calc.trace.building import build_model, find_stacks
 from calc.trace.kernels import modeling_files
@@ -47,7 +47,7 @@ def layout(config: dict[str, Any]) -> dict[str, Any]:
     return {"kinds": kinds, "order": order, "known": known, "prefill": prefill, "prefill_past_window": masked}
 
 
-def _peaks(recorder: Recorder, length: int) -> list[list[int]]:
+def _peaks(recorder: BlockRecorder, length: int) -> list[list[int]]:
     """Of the running sums of the storages that grow with the length, those that no other exceeds in every term.
 
     The terms are 16-bit and other bytes: for each token, for each pair of tokens, and for each pair once in a batch.
@@ -79,7 +79,7 @@ def _covers(first: list[int], second: list[int]) -> bool:
 
 
 @contextmanager
-def _fused_scans(model: Any, recorder: Recorder) -> Iterator[None]:
+def _fused_scans(model: Any, recorder: BlockRecorder) -> Iterator[None]:
     """A recurrent layer's Python fallback still makes the state, but is counted as the kernel that replaces it.
 
     Training's stand-ins for these kernels leave no state, which is what the cache is read from.
@@ -135,7 +135,7 @@ def _prefill(model: Any) -> tuple[Any, int, dict[tuple[int, str], int], list[lis
     elif "logits_to_keep" in inspect.signature(model.forward).parameters:
         inputs["logits_to_keep"] = 1
     ratios: dict[tuple[int, str], int] = {}
-    recorder = Recorder()
+    recorder = BlockRecorder()
     with (
         torch.no_grad(),
         _noting_ratios(ratios),

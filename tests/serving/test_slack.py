@@ -9,9 +9,9 @@ import torch
 from calc.device.allocator import SMALL_BYTES
 from calc.device.program import rounded
 from calc.models.presets import find_preset
+from calc.record.blocks import BlockRecorder
 from calc.record.cuda import cuda_rules
 from calc.record.hollow import hollow_out
-from calc.record.recorder import Recorder
 from calc.record.vocabulary import WORKSPACE
 from calc.trace.building import build_model
 from tests.serving.tiny import serve
@@ -22,7 +22,7 @@ def events_of_generate(preset, batch, length):
     """The prompt and two decoding steps, each of which replaces every cache tensor."""
     model = build_model(find_preset(preset).config, "bf16").eval()
     hollow_out(model)
-    tokens, recorder, cache = torch.ones(batch, length, dtype=torch.long), Recorder(), None
+    tokens, recorder, cache = torch.ones(batch, length, dtype=torch.long), BlockRecorder(), None
     with torch.no_grad(), cuda_rules(has_flash=True), closing(recorder), recorder:
         for ids in (tokens, tokens[:, :1], tokens[:, :1]):
             cache = model(input_ids=ids, cache=cache, use_cache=True, logits_to_keep=1).cache

@@ -2,9 +2,7 @@
 
 from math import inf
 
-import numpy as np
-
-from calc.device.allocator import STATE, Allocator
+from calc.device.allocator import Allocator
 
 
 class Card(Allocator):
@@ -24,4 +22,4 @@ class Card(Allocator):
         return int(self.read(block, 1)[0])
 
     def place_next_segment(self, address):
-        self.write(np.array([address]), self.call("shared_state") + 8 * STATE.index("next_address"))
+        self.set_state("next_address", address)

@@ -26,9 +26,16 @@ def listed_in_header(macro):
 
 
 def test_our_autocast_lists_are_cudas():
-    raised, given = listed_in_header("AT_FORALL_FP32"), listed_in_header("AT_FORALL_FP32_SET_OPT_DTYPE")
-    assert set(cuda.RAISED_TO_FP32) <= raised and set(cuda.GIVEN_FP32_OUTPUT) <= given
-    assert not set(cuda.LEFT_ALONE) & (raised | given | listed_in_header("AT_FORALL_PROMOTE"))
+    """Where both devices have a rule it is the same, so ours need only cover the rest."""
+    lists = {
+        "AT_FORALL_LOWER_PRECISION_FP": cuda.LOWERED,
+        "AT_FORALL_FP32": cuda.RAISED_TO_FP32,
+        "AT_FORALL_FP32_SET_OPT_DTYPE": cuda.GIVEN_FP32_OUTPUT,
+        "AT_FORALL_PROMOTE": cuda.PROMOTED,
+    }
+    on_cpu = cuda.autocast_operations("AutocastCPU")
+    for macro, ours in lists.items():
+        assert set(ours) == listed_in_header(macro) - on_cpu, macro
 
 
 def test_the_rules_cover_methods_and_operators_and_are_undone():

@@ -11,10 +11,10 @@ import importlib, pkgutil, sys, torch, record
 for module in pkgutil.iter_modules(record.__path__):
     importlib.import_module(f"record.{module.name}")
 from record.hollow import hollow_like
-from record.recorder import Recorder
+from record.blocks import BlockRecorder
 
 rows, weight = (hollow_like(size, 2**16, dtype=torch.float32) for size in (8, 2**16))
-with Recorder() as recorder:
+with BlockRecorder() as recorder:
     output = rows @ weight
 shapes = [storage.shape for storage, change in recorder.segments[0].events if change > 0 and storage.shape]
 print(shapes, sorted({"calc", "transformers", "peft", "accelerate", "pydantic"} & sys.modules.keys()))
