@@ -11,7 +11,7 @@ from calc.cli.checking import check_option, exit_if_failing
 from calc.cli.estimate import estimate_report
 from calc.cli.inputs import Inputs, given_flags, scenario_options
 from calc.cli.output import json_option, print_json
-from calc.dryrun.running import report_of
+from calc.dryrun.running import Request, outcome_of
 from calc.dryrun.scenario import scenario_of
 from calc.errors import InputError, quoted
 from calc.hardware.gpus import find_gpu
@@ -60,7 +60,8 @@ def command(
     )
     nodes = planned.nodes if is_set(planned, "nodes") else fewest_nodes(planned.gpus)
     per_node = max(planned.gpus // nodes, 1) if is_set(planned, "gpus") else None
-    report = report_of(files, find_gpu(planned.gpu), per_node, timeout, _pass_on, allow_writes)
+    report = outcome_of(Request(files, find_gpu(planned.gpu), per_node, timeout, 3, allow_writes), _pass_on).trainer
+    assert report
     found = scenario_of(report, {name: getattr(planned, name) for name in given if is_set(planned, name)})
     if save:  # first, so that a refusal by the estimate loses nothing
         _save(found.scenario, save)

@@ -7,20 +7,23 @@ import shlex
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import psutil
+import wasmtime
 
+from calc.device.fit import NCCL_BYTES
 from calc.dryrun.sandbox.command import Sandboxed
 from calc.dryrun.sandbox.inside import mirror
 from calc.errors import InputError
 from calc.hardware.gpus import Gpu
 
-Report = dict[str, Any]  # as hook/vramplan_hook/run_facts.py writes it
+Report = dict[str, Any]  # as hook/run_facts.py writes it
 
-HOOK = Path(__file__).parent / "hook"
+HOOK = Path(__file__).parent / "startup"
 # What these start is out of the hook's reach, and would really train.
 _ELSEWHERE = (
     *("docker", "podman", "apptainer", "singularity", "enroot", "kubectl", "ssh", "pdsh", "tmux", "screen"),
@@ -38,31 +41,68 @@ _PACKAGE_MANAGERS = ("conda", "mamba", "pip", "pip3", "poetry")  # These start P
 _SECOND_WAY_IN = "ignore::vramplan_hook.Started"
 _LAST_BYTES = 2000
 _POLL_SECONDS = 0.05
+_FURTHER_SECONDS = 60  # After its steps, a script has this long to evaluate and save.
+_UNUSED = (
+    "The command never put a tensor on the GPU, so there is nothing to size. Does the script need a flag, such as "
+    "--device cuda or --do_train?"
+)
 _STACK_SECONDS = 0.5  # After the deadline, each process has this long to write its stack.
 
 
-def report_of(
-    command: Sequence[str],
-    gpu: Gpu,
-    gpus_per_node: int | None,
-    seconds: float,
-    echo: Callable[[bytes], None],
-    allow_writes: bool = False,
-) -> Report:
+@dataclass(frozen=True)
+class Request:
+    command: Sequence[str]
+    gpu: Gpu
+    gpus_per_node: int | None = None
+    seconds: float = 600
+    steps: int | None = 3  # None plays them all.
+    allow_writes: bool = False
+    is_boundless: bool = False  # The card refuses nothing, so the run shows what it would need.
+
+
+class Outcome(NamedTuple):
+    """At least one is there."""
+
+    recording: dict[str, Any] | None  # as card/recording.py writes it
+    trainer: Report | None
+
+
+def outcome_of(request: Request, echo: Callable[[bytes], None]) -> Outcome:
     """`echo` gets what the command prints."""
-    variables, command = _assignments(command)
+    variables, command = _assignments(request.command)
     if Path(command[0]).name in _ELSEWHERE:
         raise InputError(_out_of_reach(Path(command[0]).name))
     with Sandboxed() as run:
-        card = {"name": gpu.name, "bytes": gpu.memory_bytes, "capability": _CAPABILITIES.get(gpu.generation, (8, 0))}
-        settings = {"gpu": card, "gpus_per_node": gpus_per_node, "deadline": time.time() + seconds}
-        settings["allow_writes"] = allow_writes
-        (run.folder / "settings.json").write_text(json.dumps(settings), encoding="utf-8")
-        run.start(command, _with_hook(os.environ | variables, run.folder), allow_writes=allow_writes)
+        (run.folder / "settings.json").write_text(json.dumps(_settings(request)), encoding="utf-8")
+        run.start(command, _with_hook(os.environ | variables, run.folder), allow_writes=request.allow_writes)
         try:
-            return _awaited(run, seconds, echo)
+            outcome = Outcome(**_awaited(run, request.seconds, echo))
         finally:
             echo(run.printed())
+    if not any(outcome):
+        raise InputError(_UNUSED)
+    return outcome
+
+
+def _settings(request: Request) -> dict[str, Any]:
+    gpu, traits = request.gpu, request.gpu.traits
+    model = {  # card/card.py's Model
+        "name": gpu.name,
+        "memory_bytes": gpu.memory_bytes,
+        "context_bytes": traits.context_bytes + traits.training_kernel_bytes,
+        "capability": _CAPABILITIES.get(gpu.generation, (8, 0)),
+        "blas_workspace_bytes": traits.blas_workspace_bytes,
+        "nccl_bytes": NCCL_BYTES.expected,
+        "is_boundless": request.is_boundless,
+    }
+    return {
+        "gpu": model,
+        "gpus_per_node": request.gpus_per_node,
+        "deadline": time.time() + request.seconds,
+        "steps": request.steps,
+        "allow_writes": request.allow_writes,
+        "wasmtime_folder": str(Path(wasmtime.__file__).parents[1]),
+    }
 
 
 def _assignments(command: Sequence[str]) -> tuple[dict[str, str], Sequence[str]]:
@@ -101,7 +141,7 @@ def _with_hook(inherited: dict[str, str], folder: Path) -> dict[str, str]:
     return environment | {"VRAMPLAN_DRY_RUN": str(folder), "VRAMPLAN_HOOK": str(HOOK)}
 
 
-def _awaited(run: Sandboxed, seconds: float, echo: Callable[[bytes], None]) -> Report:
+def _awaited(run: Sandboxed, seconds: float, echo: Callable[[bytes], None]) -> dict[str, Any]:
     deadline = time.monotonic() + seconds + _STACK_SECONDS
     suspects: set[psutil.Process] = set()
     last_printed = b""
@@ -113,7 +153,14 @@ def _awaited(run: Sandboxed, seconds: float, echo: Callable[[bytes], None]) -> R
         if outcome := _read(run, "outcome.json"):
             if "refusal" in outcome:
                 raise InputError(outcome["refusal"] + _at(outcome.get("place"), " It stopped at {}."))
-            return outcome["report"]
+            return outcome
+        if (run.folder / "for_now.json").exists():
+            is_late = time.time() > (run.folder / "for_now.json").stat().st_mtime + _FURTHER_SECONDS
+            if is_late or not living or time.monotonic() > deadline:
+                return _read(run, "for_now.json")
+        if not living and not run.status and (ended := sorted(run.folder.glob("*.ended.json"))):
+            outcomes = [_read(run, file.name) for file in ended]
+            return max(outcomes, key=lambda outcome: outcome["recording"]["peak_reserved_bytes"])
         if not living:
             raise InputError(_why_it_ended(run.status, _read(run, "error.json")) + _write_hint(run, last_printed))
         # A process is asked twice, since one that is starting or ending shows only a part of itself.
@@ -125,7 +172,7 @@ def _awaited(run: Sandboxed, seconds: float, echo: Callable[[bytes], None]) -> R
             )
         if time.monotonic() > deadline:
             raise InputError(
-                f"The command did not reach a Trainer's train() in {seconds:g} s, and was stopped"
+                f"The command did not finish in {seconds:g} s, and was stopped"
                 f"{_at(_hanging_place(run.folder), ' at {}')}. If it only needs longer, raise --timeout."
             )
         time.sleep(_POLL_SECONDS)
@@ -188,13 +235,10 @@ def _write_hint(run: Sandboxed, last_printed: bytes) -> str:
 def _why_it_ended(code: int | None, error: dict[str, str] | None) -> str:
     if error:
         where = _at(error["place"], " at {}")
-        return f"The command failed{where}, before training would begin: {error['text'][:600]}"
+        return f"The command failed{where}: {error['text'][:600]}"
     if code:
-        return f"The command ended with status {code} before training would begin. Its output is above."
-    return (
-        "The command ended, and never reached a Trainer's train(). A dry run needs transformers' Trainer or a "
-        "subclass, such as TRL's. Does the script need a flag such as --do_train?"
-    )
+        return f"The command ended with status {code}. Its output is above."
+    return _UNUSED
 
 
 def _hanging_place(folder: Path) -> str | None:
@@ -202,6 +246,6 @@ def _hanging_place(folder: Path) -> str | None:
     for stack in sorted(folder.glob("*.stack"), reverse=True):
         main_thread = stack.read_text(errors="replace").rpartition("most recent call first")[2]
         for file, line in re.findall(r'File "(.*)", line (\d+)', main_thread):
-            if not re.search(r"[/\\]lib[/\\]python3|-packages|<frozen|vramplan_hook", file):
+            if not re.search(r"[/\\]lib[/\\]python3|-packages|<frozen|[/\\]calc[/\\](card|record|dryrun)", file):
                 return f"{Path(file).name}, line {line}"
     return None

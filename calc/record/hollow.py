@@ -79,7 +79,7 @@ def output_layouts(operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]
         options = {name: _on_meta(value) for name, value in kwargs.items()}
         if _takes_device(operation):
             options["device"] = torch.device("meta")
-        _remembered[key] = _layouts(_SHAPE_RULES.get(operation, operation)(*_on_meta(args), **options))
+        _remembered[key] = _layouts(_SHAPE_RULES.get(operation.name(), operation)(*_on_meta(args), **options))
     return _remembered[key]
 
 
@@ -119,9 +119,10 @@ def _grouped_product(left: Any, right: Any, offsets: Any = None, *_: Any, **__: 
     return left.new_empty((*groups, left.shape[-2], right.shape[-1]))
 
 
-_SHAPE_RULES: dict[Any, Any] = {
-    torch.ops.aten._ctc_loss_backward.Tensor: lambda _, log_probabilities, *__: torch.empty_like(log_probabilities),
-    torch.ops.aten._grouped_mm.default: _grouped_product,
-    torch.ops.aten.histc.default: lambda values, bins=100, *_, **__: values.new_empty(bins),
-    torch.ops.aten.bincount.default: lambda values, weights=None, minlength=0: values.new_empty(minlength),
+# By name, since an older torch lacks some.
+_SHAPE_RULES: dict[str, Any] = {
+    "aten::_ctc_loss_backward.Tensor": lambda _, log_probabilities, *__: torch.empty_like(log_probabilities),
+    "aten::_grouped_mm": _grouped_product,
+    "aten::histc": lambda values, bins=100, *_, **__: values.new_empty(bins),
+    "aten::bincount": lambda values, weights=None, minlength=0: values.new_empty(minlength),
 }

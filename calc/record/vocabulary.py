@@ -18,6 +18,27 @@ ACTION_BITS = 3
 RECORDING_FORMAT, RECORDING_VERSION = "vramplan recording", 1
 MOST_ALLOCATIONS = 4_000_000  # in one recording
 
+# What a recording may have found at a line of the script. Each says what its text is.
+FINDINGS = {
+    "made_up": "the assumption",
+    "mixed_devices": "CUDA's error",
+    "unknown_kernel": "its name",
+    "allocator_setting": "the name of one that is not played",
+    "kept_graph": "empty: a sum of losses keeps their graphs",
+    "unused_graph": "empty: a model runs with gradients on, and no backward pass follows",
+    "not_played": "what the run does and the recording lacks, which may take more memory",
+    "remark": "a whole sentence",
+}
+# Why a recording ends.
+ENDINGS = {
+    "finished": "the script ended",
+    "steps": "its steps were played",
+    "cut_short": "it was stopped before that, and the text says why",
+    "out_of_memory": "it ran out, and did not recover",
+    "mixed_devices": "it raised that error",
+    "error": "it raised another, and the text is its class",
+}
+
 # Kinds of work: half_flops, fp32_flops and attention_flops, by the unit that runs them; the bytes that everything
 # else moves; and the kernels launched. A split model adds fp8_flops, and for each group of GPUs the bytes and the
 # calls of its collectives, such as tensor_bytes and tensor_calls. The virtual card adds tf32_flops, and the

@@ -1,21 +1,16 @@
 """No weights come down, and nothing is pushed or logged."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
+from ...card.replacing import nothing, wrap
 from .channel import SETTINGS, refuse
-from .patching import Patch, inert, nothing, wrap
+from .patching import Patch, inert
 
 TRACKERS = (
     *("wandb", "weave", "mlflow", "comet_ml", "neptune", "clearml", "swanlab", "trackio", "aim", "dvclive"),
     *("dagshub", "codecarbon", "tensorboardX", "torch.utils.tensorboard"),
 )
-REFUSED = {
-    "unsloth": "Unsloth loads only on a GPU. `vramplan estimate` reads the script without running it.",
-    "diffusers": "Diffusion models are not modelled yet.",
-}
 WEIGHTS = (
     *(".safetensors", ".bin", ".pt", ".pth", ".ckpt", ".gguf", ".h5", ".msgpack", ".onnx", ".onnx_data", ".ot"),
     *(".tflite", ".nemo", ".npz", ".distcp", ".mlmodel", ".keras"),

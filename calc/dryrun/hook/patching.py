@@ -1,16 +1,11 @@
 """Patches a module as it is imported, before any other module can take names from it."""
 
-from __future__ import annotations
-
 import os
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import wraps
 from importlib.machinery import ModuleSpec
 from typing import Any
-
-from .channel import is_script, refuse
 
 Patch = tuple[str, Callable[[Any], None]]  # a module's name, and what changes it
 
@@ -18,13 +13,11 @@ Patch = tuple[str, Callable[[Any], None]]  # a module's name, and what changes i
 class Finder:
     """The `silenced` packages, where they are installed, give way to ones that accept anything and do nothing."""
 
-    def __init__(self, patches: Sequence[Patch], silenced: Sequence[str], refused: Mapping[str, str]) -> None:
-        self._patches, self._silenced, self._refused = patches, silenced, refused
+    def __init__(self, patches: Sequence[Patch], silenced: Sequence[str]) -> None:
+        self._patches, self._silenced = patches, silenced
         self._inside_silenced = tuple(f"{name}." for name in silenced)
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name in self._refused and _is_imported_by_script():
-            refuse(self._refused[name])
         if name.startswith(self._inside_silenced):
             return ModuleSpec(name, _InertLoader(), is_package=True)  # type: ignore[arg-type]
         changes = [change for module, change in self._patches if module == name]
@@ -37,14 +30,6 @@ class Finder:
             if not changes:
                 spec.submodule_search_locations = []
         return spec
-
-
-def _is_imported_by_script() -> bool:
-    """Libraries only look whether a package is there."""
-    frame: Any = sys._getframe(2)
-    while frame.f_code.co_filename.startswith("<frozen importlib._bootstrap"):
-        frame = frame.f_back
-    return is_script(frame)
 
 
 class _PatchingLoader:
@@ -80,29 +65,10 @@ def inert(*_: Any, **__: Any) -> Any:
     return MagicMock()
 
 
-def nothing(*_: Any, **__: Any) -> None:
-    return None
-
-
 def hands_on_to_super(method: Any) -> bool:
     """Whether an override names both super and itself, and no backward pass of its own."""
     names = getattr(getattr(method, "__code__", None), "co_names", ())
     return "super" in names and method.__name__ in names and "backward" not in names
-
-
-def wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
-    """The decorated function takes the place of `owner.name`, and gets that as its first argument."""
-
-    def decorate(replacement: Callable[..., Any]) -> None:
-        usual = getattr(owner, name)
-
-        @wraps(usual)
-        def wrapper(*arguments: Any, **keywords: Any) -> Any:
-            return replacement(usual, *arguments, **keywords)
-
-        setattr(owner, name, wrapper)
-
-    return decorate
 
 
 @contextmanager

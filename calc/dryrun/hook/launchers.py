@@ -1,17 +1,13 @@
 """A launcher starts only its first process, which is told the whole world's size."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 import sys
 from typing import Any
 
+from ...card.replacing import nothing, wrap
 from .devices import gpu_count, visible_gpus
-from .patching import Patch, nothing, without_variables, wrap
-
-# With these, accelerate would set up a backend that needs GPUs.
-BACKEND_VARIABLES = ("ACCELERATE_USE_DEEPSPEED", "ACCELERATE_USE_FSDP", "ACCELERATE_USE_PARALLELISM_CONFIG")
+from .patching import Patch
 
 
 def world_size() -> int:
@@ -99,39 +95,11 @@ def _deepspeed_group(communication: Any) -> None:
     communication.init_distributed = init_distributed
 
 
-def _accelerate_state(state: Any) -> None:
-    @wrap(state.PartialState, "__init__")
-    def init(usual: Any, self: Any, *_: Any, **__: Any) -> None:
-        with without_variables(*BACKEND_VARIABLES, "LOCAL_RANK", "ACCELERATE_USE_CPU"):
-            usual(self)
-        self.num_processes, self.distributed_type = world_size(), state.DistributedType.NO
-        if "LOCAL_RANK" in os.environ:  # A script may count on the Trainer's arguments having made the process group.
-            sys.modules["torch"].distributed.init_process_group()
-
-
-def _accelerator(module: Any) -> None:
-    @wrap(module.Accelerator, "__init__")
-    def init(usual: Any, self: Any, *_: Any, **keywords: Any) -> None:
-        with without_variables(*BACKEND_VARIABLES, "ACCELERATE_MIXED_PRECISION", "ACCELERATE_DYNAMO_BACKEND"):
-            usual(self, dataloader_config=keywords.get("dataloader_config"))
-
-    module.Accelerator.prepare = lambda self, *given, **_: given[0] if len(given) == 1 else given
-    module.Accelerator.prepare_model = lambda self, model, *_, **__: model
-
-
-def _without_deepspeed(utilities: Any) -> None:
-    """Only to unwrap a model, accelerate would import it, which takes seconds and may look for CUDA."""
-    utilities.is_deepspeed_available = lambda: False
-
-
 PATCHES: list[Patch] = [
     ("torch.distributed.launcher.api", _torchrun),
     ("torch.multiprocessing.spawn", _spawn),
     ("torch.distributed", _process_group),
     ("accelerate.commands.launch", _accelerate_launch),
-    ("accelerate.utils.other", _without_deepspeed),
-    ("accelerate.state", _accelerate_state),
-    ("accelerate.accelerator", _accelerator),
     ("deepspeed.launcher.runner", _deepspeed),
     ("deepspeed.comm.comm", _deepspeed_group),
 ]

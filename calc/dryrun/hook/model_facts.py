@@ -1,7 +1,5 @@
 """What the model is when training begins, whatever the script did to get there."""
 
-from __future__ import annotations
-
 import gc
 import inspect
 import re

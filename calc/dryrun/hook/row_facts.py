@@ -1,7 +1,5 @@
 """The rows as the model would get them: through the trainer's own dataloader and collator."""
 
-from __future__ import annotations
-
 import random
 import time
 from collections import Counter

@@ -4,22 +4,20 @@ In the sandbox that is harmless, and the script can load it again. With --allow-
 place, and to skip it would let the script go on to delete what it believes it has saved. So there the run stops.
 """
 
-from __future__ import annotations
-
 import json
 import os
 import sys
 from collections.abc import Mapping
 from functools import cache
 from importlib import import_module
-from importlib.machinery import PathFinder
-from importlib.util import module_from_spec
 from pathlib import Path
 from typing import Any
 
+from ...card.replacing import nothing, wrap
+from ..sandbox.inside import redirects
 from .channel import SETTINGS, refuse
 from .guards import WEIGHTS
-from .patching import Patch, nothing, wrap
+from .patching import Patch
 
 _HOLLOW = "vramplan_hollow"  # Under this key, a file's metadata holds the shapes and dtypes that the file stands for.
 _NO_WEIGHTS = (
@@ -28,18 +26,9 @@ _NO_WEIGHTS = (
 )
 
 
-def _redirects() -> Any:
-    """The sandbox's part for the user's Python, which can't be imported by way of vramplan's own package."""
-    if "vramplan_inside" not in sys.modules:
-        spec: Any = PathFinder.find_spec("inside", [str(Path(__file__).parents[2] / "sandbox")])
-        spec.name = "vramplan_inside"
-        sys.modules[spec.name] = module_from_spec(spec)
-    return import_module("vramplan_inside.redirects")
-
-
 def install() -> None:
     if not SETTINGS["allow_writes"]:
-        _redirects().install()
+        redirects.install()
 
 
 @cache
@@ -74,7 +63,7 @@ def _torch(torch: Any) -> None:
     def save(usual: Any, obj: Any, f: Any, *arguments: Any, **keywords: Any) -> None:
         if _is_hollow(obj):  # scripts also keep tokenised rows this way
             _stop_if_real()
-        usual(obj, _redirects().turned(f, "writing", keeps_content=False), *arguments, **keywords)
+        usual(obj, redirects.turned(f, "writing", keeps_content=False), *arguments, **keywords)
 
 
 def _safetensors(module: Any) -> None:
@@ -85,11 +74,11 @@ def _safetensors(module: Any) -> None:
             _stop_if_real()
             metadata = {**(metadata or {}), _HOLLOW: json.dumps(hollow)}
         real = {name: tensor for name, tensor in tensors.items() if name not in hollow}
-        usual(real, _redirects().turned(filename, "writing", keeps_content=False), metadata)
+        usual(real, redirects.turned(filename, "writing", keeps_content=False), metadata)
 
     @wrap(module, "load_file")
     def load_file(usual: Any, filename: Any, *arguments: Any, **keywords: Any) -> dict[str, Any]:
-        torch, filename = sys.modules["torch"], _redirects().turned(filename, "reading")
+        torch, filename = sys.modules["torch"], redirects.turned(filename, "reading")
         tensors = usual(filename, *arguments, **keywords)
         with module.safe_open(filename, "pt") as file:
             hollow = json.loads((file.metadata() or {}).get(_HOLLOW, "{}"))
@@ -144,9 +133,9 @@ def _trainer(module: Any) -> None:
 def _tokenizers(module: Any) -> None:
     @wrap(module.PreTrainedTokenizerBase, "save_pretrained")
     def save_pretrained(usual: Any, self: Any, save_directory: Any, *arguments: Any, **keywords: Any) -> Any:
-        folder = _redirects().turned(save_directory, "folder")
+        folder = redirects.turned(save_directory, "folder")
         for name in ("tokenizer.json", "vocab.json", "merges.txt"):
-            _redirects().turned(Path(folder, name), "writing")
+            redirects.turned(Path(folder, name), "writing")
         return usual(self, folder, *arguments, **keywords)
 
 
@@ -154,19 +143,18 @@ def _found_files(hub: Any) -> None:
     @wrap(hub, "cached_files")
     def cached_files(usual: Any, *arguments: Any, **keywords: Any) -> Any:
         found = usual(*arguments, **keywords)
-        return found and [_redirects().turned(file, "reading") for file in found]
+        return found and [redirects.turned(file, "reading") for file in found]
 
 
 def _arrow(pyarrow: Any) -> None:
-    if _redirects().MIRROR:
-        _redirects().redirect(pyarrow, "memory_map", path="reading")
+    if redirects.MIRROR:
+        redirects.redirect(pyarrow, "memory_map", path="reading")
 
 
 def _tensors_by_value(reductions: Any) -> None:
-    """A dataloader's workers would hand their batches over through /dev/shm."""
-    if _redirects().MIRROR:
-        reductions.init_reductions = nothing
-        sys.modules["torch"].UntypedStorage._new_shared = classmethod(lambda cls, size, **_: cls(size))
+    """Shared memory would turn a worker's hollow tensor into real zeros, and Landlock forbids /dev/shm."""
+    reductions.init_reductions = nothing
+    sys.modules["torch"].UntypedStorage._new_shared = classmethod(lambda cls, size, **_: cls(size))
 
 
 PATCHES: list[Patch] = [

@@ -1,7 +1,5 @@
 """The report on a trainer that is about to train."""
 
-from __future__ import annotations
-
 import json
 import os
 import re
@@ -14,7 +12,8 @@ import torch
 from transformers import Trainer
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
-from .channel import LIBRARIES, is_marked, is_script, refuse
+from ...card.places import is_script
+from .channel import is_marked, refuse, versions
 from .devices import visible_gpus
 from .launchers import world_size
 from .model_facts import model_facts, other_models, package_of
@@ -34,7 +33,7 @@ def facts_of(trainer: Any) -> dict[str, Any]:
     return {
         "trainer": type(trainer).__name__,
         "trl_trainer": kinds[0].__name__ if kinds else None,
-        "versions": {name: sys.modules[name].__version__ for name in LIBRARIES if name in sys.modules},
+        "versions": versions(),
         "arguments": _arguments(trainer.args),
         "variables": {name: value for name, value in os.environ.items() if _VARIABLES.fullmatch(name)},
         "deepspeed": _deepspeed_config(trainer.args),

@@ -1,7 +1,5 @@
 """Models are built as the script asks, with their parameters on the meta device: shapes and dtypes, and no memory."""
 
-from __future__ import annotations
-
 import copy
 import inspect
 from dataclasses import dataclass
@@ -9,9 +7,10 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from ...card.replacing import wrap
 from . import saves
-from .channel import is_marked, mark, refuse
-from .patching import Patch, replaced, wrap
+from .channel import is_marked, refuse
+from .patching import Patch, replaced
 
 _HUB_OPTIONS = ("cache_dir", "force_download", "local_files_only", "token", "revision", "subfolder")
 # transformers 4 also takes these as plain keywords.
@@ -35,31 +34,6 @@ class Loading:
     quantization: dict[str, Any]
     after_arguments: bool  # only then can ZeRO-3 or FSDP shard it as it loads
     options: dict[str, Any]  # those that split it over GPUs
-
-
-def _hollow_parameters(torch: Any) -> None:
-    modules = torch.nn.modules.module
-
-    def hollow(module: Any, name: str, parameter: Any) -> Any:
-        if parameter.is_meta or type(parameter) is not torch.nn.Parameter:
-            return None
-        saves.note_hollow_weights()
-        return torch.nn.Parameter(parameter.to("meta"), parameter.requires_grad)
-
-    def stop_at_weights(module: Any, _: Any) -> None:
-        # weight_norm runs such a module while the model is built.
-        makes_a_weight = type(module).__name__ == "ParametrizationList"
-        if not makes_a_weight and any(parameter.is_meta for parameter in module.parameters()):
-            refuse(_HANDWRITTEN_LOOP)
-
-    def compile_later(model: Any = None, **_: Any) -> Any:
-        if isinstance(model, torch.nn.Module):
-            mark("compiled")
-        return compile_later if model is None else model
-
-    modules.register_module_parameter_registration_hook(hollow)
-    modules.register_module_forward_pre_hook(stop_at_weights)
-    torch.compile = compile_later
 
 
 def _models(modeling: Any) -> None:
@@ -227,7 +201,6 @@ def _asked_targets(lora: Any) -> None:
 
 
 PATCHES: list[Patch] = [
-    ("torch", _hollow_parameters),
     ("transformers.modeling_utils", _models),
     ("transformers.generation.utils", _generation),
     ("peft.peft_model", _saved_adapters),

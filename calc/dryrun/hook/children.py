@@ -1,12 +1,10 @@
 """A script may start another with variables of its own choosing, which would drop the hook."""
 
-from __future__ import annotations
-
 import os
 import subprocess
 from typing import Any
 
-from .patching import wrap
+from ...card.replacing import wrap
 
 _OURS = {name: value for name, value in os.environ.items() if name.startswith("VRAMPLAN_") or name == "BASH_ENV"}
 

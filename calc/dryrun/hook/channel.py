@@ -1,7 +1,6 @@
 """The folder through which a dry run and its hook speak. calc/dryrun/running.py is the other end."""
 
-from __future__ import annotations
-
+import ctypes
 import faulthandler
 import json
 import mmap
@@ -14,26 +13,25 @@ from enum import Enum
 from pathlib import Path
 from typing import Any, NoReturn
 
+from ...card.places import LIBRARIES, innermost
+
 FOLDER = Path(os.environ["VRAMPLAN_DRY_RUN"])
 SETTINGS = json.loads((FOLDER / "settings.json").read_text(encoding="utf-8"))
-LIBRARIES = ("torch", "transformers", "accelerate", "peft", "trl", "datasets", "bitsandbytes", "deepspeed")
 _ABANDONED_SECONDS = 10
-_KEPT: list[mmap.mmap] = []
-_TOOLS = ("llamafactory", "axolotl", "swift")  # These are installed packages, but they play the script's part.
-
-
-def is_script(frame: Any) -> bool:
-    """Whether the frame runs the user's code, and not a library's."""
-    package = str(frame.f_globals.get("__name__")).partition(".")[0]
-    file = frame.f_code.co_filename
-    is_installed = "-packages" in file or file.startswith((os.path.dirname(os.__file__), "<frozen"))  # noqa: PTH120
-    return package in _TOOLS or not (is_installed or package in (*LIBRARIES, __package__))
 
 
 def _place(frames: Any) -> str:
-    """The last line of the script among frames that run from the outermost in."""
-    places = [f"{Path(frame.f_code.co_filename).name}, line {line}" for frame, line in frames if is_script(frame)]
-    return places[-1] if places else ""
+    file, line = innermost(frames)
+    return f"{file}, line {line}" if file else ""
+
+
+def versions() -> dict[str, str]:
+    return {name: str(sys.modules[name].__version__) for name in LIBRARIES if name in sys.modules}
+
+
+def uncaught_error() -> BaseException | None:
+    """A script's own excepthook hides ours, and Python keeps the error either way."""
+    return getattr(sys, "last_value", None)
 
 
 def record_faults() -> None:
@@ -53,7 +51,9 @@ def record_faults() -> None:
 def show_presence() -> None:
     """The dry run looks for this mapping. A fork keeps it and an exec drops it, just as they do the hook."""
     with (FOLDER / "settings.json").open("rb") as settings:
-        _KEPT.append(mmap.mmap(settings.fileno(), 0, access=mmap.ACCESS_READ))
+        mapping = mmap.mmap(settings.fileno(), 0, access=mmap.ACCESS_READ)
+    # It must outlast the interpreter's teardown, which takes a while once torch is loaded.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(mapping))
 
 
 def mark(name: str) -> None:
@@ -69,8 +69,19 @@ def refuse(reason: str) -> NoReturn:
     _end({"refusal": reason, "place": _place(reversed(list(traceback.walk_stack(sys._getframe()))))})
 
 
-def report(facts: dict[str, Any]) -> NoReturn:
-    _end({"report": facts})
+def report(outcome: dict[str, Any]) -> NoReturn:
+    """It holds the `recording` and the facts of the `trainer`. Either may be None."""
+    _end(outcome)
+
+
+def report_for_now(outcome: dict[str, Any]) -> None:
+    """The answer, should this process crash or hang from here on."""
+    _write("for_now.json", outcome)
+
+
+def report_and_go_on(outcome: dict[str, Any]) -> None:
+    """The answer, unless another program of the command needs more."""
+    _write(f"{time.time():.6f}.ended.json", outcome)
 
 
 def _end(outcome: dict[str, Any]) -> NoReturn:

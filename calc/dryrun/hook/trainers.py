@@ -1,14 +1,13 @@
 """The Trainer and its arguments are built with no backend, and train() gives the report."""
 
-from __future__ import annotations
-
 import traceback
 from collections import defaultdict
 from typing import Any
 
+from ...card.replacing import wrap
+from .accelerating import BACKEND_VARIABLES
 from .channel import FOLDER, mark, refuse, report
-from .launchers import BACKEND_VARIABLES
-from .patching import Patch, hands_on_to_super, replaced, without_variables, wrap
+from .patching import Patch, hands_on_to_super, replaced, without_variables
 
 # TRL's trainers act on these as they are built: they start vLLM, or run the reference model.
 _POSTPONED = ("use_vllm", "precompute_ref_log_probs")
@@ -53,7 +52,7 @@ def _stop(trainer: Any) -> None:
     except Exception as error:  # If the error were raised, the script might catch it and go on.
         traceback.print_exc()
         refuse(f"The script reached train(), but its rows or its optimizer could not be made: {error!r:.600}.")
-    report(facts)
+    report({"recording": None, "trainer": facts})
 
 
 PATCHES: list[Patch] = [("transformers.training_args", _arguments), ("transformers.trainer", _trainer)]

@@ -1,0 +1,21 @@
+"""Every part of the hook, in the order in which their patches apply."""
+
+import sys
+
+from . import accelerating, channel, children, devices, guards, launchers, saves, trainers, weights
+from .patching import Finder
+
+
+def install() -> None:
+    channel.record_faults()
+    channel.show_presence()
+    if "torch" in sys.modules:
+        channel.refuse(
+            "A sitecustomize or a .pth file imports torch before the dry run can step in, so the script would really "
+            "train. Put its folder last, as in PYTHONPATH=$PYTHONPATH:src, or import torch later."
+        )
+    children.pass_hook_on()
+    saves.install()
+    parts = (devices, launchers, accelerating, guards, saves, weights, trainers)
+    patches = [patch for part in parts for patch in part.PATCHES]
+    sys.meta_path.insert(0, Finder(patches, guards.TRACKERS))

@@ -1,0 +1,143 @@
+"""One process's play on the virtual card: how far it goes, and what it reports. Import it only after torch."""
+
+import atexit
+import os
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from ...card.card import Model
+from ...card.install import install
+from ...card.places import NOWHERE, Place, here, innermost
+from ...card.recorder import Unplayable
+from ...card.recording import recording_of
+from ...card.replacing import wrap
+from ...card.steps import Steps
+from ...record.vocabulary import MOST_ALLOCATIONS
+from . import channel
+from .channel import SETTINGS
+
+# An optimizer may step once for several of another's, as a WGAN's generator does for five of its critic's.
+_MOST_FURTHER_STEPS = 10
+# After its steps a script may evaluate and save, for as many kernels as it has run, or this many.
+_LEAST_FURTHER_KERNELS = 100_000
+_SECONDS_TO_REPORT = 2
+
+
+class Play:
+    def __init__(self) -> None:
+        self.trainer: dict[str, Any] | None = None  # the facts of a Trainer, once it is about to train
+        self.wanted_steps: int | None = SETTINGS["steps"]  # None plays them all.
+        self.has_played_steps = False
+        self._last_kernel = 0
+        self._has_failed = False
+
+    def start(self, count: Callable[[], int]) -> None:
+        model = SETTINGS["gpu"] | {"capability": tuple(SETTINGS["gpu"]["capability"])}
+        self.recorder = install(Model(**model), count)
+        self.card, self.steps = self.recorder.card, Steps(self.recorder)
+        self.steps.on_step, self.card.on_backward = self._after_step, self._before_backward
+        self.card.on_progress = self._check_limits
+        atexit.register(self._at_exit)
+
+        @wrap(sys, "exit")
+        def leave(usual: Any, status: Any = None) -> None:
+            self._has_failed = bool(status)
+            usual(status)
+
+    def _after_step(self) -> None:
+        steps, wanted = self.card.timeline.steps, self.wanted_steps
+        if wanted is None or steps < wanted or self.has_played_steps:
+            return
+        # An optimizer's states appear in its first step, so its second is the first that shows its peak.
+        is_one_behind = any(taken < min(2, wanted) for taken in self.steps.taken.values())
+        if is_one_behind and steps < wanted + _MOST_FURTHER_STEPS:
+            return
+        if not all(self.steps.taken.values()):
+            self.card.note("not_played", f"an optimizer that took no step in {steps}")
+        if SETTINGS["allow_writes"] or not self._has_used_card:  # What follows would take the run for a whole one.
+            self.end("steps")
+        self.has_played_steps = True
+        self._last_kernel = self.card.kernels + max(self.card.kernels, _LEAST_FURTHER_KERNELS)
+        channel.report_for_now(self._outcome("steps", here(), ""))
+
+    def _before_backward(self) -> None:
+        if self.has_played_steps:
+            self.end("steps")
+
+    def _check_limits(self) -> None:
+        if self.has_played_steps and self.card.kernels > self._last_kernel:
+            self.end("steps")
+        if time.time() > SETTINGS["deadline"] - _SECONDS_TO_REPORT:
+            self.cut_short("it reached --timeout")
+        if any(len(ledger.sizes) > 0.99 * MOST_ALLOCATIONS for ledger in self.card.ledgers.values()):
+            self.cut_short(f"a recording holds at most {MOST_ALLOCATIONS:,} allocations")
+
+    def cut_short(self, why: str, place: Place | None = None) -> NoReturn:
+        self.end("steps" if self.has_played_steps else "cut_short", place, why)
+
+    def end(self, reason: str, place: Place | None = None, text: str = "") -> NoReturn:
+        """Ends the whole command."""
+        channel.report(self._outcome(reason, place or here(), text))
+
+    def _outcome(self, reason: str, place: Place, text: str) -> dict[str, Any]:
+        if reason != "out_of_memory" and self._is_out_of_memory:
+            reason, (place, text, *_) = "out_of_memory", self.card.failures[-1]
+        recording = recording_of(self.card, reason, place, text) | {
+            "gpus": int(os.environ.get("WORLD_SIZE") or 1),
+            "nodes": int(os.environ.get("GROUP_WORLD_SIZE") or 1),
+            "versions": channel.versions(),
+        }
+        return {"recording": recording if self._has_used_card else None, "trainer": self.trainer}
+
+    @property
+    def _has_used_card(self) -> bool:
+        return any(ledger.sizes for ledger in self.card.ledgers.values())
+
+    @property
+    def _is_out_of_memory(self) -> bool:
+        """A script that catches the error has recovered only if it then gets its work done."""
+        if not self.card.failures:
+            return False
+        last = self.card.failures[-1]
+        if self.steps.has_optimizer and not self.has_played_steps:
+            return self.card.timeline.steps < last.step
+        return self._has_failed or self.card.layers == last.layers
+
+    def _at_exit(self) -> None:
+        error = channel.uncaught_error()
+        if error:
+            self._end_in(error)
+        elif self._has_used_card:
+            self.recorder.wastes.see_end()
+            if self._is_out_of_memory or self.has_played_steps or (self.card.timeline.steps and not self._has_failed):
+                self.end("finished", NOWHERE)
+            if not self._has_failed:  # It may only have prepared for the command's next program.
+                channel.report_and_go_on(self._outcome("finished", NOWHERE, ""))
+
+    def _end_in(self, error: BaseException) -> None:
+        """Before its steps are played, any other error is the script's own failure, and the dry run shows that."""
+        place = innermost(traceback.walk_tb(error.__traceback__))
+        if any(isinstance(cause, torch.OutOfMemoryError) for cause in _causes(error)) and self.card.failures:
+            self.end("out_of_memory", *self.card.failures[-1][:2])
+        if any(finding.code == "mixed_devices" and finding.text == str(error) for finding in self.card.findings):
+            self.end("mixed_devices", place, str(error))
+        if isinstance(error, Unplayable):
+            self.cut_short(str(error), place)
+        if self.has_played_steps or self._is_out_of_memory:
+            self.end("error", place, type(error).__name__)
+
+
+def _causes(error: BaseException | None) -> list[BaseException]:
+    causes: list[BaseException] = []
+    while error and error not in causes:
+        causes.append(error)
+        error = error.__cause__ or error.__context__
+    return causes
+
+
+PLAY = Play()
