@@ -8,6 +8,7 @@ import torch
 
 from . import composites, counters, factories, resizing, runtime, snapshots, streams, tensors
 from .card import Card, Model
+from .kernels import operators
 from .recorder import CardRecorder
 from .replacing import wrap
 
@@ -25,6 +26,7 @@ def install(model: Model, count: Callable[[], int]) -> CardRecorder:
     streams.install(card)
     counters.install(card)
     snapshots.install(card)
+    operators.install(recorder)
     _watch_every_thread(recorder)
     return recorder
 
