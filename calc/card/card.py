@@ -65,6 +65,7 @@ class Card:
         self.on_backward: Callable[[], None] = nothing  # as each backward pass starts
         self.on_progress: Callable[[], None] = nothing  # every few hundred kernels
         self.kernels = self.layers = 0  # that have run; a layer is a product, a convolution or an embedding
+        self.backward_passes = 0
         self.fraction = 1.0
         self._expandable: bool | None = None
         self._streams = threading.local()
@@ -94,6 +95,10 @@ class Card:
     @property
     def room_bytes(self) -> int:
         return min(self.model.memory_bytes - self.outside_bytes, int(self.fraction * self.model.memory_bytes))
+
+    @property
+    def allocated_bytes(self) -> int:
+        return sum(ledger.stats()["allocated_bytes"]["all"]["current"] for ledger in self.ledgers.values())
 
     def set_fraction(self, fraction: float) -> None:
         self.fraction = fraction

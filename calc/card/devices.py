@@ -1,5 +1,6 @@
 """The two names of a card: `cuda:0` for Python, and `cpu:0` for torch's C++."""
 
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -28,7 +29,11 @@ class Devices:
 
     def __init__(self, count: Callable[[], int]) -> None:
         self.count = count
-        self.current = 0
+        self._thread = threading.local()
+
+    @property
+    def current(self) -> int:
+        return getattr(self._thread, "index", 0)
 
     def real(self, named: Any) -> Any:
         """From whatever torch takes as a device."""
@@ -52,5 +57,5 @@ class Devices:
 
     def exchange(self, index: int) -> int:
         """Makes it the current one, and gives the one before. Like torch, it does nothing for -1."""
-        before, self.current = self.current, self.index(index)
+        before, self._thread.index = self.current, self.index(index)
         return before

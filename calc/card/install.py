@@ -6,7 +6,19 @@ from typing import Any
 
 import torch
 
-from . import composites, counters, factories, resizing, runtime, snapshots, streams, tensors
+from . import (
+    batch_norm,
+    collectives,
+    composites,
+    counters,
+    data_parallel,
+    factories,
+    resizing,
+    runtime,
+    snapshots,
+    streams,
+    tensors,
+)
 from .card import Card, Model
 from .kernels import operators
 from .recorder import CardRecorder
@@ -27,6 +39,9 @@ def install(model: Model, count: Callable[[], int]) -> CardRecorder:
     counters.install(card)
     snapshots.install(card)
     operators.install(recorder)
+    collectives.install(recorder)
+    batch_norm.install(recorder)
+    data_parallel.install(card)
     _watch_every_thread(recorder)
     return recorder
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -12,15 +12,14 @@ from torch.utils._pytree import tree_map_only
 from ..record.hollow import CPU, Geometry, contiguous_layout, is_hollow, output_layouts, tensors_in
 from ..record.recorder import Call, Recorder, only_views
 from ..record.values import DEPENDS_ON_VALUES
-from ..record.vocabulary import BACKWARD, GRADIENT, WEIGHT
-from ..record.work import uses_blas
 from . import guesses
 from .card import Card
-from .devices import REAL, is_card, real_device_of
+from .devices import REAL, is_card
 from .mixing import MixedDevices, common_device
-from .storages import assumption_in, booking_of, hollow_on, is_wrapper, on_host, placed, real_nbytes
+from .observer import Observer, is_layer
+from .schemas import has_kernel, has_shape_rule, is_composite, returned, run_kernel, written
+from .storages import assumption_in, booking_of, hollow_on, is_strided, is_wrapper, mark, on_host, placed, real_nbytes
 from .temporaries import TEMPORARIES
-from .wastes import Wastes
 
 aten = torch.ops.aten
 StandIn = Callable[..., Any]
@@ -30,11 +29,9 @@ _MOST_REAL_IDS, _MOST_REAL_NUMBERS = 2**21, 2**12
 _ID_DTYPES = (torch.bool, torch.int16, torch.int32, torch.int64)
 # On the host, data stays real. A new tensor of many floats is hollow, since that is how a weight begins.
 MOST_NEW_FLOATS, _MOST_NEW_INTEGERS = 2**16, 2**26
-_LAYERS = {"convolution", "embedding"}
 _UNFILLED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _IGNORE_VALUES = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", *_UNFILLED}
 _FAKE_MODE = torch._C._TorchDispatchModeKey.FAKE
-_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
 class Unplayable(RuntimeError):
@@ -44,10 +41,13 @@ class Unplayable(RuntimeError):
 class CardRecorder(Recorder):
     def __init__(self, card: Card) -> None:
         super().__init__()
-        self.card, self.wastes = card, Wastes(card)
+        self.card, self.observer = card, Observer(card)
+        self.wastes = self.observer.wastes
         self._is_in_convolution = False
         # Each runs in an operation's place, and what it does is recorded in turn. It may return NotImplemented.
-        self.stand_ins: dict[Any, StandIn] = {aten.resize_.default: _resize}
+        self.stand_ins: dict[Any, StandIn | None] = {aten.resize_.default: _resize}
+        # Each is asked once for the stand-in of an operation that has none.
+        self.finders: list[Callable[[Any], StandIn | None]] = [_parts_of]
 
     @property
     def device(self) -> Any:
@@ -63,10 +63,10 @@ class CardRecorder(Recorder):
             torch._C._pop_torch_dispatch_stack(None)
 
     def __torch_dispatch__(self, operation: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if types and any(map(is_wrapper, types)):  # DTensor, for one, first turns it into calls on plain tensors.
-            return NotImplemented
         if torch._C._get_dispatch_mode(_FAKE_MODE):
             return operation(*args, **kwargs or {})
+        if types and any(map(is_wrapper, types)):  # DTensor, for one, first turns it into calls on plain tensors.
+            return NotImplemented
         try:
             return self._dispatch(operation, args, kwargs or {})
         except MixedDevices as error:
@@ -76,16 +76,16 @@ class CardRecorder(Recorder):
             raise error.with_traceback(None) from None  # Our frames would keep the call's tensors from a retry.
 
     def _dispatch(self, operation: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        if operation in self.stand_ins:
+        if operation not in self.stand_ins:
+            self.stand_ins[operation] = next(filter(None, (find(operation) for find in self.finders)), None)
+        stand_in = self.stand_ins[operation]
+        if stand_in:
             with self.watching():
-                result = self.stand_ins[operation](*args, **kwargs)
+                result = stand_in(*args, **kwargs)
             if result is not NotImplemented:
                 return result
-        if _is_composite(operation):  # Under inference_mode it arrives whole.
-            with self.watching():
-                return operation._op_dk(_COMPOSITE, *args, **kwargs)
         if only_views(operation):
-            self._see_view(operation, args[0])
+            self.observer.see_view(operation, args[0])
             return operation(*args, **kwargs)
         inputs = list(tensors_in((*args, *kwargs.values())))
         source = common_device(operation, inputs)
@@ -98,48 +98,17 @@ class CardRecorder(Recorder):
             return operation(*args, **kwargs | ({"device": CPU} if is_card(device) else {}))
         if device.type != "cpu":
             raise RuntimeError(f"The machine that a dry run plays has no device {device}.")
-        if kwargs.get("layout", torch.strided) not in (None, torch.strided) or not all(map(_is_strided, inputs)):
+        if kwargs.get("layout", torch.strided) not in (None, torch.strided) or not all(map(is_strided, inputs)):
             return self._play_sparse(operation, args, kwargs, inputs, device)
         call = Call(operation, args, kwargs, inputs, device)
         call.is_known = call.is_known or call.name in _IGNORE_VALUES
-        self._follow(call, source)
+        self.observer.see_call(call, source)
         return self.play(call)
 
     def _play_sparse(self, operation: Any, args: Any, kwargs: Any, inputs: list[Any], device: Any) -> Any:
-        if is_card(device) or any(is_hollow(tensor) for tensor in inputs if _is_strided(tensor)):
+        if is_card(device) or any(is_hollow(tensor) for tensor in inputs if is_strided(tensor)):
             raise Unplayable("The virtual card has no sparse or nested tensors.")
         return operation(*args, **kwargs)
-
-    # ---- What the operation tells of the run
-
-    def _see_view(self, operation: Any, source: Any) -> None:
-        if isinstance(source, torch.nn.Parameter):
-            self.mark(source, WEIGHT)
-        elif operation is aten.detach.default and _is_accumulating():
-            self.mark(source, GRADIENT)
-
-    def _follow(self, call: Call, source: Any) -> None:
-        timeline = self.card.timeline
-        if call.name in ("_to_copy", "copy_") and is_card(call.device) != is_card(real_device_of(call.inputs[-1])):
-            self.card.add_work("transfer_bytes", call.inputs[-1].nbytes)
-        if not (is_card(call.device) or is_card(source) or timeline.running_optimizers):
-            return
-        for tensor in call.inputs:
-            if isinstance(tensor, torch.nn.Parameter):
-                self.mark(tensor, WEIGHT)
-        if torch._C._current_graph_task_id() != -1:
-            if timeline.span.phase != BACKWARD:
-                self.card.on_backward()
-                self.wastes.see_backward()
-                timeline.see_backward()
-        elif _is_layer(call) and not _is_in_function():
-            self.card.layers += 1
-            timeline.see_layer(has_gradients=torch.is_grad_enabled())
-            self.wastes.see_layer(call)
-        elif timeline.running_optimizers and not torch.is_grad_enabled():
-            timeline.see_update()
-        elif call.name in ("add", "add_"):
-            self.wastes.see_sum(call)
 
     # ---- Its result
 
@@ -151,7 +120,7 @@ class CardRecorder(Recorder):
         try:
             return super()._result(call)
         except RuntimeError:
-            if _has_shape_rule(call.operation) and not DEPENDS_ON_VALUES.intersection(call.operation.tags):
+            if has_shape_rule(call.operation) and not DEPENDS_ON_VALUES.intersection(call.operation.tags):
                 raise
             return self._without_shape_rule(call)
 
@@ -167,10 +136,10 @@ class CardRecorder(Recorder):
 
     def _without_shape_rule(self, call: Call) -> Any:
         name = str(call.operation.overloadpacket)
-        if call.is_known and _has_kernel(call.operation, "CPU"):
+        if call.is_known and has_kernel(call.operation, "CPU"):
             return self._compute(call)
         self.card.note("unknown_kernel", name)
-        if _has_kernel(call.operation, "CPU") or _has_kernel(call.operation, "CompositeExplicitAutograd"):
+        if has_kernel(call.operation, "CPU") or has_kernel(call.operation, "CompositeExplicitAutograd"):
             return self._compute(call)  # The hollow inputs read as zeros.
         returns = call.operation._schema.returns
         if not call.inputs or any(str(item.type) != "Tensor" for item in returns):
@@ -182,7 +151,7 @@ class CardRecorder(Recorder):
     def _is_computed(self, call: Call, layouts: Any) -> bool:
         outputs = [layout for layout in _flattened(layouts) if isinstance(layout, Geometry)]
         if is_card(call.device):
-            return not _is_layer(call) and all(prod(item.shape) <= _most_on_card(item.dtype) for item in outputs)
+            return not is_layer(call) and all(prod(item.shape) <= _most_on_card(item.dtype) for item in outputs)
         return all(prod(item.shape) <= _most_new_on_host(item.dtype) for item in outputs)
 
     def _compute(self, call: Call) -> Any:
@@ -199,8 +168,8 @@ class CardRecorder(Recorder):
             args, kwargs = tree_map_only(torch.Tensor, on_host, (args, kwargs))
         result = call.operation(*args, **kwargs | ({"device": CPU} if "device" in kwargs else {}))
         if call.operation._schema.is_mutable:
-            outputs = list(_written(call))
-            result = _returned(call) if is_card(call.device) else result
+            outputs = list(written(call))
+            result = returned(call) if is_card(call.device) else result
         elif is_card(call.device):
             if call.name in _UNFILLED:
                 result.zero_()  # Otherwise a run could differ from the last.
@@ -214,7 +183,7 @@ class CardRecorder(Recorder):
         return result
 
     def _output(self, call: Call, layout: Geometry) -> Any:
-        is_guessed = call.inputs and call.name not in _IGNORE_VALUES and (not call.is_known or _is_layer(call))
+        is_guessed = call.inputs and call.name not in _IGNORE_VALUES and (not call.is_known or is_layer(call))
         guess = guesses.guessed(call, layout) if is_guessed else None
         if not guess:
             return hollow_on(call.device, layout)
@@ -228,15 +197,15 @@ class CardRecorder(Recorder):
             with self.watching():
                 out.resize_(_unwatched(output_layouts, call.operation, call.args, call.kwargs).shape)
             call.is_known = call.is_known and not is_hollow(out)
-        has_cpu_kernel = call.operation.namespace == "aten" or _has_kernel(call.operation, "CPU")
+        has_cpu_kernel = call.operation.namespace == "aten" or has_kernel(call.operation, "CPU")
         if call.is_known and has_cpu_kernel:
             return self._compute(call)
-        if not has_cpu_kernel and not _has_shape_rule(call.operation):
+        if not has_cpu_kernel and not has_shape_rule(call.operation):
             self.card.note("unknown_kernel", str(call.operation.overloadpacket))
-        for tensor in _written(call):
+        for tensor in written(call):
             self.overwrite(tensor)
         if all(item.alias_info for item in call.operation._schema.returns):
-            return _returned(call)
+            return returned(call)
         result = self._filled(call, output_layouts(call.operation, call.args, call.kwargs))
         for tensor in tensors_in([result]):
             self._allocate(tensor, call)
@@ -256,10 +225,7 @@ class CardRecorder(Recorder):
         storage, index = tensor.untyped_storage(), tensor.get_device()
         if index >= 0 and real_nbytes(storage) and not hasattr(storage, "booking"):
             storage.booking = self.card.book(real_nbytes(storage), index, call.name)
-            if call.name == "_to_copy" and isinstance(call.args[0], torch.nn.Parameter) and not torch.is_grad_enabled():
-                self.mark(tensor, WEIGHT)
-            elif call.name == "clone" and _is_accumulating():
-                self.mark(tensor, GRADIENT)
+            self.observer.see_allocation(call, tensor)
 
     def _run_kernel(self, call: Call, outputs: list[Any]) -> None:
         if not is_card(call.device):
@@ -267,7 +233,7 @@ class CardRecorder(Recorder):
         sizes = TEMPORARIES[call.name](call) if call.name in TEMPORARIES else []
         held = [self.card.book(size, call.device.index, call.name) for size in sizes if size]
         self._is_in_convolution = call.name.startswith("convolution")
-        super()._run_kernel(call, outputs or list(_written(call)))
+        super()._run_kernel(call, outputs or list(written(call)))
         del held
 
     def _make_workspace(self, call: Call) -> None:
@@ -283,9 +249,7 @@ class CardRecorder(Recorder):
             self.card.add_work(kind, *factors)
 
     def mark(self, tensor: Any, kind: int) -> None:
-        booking = booking_of(tensor) if _is_strided(tensor) else None
-        if booking:
-            booking.ledger.kinds[booking.number] = kind
+        mark(tensor, kind)
 
     def note_made_up(self, assumption: str) -> None:
         self.card.note("made_up", assumption)
@@ -301,6 +265,11 @@ class CardRecorder(Recorder):
 def _unwatched(function: Callable[..., Any], *arguments: Any) -> Any:
     with torch._C._DisableTorchDispatch():
         return function(*arguments)
+
+
+def _parts_of(operation: Any) -> StandIn | None:
+    """Under inference_mode, a composite operation arrives whole."""
+    return partial(run_kernel, operation, "CompositeImplicitAutograd") if is_composite(operation) else None
 
 
 def _resize(tensor: Any, size: Any, **_: Any) -> Any:
@@ -328,58 +297,3 @@ def _most_new_on_host(dtype: Any) -> int:
 
 def _flattened(layouts: Any) -> list[Any]:
     return [item for part in layouts for item in _flattened(part)] if isinstance(layouts, list) else [layouts]
-
-
-def _is_strided(tensor: Any) -> bool:
-    return tensor.layout is torch.strided and not tensor.is_nested
-
-
-def _is_layer(call: Call) -> bool:
-    return call.name in _LAYERS or uses_blas(call.operation)
-
-
-def _is_in_function() -> bool:
-    """A Function's forward runs without gradients whether or not it is part of a graph."""
-    return not torch._C._is_fwd_grad_enabled() and not torch.is_inference_mode_enabled()
-
-
-def _is_accumulating() -> bool:
-    return isinstance(torch._C._current_autograd_node(), torch._C._functions.AccumulateGrad)
-
-
-def _has_kernel(operation: Any, dispatch_key: str) -> bool:
-    return torch._C._dispatch_has_kernel(operation.name()) and operation.has_kernel_for_dispatch_key(
-        getattr(torch._C.DispatchKey, dispatch_key)
-    )
-
-
-@cache
-def _is_composite(operation: Any) -> bool:
-    name = operation.name()
-    has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key
-    if not torch._C._dispatch_has_kernel(name) or has_kernel(name, "CPU") or has_kernel(name, "CUDA"):
-        return False
-    return has_kernel(name, "CompositeImplicitAutograd")
-
-
-@cache
-def _has_shape_rule(operation: Any) -> bool:
-    if operation.namespace != "aten":
-        return torch._library.simple_registry.singleton.find(operation.name()).fake_impl.kernel is not None
-    keys = ("Meta", "CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional")
-    return any(_has_kernel(operation, key) for key in keys)
-
-
-def _written(call: Call) -> Iterator[Any]:
-    for position, argument in enumerate(call.operation._schema.arguments):
-        if argument.alias_info and argument.alias_info.is_write:
-            yield from tensors_in(
-                [call.args[position] if position < len(call.args) else call.kwargs.get(argument.name)]
-            )
-
-
-def _returned(call: Call) -> Any:
-    """An operation that works in place returns what it wrote to, or nothing."""
-    count = len(call.operation._schema.returns)
-    written = list(_written(call))
-    return written[0] if count == 1 else tuple(written[:count]) or None

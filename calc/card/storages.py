@@ -129,3 +129,14 @@ def is_wrapper(kind: Any) -> bool:
 def is_plain(tensor: Any) -> bool:
     """Whether it has one storage that holds its values, or stands for them."""
     return not is_wrapper(type(tensor)) and torch._C._has_storage(tensor) and not tensor.is_meta
+
+
+def is_strided(tensor: Any) -> bool:
+    return tensor.layout is torch.strided and not tensor.is_nested
+
+
+def mark(tensor: Any, kind: int) -> None:
+    """Says what its allocation is, in the words of `record/vocabulary.py`."""
+    booking = booking_of(tensor) if is_strided(tensor) else None
+    if booking:
+        booking.ledger.kinds[booking.number] = kind

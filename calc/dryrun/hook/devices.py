@@ -29,6 +29,7 @@ def _put_card_in(_: Any) -> None:
     sys.modules[spec.name] = module_from_spec(spec)
     spec.loader.exec_module(sys.modules[spec.name])
     import_module(".playing", __package__).PLAY.start(gpu_count)
+    import_module(".batches", __package__).install()
 
 
 PATCHES: list[Patch] = [("torch", _put_card_in)]

@@ -1,11 +1,13 @@
 """A launcher starts only its first process, which is told the whole world's size."""
 
+import inspect
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 from typing import Any
 
-from ...card.replacing import nothing, wrap
+from ...card.replacing import always, nothing, replace, wrap
 from .devices import gpu_count, visible_gpus
 from .patching import Patch
 
@@ -34,9 +36,10 @@ def _torchrun(api: Any) -> None:
 
 
 def _spawn(spawning: Any) -> None:
-    def start_processes(fn: Any, args: Any = (), nprocs: int = 1, *_: Any, **__: Any) -> None:
+    def start_processes(fn: Any, args: Any = (), nprocs: int = 1, *_: Any, **__: Any) -> Any:
         _become_first_rank(1, nprocs)
         fn(0, *args)
+        return SimpleNamespace(join=always(True), pids=always([os.getpid()]))
 
     spawning.start_processes = start_processes
 
@@ -73,19 +76,29 @@ def _deepspeed(runner: Any) -> None:
     runner.main = main
 
 
-def _process_group(distributed: Any) -> None:
-    """torch's fake backend: each collective returns at once."""
+def _process_groups(c10d: Any) -> None:
+    """Every group has torch's fake backend, whose collectives return at once, and says that it is NCCL."""
 
-    @wrap(distributed, "init_process_group")
-    def init(usual: Any, *_: Any, **keywords: Any) -> None:
+    @wrap(c10d, "init_process_group")
+    def init(usual: Any, *arguments: Any, **keywords: Any) -> None:
         from torch.testing._internal.distributed.fake_pg import FakeStore
 
-        if keywords.get("world_size", -1) > 0:
-            os.environ["WORLD_SIZE"] = str(keywords["world_size"])
-        if not distributed.is_initialized():
+        given = inspect.signature(usual).bind(*arguments, **keywords).arguments
+        if given.get("world_size", -1) > 0:
+            os.environ["WORLD_SIZE"] = str(given["world_size"])
+        if not c10d.is_initialized():
             usual("fake", rank=0, world_size=world_size(), store=FakeStore())
 
-    distributed.barrier = nothing
+    @wrap(c10d, "new_group")
+    def new_group(usual: Any, ranks: Any = None, *_: Any, **keywords: Any) -> Any:
+        return usual(ranks, **{name: keywords[name] for name in keywords.keys() & {"group_desc", "sort_ranks"}})
+
+    replace(c10d, get_backend=always(c10d.Backend.NCCL), is_nccl_available=always(True))
+    replace(c10d, barrier=_barrier, monitored_barrier=nothing)
+
+
+def _barrier(*_: Any, async_op: bool = False, **__: Any) -> Any:
+    return SimpleNamespace(wait=always(True), is_completed=always(True)) if async_op else None
 
 
 def _deepspeed_group(communication: Any) -> None:
@@ -98,7 +111,7 @@ def _deepspeed_group(communication: Any) -> None:
 PATCHES: list[Patch] = [
     ("torch.distributed.launcher.api", _torchrun),
     ("torch.multiprocessing.spawn", _spawn),
-    ("torch.distributed", _process_group),
+    ("torch.distributed.distributed_c10d", _process_groups),
     ("accelerate.commands.launch", _accelerate_launch),
     ("deepspeed.launcher.runner", _deepspeed),
     ("deepspeed.comm.comm", _deepspeed_group),
