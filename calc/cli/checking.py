@@ -15,7 +15,7 @@ check_option = click.option(
 
 def exit_if_failing(result: Any, more_reasons: Sequence[str] = ()) -> None:
     reasons = [] if result.verdict == "fits" else [result.headline]
-    if result.scenario.kind == "inference":
+    if result.scenario and result.scenario.kind == "inference":
         reasons += _of_traffic(result)
     reasons += more_reasons
     for reason in reasons:

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from calc.cli.checking import check_option, exit_if_failing
-from calc.cli.inputs import Inputs, given_flags, read_inputs, scenario_options
+from calc.cli.inputs import Inputs, given_flags, lone_recording, read_inputs, scenario_options
 from calc.cli.output import json_option, print_json
 from calc.estimation import estimate
 from calc.report.model import Block, Report
@@ -26,8 +26,15 @@ _NO_CARD = "The files name no card that we know, so these figures are for the de
 def command(files: tuple[str, ...], as_json: bool, check: bool, **flags: Any) -> None:
     """Memory, time and cost of a training run or a deployment.
 
-    Each FILE is a config that you already have, or a saved scenario. Flags override the files.
+    Each FILE is a config that you already have, a saved scenario, or a dry run's recording. Flags override the files.
     """
+    if recorded := lone_recording(files):
+        from calc.cli.recordings import estimate_recording
+
+        played = estimate_recording(*recorded, given_flags(flags), as_json)
+        if check:
+            exit_if_failing(played)
+        return
     inputs = read_inputs(files, flags)
     result = estimate(inputs.scenario)
     overrun = inputs.overrun(result)
@@ -36,14 +43,14 @@ def command(files: tuple[str, ...], as_json: bool, check: bool, **flags: Any) ->
     if as_json:
         print_json(result)
     else:
-        print_report(estimate_report(result, inputs, given_flags(flags)))
+        print_report(_report(result, inputs, given_flags(flags)))
         print_blocks(*inputs.account())
     if check:
         no_card = _NO_CARD if inputs.lacks_a_card else None
         exit_if_failing(result, [reason for reason in (no_card, overrun) if reason])
 
 
-def estimate_report(result: Any, inputs: Inputs, given: dict[str, Any]) -> Report:
+def _report(result: Any, inputs: Inputs, given: dict[str, Any]) -> Report:
     fix: list[Block] = []
     if needs_a_fix(result):
         from calc.cli.fix import fix_blocks  # The search loads the readers too, which a run that fits can do without.

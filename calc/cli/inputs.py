@@ -1,5 +1,6 @@
 """The `[FILE...] [flags]` that several commands take."""
 
+import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -73,6 +74,18 @@ class Inputs(NamedTuple):
         if not self.reading or all(file.format == "scenario" for file in self.reading.files):
             return []
         return [Table(title, *table) for title, table in self.reading.tables.items() if title != "Not modelled"]
+
+
+def lone_recording(files: tuple[str, ...]) -> tuple[str, bytes] | None:
+    """The name and the content of the only file, if it is a dry run's recording."""
+    # A pipe can be read only once, so it is left to the readers of configs.
+    if len(files) != 1 or not os.path.isfile(os.path.expanduser(files[0])):  # noqa: PTH111, PTH113 (they never raise)
+        return None
+    from calc.configs.documents import read_bytes
+    from calc.configs.recordings import MOST_FILE_BYTES, is_recording
+
+    file, content = read_bytes(files[0], MOST_FILE_BYTES)
+    return (file.name, content) if is_recording(content) else None
 
 
 def read_inputs(files: tuple[str, ...], flags: dict[str, Any]) -> Inputs:

@@ -6,8 +6,9 @@ from typing import Any
 
 import click
 
-from calc.cli.inputs import read_inputs, scenario_options
+from calc.cli.inputs import given_flags, lone_recording, read_inputs, scenario_options
 from calc.cli.output import json_option, show_status
+from calc.cli.recordings import sweep_recording
 from calc.errors import InputError
 from calc.report.model import Sentences
 from calc.report.sweep import sweep_report
@@ -26,6 +27,7 @@ def command(files: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     vramplan sweep gpu --model llama-3.1-8b --method lora
     vramplan sweep model --gpu rtx-4090
     vramplan sweep micro_batch=1,2,4 seq_len=512..32k:x2 train.yaml
+    vramplan sweep gpu recording.json
 
     VALUES is a list, or a range: 1..8 goes by one, 1k..8k:1k by a step, and 1..64:x2 by a factor. A field alone takes
     its usual values. The limit is two fields and 500 rows.
@@ -35,6 +37,9 @@ def command(files: tuple[str, ...], as_json: bool, **flags: Any) -> None:
         flags["model"] = STAND_IN_MODEL
     if not fields:
         raise InputError("Name one field to sweep, or two, such as gpu, model or micro_batch=1,2,4.")
+    recorded = lone_recording(files)
+    if recorded and sweep_recording(*recorded, fields, given_flags(flags), as_json):
+        return
     inputs = read_inputs(files, flags)
     sweep = swept(inputs.scenario, fields, lambda done, total: show_status(f"Row {done + 1} of {total}"))
     show_status()

@@ -48,7 +48,7 @@ def load_file(path: str | PathLike[str]) -> Document:
     return Document(file.name, text, parse(text, file.name), file)
 
 
-def read_bytes(path: str | PathLike[str]) -> tuple[Path, bytes]:
+def read_bytes(path: str | PathLike[str], most_bytes: int = MAX_BYTES) -> tuple[Path, bytes]:
     if not current_access().owner:
         raise InputError("This server reads no local paths. Upload the file, or paste its text.")
     if not isinstance(path, str | PathLike):
@@ -56,7 +56,7 @@ def read_bytes(path: str | PathLike[str]) -> tuple[Path, bytes]:
     try:
         file = Path(path).expanduser()
         with file.open("rb") as stream:
-            content = stream.read(MAX_BYTES + 1)
+            content = stream.read(most_bytes + 1)
     except OSError as error:
         raise InputError(f"{quoted(str(path), 200)} can't be read: {error.strerror}.") from None
     except (ValueError, RuntimeError):

@@ -1,8 +1,10 @@
-"""Whether a program fits a card."""
+"""Whether a program, or a recording, fits a card."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from math import inf
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -29,27 +31,25 @@ def judge(least: float, needed: float, capacity: float) -> Verdict:
     return "oom" if least > capacity else "tight" if needed > capacity else "fits"
 
 
-class Demand:
-    """What a program asks of the allocator on any card. Each answer is worked out when it is first asked for."""
+class Need(ABC):
+    """What a run asks of the allocator on any card. Each answer is worked out when it is first asked for."""
 
-    def __init__(self, tally: Tally, expandable: bool, resting_bytes: int) -> None:
-        """`resting_bytes` stay through the run; all else comes and goes."""
-        self.tally, self.program, self.expandable = tally, tally.program, expandable
-        self.peak = self.tally.peak
-        self.passing_bytes = self.peak - resting_bytes
+    def __init__(self, peak: int) -> None:
+        self.peak = peak  # of the tensors alone
         self._playbacks: dict[float, Playback] = {}
 
-    @cached_property
-    def tape(self) -> Tape:
-        return Tape(self.program)
+    @property
+    @abstractmethod
+    def ample_bytes(self) -> int:
+        """Room that is enough, whatever the allocator does."""
 
     @property
-    def ample_bytes(self) -> int:
-        """Enough without asking the allocator. A property test holds it to that."""
-        return self.peak + int(_MOST_STRANDED * self.passing_bytes) + 512 * MIB
+    @abstractmethod
+    def squeezed(self) -> list[int]:
+        """For each variation, the room that it takes when it gets no more than it must have."""
 
-    def with_expandable_segments(self) -> "Demand":
-        return Demand(self.tally, True, self.peak - self.passing_bytes)
+    @abstractmethod
+    def _played(self, limit: float) -> Playback: ...
 
     def on(self, limit: float) -> Playback:
         """The usual run with so much room."""
@@ -61,6 +61,28 @@ class Demand:
             self._playbacks[limit] = next(roomier, None) or self._played(limit)
         return self._playbacks[limit]
 
+
+class Demand(Need):
+    """A program's need."""
+
+    def __init__(self, tally: Tally, expandable: bool, resting_bytes: int) -> None:
+        """`resting_bytes` stay through the run; all else comes and goes."""
+        super().__init__(tally.peak)
+        self.tally, self.program, self.expandable = tally, tally.program, expandable
+        self.passing_bytes = self.peak - resting_bytes
+
+    @cached_property
+    def tape(self) -> Tape:
+        return Tape(self.program)
+
+    @property
+    def ample_bytes(self) -> int:
+        """Found without asking the allocator. A property test holds it to that."""
+        return self.peak + int(_MOST_STRANDED * self.passing_bytes) + 512 * MIB
+
+    def with_expandable_segments(self) -> "Demand":
+        return Demand(self.tally, True, self.peak - self.passing_bytes)
+
     def _played(self, limit: float) -> Playback:
         if self.peak > _PLAYED_UP_TO:
             peaks = self.tally.peaks
@@ -69,7 +91,6 @@ class Demand:
 
     @cached_property
     def squeezed(self) -> list[int]:
-        """For each variation, the room that it takes when it gets no more than it must have."""
         if self.peak > _PLAYED_UP_TO:
             return [self.peak]
         variations = variations_of(self.tape)
@@ -81,14 +102,18 @@ class Demand:
         return last_failure(self.tape, self.peak, self.expandable, variation, sketch=True)
 
 
+AnyNeed = TypeVar("AnyNeed", bound=Need, covariant=True)
+
+
 @dataclass(frozen=True, eq=False)
-class Fit:
-    demand: Demand
+class Fit(Generic[AnyNeed]):
+    demand: AnyNeed
     gpu: Gpu
     connections: int = 0  # NCCL's: one for each ring, and one for each peer of an all-to-all
     doubt_bytes: int = 0  # how far the program itself may be off
     paged_bytes: int = 0  # outside torch, and the driver can move them to the host
     shared_bytes: int = 0  # the host's share of a unified memory
+    spare_bytes: int = 0  # beyond `gpu`, where torch is held to a fraction of a card: only the margin can use them
 
     @property
     def context_bytes(self) -> int:
@@ -112,7 +137,7 @@ class Fit:
         margin = self._further_kernel_bytes + self.doubt_bytes
         if self.connections:
             margin += NCCL_BYTES.high - NCCL_BYTES.expected
-        return margin
+        return max(margin - self.spare_bytes, 0)
 
     @property
     def _further_kernel_bytes(self) -> int:
@@ -221,13 +246,13 @@ class Fit:
         """The tensors alone would fit."""
         return self.hopeful_bytes <= self.gpu.memory_bytes and not self.fits
 
-    def worst_failure(self) -> Failure | None:
+    def worst_failure(self: "Fit[Demand]") -> Failure | None:
         """On this card, where the run there takes more than any variation does."""
         if self.playback.failed_in and self.playback.peak > max(self.demand.squeezed):
             return last_failure(self.demand.tape, self.room_bytes, self.demand.expandable)
         return self.demand.worst_failure()
 
-    def failing_section(self) -> str:
+    def failing_section(self: "Fit[Demand]") -> str:
         """The first that is too large for the card, or else the one that takes most."""
         peaks = self.demand.tally.peaks
         too_large = (name for name, size in peaks.items() if size > self.room_bytes)

@@ -59,12 +59,17 @@ def efficiency_of(gpu: Gpu) -> Efficiency:
 
 
 def kernel_seconds(work: dict[str, float], gpu: Gpu, efficiency: Efficiency) -> float:
-    """`work` is by the kinds of `calc.profiles.format`."""
+    """`work` is by the kinds of `calc.record.vocabulary`."""
     assert gpu.half_tflops
     half_rate = gpu.half_tflops * 1e12
     fp32_rate = gpu.fp32_tflops * 1e12 if gpu.fp32_tflops else half_rate / 16  # an A100's ratio
+    # From Ampere on, TF32 has half the 16-bit rate (NVIDIA's datasheets). Earlier cards run those products in fp32.
+    tf32_rate = fp32_rate * efficiency.fp32_matmul
+    if gpu.traits.ampere_features:
+        tf32_rate = max(tf32_rate, half_rate / 2 * efficiency.half_matmul)
     on_gpu = (
-        work.get("half_flops", 0) / (half_rate * efficiency.half_matmul)
+        work.get("tf32_flops", 0) / tf32_rate
+        + work.get("half_flops", 0) / (half_rate * efficiency.half_matmul)
         + work.get("fp8_flops", 0) / ((gpu.fp8_tflops or gpu.half_tflops) * 1e12 * efficiency.half_matmul)
         + work.get("fp32_flops", 0) / (fp32_rate * efficiency.fp32_matmul)
         + work.get("attention_flops", 0) / (half_rate * efficiency.attention)

@@ -24,7 +24,7 @@ class GpuMemory:
         return demand_of(self.rank.program_inputs, self.job.expandable_segments)
 
     @cached_property
-    def fit(self) -> Fit:
+    def fit(self) -> Fit[Demand]:
         job, wrapper = self.job, self.rank.wrapper
         is_paged = wrapper.optimizer.paged and not job.sharding.offloads
         return Fit(

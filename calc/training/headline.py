@@ -18,7 +18,7 @@ def headline_memory(memory: GpuMemory) -> HeadlineMemory:
 
 def headline_of(memory: GpuMemory, host: HostMemory) -> str:
     is_gpu_worst = worst(memory.fit.verdict, host.verdict) == memory.fit.verdict
-    sentence = _on_gpu(memory) if is_gpu_worst else _on_host(host, memory.job.host)
+    sentence = _on_gpu(memory) if is_gpu_worst else host_headline(host, memory.job.host)
     return f"{sentence} (rough)" if memory.rank.profile.rough else sentence
 
 
@@ -44,7 +44,7 @@ def _on_gpu(memory: GpuMemory) -> str:
     return f"Does not fit: {phase} needs {used}"
 
 
-def _on_host(memory: HostMemory, host: Host) -> str:
+def host_headline(memory: HostMemory, host: Host) -> str:
     phase, need = memory.peak
     opening = "Does not fit in" if memory.verdict == "oom" else "Tight in"
     used = bytes_of(need, host.ram_bytes)

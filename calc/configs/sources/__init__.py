@@ -10,6 +10,7 @@ from typing import Any
 
 from calc.configs.documents import Document, decode, parse, read_bytes, unfenced
 from calc.configs.findings import PROGRAM, TRL_TRAINER, UNREAD
+from calc.configs.recordings import MOST_FILE_BYTES, is_recording, scenario_text
 from calc.configs.sources import containers, kinds
 from calc.configs.sources.commands import read_commands
 from calc.configs.sources.linked_files import LinkedFiles
@@ -30,12 +31,15 @@ _DATA_AMONG_COMMANDS = re.compile(
 
 
 def open_file(path: Any) -> Document:
-    file, content = read_bytes(path)
+    file, content = read_bytes(path, MOST_FILE_BYTES)
     return replace(open_content(content, file.name), path=file)
 
 
 def open_content(content: bytes | str, name: str) -> Document:
     """An upload or pasted text. A script is only named for what it is here, since it may point to other files."""
+    as_bytes = content.encode(errors="replace") if isinstance(content, str) else content
+    if is_recording(as_bytes):
+        content = scenario_text(name, as_bytes)
     kinds.refuse_binary(content, name)
     text = decode(content, name)
     text = unfenced(text) if text.count("```") == 2 else text

@@ -1,0 +1,63 @@
+"""A dry run's result in the terminal, whether it is fresh or comes from a recording's file."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from calc.cli.fix import fix_blocks
+from calc.cli.inputs import Inputs
+from calc.cli.output import print_json, show_status
+from calc.errors import InputError
+from calc.recordings.answer import checked_flags, result_of
+from calc.recordings.recording import read_recording
+from calc.recordings.result import DryRunResult, PlayedResult
+from calc.recordings.study import Study
+from calc.recordings.sweep import on_cards
+from calc.report.recording import card_sweep_report, played_report
+from calc.report.terminal import print_report
+from calc.report.training import training_report
+from calc.scenario import Scenario, as_scenario
+
+
+def print_result(result: DryRunResult, scenario: Scenario | None, flags: Mapping[str, Any], as_json: bool) -> None:
+    """`scenario` is as it was found or stored, without what an estimate works out."""
+    if as_json:
+        print_json(result)
+        return
+    if not isinstance(result, PlayedResult):
+        fix = fix_blocks(result.estimate, Inputs(scenario or result.scenario), dict(flags))
+        print_report(training_report(result.noted, fix))
+        return
+    report, fix = played_report(result), []
+    if result.estimate and scenario and result.conclusion.may_be_mended:
+        blocks = fix_blocks(result.estimate, Inputs(scenario), dict(flags))
+        fix = [replace(block, title="By the scenario's estimate") for block in blocks]
+    print_report(replace(report, answer=[*fix, *report.answer]))
+
+
+def estimate_recording(name: str, content: bytes, flags: Mapping[str, Any], as_json: bool) -> DryRunResult:
+    recording, flags = read_recording(name, content), checked_flags(flags)
+    result = result_of(Study(recording), flags)
+    scenario = as_scenario({**(recording.contents.scenario or {}), **flags}) if result.estimate else None
+    print_result(result, scenario, flags, as_json)
+    return result
+
+
+def sweep_recording(
+    name: str, content: bytes, fields: Mapping[str, str], flags: Mapping[str, Any], as_json: bool
+) -> bool:
+    """False if the sweep is one for the scenario that the recording carries."""
+    study, flags = Study(read_recording(name, content)), checked_flags(flags)
+    if list(fields) != ["gpu"]:
+        if study.recording.contents.scenario is None:
+            raise InputError("Only `gpu` can be swept over a recording. For a batch, try `vramplan dry-run --largest`.")
+        return False
+    if not isinstance(result_of(study, flags), PlayedResult):
+        return False
+    sweep = on_cards(study, fields["gpu"], flags, lambda done, total: show_status(f"Row {done + 1} of {total}"))
+    show_status()
+    if as_json:
+        print_json(sweep)
+    else:
+        print_report(card_sweep_report(sweep))
+    return True

@@ -1,0 +1,71 @@
+"""One recording on each of several cards."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from math import inf
+from typing import Any
+
+from calc.errors import InputError
+from calc.recordings.answer import result_of
+from calc.recordings.notes import ANOTHER_CARD
+from calc.recordings.result import PlayedResult
+from calc.recordings.study import Study
+from calc.results.records import VERDICTS_BEST_FIRST, Record
+from calc.search.sweep.result import Row
+from calc.search.sweep.sweeping import Progress
+from calc.search.sweep.values import is_open, values_of
+
+
+@dataclass(frozen=True)
+class CardSweep(Record):
+    """It has the keys of a scenario's sweep."""
+
+    headline: str
+    fields: tuple[str, ...]
+    rows: list[Row]
+    notes: tuple[str, ...]
+
+
+def on_cards(study: Study, cards: object, flags: Mapping[str, Any], on_progress: Progress | None = None) -> CardSweep:
+    """`cards` are as a sweep's values. With none, every card is tried, and the best come first."""
+    gpus, rows = values_of("gpu", cards), []
+    own_card = flags.get("gpu", study.recording.contents.gpu)
+    for done, gpu in enumerate(gpus):
+        if on_progress:
+            on_progress(done, len(gpus))
+        kept = {name: value for name, value in flags.items() if gpu == own_card or name != "usd_per_gpu_hour"}
+        result = result_of(study, kept | {"gpu": gpu})
+        if not isinstance(result, PlayedResult):
+            raise InputError("These flags change the job, so the recording can't answer. Sweep its scenario instead.")
+        rows.append(Row({"gpu": gpu}, result, result.verdict == "fits"))
+    if is_open(cards):
+        rows.sort(key=lambda row: (VERDICTS_BEST_FIRST.index(row.result.verdict), _usd(row), _seconds(row)))
+    return CardSweep(_headline(rows), ("gpu",), rows, _notes(study, rows))
+
+
+def _seconds(row: Row) -> float:
+    return row.result.step_seconds or inf
+
+
+def _usd(row: Row) -> float:
+    usd = row.result.played.usd_for(row.result.step_seconds)
+    return inf if usd is None else usd
+
+
+def _headline(rows: list[Row]) -> str:
+    fitting = [row for row in rows if row.fits]
+    sentences = [f"{len(fitting) or 'None'} of {len(rows)} {'fit' if len(fitting) > 1 else 'fits'}."]
+    if unsure := sum(not row.result.certain for row in rows):
+        sentences.append(f"For {unsure} we can't tell.")
+    for word, badness in (("Cheapest", _usd), ("Fastest", _seconds)):
+        known = [row for row in fitting if badness(row) < inf]
+        if len(known) > 1:
+            sentences.append(f"{word}: {min(known, key=badness).result.played.gpu.name}.")
+    return " ".join(sentences)
+
+
+def _notes(study: Study, rows: list[Row]) -> tuple[str, ...]:
+    """The reason for each verdict that is not about room, said once."""
+    reasons = (note for row in rows for note in row.result.warnings if note.severity in ("refusal", "doubt"))
+    first_of_each = {(note.code, note.left_out): note.text for note in reversed(list(reasons))}
+    return f"It was recorded on the {study.recording.gpu.name}. {ANOTHER_CARD}", *reversed(first_of_each.values())
