@@ -40,6 +40,7 @@ def install(card: Card) -> None:
         _cuda_setMemoryFraction=lambda fraction, _: card.set_fraction(fraction),
         _cuda_getMemoryFraction=lambda _: card.fraction,
         _cuda_getAllocatorBackend=always("native"),
+        _cuda_cudaCachingAllocator_is_enabled=always(True),
         _cuda_clearCublasWorkspaces=card.clear_workspaces,
         _cuda_cudaCachingAllocator_set_allocator_settings=card.set_allocator_settings,
         _cuda_hostMemoryStats=always({}),

@@ -59,6 +59,16 @@ class Observer:
         elif call.name in ("add", "add_"):
             self.wastes.see_sum(call)
 
+    def see_fused_kernel(self, *, builds_graph: bool) -> None:
+        """One of Inductor's. A compiled forward pass is a Function, so its operations don't show that it trains."""
+        if torch._C._current_graph_task_id() != -1:
+            return
+        if builds_graph:
+            self._card.timeline.see_layer(has_gradients=True)
+            self.wastes.see_graph()
+        elif self._card.timeline.running_optimizers:
+            self._card.timeline.see_update()
+
 
 def _is_in_function() -> bool:
     """A Function's forward runs without gradients whether or not it is part of a graph."""

@@ -49,6 +49,10 @@ class CardRecorder(Recorder):
         # Each is asked once for the stand-in of an operation that has none.
         self.finders: list[Callable[[Any], StandIn | None]] = [_parts_of]
 
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # Otherwise dynamo compiles nothing while a mode is on.
+
     @property
     def device(self) -> Any:
         return REAL[self.card.devices.current]
@@ -230,6 +234,8 @@ class CardRecorder(Recorder):
     def _run_kernel(self, call: Call, outputs: list[Any]) -> None:
         if not is_card(call.device):
             return
+        if isinstance(call.kwargs.get("out"), torch.Tensor):  # It is no operand, and it comes last.
+            call.inputs = call.inputs[:-1]
         sizes = TEMPORARIES[call.name](call) if call.name in TEMPORARIES else []
         held = [self.card.book(size, call.device.index, call.name) for size in sizes if size]
         self._is_in_convolution = call.name.startswith("convolution")
@@ -243,7 +249,7 @@ class CardRecorder(Recorder):
         return booking_of(tensor) is not None
 
     def add_work(self, kind: str, *factors: int) -> None:
-        if kind == "fp32_flops" and (self._is_in_convolution or _allows_tf32()):  # cuDNN uses TF32 by default.
+        if kind == "fp32_flops" and (self._is_in_convolution or allows_tf32()):  # cuDNN uses TF32 by default.
             kind = "tf32_flops"
         if self.counts_work:
             self.card.add_work(kind, *factors)
@@ -281,7 +287,7 @@ def _resize(tensor: Any, size: Any, **_: Any) -> Any:
     return tensor.set_(larger.untyped_storage(), 0, larger.shape, larger.stride())
 
 
-def _allows_tf32() -> bool:
+def allows_tf32() -> bool:
     """Newer versions have a second way to say it, and raise an error if they are asked in the other."""
     products = torch.backends.cuda.matmul
     return products.fp32_precision == "tf32" if hasattr(torch.backends, "fp32_precision") else products.allow_tf32

@@ -17,8 +17,11 @@ class Wastes:
         self._nodes_before_backward = 0
 
     def see_layer(self, call: Call) -> None:
-        builds_graph = torch.is_grad_enabled() and any(tensor.requires_grad for tensor in call.inputs)
-        if builds_graph and self._unused_graph is None:
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in call.inputs):
+            self.see_graph()
+
+    def see_graph(self) -> None:
+        if self._unused_graph is None:
             self._unused_graph = here()
 
     def see_backward(self) -> None:

@@ -1,5 +1,6 @@
 """Stand-ins for the fused attention kernels: they allocate and save what the kernels do, and compute nothing."""
 
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
 
@@ -32,13 +33,17 @@ def scaled_dot_product_attention(
     """
     if query.dim() == 3:  # the fused kernels want batch and heads apart
         return math_attention(query[None], key[None], value[None], attn_mask, dropout_p, is_causal)[0]
-    one_head_size = query.shape[-1] == value.shape[-1] <= _MAX_FLASH_HEAD_SIZE
-    takes_flash = has_flash and query.element_size() == 2 and attn_mask is None and one_head_size
+    is_flash = takes_flash(has_flash, query, value, attn_mask)
     if attn_mask is not None and attn_mask.dtype == torch.bool:
         attn_mask = scratch(*attn_mask.shape, dtype=query.dtype)
-    if not takes_flash and key.shape[1] != query.shape[1]:
+    if not is_flash and key.shape[1] != query.shape[1]:
         return math_attention(query, key, value, attn_mask, dropout_p, is_causal)
-    return fused_attention(query, key, value, attn_mask, is_causal, None, takes_flash)
+    return fused_attention(query, key, value, attn_mask, is_causal, None, is_flash)
+
+
+def takes_flash(has_flash: bool, query: Any, value: Any, mask: Any) -> bool:
+    one_head_size = query.shape[-1] == value.shape[-1] <= _MAX_FLASH_HEAD_SIZE
+    return has_flash and query.element_size() == 2 and mask is None and one_head_size
 
 
 def math_attention(query: Any, key: Any, value: Any, mask: Any, dropout: float, causal: bool) -> Any:
@@ -118,6 +123,34 @@ def _from_other_ranks(key: Any, value: Any, sums: list[Any]) -> list[Any]:
     return held + [scratch(*total.shape, dtype=torch.float32) for total in sums]
 
 
+def attention_work(query: Any, key: Any, causal: bool, window: int | None) -> tuple[str, tuple[int, ...]]:
+    """Its kind, and its factors but for the heads' sizes: 2 FLOPs an entry, over half the square when causal."""
+    kind = "attention_flops" if query.element_size() == 2 else "fp32_flops"
+    if window is not None and window < key.shape[2]:
+        return kind, (2, *query.shape[:3], window)
+    return kind, (1 if causal else 2, *query.shape[:3], context_split.get()[0], key.shape[2])
+
+
+def record_backward_work(kind: str, factors: tuple[int, ...], query: Any, value: Any) -> None:
+    """Five products: the scores again, and four gradients."""
+    record_work(kind, *factors, 3 * query.shape[-1] + 2 * value.shape[-1])
+    record_work("kernels")
+
+
+def gradients_with_workspace(
+    gradient: Any, query: Any, key: Any, value: Any, log_sums: Any, allocate: Callable[[], Any]
+) -> tuple[Any, list[Any]]:
+    """The gradients that `allocate` makes, and what the backward kernel holds beside them, in the kernel's order."""
+    batch, heads = query.shape[:2]
+    held = [gradient.transpose(1, 2).contiguous(), torch.empty_like(log_sums)]
+    gradients = allocate()
+    if query.element_size() == 2:
+        held.append(scratch(*query.shape, dtype=torch.float32))  # the query's gradient is summed in fp32
+    if key.shape[1] != heads:
+        held += [scratch(batch, heads, *states.shape[2:], dtype=states.dtype) for states in (key, value)]
+    return gradients, held
+
+
 class _Attention(torch.autograd.Function):
     """After flash-attention's csrc/flash_attn/flash_api.cpp and ATen/native/transformers/cuda."""
 
@@ -133,13 +166,8 @@ class _Attention(torch.autograd.Function):
         else:
             output = _by_token(batch, heads, length, size_out, dtype=query.dtype)
         log_sums = scratch(batch, heads, length, dtype=torch.float32)
-        window = window or attention_span.get()
-        windowed = window is not None and window < key.shape[2]
         held = _from_other_ranks(key, value, [output])
-        reach = (window,) if windowed else (context_split.get()[0], key.shape[2])
-        # Two products of 2 FLOPs an entry, over half the square when causal.
-        ctx.work = (1 if causal and not windowed else 2, batch, heads, length, *reach)
-        ctx.kind = "attention_flops" if query.element_size() == 2 else "fp32_flops"
+        ctx.kind, ctx.work = attention_work(query, key, causal, window or attention_span.get())
         record_work(ctx.kind, *ctx.work, size + size_out)
         record_work("kernels")
         ctx.save_for_backward(query, key, value, bias, output, log_sums)
@@ -149,19 +177,15 @@ class _Attention(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, gradient: Any) -> Any:
         query, key, value, bias, _, log_sums = ctx.saved_tensors
-        batch, heads, length, size = query.shape
-        held = [gradient.transpose(1, 2).contiguous(), torch.empty_like(log_sums)]
-        gradients = [_by_token(*states.shape, dtype=states.dtype) for states in (query, key, value)]
-        if query.element_size() == 2:
-            held.append(scratch(*query.shape, dtype=torch.float32))  # the query's gradient is summed in fp32
-        if key.shape[1] != heads:
-            held += [scratch(batch, heads, *states.shape[2:], dtype=states.dtype) for states in (key, value)]
+
+        def allocate() -> list[Any]:
+            return [_by_token(*states.shape, dtype=states.dtype) for states in (query, key, value)]
+
+        gradients, held = gradients_with_workspace(gradient, query, key, value, log_sums, allocate)
         held += _from_other_ranks(key, value, [query, key, value])
         if context_split.get()[1] in ("all_gather", "ring"):  # their gradients go back too
             record_traffic(CONTEXT, key, 2 * context_split.get()[0])
         needs_bias = ctx.needs_input_grad[3]
-        bias_gradient = scratch(batch, heads, length, key.shape[2], dtype=bias.dtype) if needs_bias else None
-        # Five products: the scores again, and four gradients.
-        record_work(ctx.kind, *ctx.work, 3 * size + 2 * value.shape[-1])
-        record_work("kernels")
+        bias_gradient = scratch(*query.shape[:3], key.shape[2], dtype=bias.dtype) if needs_bias else None
+        record_backward_work(ctx.kind, ctx.work, query, value)
         return *gradients, bias_gradient, None, None, None

@@ -2,7 +2,20 @@
 
 import sys
 
-from . import accelerating, channel, children, devices, guards, kernels, launchers, lightning, saves, trainers, weights
+from . import (
+    accelerating,
+    channel,
+    children,
+    compiling,
+    devices,
+    guards,
+    kernels,
+    launchers,
+    lightning,
+    saves,
+    trainers,
+    weights,
+)
 from .patching import Finder
 
 
@@ -16,6 +29,6 @@ def install() -> None:
         )
     children.pass_hook_on()
     saves.install()
-    parts = (devices, kernels, launchers, lightning, accelerating, guards, saves, weights, trainers)
+    parts = (devices, compiling, kernels, launchers, lightning, accelerating, guards, saves, weights, trainers)
     patches = [patch for part in parts for patch in part.PATCHES]
     sys.meta_path.insert(0, Finder(patches, guards.TRACKERS))

@@ -1,0 +1,96 @@
+"""Dynamo's part: it compiles none of our frames, and a frame that it fails on is played eagerly."""
+
+import inspect
+import logging
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch._C._dynamo import eval_frame
+from torch._dynamo import convert_frame, exc, trace_rules
+from torch._dynamo.utils import counters
+
+from ..card import Card
+from ..recorder import CardRecorder, Unplayable
+from ..replacing import wrap
+
+_FAILURES = (exc.InternalTorchDynamoError, exc.BackendCompilerFailed, exc.TorchRuntimeError, AssertionError)
+_OUR_FOLDER = f"{Path(__file__).parents[2].as_posix()}/"
+_OUR_BREAK = "A stand-in of the dry run breaks a compiled graph here, so a real run may fuse more and save less."
+
+
+def install(recorder: CardRecorder) -> None:
+    trace_rules.SKIP_DIRS.append(_OUR_FOLDER)
+    trace_rules.add("wasmtime")
+    _inherit_rules()
+
+    @wrap(convert_frame, "_compile")
+    def compile_frame(usual: Any, code: Any, *arguments: Any, **keywords: Any) -> Any:
+        _hide_operations(recorder)
+        given = inspect.signature(usual).bind(code, *arguments, **keywords).arguments
+        breaks = Counter(counters["graph_break"])
+        try:
+            return usual(code, *arguments, **keywords)
+        except (exc.Unsupported, *_FAILURES) as error:
+            # Without `fullgraph`, dynamo goes on after what it does not support, as it would on a real card.
+            if given["export"] or not (given["one_graph"] or isinstance(error, _FAILURES)):
+                raise
+            note_failure(recorder.card, code.co_name, getattr(error, "inner_exception", error))
+        finally:
+            _note_our_breaks(recorder.card, Counter(counters["graph_break"]) - breaks)
+        return _skipped_with_all_it_calls()
+
+
+def _inherit_rules() -> None:
+    """Dynamo knows some of the functions that we replace, such as autocast's, only by their names in `torch._C`."""
+    rules = trace_rules.torch_c_binding_in_graph_functions
+    for name, value in list(vars(torch).items()):
+        is_ours = inspect.isfunction(value) and value.__code__.co_filename.startswith(_OUR_FOLDER)
+        if is_ours and f"torch._C.{name}" in rules:
+            rules[f"torch.{name}"] = rules[f"torch._C.{name}"]
+    trace_rules.get_torch_obj_rule_map.cache_clear()
+
+
+def _note_our_breaks(card: Card, reasons: Iterable[str]) -> None:
+    """An optimizer's step is left out, since it breaks the graph in a real run too."""
+    if any(_OUR_FOLDER in reason and f"{_OUR_FOLDER}card/steps.py" not in reason for reason in reasons):
+        card.note("remark", _OUR_BREAK)
+
+
+def note_failure(card: Card, name: str, error: BaseException) -> None:
+    """If the fault is the script's own, playing eagerly raises it again."""
+    if isinstance(error, torch.OutOfMemoryError | Unplayable):
+        raise error
+    reason = str(error).strip().partition("\n")[0]
+    log = convert_frame.log
+    log.warning("vramplan plays %s eagerly: %s", name, reason, exc_info=log.isEnabledFor(logging.INFO) and error)
+    card.note("not_played", f"torch.compile of {name}, which raised {type(error).__name__} and was played eagerly")
+
+
+def _skipped_with_all_it_calls() -> Any:
+    if hasattr(eval_frame, "skip_code_recursive_flag"):  # torch 2.6
+        return eval_frame.skip_code_recursive_flag
+    if hasattr(eval_frame, "set_fullgraph_compiled_frame_count"):  # `fullgraph` raises an error if the count is 0.
+        torch._dynamo.eval_frame.set_fullgraph_compiled_frame_count = _count_of_at_least_one
+    skip = eval_frame._FrameAction.SKIP
+    return convert_frame.ConvertFrameReturn(frame_exec_strategy=eval_frame._FrameExecStrategy(skip, skip))
+
+
+def _count_of_at_least_one(count: int) -> int:
+    return eval_frame.set_fullgraph_compiled_frame_count(count) or 1
+
+
+def _hide_operations(recorder: CardRecorder) -> None:
+    """After a graph break, dynamo would compile the shape rules that the recorder calls. Eager runs need no guard."""
+    if "_dispatch" in vars(recorder):
+        return
+
+    @wrap(recorder, "_dispatch")
+    def dispatch(usual: Any, *arguments: Any) -> Any:
+        callback = eval_frame.set_eval_frame(None)
+        try:
+            return usual(*arguments)
+        finally:
+            eval_frame.set_eval_frame(callback)
