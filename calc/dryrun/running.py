@@ -4,6 +4,8 @@ import json
 import os
 import re
 import shlex
+import shutil
+import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -72,6 +74,7 @@ def outcome_of(request: Request, echo: Callable[[bytes], None]) -> Outcome:
     variables, command = _assignments(request.command)
     if Path(command[0]).name in _ELSEWHERE:
         raise InputError(_out_of_reach(Path(command[0]).name))
+    command = _for_notebook(command)
     with Sandboxed() as run:
         (run.folder / "settings.json").write_text(json.dumps(_settings(request)), encoding="utf-8")
         run.start(command, _with_hook(os.environ | variables, run.folder), allow_writes=request.allow_writes)
@@ -113,6 +116,19 @@ def _assignments(command: Sequence[str]) -> tuple[dict[str, str], Sequence[str]]
         name, _, value = words[0].partition("=")
         variables[name], words = value, words[1:]
     return variables, words
+
+
+def _for_notebook(command: Sequence[str]) -> Sequence[str]:
+    """A notebook is named alone, or after the Python that is to run it."""
+    *before, last = command
+    if not last.endswith(".ipynb") or len(before) > 1 or (before and not _is_python(before[0])):
+        return command
+    python = before[0] if before else shutil.which("python") or sys.executable
+    return [python, "-c", "__import__('vramplan_calc.dryrun.hook.notebook', fromlist=['main']).main()", last]
+
+
+def _is_python(program: str) -> bool:
+    return re.fullmatch(r"python[\d.]*(\.exe)?", Path(program).name.lower()) is not None
 
 
 def _with_hook(inherited: dict[str, str], folder: Path) -> dict[str, str]:
@@ -203,7 +219,7 @@ def _starts_without_hook(process: psutil.Process) -> bool:
         words, variables = process.cmdline(), process.environ()
     except (psutil.Error, OSError):
         return False
-    if not words or not variables or not re.fullmatch(r"python[\d.]*(\.exe)?", Path(words[0]).name.lower()):
+    if not words or not variables or not _is_python(words[0]):
         return False
     if any(Path(word).name in _PACKAGE_MANAGERS for word in words[1:4]):
         return False

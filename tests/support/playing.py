@@ -6,6 +6,8 @@ import textwrap
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
+
 from calc.dryrun.running import Request, outcome_of
 from calc.hardware.gpus import find_gpu
 from tests.support import ROOT, unavailable
@@ -16,6 +18,7 @@ ENVIRONMENTS = {
     "new": ROOT / os.environ.get("VRAMPLAN_NEW_VENV", ".venv-new"),
     "old": ROOT / os.environ.get("VRAMPLAN_OLD_VENV", ".venv-old"),
 }
+EVERY_ENVIRONMENT = ["main", *(pytest.param(name, marks=pytest.mark.slow) for name in ("new", "old"))]
 
 
 class Played(NamedTuple):
