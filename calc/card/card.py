@@ -4,7 +4,7 @@ import os
 import re
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
 
@@ -103,6 +103,11 @@ class Card:
     def set_fraction(self, fraction: float) -> None:
         self.fraction = fraction
         self._tell_room()
+
+    def lift_limit(self) -> None:
+        self.model = replace(self.model, is_boundless=True)
+        for ledger in self.ledgers.values():
+            ledger.may_refuse = False
 
     def add_ring(self) -> None:
         self.rings += 1

@@ -19,7 +19,7 @@ class Ledger:
     def __init__(self, room_bytes: int, *, expandable: bool, may_refuse: bool) -> None:
         self.events = array("i")
         self.sizes, self.streams, self.origins, self.kinds = array("q"), array("h"), array("i"), array("b")
-        self.room_bytes, self.expandable, self._may_refuse = room_bytes, expandable, may_refuse
+        self.room_bytes, self.expandable, self.may_refuse = room_bytes, expandable, may_refuse
         self.watcher: Callable[[dict[str, int]], None] | None = None  # It sees each allocation at once.
         self._allocator = Allocator(room_bytes, expandable=expandable, descending=True)
         self._allocator.set_state("next_address", _FIRST_ADDRESS)
@@ -38,7 +38,7 @@ class Ledger:
             self.kinds.append(kind)
             self.add(ALLOCATE, number)
             self._sure_bytes -= size + _MOST_ROUNDING
-            may_fail = self._may_refuse and self._sure_bytes < 0
+            may_fail = self.may_refuse and self._sure_bytes < 0
             if may_fail or self.watcher or len(self.events) - self._served > _MOST_WAITING:
                 return number if self.settle() else None
             return number
@@ -58,7 +58,7 @@ class Ledger:
                 number = event >> ACTION_BITS
                 size, stream = (self.sizes[number], self.streams[number]) if self.sizes else (0, 0)
                 requests.extend((event & _ACTION_MASK, number, size, stream, 0, 0, 0))
-            answers = self._allocator.serve(requests.tobytes(), may_refuse=self._may_refuse)
+            answers = self._allocator.serve(requests.tobytes(), may_refuse=self.may_refuse)
             served = len(answers) // len(REQUEST)
             self._served += served
             if self.watcher:

@@ -135,11 +135,13 @@ def restored(shape: Any, stride: Any, dtype: Any, device: str, requires_grad: bo
     layout = layout_of(torch.empty_strided(shape, stride, dtype=dtype, device="meta"))
     with torch._C._DisableTorchDispatch():
         tensor = hollow_on(Device("cpu"), layout)
-    return tensor.to(device).requires_grad_(requires_grad)
+    return moved(tensor, device).requires_grad_(requires_grad)
 
 
 def moved(tensor: Any, device: str) -> Any:
-    return tensor.to(device)
+    """To the device from which it was saved, or to where torch.load's `map_location` sends that."""
+    restore = torch.serialization._get_restore_location(torch.serialization._serialization_tls.map_location)
+    return tensor.to(restore(torch.UntypedStorage(0), device).device)
 
 
 def _pickle() -> None:

@@ -170,10 +170,10 @@ def _awaited(run: Sandboxed, seconds: float, echo: Callable[[bytes], None]) -> d
             if "refusal" in outcome:
                 raise InputError(outcome["refusal"] + _at(outcome.get("place"), " It stopped at {}."))
             return outcome
-        if (run.folder / "for_now.json").exists():
-            is_late = time.time() > (run.folder / "for_now.json").stat().st_mtime + _FURTHER_SECONDS
-            if is_late or not living or time.monotonic() > deadline:
-                return _read(run, "for_now.json")
+        if (run.folder / "played.mark").exists():
+            deadline = min(deadline, time.monotonic() + _FURTHER_SECONDS)
+        if (not living or time.monotonic() > deadline) and (for_now := _read(run, "for_now.json")):
+            return for_now
         if not living and not run.status and (ended := sorted(run.folder.glob("*.ended.json"))):
             outcomes = [_read(run, file.name) for file in ended]
             return max(outcomes, key=lambda outcome: outcome["recording"]["peak_reserved_bytes"])

@@ -74,9 +74,8 @@ def _parsed(lines: list[str], title: str) -> ast.Module:
             found = _MAGIC_LINE.fullmatch("\n".join(lines[first : last + 1]))
             if not found:
                 raise
-            lines[first : last + 1] = [found["indent"] + _as_python(found["name"], found["magic"])] + [""] * (
-                last - first
-            )
+            lines[first : last + 1] = [""] * (last + 1 - first)
+            lines[first] = found["indent"] + _as_python(found["name"], found["magic"])
 
 
 def _as_python(name: str | None, magic: str) -> str:

@@ -26,12 +26,14 @@ _MOST_FURTHER_STEPS = 10
 # After its steps a script may evaluate and save, for as many kernels as it has run, or this many.
 _LEAST_FURTHER_KERNELS = 100_000
 _SECONDS_TO_REPORT = 2
+_ONE_GPU = "The command asks how many GPUs there are, and was told one. For more, give --gpus."
 
 
 class Play:
     def __init__(self) -> None:
         self.trainer: dict[str, Any] | None = None  # the facts of a Trainer, once it is about to train
         self.wanted_steps: int | None = SETTINGS["steps"]  # None plays them all.
+        self.why_unplayed = ""  # a whole sentence, once the card can't play what the script asks
         self.has_played_steps = False
         self._last_kernel = 0
         self._has_failed = False
@@ -49,6 +51,11 @@ class Play:
             self._has_failed = bool(status)
             usual(status)
 
+    def give_up(self, why: str) -> None:
+        """There will be no recording. The script goes on without a limit, since a Trainer's facts may follow."""
+        self.why_unplayed = self.why_unplayed or why
+        self.card.lift_limit()
+
     def _after_step(self) -> None:
         steps, wanted = self.card.timeline.steps, self.wanted_steps
         if wanted is None or steps < wanted or self.has_played_steps:
@@ -64,13 +71,16 @@ class Play:
         self.has_played_steps = True
         self._last_kernel = self.card.kernels + max(self.card.kernels, _LEAST_FURTHER_KERNELS)
         channel.report_for_now(self._outcome("steps", here(), ""))
+        channel.mark("played")
 
     def _before_backward(self) -> None:
-        if self.has_played_steps:
+        if self.has_played_steps or self.why_unplayed:
             self.end("steps")
 
     def _check_limits(self) -> None:
         if self.has_played_steps and self.card.kernels > self._last_kernel:
+            if self.trainer:  # Its evaluation is a part of the run.
+                self.card.note("not_played", "the rest of what follows its steps")
             self.end("steps")
         if time.time() > SETTINGS["deadline"] - _SECONDS_TO_REPORT:
             self.cut_short("it reached --timeout")
@@ -85,8 +95,14 @@ class Play:
         channel.report(self._outcome(reason, place or here(), text))
 
     def _outcome(self, reason: str, place: Place, text: str) -> dict[str, Any]:
+        if self.why_unplayed:
+            if not self.trainer:
+                channel.refuse(self.why_unplayed)
+            return {"recording": None, "trainer": self.trainer | {"unplayed": self.why_unplayed}}
         if reason != "out_of_memory" and self._is_out_of_memory:
             reason, (place, text, *_) = "out_of_memory", self.card.failures[-1]
+        if channel.is_marked("gpus_guessed"):
+            self.card.note("remark", _ONE_GPU, place=NOWHERE)
         recording = recording_of(self.card, reason, place, text) | {
             "gpus": int(os.environ.get("WORLD_SIZE") or 1),
             "nodes": int(os.environ.get("GROUP_WORLD_SIZE") or 1),
@@ -110,6 +126,8 @@ class Play:
 
     def _at_exit(self) -> None:
         error = channel.uncaught_error()
+        if self.why_unplayed and not error:
+            self.end("finished", NOWHERE)
         if error:
             self._end_in(error)
         elif self._has_used_card:
