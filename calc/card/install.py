@@ -20,7 +20,7 @@ from . import (
     tensors,
 )
 from .card import Card, Model
-from .kernels import operators
+from .kernels import extensions, operators
 from .recorder import CardRecorder
 from .replacing import wrap
 
@@ -38,8 +38,9 @@ def install(model: Model, count: Callable[[], int]) -> CardRecorder:
     streams.install(card)
     counters.install(card)
     snapshots.install(card)
-    operators.install(recorder)
     collectives.install(recorder)
+    operators.install(recorder)
+    extensions.install(recorder)
     batch_norm.install(recorder)
     data_parallel.install(card)
     _watch_every_thread(recorder)

@@ -123,8 +123,10 @@ class CardRecorder(Recorder):
             return self._compute(call)
         try:
             return super()._result(call)
-        except RuntimeError:
-            if has_shape_rule(call.operation) and not DEPENDS_ON_VALUES.intersection(call.operation.tags):
+        except RuntimeError as error:
+            # A custom operator seldom has the tag, and torch then says so when its fake rule asks for a size.
+            needs_values = DEPENDS_ON_VALUES.intersection(call.operation.tags) or "data-dependent" in str(error)
+            if has_shape_rule(call.operation) and not needs_values:
                 raise
             return self._without_shape_rule(call)
 
@@ -155,6 +157,8 @@ class CardRecorder(Recorder):
     def _is_computed(self, call: Call, layouts: Any) -> bool:
         outputs = [layout for layout in _flattened(layouts) if isinstance(layout, Geometry)]
         if is_card(call.device):
+            if call.operation.namespace != "aten" and not has_kernel(call.operation, "CPU"):
+                return False
             return not is_layer(call) and all(prod(item.shape) <= _most_on_card(item.dtype) for item in outputs)
         return all(prod(item.shape) <= _most_new_on_host(item.dtype) for item in outputs)
 

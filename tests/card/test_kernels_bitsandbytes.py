@@ -1,25 +1,16 @@
 """bitsandbytes on the virtual card, against the sizes of its formats and the engine's stand-ins."""
 
-import json
 from collections import Counter
 
 import pytest
 
-from tests.support.playing import play
+from tests.support.measuring import measured
 
 SCRIPT = """
-import json, pathlib, torch, bitsandbytes as bnb
+import pathlib, bitsandbytes as bnb
 from vramplan_calc.record.bitsandbytes import Int8Product
 
 WIDTH, ROWS = 2048, 4096
-seen = {}
-
-def measure(name, action):
-    before = torch.cuda.memory_allocated()
-    torch.cuda.reset_peak_memory_stats()
-    kept = action()
-    seen[name] = [torch.cuda.memory_allocated() - before, torch.cuda.max_memory_allocated() - before]
-    return kept
 
 def four_bit(**options):
     return bnb.nn.Linear4bit(WIDTH, WIDTH, bias=False, quant_type="nf4", **options).bfloat16().to("cuda")
@@ -51,7 +42,6 @@ for name in ("AdamW8bit", "AdamW32bit", "PagedAdamW8bit"):
 optimizer.step()
 maps = pathlib.Path("/proc/self/maps")
 seen["loads CUDA"] = maps.exists() and "libbitsandbytes_cuda" in maps.read_text()
-print("SEEN", json.dumps(seen))
 """
 WEIGHTS, OUTPUTS = 2048 * 2048, 4096 * 2048
 
@@ -59,10 +49,9 @@ WEIGHTS, OUTPUTS = 2048 * 2048, 4096 * 2048
 @pytest.mark.parametrize("environment", ["main", pytest.param("new", marks=pytest.mark.slow)])
 def test_layers_and_optimizers_take_their_real_memory(environment, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    played = play(SCRIPT, environment=environment, steps=None)
-    seen = json.loads(played.printed.partition("SEEN")[2].splitlines()[0])
+    played, seen = measured(SCRIPT, environment=environment)
     assert not seen.pop("loads CUDA")
-    kept, peak = ({name: pair[side] for name, pair in seen.items()} for side in (0, 1))
+    kept, peak = ({name: piece[key] for name, piece in seen.items()} for key in ("kept", "peak"))
 
     # Half a byte and a scale for each 64 weights. The 16-bit weight is on the card while it is packed.
     assert kept["nf4"] == pytest.approx(0.5625 * WEIGHTS, abs=512)
@@ -71,7 +60,8 @@ def test_layers_and_optimizers_take_their_real_memory(environment, tmp_path, mon
     assert kept["int8"] == WEIGHTS + 4 * 2048
 
     # A product expands the weight for a moment, but not for a single token.
-    assert seen["forward"] == seen["backward"] == [2 * OUTPUTS, 2 * OUTPUTS + 2 * WEIGHTS]
+    for name in ("forward", "backward"):
+        assert (kept[name], peak[name]) == (2 * OUTPUTS, 2 * OUTPUTS + 2 * WEIGHTS)
     assert peak["one token"] == 2 * 2048
     # With fp32 to compute in, autocast makes 16-bit copies of the input and the expanded weight inside the kernel.
     assert peak["autocast"] == pytest.approx((4 + 2 + 2) * OUTPUTS + (4 + 2) * WEIGHTS, rel=0.01)

@@ -1,24 +1,23 @@
 """bitsandbytes runs as it is, with a library that does nothing in the place of its CUDA one."""
 
-import ctypes
-import inspect
 import sys
 from functools import partial
-from types import FrameType
 from typing import Any
 
 import torch
 
 from ...record.hollow import CPU, contiguous_layout
+from ...record.vocabulary import WEIGHT
 from ..recorder import CardRecorder
 from ..replacing import nothing, wrap
-from ..storages import hollow_on, is_plain
-from .launches import launch
+from ..storages import hollow_on
+from .launches import launch, plain_values, tensors_at
 from .operators import PYTHON_KERNELS
 
 # By the start of a product's name, where its three sizes stand among its arguments (csrc/pythonInterface.cpp).
 _PRODUCTS = {"cgemm_4bit_inference": 0, "cgemm_4bit": 8, "cigemmlt": 1}
-_NO_KERNELS = ("get_context", "get_cusparse", "cprefetch")
+# If the last says yes, bitsandbytes fetches a CPU kernel from the Hub.
+_NO_KERNELS = ("get_context", "get_cusparse", "cprefetch", "has_avx512bf16_cpu")
 # Models of up to 13B weights have at most this many (Dettmers and others, "LLM.int8()", 2022, section 3.2).
 _OUTLIER_COLUMNS = 7
 
@@ -34,7 +33,7 @@ class NativeLibrary:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        function = getattr(self._for_host, name) if "_cpu" in name else partial(_call, self._recorder, name)
+        function = getattr(self._for_host, name) if "_cpu_" in name else partial(_call, self._recorder, name)
         setattr(self, name, function)
         return function
 
@@ -45,26 +44,17 @@ def _call(recorder: CardRecorder, name: str, *arguments: Any) -> int:
     """Gives 0, which is the code for success."""
     if name in _NO_KERNELS:
         return 0
-    values = [argument.value if isinstance(argument, ctypes._SimpleCData) else argument for argument in arguments]
-    tensors = _tensors_at(values, sys._getframe(1))
+    values = plain_values(arguments)
+    tensors = tensors_at(values, sys._getframe(1))
     first = next((position for start, position in _PRODUCTS.items() if name.startswith(start)), None)
     if first is not None:
         recorder.add_work("fp32_flops" if name.endswith("fp32") else "half_flops", 2, *values[first : first + 3])
-    moved_bytes = sum(tensor.nbytes for tensor in tensors)
-    if "_grad_" in name:  # An optimizer reads its weights and states, and writes them back.
-        moved_bytes *= 2
-    launch(recorder, moved_bytes, tensors)
+    if name.startswith("cquantize"):  # The scales of a packed weight are no Parameter, but are a part of it.
+        for tensor in tensors:
+            recorder.mark(tensor, WEIGHT)
+    # An optimizer reads its weights and states, and writes them back. The others touch each tensor once.
+    launch(recorder, tensors if "_grad_" in name else [], tensors)
     return 0
-
-
-def _tensors_at(addresses: list[Any], caller: FrameType) -> list[Any]:
-    """The library is given addresses alone. Their tensors are among its caller's variables."""
-    variables = caller.f_locals
-    tensors = [value for value in variables.values() if isinstance(value, torch.Tensor) and is_plain(value)]
-    # Before Python 3.13 they are a copy that stays with the frame, and would keep the tensors alive.
-    if isinstance(variables, dict) and caller.f_code.co_flags & inspect.CO_OPTIMIZED:
-        variables.clear()
-    return list({tensor.data_ptr(): tensor for tensor in tensors if tensor.data_ptr() in addresses}.values())
 
 
 def hide_cuda(recorder: CardRecorder, specs: Any) -> None:
@@ -90,7 +80,7 @@ def count_paged_memory(recorder: CardRecorder, functional: Any) -> None:
 
 def assume_outliers(recorder: CardRecorder, _: Any) -> None:
     """A language model's inputs have outliers, whose columns an int8 layer multiplies apart into a second output."""
-    kernels = PYTHON_KERNELS[torch.ops.bitsandbytes.int8_vectorwise_quant.default]
+    kernels = PYTHON_KERNELS["bitsandbytes::int8_vectorwise_quant"]
     usual = kernels["CUDA"]
 
     def quantize(values: Any, threshold: float = 0.0) -> Any:

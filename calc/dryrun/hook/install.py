@@ -10,6 +10,7 @@ from . import (
     devices,
     guards,
     kernels,
+    kernels_flash,
     launchers,
     lightning,
     saves,
@@ -29,6 +30,19 @@ def install() -> None:
         )
     children.pass_hook_on()
     saves.install()
-    parts = (devices, compiling, kernels, launchers, lightning, accelerating, guards, saves, weights, trainers)
+    kernels_flash.install()
+    parts = (
+        devices,
+        compiling,
+        kernels,
+        launchers,
+        lightning,
+        accelerating,
+        guards,
+        saves,
+        weights,
+        trainers,
+        kernels_flash,
+    )
     patches = [patch for part in parts for patch in part.PATCHES]
     sys.meta_path.insert(0, Finder(patches, guards.TRACKERS))
