@@ -199,9 +199,12 @@ def _notes(report: Report, task: FoundTask, scenario: Scenario) -> Iterator[Note
     if SHARDINGS[scenario.sharding].shards_weights and model["loading"] and not model["loading"]["after_arguments"]:
         wording = "The model is loaded before the Trainer's arguments are made, so every process loads all of it."
         yield warning("whole_loading", wording)
+    if report.get("unplayed"):
+        wording = "The Trainer was not played, so this is an estimate from its settings. {why}"
+        yield warning("unplayed", wording, why=report["unplayed"])
     yield remark(
         "dry_run",
-        "The dry run stopped at {trainer}.train(), with a {model}, under {versions:list}.",
+        "The scenario is from {trainer}.train(), with a {model}, under {versions:list}.",
         trainer=report["trainer"],
         model=model["class"],
         versions=[f"{name} {version}" for name, version in report["versions"].items()],

@@ -48,7 +48,7 @@ def test_changes_are_seen_by_the_command_alone(name, protection, folders):  # no
     given = folders if name.startswith("native") else [".", folders[1], "data", *folders[3:]]
     outcome = dry_run(*COMMANDS[name], *given)
     assert fingerprint(*folders) == before
-    assert "all tidy" in outcome.stderr and "never reached" in outcome.stderr, outcome.stderr
+    assert "all tidy" in outcome.stderr and "never put a tensor" in outcome.stderr, outcome.stderr
 
 
 @pytest.mark.parametrize("name", COMMANDS)
@@ -180,7 +180,7 @@ shutil.rmtree("adapter")
     monkeypatch.chdir(tmp_path)
     before = fingerprint(*tmp_path.iterdir())
     outcome = dry_run(f"HF_HUB_CACHE={tmp_path}", f"HF_ENDPOINT={mock_hub.url}", PYTHON, "-c", script)
-    assert "never reached" in outcome.stderr, outcome.stderr
+    assert "never put a tensor" in outcome.stderr, outcome.stderr
     assert fingerprint(*(path for path in tmp_path.iterdir() if path.name != "models--someone--tiny")) == before
 
     from huggingface_hub import hf_hub_download

@@ -11,12 +11,12 @@ from click.testing import CliRunner
 
 import calc
 from calc.cli import vramplan
-from calc.dryrun.running import report_of
 from tests.dryrun import workshop
 from tests.dryrun.trees import fingerprint
 from tests.support import ROOT, unavailable
 
 OLD_LIBRARIES = ROOT / ".venv-transformers4"
+VARIABLES = {}  # for the command alone: our own worker must keep its libraries
 LINEAR = ["q_proj", "k_proj", "v_proj", "o_proj", "gate_proj", "up_proj", "down_proj"]
 
 
@@ -35,7 +35,8 @@ def version(request, folder, tmp_path, monkeypatch):
     libraries = str(OLD_LIBRARIES) if request.param == 4 else ""
     variables = {"PYTHONPATH": libraries, "LIBRARIES": libraries, "HF_HOME": tmp_path, "HF_HUB_OFFLINE": 1}
     variables["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
-    monkeypatch.setattr("calc.cli.dry_run.report_of", with_variables(variables))
+    for name, value in variables.items():
+        monkeypatch.setitem(VARIABLES, name, value)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
     monkeypatch.chdir(folder)
     before = fingerprint(folder)
@@ -43,15 +44,9 @@ def version(request, folder, tmp_path, monkeypatch):
     assert fingerprint(folder) == before
 
 
-def with_variables(variables):
-    """For the command alone: our own worker must keep its libraries."""
-    return lambda command, *rest: report_of(
-        [*(f"{name}={value}" for name, value in variables.items()), *command], *rest
-    )
-
-
 def dry_run(line, *flags):
-    outcome = CliRunner().invoke(vramplan, ["dry-run", "--json", *flags, "--", *line.split()])
+    words = [*(f"{name}={value}" for name, value in VARIABLES.items()), *line.split()]
+    outcome = CliRunner().invoke(vramplan, ["dry-run", "--json", *flags, "--", *words])
     assert outcome.stdout.startswith("{"), outcome.output
     return json.loads(outcome.stdout), outcome
 

@@ -1,44 +1,81 @@
-"""accelerate, with no backend."""
+"""accelerate runs as it is, but for the backends that the card can't play."""
 
 import os
-import sys
 from typing import Any
 
-from ...card.replacing import wrap
-from .launchers import world_size
-from .patching import Patch, without_variables
+from ...card.replacing import always, wrap
+from .channel import refuse
+from .patching import without_variables
+from .playing import PLAY
 
-# With these, accelerate would set up a backend that needs GPUs.
-BACKEND_VARIABLES = ("ACCELERATE_USE_DEEPSPEED", "ACCELERATE_USE_FSDP", "ACCELERATE_USE_PARALLELISM_CONFIG")
+DEEPSPEED = (
+    "The virtual card can't play DeepSpeed, which is estimated only from a Trainer's settings. Without a Trainer, give "
+    "the script and its DeepSpeed config to `vramplan estimate`."
+)
+SPLIT = "The virtual card does not play accelerate's split of a model or a sequence."
+# With these, accelerate would set up a backend.
+BACKEND_VARIABLES = (
+    *("ACCELERATE_USE_DEEPSPEED", "ACCELERATE_USE_FSDP", "ACCELERATE_USE_PARALLELISM_CONFIG"),
+    *("ACCELERATE_USE_MEGATRON_LM", "ACCELERATE_DYNAMO_BACKEND"),
+)
+_UNPLAYED_VARIABLES = {
+    "ACCELERATE_USE_DEEPSPEED": DEEPSPEED,
+    "ACCELERATE_USE_PARALLELISM_CONFIG": SPLIT,
+    "ACCELERATE_USE_MEGATRON_LM": "The virtual card can't play Megatron-LM.",
+}
 
 
-def _accelerate_state(state: Any) -> None:
+def is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").lower() in ("true", "1")
+
+
+def check_variables() -> None:
+    for variable, why in _UNPLAYED_VARIABLES.items():
+        if is_on(variable):
+            PLAY.give_up(why)
+    if os.environ.get("ACCELERATE_MIXED_PRECISION") == "fp8":
+        PLAY.give_up("The virtual card can't play accelerate's fp8 training.")
+
+
+def start_without_deepspeed(state: Any) -> None:
+    # The check would ask nvidia-smi, and refuse some cards until NCCL's variables are set.
+    state.check_cuda_p2p_ib_support = always(True)
+
     @wrap(state.PartialState, "__init__")
-    def init(usual: Any, self: Any, *_: Any, **__: Any) -> None:
-        with without_variables(*BACKEND_VARIABLES, "LOCAL_RANK", "ACCELERATE_USE_CPU"):
-            usual(self)
-        self.num_processes, self.distributed_type = world_size(), state.DistributedType.NO
-        if "LOCAL_RANK" in os.environ:  # A script may count on the Trainer's arguments having made the process group.
-            sys.modules["torch"].distributed.init_process_group()
+    def init(usual: Any, *arguments: Any, **keywords: Any) -> None:
+        with without_variables("ACCELERATE_USE_DEEPSPEED"):
+            usual(*arguments, **keywords)
 
 
-def _accelerator(module: Any) -> None:
+def give_up_on_plugins(module: Any) -> None:
     @wrap(module.Accelerator, "__init__")
-    def init(usual: Any, self: Any, *_: Any, **keywords: Any) -> None:
-        with without_variables(*BACKEND_VARIABLES, "ACCELERATE_MIXED_PRECISION", "ACCELERATE_DYNAMO_BACKEND"):
+    def init(usual: Any, self: Any, *arguments: Any, **keywords: Any) -> None:
+        check_variables()
+        if keywords.get("deepspeed_plugin") or keywords.get("deepspeed_plugins"):
+            PLAY.give_up(DEEPSPEED)
+        if not PLAY.why_unplayed:
+            usual(self, *arguments, **keywords)
+            return
+        with without_variables(*BACKEND_VARIABLES, "ACCELERATE_MIXED_PRECISION"):
             usual(self, dataloader_config=keywords.get("dataloader_config"))
 
-    module.Accelerator.prepare = lambda self, *given, **_: given[0] if len(given) == 1 else given
-    module.Accelerator.prepare_model = lambda self, model, *_, **__: model
+    @wrap(module.Accelerator, "prepare")
+    def prepare(usual: Any, self: Any, *given: Any, **keywords: Any) -> Any:
+        if not PLAY.why_unplayed:
+            return usual(self, *given, **keywords)
+        if any(hasattr(item, "param_groups") or type(item).__name__ == "DummyOptim" for item in given):
+            refuse(PLAY.why_unplayed)  # The script has a loop of its own.
+        return given[0] if len(given) == 1 else given
+
+    @wrap(module.Accelerator, "prepare_model")
+    def prepare_model(usual: Any, self: Any, model: Any, *arguments: Any, **keywords: Any) -> Any:
+        return model if PLAY.why_unplayed else usual(self, model, *arguments, **keywords)
 
 
-def _without_deepspeed(utilities: Any) -> None:
+def unwrap_without_deepspeed(utilities: Any) -> None:
     """Only to unwrap a model, accelerate would import it, which takes seconds and may look for CUDA."""
-    utilities.is_deepspeed_available = lambda: False
+    utilities.is_deepspeed_available = always(False)
 
 
-PATCHES: list[Patch] = [
-    ("accelerate.utils.other", _without_deepspeed),
-    ("accelerate.state", _accelerate_state),
-    ("accelerate.accelerator", _accelerator),
-]
+def refuse_engine(deepspeed: Any) -> None:
+    deepspeed.initialize = deepspeed.init_inference = lambda *_, **__: refuse(DEEPSPEED)

@@ -3,7 +3,6 @@
 import sys
 
 from . import (
-    accelerating,
     channel,
     children,
     compiling,
@@ -12,10 +11,9 @@ from . import (
     kernels,
     kernels_flash,
     launchers,
+    libraries,
     lightning,
     saves,
-    trainers,
-    weights,
 )
 from .patching import Finder
 
@@ -37,11 +35,9 @@ def install() -> None:
         kernels,
         launchers,
         lightning,
-        accelerating,
         guards,
         saves,
-        weights,
-        trainers,
+        libraries,
         kernels_flash,
     )
     patches = [patch for part in parts for patch in part.PATCHES]

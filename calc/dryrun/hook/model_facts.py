@@ -9,8 +9,6 @@ from typing import Any
 import torch
 from transformers import PreTrainedModel
 
-from .channel import refuse
-
 _USUAL_CODE = ("torch", "transformers", "peft", "bitsandbytes", "accelerate", "kernels")
 _TASKS = {
     "ForCausalLM|LMHeadModel": "causal_lm",
@@ -24,6 +22,10 @@ _TASKS = {
 _TOWER = re.compile(r"vision|visual|audio|multi_modal")
 
 
+class NoScenario(Exception):
+    """The run can be played, but no scenario describes it."""
+
+
 def package_of(function: Any) -> str:
     """Where its code is, which functools.wraps does not disguise."""
     function = getattr(function, "func", function)
@@ -34,19 +36,40 @@ def base_of(model: Any) -> Any:
     """The transformers model inside adapters or a script's own module."""
     base = next((module for module in model.modules() if isinstance(module, PreTrainedModel)), None)
     if base is None:
-        refuse(f"The Trainer's model, a {type(model).__name__}, holds no transformers model, so we can't trace it.")
+        raise NoScenario(f"Its model, a {type(model).__name__}, holds no transformers model.")
     return base
 
 
+def _is_quantized(parameter: Any) -> bool:
+    return type(parameter).__name__ in ("Params4bit", "Int8Params")
+
+
+def _count(parameter: Any) -> int:
+    """bitsandbytes packs two weights in a byte, and FSDP1 keeps one process's share."""
+    shape = getattr(getattr(parameter, "quant_state", None), "shape", None)
+    return torch.Size(shape or getattr(parameter, "_unpadded_unsharded_size", parameter.shape)).numel()
+
+
 def _size(parameters: Any) -> int:
-    return sum(parameter.numel() for parameter in parameters)
+    return sum(map(_count, parameters))
+
+
+def _parameters(model: Any) -> list[Any]:
+    """FSDP1 shows its flat parameters only as attributes of its wrappers."""
+    flat = [part._flat_param for part in model.modules() if getattr(part, "_has_params", False)]
+    return flat or list(model.parameters())
 
 
 def _main_dtype(parameters: Any) -> Any:
     sizes: Counter[Any] = Counter()
     for parameter in parameters:
-        sizes[parameter.dtype] += parameter.numel()
+        sizes[parameter.dtype] += _count(parameter)
     return sizes.most_common(1)[0][0] if sizes else None
+
+
+def _loaded_dtype(base: Any, weights: list[Any]) -> Any:
+    loading = getattr(base, "vramplan_loading", None)
+    return loading.dtype if loading and any(map(_is_quantized, weights)) else _main_dtype(weights)
 
 
 def _identity(base: Any) -> dict[str, Any]:
@@ -61,16 +84,17 @@ def _identity(base: Any) -> dict[str, Any]:
 
 def model_facts(model: Any) -> dict[str, Any]:
     base = base_of(model)
-    loading = getattr(base, "vramplan_loading", None)
     named = dict(model.named_parameters())
     trained = {name: tensor for name, tensor in named.items() if tensor.requires_grad}
     added = {name: tensor for name, tensor in named.items() if re.search(r"lora_|modules_to_save|prompt_encoder", name)}
     weights = [tensor for name, tensor in named.items() if name not in added]
-    unquantized = [tensor for tensor in weights if not getattr(tensor, "is_quantized_weight", False)]
+    unquantized = [tensor for tensor in weights if not _is_quantized(tensor)]
     is_quantized = len(unquantized) < len(weights)
     packages = {type(module).__module__.partition(".")[0] for module in model.modules()}
     packages |= {package_of(inspect.unwrap(type(module).forward)) for module in model.modules()}
-    loaded = loading.dtype if loading and is_quantized else _main_dtype(weights)
+    loaded = _loaded_dtype(base, weights)
+    # accelerate keeps the function that it wraps, for mixed precision or for a device_map.
+    forward = vars(base).get("_old_forward") or vars(base).get("_original_forward") or base.forward
     return {
         **_identity(base),
         "parameters": _size(weights),
@@ -81,14 +105,12 @@ def model_facts(model: Any) -> dict[str, Any]:
         "kbit_upcast": is_quantized
         and loaded != torch.float32
         and any(tensor.dtype == torch.float32 for tensor in unquantized),
-        "quantize_experts": any(
-            ".experts." in name and hasattr(tensor, "is_quantized_weight") for name, tensor in named.items()
-        ),
+        "quantize_experts": any(".experts." in name and _is_quantized(tensor) for name, tensor in named.items()),
         "attention": base.config.get_text_config()._attn_implementation or "eager",
         "checkpointing": any(_is_checkpointed(module) for module in model.modules()),
         "use_cache": bool(getattr(base.config.get_text_config(), "use_cache", False)),
         "other_code": sorted(packages - set(_USUAL_CODE)),
-        "forward_from": package_of(base.forward),
+        "forward_from": package_of(forward),
         "adapter": _adapter(model, base),
         "adapter_dtype": _main_dtype(tensor for name, tensor in trained.items() if "lora_" in name),
         "train_tower": any(re.search("vision|visual", name) for name in trained),
@@ -137,14 +159,13 @@ def other_models(trainer: Any) -> list[dict[str, Any]]:
     inner = {id(module) for model in alive for module in model.modules() if module is not model}
     held = {name: value for name, value in vars(trainer).items() if isinstance(value, torch.nn.Module)}
     held |= {f"teacher {name}": teacher for name, teacher in getattr(trainer, "teacher_models", {}).items()}
-    return [
-        {
-            **_identity(model),
-            "role": next((name for name, holder in held.items() if model in holder.modules()), None),
-            "name": model.config.name_or_path or type(model).__name__,
-            "parameters": _size(model.parameters()),
-            "dtype": _main_dtype(model.parameters()),
-        }
-        for model in alive
-        if id(model) not in inner and not trained & {id(parameter) for parameter in model.parameters()}
-    ]
+    others = []
+    for model in alive:
+        if id(model) in inner or trained & {id(parameter) for parameter in model.parameters()}:
+            continue
+        role = next((name for name, holder in held.items() if model in holder.modules()), None)
+        weights = _parameters(held[role] if role and hasattr(held[role], "_has_params") else model)
+        name = model.config.name_or_path or type(model).__name__
+        sizes = {"parameters": _size(weights), "dtype": _loaded_dtype(model, weights)}
+        others.append({**_identity(model), "role": role, "name": name, **sizes})
+    return others

@@ -10,9 +10,7 @@ from typing import Any, NamedTuple
 import torch
 
 from .model_facts import base_of
-
-_MOST_ROWS, _MOST_SECONDS = 20_000, 20  # past either, the rows that were read stand for the rest
-_LONGEST_ROWS = 64  # Of a table too large to read whole, this many of the longest rows are read too.
+from .rows import MOST_ROWS, MOST_SECONDS, is_plain_table, longest_rows
 
 
 class Shape(NamedTuple):
@@ -42,7 +40,7 @@ def row_facts(trainer: Any, loader: Any) -> dict[str, Any]:
     widths: Counter[int] = Counter()
     seen: dict[int, Any] = {}  # a row of each width
     shapes, media = [], Media()
-    deadline = time.monotonic() + _MOST_SECONDS
+    deadline = time.monotonic() + MOST_SECONDS
     for row in _sample(dataset, count):
         batch = collated(row)
         shape = _shape(batch, trainer)
@@ -53,9 +51,9 @@ def row_facts(trainer: Any, loader: Any) -> dict[str, Any]:
         if time.monotonic() > deadline:
             break
     read = len(shapes)
-    is_table = count is not None and read < count and _is_plain_table(dataset)
+    is_table = count is not None and read < count and is_plain_table(dataset)
     if is_table:
-        for row in _longest_rows(dataset):
+        for row in (dataset[index] for index in longest_rows(dataset)):
             seen.setdefault(_shape(collated(row), trainer).width, row)
     longest = max(seen, default=0)
     together = _shape(collated(seen[longest], seen[min(seen)]), trainer) if seen and loader.batch_size != 1 else None
@@ -82,33 +80,8 @@ def row_facts(trainer: Any, loader: Any) -> dict[str, Any]:
 
 def _sample(dataset: Any, count: int | None) -> Iterator[Any]:
     if count is None or isinstance(dataset, torch.utils.data.IterableDataset):
-        return islice(dataset, _MOST_ROWS)
-    return (dataset[index] for index in random.Random(0).sample(range(count), min(count, _MOST_ROWS)))
-
-
-def _is_plain_table(dataset: Any) -> bool:
-    return type(dataset).__module__ == "datasets.arrow_dataset"
-
-
-def _longest_rows(dataset: Any) -> list[Any]:
-    """By the tokens or letters that each holds, which Arrow counts without reading them."""
-    import numpy
-    import pyarrow
-    from pyarrow import compute
-
-    def lengths(column: Any) -> Any:
-        if pyarrow.types.is_string(column.type) or pyarrow.types.is_large_string(column.type):
-            return compute.binary_length(column).fill_null(0).to_numpy()
-        if pyarrow.types.is_list(column.type) or pyarrow.types.is_large_list(column.type):
-            if pyarrow.types.is_struct(column.type.value_type):  # a conversation
-                return numpy.array([len(str(turns)) for turns in column.to_pylist()])
-            return compute.list_value_length(column).fill_null(0).to_numpy()
-        return numpy.zeros(len(column))
-
-    names = [name for name in dataset.column_names if name.endswith("_ids")] or dataset.column_names
-    tables = dataset.with_format("arrow").iter(10_000)
-    sizes = numpy.concatenate([sum(lengths(table[name]) for name in names) for table in tables])
-    return [dataset[index] for index in sizes.argsort()[-_LONGEST_ROWS:].tolist()]
+        return islice(dataset, MOST_ROWS)
+    return (dataset[index] for index in random.Random(0).sample(range(count), min(count, MOST_ROWS)))
 
 
 def _media(batch: Any, trainer: Any) -> Media:

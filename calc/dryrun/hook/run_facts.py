@@ -13,10 +13,10 @@ from transformers import Trainer
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from ...card.places import is_script
-from .channel import is_marked, refuse, versions
+from .channel import _plain, is_marked, versions
 from .devices import visible_gpus
 from .launchers import world_size
-from .model_facts import model_facts, other_models, package_of
+from .model_facts import NoScenario, model_facts, other_models, package_of
 from .patching import hands_on_to_super, replaced
 from .row_facts import row_facts
 
@@ -25,9 +25,22 @@ _SECRET = re.compile(r"(^|_)(token|key|secret|password)$")
 _STEP_METHODS = ("train", "_inner_training_loop", "training_step", "compute_loss")
 
 
-def facts_of(trainer: Any) -> dict[str, Any]:
-    if trainer.train_dataset is None and _is_inherited(trainer, "get_train_dataloader"):
-        refuse("The Trainer has no train_dataset.")
+def facts_or_error(trainer: Any) -> str:
+    """As one line of JSON."""
+    try:
+        # accelerate's loaders would hide their batch size, and give one process's share of the rows.
+        with replaced(trainer.accelerator, prepare=lambda loader: loader, prepare_data_loader=lambda loader: loader):
+            vars(trainer).pop("_eval_dataloaders", None)
+            return json.dumps(_facts_of(trainer), default=_plain) + "\n"
+    except NoScenario as error:
+        return json.dumps({"error": str(error)})
+    except Exception as error:
+        traceback.print_exc()
+        return json.dumps({"error": f"Its rows or its optimizer could not be read, with {type(error).__name__}."})
+
+
+def _facts_of(trainer: Any) -> dict[str, Any]:
+    model = model_facts(trainer.model)
     loader = trainer.get_train_dataloader()
     kinds = [kind for kind in type(trainer).__mro__ if kind.__module__.startswith("trl.")]
     return {
@@ -41,8 +54,8 @@ def facts_of(trainer: Any) -> dict[str, Any]:
         "nodes": int(os.environ.get("GROUP_WORLD_SIZE", 1)),
         "gpus_guessed": is_marked("gpus_guessed") and "LOCAL_RANK" in os.environ,
         "gpus_in_one_process": 1 if "LOCAL_RANK" in os.environ else visible_gpus(),
-        "compiled": is_marked("compiled"),
-        "model": model_facts(trainer.model),
+        "compiled": any(hasattr(part, "_orig_mod") or part._compiled_call_impl for part in trainer.model.modules()),
+        "model": model,
         "other_models": other_models(trainer),
         "optimizer": _custom_optimizer(trainer),
         "rows": row_facts(trainer, loader),
@@ -96,7 +109,7 @@ def _custom_optimizer(trainer: Any) -> dict[str, Any] | None:
 
 
 def _evaluation(trainer: Any) -> dict[str, Any] | None:
-    """What follows train() never runs, so a call of evaluate() there is found by its name."""
+    """What follows train() has not run yet, so a call of evaluate() there is found by its name."""
     args, sets = trainer.args, trainer.eval_dataset
     frames = [frame for frame, _ in traceback.walk_stack(sys._getframe()) if is_script(frame)]
     is_called = any({"evaluate", "predict"} & set(frame.f_code.co_names) for frame in frames)

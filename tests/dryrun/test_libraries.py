@@ -1,0 +1,110 @@
+"""Libraries really play, and agree with our engine or with a real run on the CPU."""
+
+import pytest
+
+import calc
+from calc.dryrun.scenario import scenario_of
+from calc.errors import InputError
+from tests.dryrun import workshop
+from tests.support.playing import play
+from tests.support.real_cpu import played_peak, real_peak
+
+slow = pytest.mark.slow
+GPU = "a100-sxm-80gb"
+TRAINER = """
+import torch, transformers
+model = transformers.AutoModelForCausalLM.from_pretrained("tiny")
+rows = [{"input_ids": ids, "labels": ids} for ids in torch.randint(100, (32, 16))]
+"""
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    workshop.fill(tmp_path)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("USE_HUB_KERNELS", "0")
+    return tmp_path
+
+
+def found(played):
+    return scenario_of(played.trainer, {"gpu": GPU})
+
+
+@pytest.mark.parametrize(
+    ("environment", "method", "flags"),
+    [
+        ("main", "lora", ""),
+        pytest.param("main", "full", "--gradient_accumulation_steps 2", marks=slow),
+        pytest.param("main", "qlora", "", marks=slow),
+        pytest.param("main", "lora", "--eval_strategy epoch --do_predict", marks=slow, id="gathered logits"),
+        pytest.param("old", "full", "", marks=slow),
+        pytest.param("old", "lora", "--gradient_checkpointing", marks=slow),
+    ],
+)
+def test_the_trainer_agrees_with_our_engine(environment, method, flags, folder):
+    flags = f"--output_dir out --bf16 --per_device_train_batch_size 4 {flags}"
+    played = play(folder / "against_engine.py", method, *flags.split(), environment=environment, gpu=GPU)
+    scenario = found(played).scenario
+    assert scenario.method == method and not scenario.unmodelled
+    assert (played.recording["steps"], played.recording["ending"]["reason"]) == (3, "finished")
+    estimated = calc.estimate(scenario).peak_allocated_bytes
+    assert played.recording["peak_allocated_bytes"] == pytest.approx(estimated, rel=0.01)
+
+
+@slow
+@pytest.mark.parametrize(
+    ("environment", "use"),
+    [
+        *(("old", use) for use in ("accelerate", "generate", "reward")),
+        *(("new", use) for use in ("generate", "sentences", "timm", "diffusers")),
+    ],
+)
+def test_a_library_agrees_with_a_real_run(environment, use, folder):
+    script = folder / "on_either_device.py"
+    recording = play(script, use, environment=environment).recording
+    assert recording["ending"]["reason"] == "finished"
+    assert played_peak(recording) == pytest.approx(real_peak(script, use, environment=environment), rel=0.01)
+
+
+@slow
+def test_a_trainer_whose_play_fails_still_gives_its_scenario():
+    script = """
+class Failing(transformers.TrainerCallback):
+    def on_step_end(self, *_, **__):
+        import a_package_for_gpus
+transformers.Trainer(model, train_dataset=rows, callbacks=[Failing()]).train()
+"""
+    played = play(TRAINER + script)
+    assert played.recording is None and found(played).scenario.seq_len == 16
+    assert any(note.code == "unplayed" and "a_package_for_gpus" in str(note) for note in found(played).notes)
+
+
+@slow
+def test_a_trainer_of_a_plain_module_is_played_with_no_scenario():
+    script = """
+        import torch, transformers
+        class Model(torch.nn.Linear):
+            def forward(self, features, labels):
+                logits = super().forward(features)
+                return {"loss": torch.nn.functional.cross_entropy(logits, labels), "logits": logits}
+        rows = [{"features": torch.zeros(8), "labels": 1}] * 99
+        trainer = transformers.Trainer(Model(8, 2), train_dataset=rows)
+        trainer.train()
+        assert trainer.predict(rows).predictions.shape == (99, 2)
+    """
+    played = play(script)
+    assert played.trainer is None and played.recording["ending"]["reason"] == "finished"
+    assert any("holds no transformers model" in finding["text"] for finding in played.findings("remark"))
+
+
+@slow
+def test_deepspeed_without_a_trainer_is_told_so():
+    script = """
+        import accelerate, torch
+        model = torch.nn.Linear(8, 8)
+        accelerate.Accelerator().prepare(model, torch.optim.AdamW(model.parameters()))
+    """
+    with pytest.raises(InputError, match="can't play DeepSpeed"):
+        play(script, launcher="ACCELERATE_USE_DEEPSPEED=true python")
