@@ -46,7 +46,7 @@ def result_of(study: Study, flags: Mapping[str, Any], changed: Scenario | None =
         _refuse_unless_played(study, flags)
         return _alone(study, flags)
     job_flags = {name: value for name, value in flags.items() if not leaves_the_job(name, value)}
-    settings = _stored_on_card(study, flags) | {name: flags[name] for name in flags.keys() - job_flags.keys()}
+    settings = scenario_on_card(study, flags) | {name: flags[name] for name in flags.keys() - job_flags.keys()}
     try:
         scenario = as_scenario(settings)
         if scenario.kind != "training":
@@ -66,6 +66,13 @@ def result_of(study: Study, flags: Mapping[str, Any], changed: Scenario | None =
     return for_another_job(estimate_training(changed or as_scenario(settings | job_flags)), study, flags, changes)
 
 
+def played_result(study: Study, flags: Mapping[str, Any]) -> PlayedResult:
+    result = result_of(study, flags)
+    if not isinstance(result, PlayedResult):
+        raise InputError("These flags change the job, so the recording can't answer. Use its scenario instead.")
+    return result
+
+
 def for_another_job(
     estimate: TrainingResult, study: Study, flags: Mapping[str, Any], changes: Mapping[str, Any]
 ) -> EstimatedResult:
@@ -83,10 +90,11 @@ def _spelled(flags: Mapping[str, Any]) -> str:
     return as_flags(dict(flags))[:200]
 
 
-def _stored_on_card(study: Study, flags: Mapping[str, Any]) -> dict[str, Any]:
+def scenario_on_card(study: Study, flags: Mapping[str, Any]) -> dict[str, Any]:
+    """The Trainer's, on the card that the flags name."""
     contents = study.recording.contents
-    stored = {**(contents.scenario or {}), "gpu": contents.gpu}
-    if flags.get("gpu", contents.gpu) == contents.gpu:
+    stored = {**(contents.scenario or {}), "gpu": flags.get("gpu", contents.gpu)}
+    if stored["gpu"] == contents.gpu:
         return stored
     return {name: value for name, value in stored.items() if name not in _STAY_WITH_A_CARD}
 

@@ -16,7 +16,7 @@ from calc.recordings.roles import ROLES, Role, roles_of, seen_from
 from calc.results.records import Record
 from calc.results.words import joined
 
-_MOMENTS = 300
+_LOADING_MOMENTS, _MOMENTS = 24, 280
 _LEAST_NAMED_SHARE = 0.2  # of a line's bytes
 
 
@@ -101,7 +101,8 @@ def _timeline(
     recording: Recording, allocations: Allocations, counters: Counters, parts: Array, blocks: Array
 ) -> Timeline:
     count = len(counters.allocated)
-    edges = np.linspace(0, count, min(count, _MOMENTS) + 1).astype(int)
+    loaded = recording.span_edges[1]
+    edges = np.unique(np.r_[np.linspace(0, loaded, _LOADING_MOMENTS), np.linspace(loaded, count, _MOMENTS)].astype(int))
     moments = np.array([start + counters.allocated[start:end].argmax() for start, end in pairwise(edges)])
 
     def summed_by_then(events: Array) -> Array:

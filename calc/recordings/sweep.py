@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from math import inf
 from typing import Any
 
-from calc.errors import InputError
-from calc.recordings.answer import result_of
+from calc.recordings.answer import played_result
 from calc.recordings.notes import ANOTHER_CARD
-from calc.recordings.result import PlayedResult
 from calc.recordings.study import Study
 from calc.results.records import VERDICTS_BEST_FIRST, Record
 from calc.search.sweep.result import Row
@@ -34,9 +32,7 @@ def on_cards(study: Study, cards: object, flags: Mapping[str, Any], on_progress:
         if on_progress:
             on_progress(done, len(gpus))
         kept = {name: value for name, value in flags.items() if gpu == own_card or name != "usd_per_gpu_hour"}
-        result = result_of(study, kept | {"gpu": gpu})
-        if not isinstance(result, PlayedResult):
-            raise InputError("These flags change the job, so the recording can't answer. Sweep its scenario instead.")
+        result = played_result(study, kept | {"gpu": gpu})
         rows.append(Row({"gpu": gpu}, result, result.verdict == "fits"))
     if is_open(cards):
         rows.sort(key=lambda row: (VERDICTS_BEST_FIRST.index(row.result.verdict), _usd(row), _seconds(row)))

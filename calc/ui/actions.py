@@ -44,6 +44,10 @@ def action_bar(view: View) -> None:
             _buttons(view, _TAKING)
 
 
+def import_button(view: View) -> None:
+    _buttons(view, {"Import": _BRINGING["Import"]})
+
+
 def _buttons(view: View, actions: dict[str, _Action]) -> None:
     for name, action in _offered(actions).items():
         is_open = view.choices.get("action") == name

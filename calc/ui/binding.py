@@ -107,11 +107,11 @@ def _is_allowed(value: Any, default: Any, options: dict[str, Any]) -> bool:
     return options.get("min_value", value) <= value <= options.get("max_value", value)
 
 
-def open_tab(choices: dict[str, Any], name: str, labels: list[str]) -> tuple[str, Any]:
+def open_tab(choices: dict[str, Any], name: str, labels: list[str], entry: str = "tab") -> tuple[str, Any]:
     """Draws the tabs, and gives the open one's label and container. Only that one is to be filled."""
-    label = choices["tab"] if choices.get("tab") in labels else labels[0]
+    label = choices[entry] if choices.get(entry) in labels else labels[0]
     key, _, start, _ = life_of(name, label, shape=labels)  # the tab that it started on may be gone
-    report = partial(report_change, name, key, lambda new: choices.update(tab=new))
+    report = partial(report_change, name, key, lambda new: choices.update({entry: new}))
     tabs = st.tabs(labels, default=start, key=key, on_change=report)
     return label, tabs[labels.index(label)]
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import streamlit as st
 
-from calc.hardware.gpus import all_gpus, find_gpu
+from calc.hardware.gpus import Gpu, all_gpus, find_gpu
 from calc.scenario import field_specs
 from calc.scenario.fields import as_text
 from calc.ui.binding import control
@@ -56,6 +56,10 @@ def length_slider(view: View, name: str, limit: int | None) -> None:
     )
 
 
+def card_title(gpu: Gpu) -> str:
+    return f"{gpu.name} ({format_bytes(gpu.memory_bytes)})"
+
+
 def gpu_picker(view: View, following: Callable[[str], dict[str, Any]]) -> None:
     """`following` gives the fields that must change along with the GPU."""
     gpu = view.value("gpu")
@@ -73,7 +77,7 @@ def gpu_picker(view: View, following: Callable[[str], dict[str, Any]]) -> None:
         find_gpu(gpu).id,
         change,
         options=list(all_gpus()),
-        format_func=lambda id: f"{all_gpus()[id].name} ({format_bytes(all_gpus()[id].memory_bytes)})",
+        format_func=lambda id: card_title(all_gpus()[id]),
         help="Each card by the memory that torch can use, which is under the marketed size.",
     )
     if not isinstance(gpu, str):

@@ -10,13 +10,17 @@ from calc.ui.blocks import show_blocks
 from calc.ui.state.view import View
 from calc.ui.state.workspace import Workspace
 from calc.ui.text import escaped
-from calc.ui.training import controls, memory, speed
+from calc.ui.training import controls, memory, recording, speed
 
 
 def render(workspace: Workspace) -> None:
+    view = workspace.views["training"]
+    if view.recording:
+        recording.render(view, view.recording)
+        return
     tabs = {"Memory": memory.render, "Time and cost": speed.render, "Workings": _workings}
     page = Page(controls.sidebar, _verdict, training.metrics, lambda view, result: tabs)
-    show_page(workspace.views["training"], page)
+    show_page(view, page)
 
 
 def _verdict(view: View, result: TrainingResult) -> None:

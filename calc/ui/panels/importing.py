@@ -5,9 +5,9 @@ from typing import Any
 
 import streamlit as st
 
-from calc.configs.documents import MAX_BYTES
 from calc.configs.findings import shown
 from calc.configs.reading import Reading
+from calc.configs.recordings import MOST_FILE_BYTES
 from calc.scenario import field_specs
 from calc.ui.binding import control, uploader
 from calc.ui.state import imports
@@ -27,11 +27,12 @@ def render(view: View, result: Any) -> None:
             f"{view.kind}.import.files",
             lambda sent: imports.upload(workspace, view, {file.name: file.getvalue() for file in sent}),
             accept_multiple_files=True,
-            max_upload_size=MAX_BYTES // 2**20,
+            max_upload_size=MOST_FILE_BYTES // 2**20,
             help="A shell or sbatch script, a Python script, a notebook, a compose or Kubernetes file, a Modelfile, or "
             "a tool's JSON, YAML or TOML, with the files that it points to. A second whole run replaces the first; "
-            "a DeepSpeed or accelerate file joins it.",
+            "a DeepSpeed or accelerate file joins it. Each may have 1 MB.",
         )
+        st.caption("A recording from `vramplan dry-run --record` opens here too.")
         with st.container(horizontal=True):
             for name in (name for name in files.uploads if name not in files.replaced):
                 key = f"{view.kind}.import.remove.{name}"
@@ -43,8 +44,8 @@ def render(view: View, result: Any) -> None:
         if new not in files.replaced:
             old = ", ".join(name for name, successor in files.replaced.items() if successor == new)
             st.info(escaped(f"{new} has replaced {old}. Remove it to go back."), icon=":material/swap_horiz:")
-    if files.error:
-        show_error(files.error)
+    for error in filter(None, (files.recording_error, files.error)):
+        show_error(error)
     if files.reading:
         st.caption("The link holds the settings but not these files, which may hold secrets. A reload forgets them.")
         _ask(view)

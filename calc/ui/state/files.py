@@ -22,6 +22,7 @@ class Files:
     reading: Reading | None = None  # the last that succeeded
     read: Contents = field(default_factory=list)  # and what it was of
     error: InputError | None = None
+    recording_error: InputError | None = None  # of the last that was sent
     model_error: InputError | None = None  # of a config.json that was sent to the model picker
     uncapped_gpu: Any = None  # as the sidebar had it, before a file's max_memory
 

@@ -6,11 +6,15 @@ from calc.configs.documents import MAX_BYTES, Document, text_of
 from calc.configs.findings import Missing
 from calc.configs.gaps import GUESSES
 from calc.configs.reading import MAX_FILES, Reading, open_content, read_documents
+from calc.configs.recordings import is_recording
 from calc.configs.runs import WHOLE_RUN, RivalFilesError
 from calc.errors import InputError
+from calc.recordings.recording import read_recording
+from calc.recordings.study import Study
 from calc.scenario.fields import as_text
 from calc.ui.state.cards import PRICE, is_other_card
 from calc.ui.state.files import PASTED, Contents, Files
+from calc.ui.state.recordings import OpenRecording
 from calc.ui.state.view import View
 from calc.ui.state.workspace import Workspace
 
@@ -31,6 +35,8 @@ def changed_since(view: View) -> list[str]:
 
 
 def upload(workspace: Workspace, view: View, sent: dict[str, bytes]) -> None:
+    if _opens_a_recording(workspace, view, sent):
+        return
     new = {name[:100]: content[: MAX_BYTES + 1] for name, content in sent.items()}
     view = _home(workspace, view, Files(uploads=new))
     files = view.files
@@ -47,6 +53,8 @@ def upload(workspace: Workspace, view: View, sent: dict[str, bytes]) -> None:
 
 
 def paste(workspace: Workspace, view: View, text: str) -> None:
+    if _opens_a_recording(workspace, view, {PASTED: text.encode(errors="replace")}):
+        return
     text = text[: MAX_BYTES + 1]
     view = _home(workspace, view, Files(pasted=text))
     view.files.pasted = text
@@ -54,6 +62,24 @@ def paste(workspace: Workspace, view: View, text: str) -> None:
     _replace_rivals(view.files, [PASTED])
     # Text that was mended back to what it said is no new import.
     _read(view, afresh=bool(text.strip()) and view.files.contents() != view.files.read)
+
+
+def _opens_a_recording(workspace: Workspace, view: View, sent: dict[str, bytes]) -> bool:
+    """Whether one was among what was sent, even if it can't be opened. It belongs on Training."""
+    view.files.recording_error = None
+    if not any(map(is_recording, sent.values())):
+        return False
+    (name, content), *others = sent.items()
+    try:
+        if others:
+            raise InputError("A recording is a whole run by itself. Send it alone.")
+        opened = OpenRecording(name[:100], Study(read_recording(name[:100], content)))
+    except InputError as error:
+        view.files.recording_error = InputError(str(error))  # The first one's frames would keep the whole file.
+        return True
+    workspace.view_of("training").open_recording(opened)
+    workspace.go_to("training", None)
+    return True
 
 
 def remove(view: View, name: str) -> None:
@@ -124,6 +150,7 @@ def _read(view: View, afresh: bool) -> None:
     except InputError as error:
         files.error = error
         return
+    view.close_recording()
     files.reading, files.read, files.error = reading, files.contents(), None
     new = {name: value for name, value in reading.scenario.items() if name != "kind"}
     if _names_only_a_model(reading) and (afresh or before is None):

@@ -21,6 +21,7 @@ from calc.fleet.files import MAX_LINK_CHARACTERS, pack, read_plan, to_json, unpa
 from calc.fleet.format import MAX_WORKLOADS, Plan
 from calc.scenario import Scenario, as_scenario, field_specs
 from calc.ui.planning.rows import TABLES
+from calc.ui.state import recordings
 from calc.ui.state.cards import MOST_PUT_AWAY, PutAway
 from calc.ui.state.draft import Draft, Opened, example
 from calc.ui.state.view import MOST_PINS, PRESET, SOURCES, View, source_of
@@ -36,6 +37,7 @@ _TITLES = {"training": "Training", "serving": "Serving", "size": "Model size"}
 _FILES_LEFT_BEHIND = (
     "These settings were read from files, which no link holds. Import them again for their warnings and edits."
 )
+_RECORDING_LEFT_BEHIND = "A recording was open, and no link holds one. Import it again to see it."
 _WENT_BACK = "Back or Forward brought the settings that this page had then."
 
 Parameters = dict[str, str]
@@ -271,6 +273,9 @@ def _read_rest(workspace: Workspace, packed: str) -> None:
             view.warnings = [*view.warnings, _FILES_LEFT_BEHIND]
     for page in rest.choices.keys() & {*workspace.views, "plan", "accuracy"}:
         _take_choices(workspace, page, rest.choices[page])
+    if recordings.CARD in workspace.choices["training"]:
+        workspace.views["training"].close_recording()
+        workspace.messages.append(_RECORDING_LEFT_BEHIND)
     for table in TABLES:
         if table in rest.rows:
             workspace.draft.edit(table, rest.rows[table])

@@ -10,12 +10,14 @@ from calc.configs.comparing import resolve
 from calc.errors import InputError
 from calc.fleet.defaults import OF_A_CARD
 from calc.models.presets import find_preset
+from calc.recordings.answer import scenario_on_card
 from calc.report.comparison import plain_text
 from calc.scenario import Scenario, as_scenario, field_specs
 from calc.scenario.fields import as_text
 from calc.store import digest
-from calc.ui.state import cards
+from calc.ui.state import cards, recordings
 from calc.ui.state.files import Files
+from calc.ui.state.recordings import OpenRecording
 
 PRESET, HUB, FILE, TYPED = SOURCES = ("Preset", "Hub", "File", "Typed")
 MOST_PINS = 6
@@ -51,6 +53,7 @@ class View:
         self.given: Fields = dict(start)  # replaced on each change, never changed in place
         self.choices = choices
         self.files = Files()
+        self.recording: OpenRecording | None = None  # While it is open, the page shows it in place of the scenario.
         self.pins: list[Fields] = []
         self.set_aside: dict[str, Any] = {}  # by source, the model that was last taken from it
         self.put_away: cards.PutAway = {}  # replaced on each change, like `given`
@@ -115,6 +118,24 @@ class View:
         self._take({name: value for name, value in fields.items() if name != "kind"})
         self.warnings, self.notice = [], notice
         self._is_brought, self._may_hold_defaults = True, may_hold_defaults
+        self.close_recording()
+
+    def open_recording(self, opened: OpenRecording) -> None:
+        self.close_recording()
+        self.recording, self.choices[recordings.CARD] = opened, opened.own_card
+
+    def close_recording(self) -> None:
+        self.recording = None
+        for name in (recordings.CARD, recordings.TAB):
+            self.choices.pop(name, None)
+
+    def open_recorded_scenario(self) -> None:
+        """On the card that the recording is shown on."""
+        if opened := self.recording:
+            card = opened.flags_for(self.choices.get(recordings.CARD, opened.own_card))
+            fields = scenario_on_card(opened.study, card)
+            self.files = Files()
+            self.replace(fields, "The recording's scenario took the place of the sidebar's.")
 
     def undo(self) -> None:
         if notice := self.notice:

@@ -18,6 +18,7 @@ from calc.ui.widgets import folded
 from calc.units import GIB, format_bytes
 
 _SEGMENTS_SHOWN = 12
+_LEAST_NAMED_SHARE = 0.04  # of the width. A narrower section has no room for its name.
 # What stays the same lies lowest, so that the rest keeps its shape.
 _STACKING = sorted(Part, key=lambda part: part not in (Part.WEIGHTS, Part.OPTIMIZER))
 _PLOT_PIXELS, _RISE_PIXELS, _LABEL_PIXELS = 230, 26, 14
@@ -25,7 +26,7 @@ _PLOT_PIXELS, _RISE_PIXELS, _LABEL_PIXELS = 230, 26, 14
 
 def render(result: TrainingResult) -> None:
     st.markdown(f"**Through the run.** {escaped(training_memory.peak_makeup(result))}")
-    _chart(timeline(result.memory), result)
+    show_timeline(timeline(result.memory), result.memory.fit.room_bytes)
     folded("training", "The largest tensors at the peak", lambda: _tensors(result))
     fit = result.memory.fit
     failure = fit.worst_failure() if fit.is_fragmented else None
@@ -57,18 +58,19 @@ def _areas(run: Timeline) -> list[Spec]:
     return [*data, reserved | style]
 
 
-def _chart(run: Timeline, result: TrainingResult) -> None:
+def show_timeline(run: Timeline, room_bytes: int) -> None:
     ticks, starts, position = {}, [], 0
     for section, moments in groupby(zip(run.sections, run.doing, strict=True), key=lambda moment: moment[0]):
         doing = [what for _, what in moments]
         starts.append(position)
         detail = "<br>" + ", ".join(dict.fromkeys(doing)).replace(UPDATE, "update") if section == STEADY_STEP else ""
-        ticks[position + len(doing) / 2] = section + detail
+        if len(doing) > _LEAST_NAMED_SHARE * len(run.sections):
+            ticks[position + len(doing) / 2] = section + detail
         position += len(doing)
     heights = run.parts.sum(axis=1)
     moment = len(heights) - 1 - int(heights[::-1].argmax())
-    top, room = heights[moment] / GIB, result.memory.fit.room_bytes / GIB
-    highest = run.reserved.max() / GIB
+    top, room = heights[moment] / GIB, room_bytes / GIB
+    highest = max(run.reserved.max(), 1) / GIB
     divider = {"type": "line", "yref": "paper", "y0": 0, "y1": 1, "line": {"width": 1, "color": palette.GREY}}
     # The label stands above the peak, and above the limit too where that would run through it.
     gap = (room - top) / (1.2 * highest) * _PLOT_PIXELS
