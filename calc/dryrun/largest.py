@@ -11,7 +11,7 @@ from calc.scenario import MAX_LENGTH
 from calc.units import LENGTH_SCALES, parse_count
 
 _MOST_VALUE = max(MAX_LENGTH, 10**9)
-_AIMS_TO_HALVE = 3  # If so many plays in a row don't halve the range, the next one does.
+_TRUSTED_AIMS = 8  # After so many plays, every other one halves the range.
 
 
 @dataclass(frozen=True)
@@ -50,10 +50,9 @@ def largest(low: int, high: int, tried: Callable[[int, bool], Trial]) -> int | N
     if not trials[low].fits:
         return None
     fitting, failing = low, high + 1
-    widths = [failing - fitting]
     while failing - fitting > 1:
-        is_slow = len(widths) > _AIMS_TO_HALVE and 2 * widths[-1] > widths[-1 - _AIMS_TO_HALVE]
-        aim = None if is_slow else _crossing(trials)
+        is_astray = len(trials) > _TRUSTED_AIMS and len(trials) % 2 == 1
+        aim = None if is_astray else _aim(trials, fitting, failing)
         if aim is None:  # A batch's range is often wide, so its middle is taken by ratio.
             aim = isqrt(fitting * failing) if failing > 4 * fitting else (fitting + failing) // 2
         value = min(max(aim, fitting + 1), failing - 1)
@@ -62,15 +61,18 @@ def largest(low: int, high: int, tried: Callable[[int, bool], Trial]) -> int | N
             fitting = value
         else:
             failing = value
-        widths.append(failing - fitting)
     return fitting
 
 
-def _crossing(trials: dict[int, Trial]) -> int | None:
-    """Where the line through the two needs that are nearest to the card's size reaches it."""
-    measured = [(value, trial.excess_bytes) for value, trial in trials.items() if trial.excess_bytes is not None]
-    if len(measured) < 2:
-        return None
-    (first, first_excess), (second, second_excess) = sorted(measured, key=lambda point: abs(point[1]))[:2]
-    slope = (second_excess - first_excess) / (second - first)
-    return int(first - first_excess / slope) if slope > 0 else None
+def _aim(trials: dict[int, Trial], fitting: int, failing: int) -> int | None:
+    """By the two needs that are nearest to the card's size, or else by those at the ends of what is left."""
+    excess = {value: trial.excess_bytes for value, trial in trials.items() if trial.excess_bytes is not None}
+    nearest = sorted(excess, key=lambda value: abs(excess[value]))[:2]
+    for pair in (nearest, [fitting, failing]):
+        if len(excess.keys() & pair) == 2:
+            first, second = pair
+            slope = (excess[second] - excess[first]) / (second - first)
+            aim = int(first - excess[first] / slope) if slope > 0 else None
+            if aim is not None and (aim < failing or failing not in trials):
+                return aim
+    return None

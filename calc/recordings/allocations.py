@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from calc.access import current_access
 from calc.device.program import BLOCK_BYTES
+from calc.errors import InputError
 from calc.record.vocabulary import (
     ACTION_BITS,
     ALLOCATE,
@@ -24,6 +26,7 @@ from calc.recordings.format import MOST_BYTES, Contents
 Array = NDArray[Any]
 MOST_EVENTS = 3 * MOST_ALLOCATIONS  # Each is made and freed, and the rest are for streams and `empty_cache`.
 NEVER = 2**31 - 1
+_STRANGERS_SHARE = 4  # Of each limit a stranger gets a quarter, since a server holds each visitor's recording.
 _MOST_STREAMS = 256  # torch has 129 on a card. The allocator looks through them at each request.
 
 
@@ -83,7 +86,7 @@ def allocations_of(contents: Contents) -> Allocations:
     refused = np.flatnonzero(actions == REFUSED)
     if contents.ending.reason == "out_of_memory" and len(refused):
         last, refused = refused[-1], refused[:-1]
-        actions, numbers = actions[: last + 1], numbers[: last + 1]
+        actions, numbers = actions[: last + 1], np.minimum(numbers[: last + 1], numbers[last])
         actions[last] = ALLOCATE
         deaths[deaths >= last] = NEVER
     # All that a refused request did was to empty the cache.
@@ -92,9 +95,20 @@ def allocations_of(contents: Contents) -> Allocations:
     allocations = Allocations(
         actions, numbers, *(column[:count] for column in (sizes, streams, origins, kinds, births, deaths))
     )
-    # No one size is large enough to overflow the sum before it has passed the limit.
-    _require(allocations.held_bytes().max() <= MOST_BYTES, "it holds more bytes than any machine has")
+    _check_peaks(contents, allocations)
     return allocations
+
+
+def _check_peaks(contents: Contents, allocations: Allocations) -> None:
+    held = allocations.held_bytes()
+    # No one size is large enough to overflow the sum before it has passed the limit.
+    _require(held.max() <= MOST_BYTES, "it holds more bytes than any machine has")
+    granted = (held[:-1] if contents.ending.reason == "out_of_memory" else held).max(initial=0)
+    is_sound = granted <= contents.peak_allocated_bytes <= contents.peak_reserved_bytes
+    if contents.ending.reason != "out_of_memory":  # Otherwise events have been cut off.
+        # A block is split unless under 1 MiB would be left, and a small one always is. So none is twice its request.
+        is_sound = is_sound and contents.peak_allocated_bytes <= 2 * granted + BLOCK_BYTES
+    _require(is_sound, "its peaks are not those of its events")
 
 
 def _lives(actions: Array, numbers: Array, count: int) -> tuple[Array, Array]:
@@ -110,10 +124,17 @@ def _lives(actions: Array, numbers: Array, count: int) -> tuple[Array, Array]:
 
 def _unpacked(name: str, packed: str, dtype: str, most: int) -> Array:
     width, reader = np.dtype(dtype).itemsize, zlib.decompressobj()
+    is_owner = current_access().owner
+    most = most if is_owner else most // _STRANGERS_SHARE
     try:
         content = reader.decompress(base64.b64decode(packed, validate=True), most * width + 1)
     except (ValueError, zlib.error):
         raise Damaged(f"its {name} can't be unpacked") from None
+    if len(content) > most * width and not is_owner:
+        raise InputError(
+            f"This server opens recordings of up to {MOST_ALLOCATIONS // _STRANGERS_SHARE:,} allocations. Record "
+            "fewer --steps, or open it with `vramplan app` on your own machine."
+        )
     _require(len(content) <= most * width, f"it has over {most:,} {name}, which is the limit")
     _require(reader.eof and not reader.unused_data and len(content) % width == 0, f"its {name} are cut short")
     return np.frombuffer(content, dtype)

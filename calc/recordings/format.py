@@ -25,7 +25,8 @@ def _one_of(names: Any) -> AfterValidator:
 Bytes = Annotated[int, Field(ge=0, le=MOST_BYTES)]
 Count = Annotated[int, Field(ge=0, lt=2**31)]
 Gpus = Annotated[int, Field(ge=1, le=MAX_GPUS)]
-Text = Annotated[str, AfterValidator(lambda text: text[:_LONGEST_TEXT])]
+# A file's name may hold half of a surrogate pair, which nothing can print.
+Text = Annotated[str, AfterValidator(lambda text: text[:_LONGEST_TEXT].encode(errors="replace").decode())]
 
 
 class _Part(BaseModel):

@@ -44,8 +44,6 @@ class Holdings(NamedTuple):
     parts: list[int]
     span_peaks: Array  # the most allocated in each
     timeline: Timeline
-    rises: Array  # the events at which the reserved bytes reach a new height
-    heights: Array
 
 
 def holdings_of(recording: Recording, replay: Replay, room_bytes: float) -> Holdings:
@@ -57,18 +55,14 @@ def holdings_of(recording: Recording, replay: Replay, room_bytes: float) -> Hold
     peak = int(counters.allocated.argmax())
     live, span = allocations.live_after(peak), recording.contents.spans[recording.spans_at(peak)]
     parts = np.array([role.part for role in ROLES], np.int8)[roles]
-    highest = np.maximum.accumulate(counters.reserved)
-    rises = np.flatnonzero(np.r_[True, highest[1:] > highest[:-1]])
     return Holdings(
         int(counters.allocated[peak]),
-        int(highest[-1]),
+        int(counters.reserved.max()),
         span,
         _lines(recording, allocations.origins[live], seen_from(span.step, recording, live, roles), blocks[live]),
         np.bincount(parts[live], blocks[live], len(Part)).astype(int).tolist(),
         _span_peaks(recording, counters.allocated),
         _timeline(recording, allocations, counters, parts, blocks),
-        rises,
-        highest[rises],
     )
 
 

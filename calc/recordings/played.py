@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-import numpy as np
-
 from calc.device.fit import Fit
 from calc.hardware.gpus import Gpu
 from calc.record.vocabulary import BACKWARD, FORWARD, INFERENCE, LOADING, OPTIMIZER
@@ -97,11 +95,9 @@ class Played:
     def headline_memory(self) -> HeadlineMemory:
         return HeadlineMemory(self.fit.shown.expected, self.fit.gpu.memory_bytes)
 
-    @cached_property
+    @property
     def _failing_event(self) -> int | None:
-        """The first request for which this card has no room."""
-        too_high = np.flatnonzero(self.holdings.heights > self._room_bytes)
-        return int(self.holdings.rises[too_high[0]]) if len(too_high) else None
+        return self.fit.demand.first_refused(self._room_bytes)
 
     @property
     def failed_at(self) -> Place | None:
@@ -109,8 +105,7 @@ class Played:
             return self.recording.play.ending
         if self.verdict == "oom" and self._failing_event is not None:
             allocations = self.recording.allocations
-            number = int(np.searchsorted(allocations.births, self._failing_event))
-            return self.contents.origins[allocations.origins[min(number, len(allocations.origins) - 1)]]
+            return self.contents.origins[allocations.origins[allocations.numbers[self._failing_event]]]
         return self.contents.ending if self.contents.ending.reason == "mixed_devices" else None
 
     @cached_property
@@ -127,7 +122,7 @@ class Played:
         growth = self.study.growth
         if not growth:
             return None
-        free = max(self.fit.gpu.memory_bytes - self.fit.needed_bytes + self.fit.margin_bytes, 0)
+        free = max(self.fit.gpu.memory_bytes - self.fit.needed_bytes, 0)
         return self.contents.steps + free // growth.peak_bytes
 
     def doing(self, span: Span) -> str:

@@ -32,6 +32,7 @@ class Counters(NamedTuple):
 class Replay(Need):
     def __init__(self, allocations: Allocations, sizes: Array, expandable: bool) -> None:
         self.allocations, self._expandable = replace(allocations, sizes=sizes), expandable
+        self._first_refused: dict[int, int | None] = {}  # by the room
         super().__init__(int(self.allocations.held_bytes().max()))
 
     @property
@@ -63,18 +64,27 @@ class Replay(Need):
             start = end
         return whole
 
-    def _served(self, allocator: Allocator) -> Iterator[Counters]:
+    def first_refused(self, limit: int) -> int | None:
+        """The event at which a card with so much room runs out."""
+        if limit not in self._first_refused:
+            allocator = Allocator(limit, expandable=self._expandable, descending=True)
+            served = sum(len(part.reserved) for part in self._served(allocator, may_refuse=True))
+            self._first_refused[limit] = served if served < len(self.allocations.actions) else None
+        return self._first_refused[limit]
+
+    def _served(self, allocator: Allocator, *, may_refuse: bool = False) -> Iterator[Counters]:
         allocations, deadline = self.allocations, time.thread_time() + _MOST_SECONDS
         for start in range(0, len(allocations.actions), _EVENTS_AT_ONCE):
             events = slice(start, start + _EVENTS_AT_ONCE)
             actions, numbers = allocations.actions[events], allocations.numbers[events]
-            numbers = np.minimum(numbers, len(allocations.sizes) - 1)
             sizes = allocations.sizes[numbers]
             # A Mac's workspace has no bytes, and the allocator passes over a request that is marked as refused.
             actions = np.where((actions == ALLOCATE) & (sizes == 0), REFUSED, actions)
             requests = np.zeros((len(numbers), len(REQUEST)), np.int64)
             requests[:, :4] = np.column_stack((actions, numbers, sizes, allocations.streams[numbers]))
-            answers = np.frombuffer(allocator.serve(requests.tobytes(), may_refuse=False), np.int64)
-            yield Counters(*answers.reshape(requests.shape).T[-2:])
+            answers = np.frombuffer(allocator.serve(requests.tobytes(), may_refuse=may_refuse), np.int64)
+            yield Counters(*answers.reshape(-1, len(REQUEST)).T[-2:])
+            if answers.size < requests.size:
+                return
             if time.thread_time() > deadline:
                 raise InputError(f"The recording takes over {_MOST_SECONDS} s to replay. Record fewer --steps.")

@@ -16,6 +16,8 @@ from calc.recordings.recording import Recording
 
 _LOSS_OPERATIONS = re.compile(r"loss|cross_entropy|log_softmax|kl_div")
 _LOSS_FUNCTIONS = re.compile(r"loss|cross_?entropy|log_softmax|kl_div|criterion", re.IGNORECASE)
+# A function that is named for the loss may also make the batch.
+_INPUTS = ("zeros", "ones", "full", "rand", "randn", "randint", "arange")
 _COLLECTIVES = re.compile(r"all_?gather|reduce_scatter|all_?reduce|bucket|unshard|foreach_reduce", re.IGNORECASE)
 
 
@@ -57,6 +59,7 @@ def roles_of(recording: Recording) -> Array:
         return np.array(matches)[allocations.origins]
 
     is_of_loss = made_by(_LOSS_OPERATIONS, _LOSS_FUNCTIONS)
+    is_of_loss &= ~np.array([origin.operation in _INPUTS for origin in origins])[allocations.origins]
     # The first that holds decides.
     conditions = [
         (Role.WEIGHTS, allocations.kinds == vocabulary.WEIGHT),

@@ -1,4 +1,4 @@
-"""Commands that never get to training. None imports torch, so each takes a moment."""
+"""Commands that never get to the card. Few import torch, so each takes a moment."""
 
 import os
 import signal
@@ -13,6 +13,7 @@ from calc.cli import vramplan
 from tests.support import ROOT
 
 PYTHON = sys.executable
+SEEN_BY_THE_HOOK = "The command failed at"  # Without the hook, only its status would be known.
 WOULD_TRAIN = "import pathlib, time\ntime.sleep(20)\npathlib.Path('trained').touch()"
 
 
@@ -31,12 +32,10 @@ def refusal(*words):
 @pytest.mark.parametrize(
     ("script", "said"),
     [
-        ("print('done')", "never reached a Trainer's train()"),
-        ("x = 1\nimport json\njson.loads('{')", "failed at train.py, line 3, before training would begin: json"),
+        ("print('done')", "never put a tensor on the GPU"),
+        ("x = 1\nimport json\njson.loads('{')", "failed at train.py, line 3: json"),
         ("import argparse\nargparse.ArgumentParser().error('no such flag')", "ended with status 2"),
         ("input('Go on? ')", "EOFError"),
-        ("import unsloth", "Unsloth loads only on a GPU"),
-        ("import diffusers", "not modelled yet"),
         ("from huggingface_hub import hf_hub_download as get\nget('a/b', 'model.safetensors')", "fetches no weights"),
     ],
 )
@@ -44,6 +43,12 @@ def test_a_script_that_stops_short_is_told_why(script, said, folder, monkeypatch
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     (folder / "train.py").write_text(script)
     assert said in refusal("--", PYTHON, "train.py")
+
+
+@pytest.mark.parametrize("library", ["unsloth", "diffusers"])
+def test_no_library_is_refused_by_its_name(library, folder):
+    (folder / f"{library}.py").touch()
+    assert "never put a tensor on the GPU" in refusal("--", PYTHON, "-c", f"import {library}")
 
 
 def running_in(folder):
@@ -119,14 +124,12 @@ def test_what_the_hook_cannot_reach_is_stopped_with_its_shell(line, said, folder
 def test_a_projects_sitecustomize_runs_and_does_not_hide_the_hook(words, folder):
     (folder / "src").mkdir()
     (folder / "src/sitecustomize.py").write_text("import builtins\nbuiltins.runs = getattr(builtins, 'runs', 0) + 1")
-    (folder / "train.py").write_text(
-        "import sitecustomize\nassert runs == 1 and sitecustomize.builtins\nimport unsloth"
-    )
-    assert "Unsloth loads only on a GPU" in refusal("--", *words)
+    (folder / "train.py").write_text("import sitecustomize\nassert runs == 1 and sitecustomize.builtins\n1 / 0")
+    assert f"{SEEN_BY_THE_HOOK} train.py, line 3: ZeroDivisionError" in refusal("--", *words)
 
 
 def test_python_without_its_site_module_has_the_hook_too():
-    assert "Unsloth loads only on a GPU" in refusal("--", PYTHON, "-S", "-c", "import unsloth")
+    assert SEEN_BY_THE_HOOK in refusal("--", PYTHON, "-S", "-c", "1 / 0")
 
 
 def test_the_users_own_sitecustomize_and_variables_still_apply(folder):
@@ -148,7 +151,15 @@ def test_the_users_own_sitecustomize_and_variables_still_apply(folder):
         (("--", "python train.py"), "can't be run"),
         (("--", "sbatch", "job.sh"), "can't follow sbatch"),
         (("--gpu", "a101", "--", "touch", "ran"), "not a known GPU"),
-        (("--kind", "inference", "--", "touch", "ran"), "is for training"),
+        (("--kind", "inference", "--", "touch", "ran"), "Give a serving command"),
+        (("--steps", "0", "--", "touch", "ran"), "--steps takes a whole number from 1, or all"),
+        (("--steps", "some", "--", "touch", "ran"), "--steps takes"),
+        (("--largest", "B", "--", "touch", "{B}"), "takes NAME=LOW..HIGH"),
+        (("--largest", "B=9..1", "--", "touch", "{B}"), "LOW <= HIGH"),
+        (("--largest", "B=1..9", "--", "touch", "ran"), "has no {B}"),
+        (("--largest", "B=1..9", "--allow-writes", "--", "touch", "{B}"), "can't be used with --allow-writes"),
+        (("--record", "absent/run.json", "--", "touch", "ran"), "folder does not exist"),
+        (("--record", "run", "--save", "run", "--", "touch", "ran"), "name the same file"),
         (("--save", "absent/run.yaml", "--", "touch", "ran"), "folder does not exist"),
     ],
 )
