@@ -60,6 +60,8 @@ def roles_of(recording: Recording) -> Array:
 
     is_of_loss = made_by(_LOSS_OPERATIONS, _LOSS_FUNCTIONS)
     is_of_loss &= ~np.array([origin.operation in _INPUTS for origin in origins])[allocations.origins]
+    next_backward = _next_backward(recording)[spans]
+    is_there_for_backward = (allocations.deaths >= next_backward) & (next_backward != NEVER)
     # The first that holds decides.
     conditions = [
         (Role.WEIGHTS, allocations.kinds == vocabulary.WEIGHT),
@@ -70,7 +72,8 @@ def roles_of(recording: Recording) -> Array:
         (Role.DATA, made_in(LOADING)),
         (Role.LOSS_GRADIENT, is_of_loss & made_in(BACKWARD)),
         (Role.LOSS, is_of_loss),
-        (Role.ACTIVATIONS, made_in(FORWARD) & (allocations.deaths >= _ends_of_passes(recording)[spans])),
+        (Role.ACTIVATIONS, (made_in(FORWARD) | made_in(INFERENCE)) & is_there_for_backward),
+        (Role.ACTIVATIONS, made_in(FORWARD) & (next_backward == NEVER)),  # Its graph is dropped whole.
         (Role.FORWARD, made_in(FORWARD)),
         (Role.INFERENCE, made_in(INFERENCE)),
         (Role.BACKWARD, made_in(BACKWARD)),
@@ -86,12 +89,7 @@ def seen_from(step: int, recording: Recording, numbers: Array, roles: Array) -> 
     return np.where(is_older & is_of_a_pass, ROLES.index(Role.KEPT), roles[numbers])
 
 
-def _ends_of_passes(recording: Recording) -> Array:
-    """For each span, the event from which a tensor counts as kept: the next backward pass's first.
-
-    Where none follows, a graph is dropped whole, so any tensor of the pass may be a part of it.
-    """
-    edges = recording.span_edges[:-1]
-    backward = np.where(recording.span_phases == PHASES.index(BACKWARD), edges, NEVER)
-    next_backward = np.minimum.accumulate(backward[::-1])[::-1]
-    return np.where(next_backward == NEVER, edges, next_backward)
+def _next_backward(recording: Recording) -> Array:
+    """For each span, the first event of the backward pass that follows it, or NEVER."""
+    starts = np.where(recording.span_phases == PHASES.index(BACKWARD), recording.span_edges[:-1], NEVER)
+    return np.minimum.accumulate(starts[::-1])[::-1]

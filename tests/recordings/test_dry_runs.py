@@ -54,7 +54,6 @@ def test_each_assumption_and_each_waste_shows():
     body = """
     library = torch.library.Library("mine", "DEF")
     library.define("scan(Tensor x) -> Tensor")
-    library.impl("scan", lambda x: x, "CUDA")
     torch.ops.mine.scan(torch.empty(4096, 4096, device="cuda"))
     try:
         torch.ones(4, device="cuda") + torch.ones(4)
