@@ -75,7 +75,7 @@ class CardRecorder(Recorder):
             return self._dispatch(operation, args, kwargs or {})
         except MixedDevices as error:
             self.card.note("mixed_devices", str(error))
-            raise error.with_traceback(None) from None
+            raise RuntimeError(str(error)) from None
         except torch.OutOfMemoryError as error:
             raise error.with_traceback(None) from None  # Our frames would keep the call's tensors from a retry.
 

@@ -35,6 +35,8 @@ def by_tensor(model):
 
 figures = {}
 for strategy in (replicated, flat, by_tensor):
+    torch._C._cuda_clearCublasWorkspaces()
+    before = torch.cuda.memory_allocated()  # FSDP1's hooks keep its shards alive.
     model = strategy(nn.Sequential(*(nn.Linear(8192, 8192, bias=False) for _ in range(8))))
     optimizer = torch.optim.AdamW(model.parameters(), fused=True)
     for _ in range(3):
@@ -42,7 +44,7 @@ for strategy in (replicated, flat, by_tensor):
         optimizer.zero_grad()
         model(torch.ones(2, 8192, device=rank)).sum().backward()
         optimizer.step()
-    figures[strategy.__name__] = torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated()
+    figures[strategy.__name__] = torch.cuda.memory_allocated() - before, torch.cuda.max_memory_allocated() - before
     del model, optimizer
     gc.collect()
 print(json.dumps(figures))
@@ -88,5 +90,5 @@ def test_several_cards_in_one_process():
     """
     played = play(script, gpus_per_node=2)
     assert played.recording["cards"] == 2 and "cuda:0 and cuda:1" in played.recording["ending"]["text"]
-    # The second card has a replica and its gradient, and half of the rows with their output's gradient.
-    assert int(played.printed.split()[0]) == pytest.approx(2 * 256 + 2 * 64 + 16, abs=1)
+    # The second card has a replica and then its gradient, half of the rows in and out, and two workspaces.
+    assert int(played.printed.split()[0]) == pytest.approx(256 + 2 * 64 + 16, abs=1)
