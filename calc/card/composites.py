@@ -22,6 +22,8 @@ def install(recorder: CardRecorder) -> None:
     kernels = composite_kernels(has_flash)
     kernels["scaled_dot_product_attention"] = partial(_attention, has_flash, kernels["scaled_dot_product_attention"])
     kernels["softmax.int"] = partial(_softmax, kernels["softmax.int"])
+    if hasattr(torch.ops.aten, "_fused_rms_norm_backward"):  # Before torch 2.9, CUDA has no kernel for it either.
+        kernels["rms_norm"] = _rms_norm
     kernels |= {name: partial(_recurrent, recorder, name) for name in _RECURRENT}
     on_card: dict[str, Kernel] = {name: partial(_on_card, overload(name), kernel) for name, kernel in kernels.items()}
     _libraries.append(torch.library.Library("aten", "IMPL"))
@@ -59,12 +61,36 @@ def _attention(
 ) -> Any:
     if is_tracing():
         return traced_attention(has_flash, query, key, value, attn_mask, dropout_p, is_causal, scale)
+    if attn_mask is not None and attn_mask.device != query.device:
+        return attn_mask + query  # It raises CUDA's error.
     if query.dim() == 4 and (not may_fuse_attention() or query.dtype == torch.float64):
         return math_attention(query, key, value, attn_mask, dropout_p, is_causal)
     if query.dim() in (3, 4):
         return fused(query, key, value, attn_mask, dropout_p, is_causal)
     mask = None if attn_mask is None else attn_mask.to(query.dtype)
     return torch.ops.aten._scaled_dot_product_attention_math(query, key, value, mask, dropout_p, is_causal)[0]
+
+
+def _rms_norm(values: Any, shape: list[int], weight: Any = None, eps: float | None = None) -> Any:
+    if is_tracing() or (weight is not None and weight.dtype != values.dtype):
+        return run_kernel(overload("rms_norm"), "CompositeImplicitAutograd", values, shape, weight, eps)
+    return _RmsNorm.apply(values, weight, len(shape))
+
+
+class _RmsNorm(torch.autograd.Function):
+    """One kernel each way, which saves the input and one figure a row (ATen/native/cuda/layer_norm_kernel.cu)."""
+
+    @staticmethod
+    def forward(ctx: Any, values: Any, weight: Any, dimensions: int) -> Any:
+        output = values.contiguous() * (1 if weight is None else weight)
+        ctx.save_for_backward(values, weight, values.new_empty(values.shape[:-dimensions], dtype=torch.float32))
+        return output
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Any) -> Any:
+        values, weight, _ = ctx.saved_tensors
+        of_weight = torch.empty_like(weight) if ctx.needs_input_grad[1] else None
+        return gradient.contiguous() * values, of_weight, None
 
 
 def _recurrent(recorder: CardRecorder, name: str, *args: Any, **kwargs: Any) -> Any:

@@ -78,6 +78,12 @@ def _legacy_constructors() -> None:
             return usual(self, *arguments, **keywords)
         return usual(self, *arguments).to(device)
 
+    @wrap(torch, "set_default_tensor_type")
+    def set_default_type(_: Any, kind: Any) -> None:
+        name = kind if isinstance(kind, str) else f"{kind.__module__}.{kind.__name__}"
+        torch.set_default_dtype(getattr(torch, name.rpartition(".")[2]).dtype)
+        torch.set_default_device("cuda" if ".cuda." in name else None)
+
     for kind in _LEGACY_TYPES:
         setattr(torch.cuda, f"{kind}Tensor", _LegacyType(f"{kind}Tensor", (), {"__module__": "torch.cuda"}))
 

@@ -41,7 +41,7 @@ def guessed(call: Call, layout: Geometry) -> tuple[Any, str] | None:
     if count != 1:
         return None
     value, assumption = scalar(layout.dtype)
-    if call.name == "all":
+    if call.name in ("all", "_is_all_true"):
         value, assumption = True, "a check that all values are sound passes"
     elif call.name in ("sum", "count_nonzero") and not (source.is_floating_point() or layout.dtype.is_floating_point):
         value, assumption = source.numel(), "a count of elements is all of them"

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch.utils._pytree import tree_map_only
 
-from ..record.hollow import CPU, Geometry, contiguous_layout, is_hollow, output_layouts, tensors_in
+from ..record.hollow import CPU, Geometry, contiguous_layout, is_hollow, layout_of, output_layouts, tensors_in
 from ..record.recorder import Call, Recorder, only_views
 from ..record.values import DEPENDS_ON_VALUES
 from . import guesses
@@ -18,6 +18,7 @@ from .devices import REAL, is_card
 from .mixing import MixedDevices, common_device
 from .observer import Observer, is_layer
 from .schemas import has_kernel, has_shape_rule, is_composite, returned, run_kernel, written
+from .stand_ins import STAND_INS
 from .storages import assumption_in, booking_of, hollow_on, is_strided, is_wrapper, mark, on_host, placed, real_nbytes
 from .temporaries import TEMPORARIES
 
@@ -31,6 +32,7 @@ _ID_DTYPES = (torch.bool, torch.int16, torch.int32, torch.int64)
 MOST_NEW_FLOATS, _MOST_NEW_INTEGERS = 2**16, 2**26
 _UNFILLED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _IGNORE_VALUES = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", *_UNFILLED}
+_CONVOLUTIONS = ("convolution", "convolution_backward")
 _FAKE_MODE = torch._C._TorchDispatchModeKey.FAKE
 
 
@@ -45,7 +47,7 @@ class CardRecorder(Recorder):
         self.wastes = self.observer.wastes
         self._is_in_convolution = False
         # Each runs in an operation's place, and what it does is recorded in turn. It may return NotImplemented.
-        self.stand_ins: dict[Any, StandIn | None] = {aten.resize_.default: _resize}
+        self.stand_ins: dict[Any, StandIn | None] = dict(STAND_INS)
         # Each is asked once for the stand-in of an operation that has none.
         self.finders: list[Callable[[Any], StandIn | None]] = [_parts_of]
 
@@ -194,7 +196,7 @@ class CardRecorder(Recorder):
         is_guessed = call.inputs and call.name not in _IGNORE_VALUES and (not call.is_known or is_layer(call))
         guess = guesses.guessed(call, layout) if is_guessed else None
         if not guess:
-            return hollow_on(call.device, layout)
+            return hollow_on(call.device, _as_cudnn_lays_out(call, layout) if call.name in _CONVOLUTIONS else layout)
         tensor = placed(guess[0], call.device)
         tensor.untyped_storage().assumption = guess[1]
         return tensor
@@ -242,7 +244,7 @@ class CardRecorder(Recorder):
             call.inputs = call.inputs[:-1]
         sizes = TEMPORARIES[call.name](call) if call.name in TEMPORARIES else []
         held = [self.card.book(size, call.device.index, call.name) for size in sizes if size]
-        self._is_in_convolution = call.name.startswith("convolution")
+        self._is_in_convolution = call.name in _CONVOLUTIONS
         super()._run_kernel(call, outputs or list(written(call)))
         del held
 
@@ -282,13 +284,12 @@ def _parts_of(operation: Any) -> StandIn | None:
     return partial(run_kernel, operation, "CompositeImplicitAutograd") if is_composite(operation) else None
 
 
-def _resize(tensor: Any, size: Any, **_: Any) -> Any:
-    """Our storages have no allocator, so one that must grow is replaced."""
-    storage = tensor.untyped_storage()
-    if storage.resizable() or (tensor.storage_offset() + prod(size)) * tensor.element_size() <= real_nbytes(storage):
-        return NotImplemented
-    larger = tensor.new_empty(size)
-    return tensor.set_(larger.untyped_storage(), 0, larger.shape, larger.stride())
+def _as_cudnn_lays_out(call: Call, layout: Geometry) -> Geometry:
+    """With the channels last if the input or the weight has them so (ATen/native/ConvUtils.h)."""
+    form = {4: torch.channels_last, 5: torch.channels_last_3d}.get(len(layout.shape))
+    if form and any(tensor.is_contiguous(memory_format=form) and not tensor.is_contiguous() for tensor in call.inputs):
+        return layout_of(torch.empty(layout.shape, dtype=layout.dtype, device="meta", memory_format=form))
+    return layout
 
 
 def allows_tf32() -> bool:

@@ -43,6 +43,7 @@ def install(card: Card) -> None:
     _devices(card)
     _properties(card)
     _autocast()
+    _profiler()
     torch.version.cuda = torch.version.cuda or _CUDA_VERSION
     torch.cuda._initialized = True
     torch.cuda.default_generators = tuple(torch.Generator("cuda") for _ in range(MOST_CARDS))
@@ -107,6 +108,14 @@ def _properties(card: Card) -> None:
         return SimpleNamespace(total_memory=model.memory_bytes, major=major, minor=minor, **named, **_PROCESSORS)
 
     replace(torch.cuda, get_device_properties=properties)
+
+
+def _profiler() -> None:
+    """It watches only the CPU, since there are no kernels for it to time."""
+
+    @wrap(torch.autograd.profiler.profile, "__init__")
+    def init(usual: Any, *arguments: Any, **keywords: Any) -> None:
+        usual(*arguments, **keywords | {"use_cpu": True, "use_cuda": False, "use_device": None})
 
 
 def _autocast() -> None:

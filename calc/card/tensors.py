@@ -18,6 +18,14 @@ def install(recorder: CardRecorder) -> None:
     _read(recorder)
     _pin_and_share()
     _pickle()
+    _lazy_parameters()
+
+
+def _lazy_parameters() -> None:
+    """Such a parameter takes only the methods that it lists, and would refuse the recorder its shape."""
+    lazy = torch.nn.parameter.UninitializedTensorMixin
+    lazy._allowed_methods += [Tensor.to, Tensor.cuda, Tensor.share_memory_]
+    del lazy.shape
 
 
 def _show_devices() -> None:

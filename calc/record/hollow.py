@@ -122,6 +122,7 @@ def _grouped_product(left: Any, right: Any, offsets: Any = None, *_: Any, **__: 
 # By name, since an older torch lacks some.
 _SHAPE_RULES: dict[str, Any] = {
     "aten::_ctc_loss_backward.Tensor": lambda _, log_probabilities, *__: torch.empty_like(log_probabilities),
+    "aten::_ctc_loss_backward": lambda _, log_probabilities, *__: torch.empty_like(log_probabilities),
     "aten::_grouped_mm": _grouped_product,
     "aten::histc": lambda values, bins=100, *_, **__: values.new_empty(bins),
     "aten::bincount": lambda values, weights=None, minlength=0: values.new_empty(minlength),

@@ -70,7 +70,7 @@ def test_ddp_and_both_fsdps_under_torchrun(environment):
 
     recording = played.recording
     assert (recording["gpus"], recording["steps"], recording["rings"]) == (4, 9, 1)
-    crossed = {step: 0 for step in (3, 6, 9)}
+    crossed = dict.fromkeys((3, 6, 9), 0)
     for span in recording["spans"]:
         if span["step"] in crossed:
             crossed[span["step"]] += span["work"].get("collective_bytes", 0)

@@ -140,6 +140,18 @@ def made_up_values():
     assert not logits.detach().cpu().numpy().any()
 
 
+def rarer_operations():
+    values = torch.ones(512, 512, device="cuda")
+    assert torch.distributions.Categorical(logits=values).sample().is_cuda and values.inverse().is_cuda
+    assert nn.LazyLinear(4).cuda()(values).shape == (512, 4)
+    packed = nn.utils.rnn.pack_padded_sequence(values.view(64, 8, 512), [64] * 7 + [1])
+    assert packed.data.shape == (449, 512)
+    images = values.view(4, 16, 64, 64).contiguous(memory_format=torch.channels_last)
+    assert nn.Conv2d(16, 16, 3).cuda()(images).is_contiguous(memory_format=torch.channels_last)
+    with torch.profiler.profile():
+        values @ values
+
+
 def saving():
     file, model = io.BytesIO(), nn.Sequential(nn.Linear(4096, 4096), nn.BatchNorm1d(4096)).cuda()
     torch.save(model.state_dict(), file)
@@ -166,7 +178,7 @@ def snapshot():
 
 
 CHECKS = (names_of_the_device, counters, running_out, streams, threads_and_resizing, mixing, autocast)
-for check in (*CHECKS, made_up_values, saving, snapshot):
+for check in (*CHECKS, made_up_values, rarer_operations, saving, snapshot):
     check()
     gc.collect()
     torch._C._cuda_clearCublasWorkspaces()
