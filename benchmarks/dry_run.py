@@ -1,5 +1,6 @@
 """`vramplan dry-run`, whole: its time and its RAM, and its speed against really running a script on the CPU."""
 
+import compileall
 import json
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from pathlib import Path
 
 import psutil
 
+import calc
 from benchmarks.figures import Figure
 
 _SCRIPTS = Path(__file__).parent / "scripts"
@@ -39,6 +41,7 @@ def _dry_run(script: str, output: Path) -> tuple[float, int]:
 
 
 def run() -> list[Figure]:
+    compileall.compile_dir(Path(calc.__file__).parent, quiet=1)  # An installed package has its bytecode.
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder, "output")
         seconds, size = _dry_run("decoder_7b.py", output)

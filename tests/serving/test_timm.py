@@ -1,4 +1,4 @@
-"""timm is an extra: .ci/timm runs these in an environment that has it."""
+"""timm is an extra: .ci/run runs these in an environment that has it."""
 
 from importlib.util import find_spec
 
@@ -9,7 +9,7 @@ from calc import InputError
 from tests.serving.tiny import accelerate_table
 from tests.support import need_hub
 
-with_timm = pytest.mark.skipif(not find_spec("timm"), reason="timm is tested by .ci/timm")
+with_timm = pytest.mark.skipif(not find_spec("timm"), reason="timm is tested by .ci/run")
 
 
 @pytest.mark.skipif(find_spec("timm"), reason="timm is installed")

@@ -10,7 +10,7 @@ from calc.record.cuda import cuda_rules
 from calc.trace.building import build_model
 from tests.training.support import SMALL
 
-pytestmark = pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch; .ci/timm runs it")
+pytestmark = pytest.mark.skipif(not torch.version.cuda, reason="needs a CUDA build of torch; .ci/run runs it")
 DENSE = ("llama", "gpt2", "gpt_neox", "bert", "albert", "t5", "mistral", "qwen3", "gemma2", "gemma3_text")
 
 
