@@ -24,7 +24,6 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HF_HOME", str(tmp_path / "hub"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setenv("USE_HUB_KERNELS", "0")
     return tmp_path
 
 
@@ -61,7 +60,9 @@ def test_the_trainer_agrees_with_our_engine(environment, method, flags, folder):
         *(("new", use) for use in ("generate", "sentences", "timm", "diffusers")),
     ],
 )
-def test_a_library_agrees_with_a_real_run(environment, use, folder):
+def test_a_library_agrees_with_a_real_run(environment, use, folder, monkeypatch):
+    (folder / "wandb.py").unlink()
+    monkeypatch.setenv("HF_DEACTIVATE_ASYNC_LOAD", "1")  # The profiler sees one thread only.
     script = folder / "on_either_device.py"
     recording = play(script, use, environment=environment).recording
     assert recording["ending"]["reason"] == "finished"

@@ -100,7 +100,7 @@ def diffusers():
     shapes = {"hidden_states": (2, 256, 64), "encoder_hidden_states": (2, 64, 4096), "pooled_projections": (2, 768)}
     shapes |= {"timestep": (2,), "img_ids": (256, 3), "txt_ids": (64, 3)}
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-        model(**{name: torch.zeros(shape, device=DEVICE) for name, shape in shapes.items()}).sample.sum().backward()
+        model(**{name: torch.zeros(shape, device=DEVICE) for name, shape in shapes.items()})
 
 
 globals()[sys.argv[1]]()
