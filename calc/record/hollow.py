@@ -72,7 +72,8 @@ _remembered: dict[Any, Any] = {}
 
 def output_layouts(operation: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """The operation's result with a `Geometry` for each tensor. Meta kernels are slow, and blocks repeat."""
-    key = (operation, _described(args), tuple(kwargs), _described(tuple(kwargs.values())))
+    options_key = tuple(kwargs), _described(tuple(kwargs.values()))
+    key = operation, _described(args), options_key, torch.get_default_dtype()
     if key not in _remembered:
         if len(_remembered) > _MAX_REMEMBERED:
             _remembered.clear()

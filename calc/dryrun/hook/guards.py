@@ -117,7 +117,8 @@ def _disable(*paths: str) -> Callable[[Any], None]:
     def change(module: Any) -> None:
         for path in paths:
             owner, _, name = path.rpartition(".")
-            setattr(getattr(module, owner), name, _skip_upload if name == "push_to_hub" else nothing)
+            # It keeps its signature and its documentation, which other libraries read.
+            wrap(getattr(module, owner), name)(_skip_upload if name == "push_to_hub" else nothing)
 
     return change
 
