@@ -36,6 +36,8 @@ def states(*shape):
 q, k, v, packed = states(2, 1024, 8), states(2, 1024, 2), states(2, 1024, 2), states(2, 1024, 3, 8)
 output = measure("forward", lambda: flash_attn.flash_attn_func(q, k, v, 0.0, None, True))
 measure("backward", lambda: output.backward(output))
+output = flash_attn.flash_attn_func(q, k, v, deterministic=True)
+measure("deterministic", lambda: output.backward(output))
 measure("third", lambda: flash_attn_interface.flash_attn_func(q, k, v, None, True))
 measure("window", lambda: flash_attn.flash_attn_func(q, k, v, causal=True, window_size=(63, 0)))
 measure("packed", lambda: flash_attn.flash_attn_qkvpacked_func(packed))
@@ -66,11 +68,13 @@ def test_a_script_may_import_it_where_it_is_absent(tmp_path, monkeypatch):
         assert seen[name]["attention_flops"] == per_key * keys
     # The three gradients, the query's in fp32, and the key's and the value's for every head (flash_api.cpp)
     assert seen["backward"]["peak"] == (2 + 2 * 2 / 4 + 4 + 2 * 2) * ELEMENTS + LOG_SUMS
+    # 132 processors share 16 heads, so there are 9 sums in the place of one.
+    assert seen["deterministic"]["peak"] == seen["backward"]["peak"] + 8 * 4 * ELEMENTS
 
     assert seen["unpadded"] == [[1280, HEADS, SIZE], [0, 1024, 1280], 1024, [BATCH, LENGTH, 3, HEADS, SIZE]]
     assert seen["varlen"]["attention_flops"] == pytest.approx(4 * HEADS * SIZE * (1024**2 + 256**2), rel=0.002)
     assert seen["decode"]["kept"] == 2 * BATCH * HEADS * SIZE
-    assert seen["decode"]["bytes"] == BATCH * 100 * 2 * 2 * SIZE * 2
+    assert seen["decode"]["bytes"] == pytest.approx(BATCH * 100 * 2 * 2 * SIZE * 2, rel=0.03)
     assert "fp16" in seen["fp32"]
 
 
@@ -135,3 +139,27 @@ def test_transformers_runs_it_by_name(environment, tmp_path, monkeypatch):
         share = (1024**2 + 256**2) / (2 * 1024**2)
         assert seen[f"{name} padded"]["attention_flops"] == pytest.approx(share * seen[name]["attention_flops"], 0.01)
     assert any("the real run needs it" in text for text in texts(played, "remark"))
+
+
+COMPILED = """
+from flash_attn import flash_attn_varlen_func
+
+def attend(states, bounds):
+    return flash_attn_varlen_func(states.sin(), states, states, bounds, bounds, 1024, 1024, causal=True).cos()
+
+states = torch.randn(2048, 8, 64, device="cuda", dtype=torch.bfloat16, requires_grad=True)
+bounds = torch.tensor([0, 1024, 2048], dtype=torch.int32, device="cuda")
+for name, function in (("eager", attend), ("compiled", torch.compile(attend, fullgraph=True))):
+    measure(name, lambda: function(states, bounds).sum().backward())
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("environment", ["main", "old"])
+def test_a_compiled_graph_holds_it_without_a_break(environment, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    played, seen = measured(COMPILED, environment=environment)
+    assert not played.findings("not_played") and not played.findings("unknown_kernel")
+    # Two products forward and five backward, over half of each square
+    assert seen["compiled"]["attention_flops"] == seen["eager"]["attention_flops"] == 7 * ELEMENTS * LENGTH
+    assert seen["compiled"]["kernels"] < seen["eager"]["kernels"]

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable
-from itertools import pairwise
 from typing import Any
 
 import torch
@@ -11,7 +10,7 @@ from torch.nn.functional import pad
 from ...record.attention import fused_attention
 from ...record.hollow import is_hollow
 from ..recorder import CardRecorder
-from .launches import launch
+from . import flash_kernels
 
 # Each function's parameters in their order, by flash-attn's major version. transformers reads them.
 _BOTH_LENGTHS = "cu_seqlens_q cu_seqlens_k max_seqlen_q max_seqlen_k"
@@ -39,6 +38,7 @@ _PARAMETERS = {
 
 
 def attention_functions(recorder: CardRecorder, version: int) -> dict[str, Callable[..., Any]]:
+    flash_kernels.install(recorder)
     return {name: _function(recorder, version, name, text.split()) for name, text in _PARAMETERS[version].items()}
 
 
@@ -49,32 +49,32 @@ def _function(recorder: CardRecorder, version: int, name: str, parameters: list[
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     signature = inspect.Signature([inspect.Parameter(parameter, kind, default=None) for parameter in parameters])
     vars(attend)["__signature__"], attend.__name__ = signature, name
-    return attend
+    return torch.compiler.allow_in_graph(attend)
 
 
 def _attend(recorder: CardRecorder, version: int, given: dict[str, Any]) -> Any:
     query, key, value = _unpacked(given)
     _check(recorder, version, query, key, value)
-    reach, size = _keys_seen(query, key, given), value.shape[-1]
-    if "k_cache" in given:  # Decoding is bound by the bytes that it reads from the cache.
-        launch(recorder, [], [key[:0], value[:0]] if given.get("k") is not None else [])
-        recorder.add_work("bytes", len(query), reach, key.shape[-2], key.shape[-1] + size, key.element_size())
-    if key.dim() == 4 and reach > key.shape[1]:  # A paged cache is laid out by page.
-        key, value = (states.flatten(0, 1)[None] for states in (key, value))
-    if given.get("deterministic") and version == 2 and query.requires_grad:
-        _note_copies(recorder, query, given)
-    inputs = [states if states.dim() == 4 else states[None] for states in (query, key, value)]
+    inputs, size = [states if states.dim() == 4 else states[None] for states in (query, key, value)], value.shape[-1]
     if size % 8:
         inputs = [pad(states, (0, -size % 8)) for states in inputs]
-    if query.element_size() == 1:  # The output of fp8 is bf16.
-        inputs[0] = inputs[0].new_empty((), dtype=torch.bfloat16).expand(inputs[0].shape)
-    output = fused_attention(*(states.transpose(1, 2) for states in inputs), None, False, reach, False).transpose(1, 2)
-    output = output[..., :size] if size % 8 else output
-    output = output if query.dim() == 4 else output.squeeze(0)
+    bounds = [given.get(f"cu_seqlens_{side}", given.get("cu_seqlens")) for side in "qk"]
+    if bounds[1] is None:  # A cache has lengths in their place.
+        bounds[0] = None
+    reach = (
+        *bounds,
+        _filled_length(inputs[1], given),
+        bool(given.get("causal")),
+        *(given.get("window_size") or (-1, -1)),
+    )
+    is_deterministic = version == 2 and bool(given.get("deterministic"))
+    output, log_sums = flash_kernels.FlashAttention.apply(*inputs, is_deterministic, *reach)
+    if size % 8:
+        output = output[..., :size]
+    if query.dim() == 3:
+        output, log_sums = output.squeeze(0), log_sums.squeeze(0)
     if not (given.get("return_attn_probs") or given.get("return_softmax_lse")):
         return output
-    log_sums = query.new_empty(query.transpose(-3, -2).shape[:-1], dtype=torch.float32)
-    launch(recorder, [], [log_sums])
     return (output, log_sums, None) if version == 2 and "k_cache" not in given else (output, log_sums)
 
 
@@ -101,42 +101,11 @@ def _check(recorder: CardRecorder, version: int, *inputs: Any) -> None:
         raise error
 
 
-def _keys_seen(query: Any, key: Any, given: dict[str, Any]) -> int:
-    """By a query, on average."""
-    if query.dim() == 3 and "k_cache" not in given:
-        query_lengths, key_lengths = (_lengths(query, given, side) for side in "qk")
-    else:
-        query_lengths, key_lengths = [query.shape[1] if query.dim() == 4 else 1], [_filled_length(key, given)]
-    pairs = 0
-    for queries, keys in zip(query_lengths, key_lengths, strict=False):
-        pairs += queries * keys - (min(queries, keys) ** 2 // 2 if given.get("causal") else 0)
-    reach = max(1, pairs // max(1, sum(query_lengths)))
-    before, after = given.get("window_size") or (-1, -1)
-    after = 0 if given.get("causal") else after
-    return reach if min(before, after) < 0 else min(reach, before + after + 1)
-
-
-def _lengths(query: Any, given: dict[str, Any], side: str) -> list[int]:
-    bounds, longest = (given[name if name in given else f"{name}_{side}"] for name in ("cu_seqlens", "max_seqlen"))
-    if is_hollow(bounds):
-        return [int(longest)] * -(-len(query) // int(longest))
-    return [end - start for start, end in pairwise(bounds.tolist())]
-
-
 def _filled_length(key: Any, given: dict[str, Any]) -> int:
     filled = given.get("cache_seqlens")
     if isinstance(filled, torch.Tensor):
         filled = None if is_hollow(filled) else sum(filled.tolist()) // len(filled)
     return key.shape[1] if filled is None else filled + (0 if given.get("k") is None else given["k"].shape[-3])
-
-
-def _note_copies(recorder: CardRecorder, query: Any, given: dict[str, Any]) -> None:
-    """It sums the query's gradient in as many fp32 copies as keep all processors busy."""
-    batch = len(query) if query.dim() == 4 else len(given.get("cu_seqlens_q", given.get("cu_seqlens", ()))) - 1
-    copies = -(-torch.cuda.get_device_properties().multi_processor_count // (batch * query.shape[-2]))
-    if copies > 1:
-        extra_bytes = 4 * query.numel() * (copies - 1)
-        recorder.card.note("unknown_kernel", "flash-attn's deterministic backward pass", bound_bytes=extra_bytes)
 
 
 class _Rows(torch.autograd.Function):
