@@ -11,6 +11,7 @@ LIBRARIES = ("torch", "transformers", "accelerate", "peft", "trl", "datasets", "
 _TOOLS = ("llamafactory", "axolotl", "swift")  # These are installed packages, but they play the script's part.
 _OURS = __name__.partition(".")[0]
 _TYPED = ("<string>", "<stdin>")
+_GENERATED_FOLDER = "unsloth_compiled_cache"  # Unsloth writes its own Trainer there, inside the project.
 _STANDARD_LIBRARY = str(Path(os.__file__).parent)
 _WORKING_FOLDER = Path.cwd()
 
@@ -33,6 +34,7 @@ def _owner(frame: FrameType) -> str:
         package = module.partition(".")[0]
         is_installed = "-packages" in file or file.startswith(_STANDARD_LIBRARY) or package in LIBRARIES
         is_generated = file.startswith("<") and not (file in _TYPED and module == "__main__")
+        is_generated = is_generated or _GENERATED_FOLDER in file
         if package == _OURS:
             _owners[code] = "ours"
         elif package in _TOOLS or not (is_installed or is_generated):

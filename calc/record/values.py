@@ -54,4 +54,6 @@ def _as_positions(index: Any) -> list[Any]:
 
 
 def _selected(mask: Any) -> int:
-    return mask.numel() if is_hollow(mask) else int(torch.count_nonzero(mask))
+    if is_hollow(mask):
+        return mask.numel()
+    return int(torch.empty(mask.shape, dtype=mask.dtype).copy_(mask).count_nonzero())  # It may be on the virtual card.

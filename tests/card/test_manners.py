@@ -20,7 +20,7 @@ def test_it_answers_as_cuda_does_and_hides_nothing(environment, tmp_path, monkey
     played = play(SCRIPT, environment=environment, gpu="t4")
     assert "as on a card" in played.printed and played.recording["ending"]["reason"] == "finished"
     assert len(played.recording["failures"]) == 4 and played.recording["peak_allocated_bytes"] == 12 * 2**30
-    assert len(played.findings("mixed_devices")) >= 3
+    assert len(played.findings("mixed_devices")) >= 3 and not played.findings("unknown_kernel")
 
     made_up = dict(zip(lines_of(played.findings("made_up")), played.findings("made_up"), strict=True))
     for reading in ("scaler.step(", ".item() > 0", ".argmax(-1)", ".topk(2)", ".numpy().any()"):

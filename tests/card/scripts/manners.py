@@ -143,6 +143,8 @@ def made_up_values():
 def rarer_operations():
     values = torch.ones(512, 512, device="cuda")
     assert torch.distributions.Categorical(logits=values).sample().is_cuda and values.inverse().is_cuda
+    mask = torch.arange(512, device="cuda") < 100
+    assert values[mask].shape == (100, 512) and values.masked_select(mask).shape == (51_200,)
     assert nn.LazyLinear(4).cuda()(values).shape == (512, 4)
     packed = nn.utils.rnn.pack_padded_sequence(values.view(64, 8, 512), [64] * 7 + [1])
     assert packed.data.shape == (449, 512)
