@@ -79,7 +79,8 @@ def command(
     if not as_json:
         print_line()
         if blank and result.largest is not None:
-            print_headline(f"The largest {blank.name} that fits is {result.largest:,}.")
+            doubt = "" if result.verdict == "fits" else ", but for what we can't tell"
+            print_headline(f"The largest {blank.name} that fits is {result.largest}{doubt}.")
     print_result(result, run.scenario, given, as_json)
     if run.scenario:
         link = f"{_DASHBOARD}?{urlencode({name: as_text(value) for name, value in run.scenario.to_dict().items()})}"

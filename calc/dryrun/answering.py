@@ -63,27 +63,29 @@ class DryRun:
 def dry_run(request: Request, flags: Mapping[str, Any], echo: Echo, *, finds_need: bool = True) -> DryRun:
     """With `finds_need`, a command that runs out of memory is played again, to show how much it needs."""
     played, trainer = outcome_of(request, echo)
-    if played and finds_need and played["ending"]["reason"] == "out_of_memory" and not request.allow_writes:
-        with suppress(InputError):  # The first play's answer stands, with what it needs at least.
-            whole, later_trainer = outcome_of(replace(request, is_boundless=True), lambda printed: None)
-            if whole:
-                played = whole | {"first_play": {key: played[key] for key in Play.model_fields}}
-            trainer = later_trainer or trainer
     if not played:
         assert trainer
         return DryRun(flags, None, scenario_of(trainer, flags))
-    played["gpu"] = as_scenario({"model": "unnamed", **flags}).gpu
+    card = {"gpu": as_scenario({"model": "unnamed", **flags}).gpu}
+    recording = checked(played | card)
+    if finds_need and recording.contents.ending.reason == "out_of_memory" and not request.allow_writes:
+        with suppress(InputError):  # The first play's answer stands, with what it needs at least.
+            whole, later_trainer = outcome_of(replace(request, is_boundless=True), lambda printed: None)
+            if whole:
+                recording = checked(whole | card | {"first_play": {key: played[key] for key in Play.model_fields}})
+            trainer = later_trainer or trainer
     if not trainer:
-        return DryRun(flags, checked(played), None)
+        return DryRun(flags, recording, None)
     # The recording carries the job that was played, whatever the flags make of it.
     as_played = _without(flags, _of_job(flags))
     found, trouble = _scenario_or_why_not(trainer, as_played)
-    played["scenario"] = found.scenario.to_dict() if found else None
+    if found:
+        recording = recording.with_scenario(found.scenario.to_dict())
     if as_played != flags:
         found, trouble = _scenario_or_why_not(trainer, flags)
-        if trouble and played["scenario"]:
+        if trouble and recording.contents.scenario:
             raise trouble
-    return DryRun(flags, checked(played), found, trouble)
+    return DryRun(flags, recording, found, trouble)
 
 
 def _scenario_or_why_not(trainer: Report, flags: Mapping[str, Any]) -> tuple[Found | None, InputError | None]:

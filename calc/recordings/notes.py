@@ -178,7 +178,7 @@ def _of_card(played: Played) -> Iterator[Note]:
     if gpu.is_mac:
         text = "The script was played on CUDA. A Mac runs other kernels, under another allocator"
         yield _doubt("not_cuda", "a Mac's kernels and allocator", inf, text)
-    elif gpu.host_ram_gib is None:
+    elif gpu.host_ram_gib is None and contents.host_bytes:
         text = "The host shares this card's memory, and these figures leave out the script's tensors there"
         yield _doubt("unified_memory", "the host's tensors", contents.host_bytes, text)
     elif not gpu.traits.cuda:

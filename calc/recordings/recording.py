@@ -66,6 +66,9 @@ class Recording:
             self._replays[size] = Replay(self.allocations, sizes, self.contents.expandable)
         return self._replays[size]
 
+    def with_scenario(self, fields: dict[str, Any]) -> "Recording":
+        return Recording(self.contents.model_copy(update={"scenario": fields}), self.allocations)
+
     def to_json(self) -> str:
         """The format comes first, so that a file that is cut short is still known."""
         start = {"format": RECORDING_FORMAT, "version": RECORDING_VERSION}

@@ -8,6 +8,7 @@ from typing import Any
 from calc.recordings.answer import played_result
 from calc.recordings.notes import ANOTHER_CARD
 from calc.recordings.study import Study
+from calc.results.findings import decides
 from calc.results.records import VERDICTS_BEST_FIRST, Record
 from calc.search.sweep.result import Row
 from calc.search.sweep.sweeping import Progress
@@ -50,9 +51,12 @@ def _usd(row: Row) -> float:
 
 def _headline(rows: list[Row]) -> str:
     fitting = [row for row in rows if row.fits]
-    sentences = [f"{len(fitting) or 'None'} of {len(rows)} {'fit' if len(fitting) > 1 else 'fits'}."]
-    if unsure := sum(not row.result.certain for row in rows):
-        sentences.append(f"For {unsure} we can't tell.")
+    unsure = sum(not row.result.certain for row in rows)
+    sentences = []
+    if fitting or not unsure:
+        sentences.append(f"{len(fitting) or 'None'} of {len(rows)} {'fit' if len(fitting) > 1 else 'fits'}.")
+    if unsure:
+        sentences.append(f"Can't tell for {unsure} of {len(rows)}.")
     for word, badness in (("Cheapest", _usd), ("Fastest", _seconds)):
         known = [row for row in fitting if badness(row) < inf]
         if len(known) > 1:
@@ -61,7 +65,9 @@ def _headline(rows: list[Row]) -> str:
 
 
 def _notes(study: Study, rows: list[Row]) -> tuple[str, ...]:
-    """The reason for each verdict that is not about room, said once."""
-    reasons = (note for row in rows for note in row.result.warnings if note.severity in ("refusal", "doubt"))
-    first_of_each = {(note.code, note.left_out): note.text for note in reversed(list(reasons))}
-    return f"It was recorded on the {study.recording.gpu.name}. {ANOTHER_CARD}", *reversed(first_of_each.values())
+    """The reason for each verdict that is not about room, with the first card that has it."""
+    reasons: dict[tuple[str, ...], str] = {}
+    for row in rows:
+        for note in filter(decides, row.result.warnings):
+            reasons.setdefault((note.code, *note.left_out), f"{row.result.played.gpu.name}: {note.text}")
+    return f"It was recorded on the {study.recording.gpu.name}. {ANOTHER_CARD}", *reasons.values()

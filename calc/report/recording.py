@@ -10,6 +10,7 @@ from calc.recordings.played import Played
 from calc.recordings.result import PlayedResult
 from calc.recordings.sweep import CardSweep
 from calc.recordings.timing import TIME_SPREAD
+from calc.report import training
 from calc.report.model import Bar, Block, Figure, Figures, MemoryBar, Report, Sentences, Table
 from calc.report.palette import COLOURS
 from calc.report.training_memory import TITLES, TOTAL
@@ -39,6 +40,8 @@ def subject(result: PlayedResult) -> str:
     played = result.played
     verb = "Played" if played.is_as_played else "Replayed"
     steps = f", {counted(result.steps, 'step')}" if result.steps else ""
+    if result.estimate:
+        return f"{training.subject(result.estimate)}: {verb.lower()}{steps}"
     return f"{verb} on {played.gpus:,} x {played.gpu.name}{steps}"
 
 
@@ -55,6 +58,7 @@ def metrics(result: PlayedResult) -> list[Figure]:
         Figure("Allocated", format_bytes(result.peak_allocated_bytes), peaks_are, "torch.cuda.max_memory_allocated()"),
         Figure("Reserved", format_bytes(result.peak_reserved_bytes), peaks_are, "torch.cuda.max_memory_reserved()"),
         _time_metric(result),
+        *_run_time_metric(result),
         _cost_metric(result),
     ]
 
@@ -75,6 +79,14 @@ def _time_metric(result: PlayedResult) -> Figure:
         remark = f"{format_seconds(seconds / TIME_SPREAD)} to {format_seconds(seconds * TIME_SPREAD)}"
     explanation = "The GPU's work, its transfers and its collectives. It leaves out waiting for data and for files."
     return Figure(time_title(result), format_seconds(seconds), remark, explanation)
+
+
+def _run_time_metric(result: PlayedResult) -> list[Figure]:
+    """Only a Trainer tells how long its run is."""
+    if not result.estimate or not result.estimate.run_seconds:
+        return []
+    seconds = result.estimate.run_seconds * result.slower_than_estimate
+    return [Figure("Run time", format_seconds(seconds), "without evaluation and saving")]
 
 
 def cost_of(result: PlayedResult) -> tuple[float | None, str]:

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 from playwright.sync_api import expect
@@ -12,8 +13,13 @@ RECORDING = trained().recording(findings=[finding("made_up", "<b>a number</b> is
 TEXT = json.dumps(RECORDING).encode()
 
 
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 def upload(page, content):
-    file = {"name": "run.json", "mimeType": "application/json", "buffer": content}
+    (file := Path("run.json").absolute()).write_bytes(content)
     page.get_by_test_id("stMain").locator("input[type=file]").set_input_files(file)
 
 
@@ -21,9 +27,9 @@ def alert(page, text):
     return page.get_by_test_id("stAlert").filter(has_text=text)
 
 
-def test_a_recording_opens_and_its_card_is_changed_and_swept(dashboard, page, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def test_a_recording_opens_and_its_card_is_changed_and_swept(dashboard, page):
     page.goto(f"{dashboard}/serving?action=Import")
+    expect(page.get_by_text("Concurrent users against context length").first).to_be_visible()
     upload(page, TEXT)
     expect(alert(page, answer(RECORDING)["headline"])).to_be_visible()
     expect(metric(page, "Allocated")).to_have_text("8.51 GiB")
@@ -31,8 +37,8 @@ def test_a_recording_opens_and_its_card_is_changed_and_swept(dashboard, page, tm
     expect(page.get_by_text("Tensors at the peak: 8.51 GiB")).to_be_visible()
     expect(page.get_by_text("A script may act otherwise on another card")).to_be_visible()
 
-    choose(page, "GPU", "RTX 4060 (")
-    expect(alert(page, answer(RECORDING, "--gpu", "rtx-4060")["headline"])).to_contain_text("Does not fit")
+    choose(page, "GPU", "RTX 4060 Laptop")
+    expect(alert(page, answer(RECORDING, "--gpu", "rtx-4060-laptop")["headline"])).to_contain_text("Does not fit")
     page.get_by_role("tab", name="Sweep").click()
     expect(page.get_by_role("row").filter(has_text="h100-sxm")).to_contain_text("fits")
     page.get_by_role("tab", name="What was played").click()

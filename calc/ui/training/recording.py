@@ -125,4 +125,4 @@ def _sweep(opened: OpenRecording) -> None:
             slot.empty()
     swept = report.card_sweep_report(opened.sweep)
     st.markdown(f"**{escaped(swept.headline)}**")
-    show_blocks(*swept.blocks)
+    show_blocks(*swept.details, *swept.answer, titled=False)  # The notes would be lost below so long a table.
