@@ -146,6 +146,9 @@ def _with_hook(inherited: dict[str, str], folder: Path) -> dict[str, str]:
         )
         (stand_ins / name).write_text("\n".join(lines), encoding="utf-8")
         (stand_ins / name).chmod(0o700)
+    monitor = [sys.executable, "-c", "from vramplan_calc.dryrun.hook import monitors; monitors.nvidia_smi()"]
+    (stand_ins / "nvidia-smi").write_text(f'#!/bin/sh\nPYTHONPATH="$VRAMPLAN_HOOK" exec {shlex.join(monitor)} "$@"')
+    (stand_ins / "nvidia-smi").chmod(0o700)
 
     def ahead_in(variable: str, first: Path) -> str:
         return os.pathsep.join(filter(None, (str(first), inherited.get(variable))))

@@ -48,7 +48,7 @@ def test_the_trainer_agrees_with_our_engine(environment, method, flags, folder):
     scenario = found(played).scenario
     assert scenario.method == method and not scenario.unmodelled
     assert (played.recording["steps"], played.recording["ending"]["reason"]) == (3, "finished")
-    estimated = calc.estimate(scenario).peak_allocated_bytes
+    estimated = max(phase.allocated_bytes for phase in calc.estimate(scenario).phases.values())
     assert played.recording["peak_allocated_bytes"] == pytest.approx(estimated, rel=0.01)
 
 
@@ -109,3 +109,19 @@ def test_deepspeed_without_a_trainer_is_told_so():
     """
     with pytest.raises(InputError, match="can't play DeepSpeed"):
         play(script, launcher="ACCELERATE_USE_DEEPSPEED=true python")
+
+
+@slow
+def test_nvidia_smi_and_nvml_tell_of_the_virtual_card():
+    script = """
+        import subprocess, pynvml, torch
+        held = torch.empty(2**30, device="cuda")
+        free, total = torch.cuda.mem_get_info()
+        pynvml.nvmlInit()
+        assert pynvml.nvmlDeviceGetMemoryInfo(pynvml.nvmlDeviceGetHandleByIndex(0)).used == total - free > 2**32
+        query = "nvidia-smi --query-gpu=memory.free,name --format=csv,noheader,nounits"
+        first, second = subprocess.getoutput(query).splitlines()
+        assert (first, second) == tuple(f"{size >> 20}, {torch.cuda.get_device_name()}" for size in (free, total))
+        assert subprocess.getoutput("nvidia-smi -L | wc -l") == "2"
+    """
+    assert play(script, gpus_per_node=2).recording["ending"]["reason"] == "finished"

@@ -38,7 +38,7 @@ def check_variables() -> None:
 
 
 def start_without_deepspeed(state: Any) -> None:
-    # The check would ask nvidia-smi, and refuse some cards until NCCL's variables are set.
+    # The check refuses some cards until NCCL's variables are set, which changes no memory.
     state.check_cuda_p2p_ib_support = always(True)
 
     @wrap(state.PartialState, "__init__")

@@ -17,22 +17,22 @@ def visible_gpus() -> int:
     return len([name for name in os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",") if name.strip()])
 
 
-def _stated_count() -> int:
+def stated_count() -> int:
     return int(os.environ.get("LOCAL_WORLD_SIZE", 0)) or SETTINGS["gpus_per_node"] or visible_gpus()
 
 
 def gpu_count() -> int:
     """On this machine, for one who decides by it how many to use."""
-    if not _stated_count():
+    if not stated_count():
         mark("gpus_guessed")
-    return _stated_count() or 1
+    return stated_count() or 1
 
 
 def _device_count() -> int:
     """Libraries also ask in passing."""
     caller = next(frame for frame, _ in traceback.walk_stack(sys._getframe()) if not is_ours(frame))
     counts_ranks = caller.f_code.co_name == "determine_local_world_size"  # torchrun's --nproc-per-node gpu
-    return gpu_count() if is_script(caller) or counts_ranks else _stated_count() or 1
+    return gpu_count() if is_script(caller) or counts_ranks else stated_count() or 1
 
 
 def _put_card_in(_: Any) -> None:

@@ -13,6 +13,7 @@ from . import (
     launchers,
     libraries,
     lightning,
+    monitors,
     saves,
 )
 from .patching import Finder
@@ -27,6 +28,7 @@ def install() -> None:
             "train. Put its folder last, as in PYTHONPATH=$PYTHONPATH:src, or import torch later."
         )
     children.pass_hook_on()
+    monitors.install()
     saves.install()
     kernels_flash.install()
     parts = (
@@ -36,6 +38,7 @@ def install() -> None:
         launchers,
         lightning,
         guards,
+        monitors,
         saves,
         libraries,
         kernels_flash,

@@ -26,7 +26,6 @@ def _torchrun(api: Any) -> None:
     """`accelerate launch` and `torch.distributed.launch` end here too."""
 
     def launch_agent(config: Any, entrypoint: Any, arguments: list[Any], **_: Any) -> Any:
-        # A script that counts with nvidia-smi finds no GPU here.
         _become_first_rank(config.max_nodes, config.nproc_per_node or gpu_count())
         if callable(entrypoint):
             return {0: entrypoint(*arguments)}
