@@ -125,3 +125,17 @@ def test_nvidia_smi_and_nvml_tell_of_the_virtual_card():
         assert subprocess.getoutput("nvidia-smi -L | wc -l") == "2"
     """
     assert play(script, gpus_per_node=2).recording["ending"]["reason"] == "finished"
+
+
+@slow
+def test_a_long_accumulation_has_the_peak_and_the_work_of_one_that_is_played_whole():
+    script = """
+arguments = transformers.TrainingArguments(per_device_train_batch_size=1, gradient_accumulation_steps=16, max_steps=2)
+transformers.Trainer(model, arguments, train_dataset=rows).train()
+"""
+    short, whole = (play(TRAINER + script, steps=steps).recording for steps in (3, None))
+    assert len(short["spans"]) < len(whole["spans"]) / 2
+    assert short["peak_allocated_bytes"] == pytest.approx(whole["peak_allocated_bytes"], abs=1024)
+    for kind in ("half_flops", "kernels"):
+        counted, played = (sum(span["work"].get(kind, 0) for span in run["spans"]) for run in (short, whole))
+        assert counted == pytest.approx(played, rel=0.02) and played

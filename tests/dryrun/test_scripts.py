@@ -51,6 +51,14 @@ def dry_run(line, *flags):
     return json.loads(outcome.stdout), outcome
 
 
+def assert_played(result):
+    assert result["steps"] == 3, result["warnings"]
+
+
+def assert_not_played(result, why):
+    assert not result["steps"] and any("was not played" in text and why in text for text in result["warnings"])
+
+
 def assert_fields(result, **meant):
     assert {name: result["scenario"][name] for name in meant} == meant
 
@@ -61,6 +69,7 @@ def test_qlora_fetches_saves_pushes_and_logs_nothing(version, mock_hub, tmp_path
     saved, gpu = tmp_path / "scenario.yaml", "rtx-4090" if version == 5 else "t4"
     line = f"HF_HUB_OFFLINE=0 HF_ENDPOINT={mock_hub.url} python qlora_argparse.py --rank 32 --batch 4"
     result, outcome = dry_run(line, "--gpu", gpu, "--save", str(saved), "--check")
+    assert_played(result)
     half, attention = ("bf16", "flash") if version == 5 else ("fp16", "sdpa")
     assert_fields(result, method="qlora", quantization="nf4-double", kbit_upcast=True, adapter_dtype="fp32")
     assert_fields(result, lora_rank=32, lora_targets=LINEAR, lora_dropout=0.05, optimizer="paged_adamw_8bit")
@@ -85,6 +94,7 @@ def test_qlora_fetches_saves_pushes_and_logs_nothing(version, mock_hub, tmp_path
 def test_trl_with_a_model_by_name(version, folder):
     line = "python sft_by_name.py --output_dir out --per_device_train_batch_size 1 --max_length 512 --do_eval"
     result, _ = dry_run(f"{line} --pad_to_multiple_of 1")
+    assert_played(result)
     assert_fields(result, model=str(folder / "tiny"), method="lora", lora_rank=4, lora_targets="all-linear")
     assert_fields(result, weight_dtype="bf16", autocast="bf16", checkpointing=True, eval_batch=8, eval_rows_kept=0)
     assert_fields(result, loss="chunked" if version == 5 else "standard", padding=False, unmodelled=[])
@@ -94,6 +104,7 @@ def test_trl_with_a_model_by_name(version, folder):
 
 def test_a_subclass_under_bash_torchrun_and_zero3(version):
     result, _ = dry_run("bash zero3.sh")
+    assert_not_played(result, "DeepSpeed")
     assert_fields(result, gpus=8, nodes=2, micro_batch=2, grad_accum=4, seq_len=32, tokens=50 * 64 * 32)
     assert_fields(result, sharding="zero3", offload="optimizer", reduce_bucket_size=64**2, saves="weights")
     assert_fields(result, method="full", attention="eager", checkpointing=True, padding=True, sharded_init=True)
@@ -104,6 +115,7 @@ def test_a_subclass_under_bash_torchrun_and_zero3(version):
 @pytest.mark.slow
 def test_dpo_under_accelerate_with_fsdp(version):
     result, _ = dry_run("accelerate launch --config_file fsdp.yaml dpo.py")
+    assert_played(result)
     assert_fields(result, objective="dpo", micro_batch=2, seq_len=40, optimizer="adamw_torch", unmodelled=[])
     assert_fields(result, gpus=4, sharding="fsdp2", reshard_after_forward=False, checkpointing=True, saves="none")
 
@@ -130,6 +142,7 @@ def test_pretraining_on_a_stream_under_deepspeed(version):
 @pytest.mark.slow
 def test_grpo_with_a_reward_model_cannot_be_told(version):
     result, outcome = dry_run("python grpo.py", "--check")
+    assert_not_played(result, "vLLM")
     assert_fields(result, objective="grpo", generations=4, completion_len=16, reference_model=False)
     assert_fields(result, rollout="vllm_colocated", gpu_memory_utilization=0.3, unmodelled=["second_model"])
     assert_fields(result, loss="chunked" if version == 5 else "standard")

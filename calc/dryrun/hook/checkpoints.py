@@ -91,20 +91,25 @@ def load_diffusers_from_configs(modeling: Any) -> None:
     sys.modules["diffusers.configuration_utils"].ConfigMixin.from_config = classmethod(from_config)
 
 
+def accept_any_variant(pipelines: Any) -> None:
+    """A pipeline looks for the files of a variant, such as fp16, which were not fetched."""
+    pipelines._identify_model_variants = lambda folder, variant, config: dict.fromkeys(config, variant)
+
+
 def load_absent_adapters(module: Any) -> None:
     """peft builds an adapter from its config, and its file only brings the values."""
     module.load_peft_weights = lambda *_, **__: {}
 
     @wrap(module, "set_peft_model_state_dict")
     def set_state(
-        usual: Any, model: Any, peft_model_state_dict: Any, adapter_name: str = "default", **more: Any
+        usual: Any, model: Any, peft_model_state_dict: Any, adapter_name: str = "default", *rest: Any, **more: Any
     ) -> Any:
         if peft_model_state_dict:
-            return usual(model, peft_model_state_dict, adapter_name, **more)
+            return usual(model, peft_model_state_dict, adapter_name, *rest, **more)
         weights = [weight for name, weight in model.named_parameters() if adapter_name in name.split(".")]
         read = [torch.empty(weight.shape, dtype=weight.dtype, device="cuda") for weight in weights]  # as peft would
         for weight, values in zip(weights, read, strict=True):
-            if weight.is_meta:
+            if weight.is_meta and more.get("low_cpu_mem_usage"):
                 torch.utils.swap_tensors(weight, torch.nn.Parameter(values, weight.requires_grad))
         return SimpleNamespace(missing_keys=[], unexpected_keys=[])
 

@@ -40,6 +40,7 @@ PATCHES: list[Patch] = [
     ("peft.tuners.lora.config", _change("weights", "remember_targets")),
     ("diffusers.quantizers.base", _change("checkpoints", "quantize_on_load")),
     ("diffusers.models.modeling_utils", _change("checkpoints", "load_diffusers_from_configs")),
+    ("diffusers.pipelines.pipeline_loading_utils", _change("checkpoints", "accept_any_variant")),
     ("timm.models._builder", _change("checkpoints", "skip_timm_weights")),
     ("accelerate.state", _change("accelerating", "start_without_deepspeed")),
     ("accelerate.accelerator", _change("accelerating", "give_up_on_plugins")),
@@ -48,5 +49,6 @@ PATCHES: list[Patch] = [
     ("transformers.training_args", _change("trainers", "check_arguments")),
     ("transformers.trainer_callback", _change("trainers", "stop_after_steps")),
     ("transformers.trainer", _change("trainers", "play_training")),
+    ("transformers.trainer", _change("accumulating", "skip_repeats")),
     ("transformers.trainer", _change("evaluation", "play_few_batches")),
 ]

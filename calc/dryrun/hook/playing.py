@@ -88,6 +88,8 @@ class Play:
             self.cut_short(f"a recording holds at most {MOST_ALLOCATIONS:,} allocations")
 
     def cut_short(self, why: str, place: Place | None = None) -> NoReturn:
+        if self.trainer and not self.has_played_steps and self.card.timeline.steps < 2:  # Its estimate says more.
+            self.give_up(f"Its play was stopped: {why.rstrip('.')}.")
         self.end("steps" if self.has_played_steps else "cut_short", place, why)
 
     def end(self, reason: str, place: Place | None = None, text: str = "") -> NoReturn:

@@ -54,6 +54,8 @@ def check_arguments(module: Any) -> None:
 
 def _check_backend(args: Any) -> None:
     check_variables()
+    if args.use_cpu:
+        PLAY.give_up("The Trainer's arguments ask for the CPU.")
     if args.deepspeed:
         PLAY.give_up(DEEPSPEED)
     if getattr(args, "parallelism_config", None):
