@@ -46,6 +46,14 @@ def _stop_at(paths: tuple[str, ...]) -> Callable[[Any], None]:
     return change
 
 
+def _one_ranks_checkpoint(planner: Any) -> None:
+    """Only rank 0 saves its shards, so a plan that has every shard can't be asked for."""
+
+    @wrap(planner, "_validate_global_plan")
+    def validate(usual: Any, _: Any, metadata: Any) -> Any:
+        return usual([], type(metadata)({}))
+
+
 # The rest is for Landlock's mirror, which code in Rust and C++ does not know of.
 
 
@@ -78,6 +86,7 @@ def _tensors_by_value(reductions: Any) -> None:
 
 PATCHES: list[Patch] = [
     *((module, _stop_at(paths)) for module, paths in _SAVES.items() if SETTINGS["allow_writes"]),
+    ("torch.distributed.checkpoint.default_planner", _one_ranks_checkpoint),
     ("transformers.tokenization_utils_base", _tokenizers),
     ("transformers.utils.hub", _found_files),
     ("pyarrow", _arrow),
