@@ -11,7 +11,7 @@ from calc.dryrun.task import split_of
 _ALWAYS = ("per_device_train_batch_size", "gradient_accumulation_steps", "optim")
 _WHEN_ON = (
     *("gradient_checkpointing_kwargs", "use_liger_kernel", "liger_kernel_config", "activation_offloading"),
-    *("torch_compile", "save_only_model", "auto_find_batch_size"),
+    *("torch_compile", "torch_compile_mode", "torch_compile_backend", "save_only_model", "auto_find_batch_size"),
 )
 _BITSANDBYTES = ("load_in_4bit", "load_in_8bit", "bnb_4bit_use_double_quant", "bnb_4bit_compute_dtype")
 _ADAPTER_ALWAYS = ("peft_type", "r", "lora_dropout")
@@ -53,6 +53,8 @@ def _arguments(report: Report) -> dict[str, Any]:
         keys["gradient_checkpointing"] = True
     if report["compiled"] or variables.get("ACCELERATE_DYNAMO_BACKEND", "no").lower() != "no":
         keys["torch_compile"] = True
+        mode = "reduce-overhead" if report["cuda_graphs"] else variables.get("ACCELERATE_DYNAMO_MODE", "default")
+        keys.setdefault("torch_compile_mode", mode)
     if model["forward_from"] == "liger_kernel" and "liger_kernel" in model["other_code"]:
         keys["use_liger_kernel"] = True
     if optimizer := report["optimizer"]:

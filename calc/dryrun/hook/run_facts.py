@@ -55,6 +55,7 @@ def _facts_of(trainer: Any) -> dict[str, Any]:
         "gpus_guessed": is_marked("gpus_guessed") and "LOCAL_RANK" in os.environ,
         "gpus_in_one_process": 1 if "LOCAL_RANK" in os.environ else visible_gpus(),
         "compiled": any(hasattr(part, "_orig_mod") or part._compiled_call_impl for part in trainer.model.modules()),
+        "cuda_graphs": is_marked("cuda_graphs"),
         "model": model,
         "other_models": other_models(trainer),
         "optimizer": _custom_optimizer(trainer),

@@ -54,6 +54,17 @@ def _one_ranks_checkpoint(planner: Any) -> None:
         return usual([], type(metadata)({}))
 
 
+def _other_ranks_states(utilities: Any) -> None:
+    """FSDP1 gathers an optimizer's state for every parameter, and rank 0 has none for those outside its shard."""
+
+    @wrap(utilities, "_convert_state_with_orig_params")
+    def convert(usual: Any, keys: list[Any], numbers: Any, units: dict[str, Any], *rest: Any) -> Any:
+        known = {key.unflat_param_names[0] for key in keys}
+        trained = [name for name, unit in units.items() if unit.param_requires_grad[unit.param_indices[name]]]
+        others = [utilities._OptimStateKey((name,), True) for name in trained if name not in known]
+        return usual([*keys, *others], numbers, units, *rest)
+
+
 # The rest is for Landlock's mirror, which code in Rust and C++ does not know of.
 
 
@@ -87,6 +98,7 @@ def _tensors_by_value(reductions: Any) -> None:
 PATCHES: list[Patch] = [
     *((module, _stop_at(paths)) for module, paths in _SAVES.items() if SETTINGS["allow_writes"]),
     ("torch.distributed.checkpoint.default_planner", _one_ranks_checkpoint),
+    ("torch.distributed.fsdp._optim_utils", _other_ranks_states),
     ("transformers.tokenization_utils_base", _tokenizers),
     ("transformers.utils.hub", _found_files),
     ("pyarrow", _arrow),
