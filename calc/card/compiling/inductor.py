@@ -5,6 +5,7 @@ from math import prod
 from typing import Any
 
 import torch
+from torch._functorch import config as autograd_config
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._inductor import compile_fx, config, ir, scheduler
 from torch._inductor.codegen.triton import TritonKernel, TritonScheduling
@@ -31,6 +32,10 @@ _TUNING = (
 _BUILDING = ("cpp_wrapper", "size_asserts", "alignment_asserts", "nan_asserts", "benchmark_harness", "comment_origin")
 _CACHES = ("fx_graph_cache", "fx_graph_remote_cache", "autotune_local_cache", "autotune_remote_cache")
 _SETTINGS = dict.fromkeys((*_TUNING, *_BUILDING, *_CACHES), False) | {"cpu_backend": "triton", "compile_threads": 1}
+# The last would replay a checkpoint's dropout with one of CUDA's own generators.
+_AUTOGRAD_SETTINGS = dict.fromkeys(
+    ("enable_autograd_cache", "enable_remote_autograd_cache", "graphsafe_rng_functionalization"), False
+)
 _TUNING_REMARK = (
     "max-autotune is played with cuBLAS's products. The buffers on which it times its kernels are left out."
 )
@@ -50,8 +55,6 @@ def install(recorder: CardRecorder) -> None:
 
 
 def _compile(card: Card) -> None:
-    settings = {name: value for name, value in _SETTINGS.items() if name in config._config}
-
     @wrap(compile_fx, "compile_fx")
     def compile_graph(usual: Any, graph: Any, inputs: Any, *arguments: Any, **keywords: Any) -> Any:
         if V.aot_compilation is True:
@@ -64,8 +67,13 @@ def _compile(card: Card) -> None:
         if asked.get("max_autotune", config.max_autotune):
             card.note("remark", _TUNING_REMARK)
         inner = partial(_compile_pass, card)
-        with torch._functorch.config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False):
-            return usual(graph, inputs, inner_compile=inner, config_patches=asked | settings, **keywords)
+        with autograd_config.patch(_known(autograd_config, _AUTOGRAD_SETTINGS)):
+            return usual(graph, inputs, inner_compile=inner, config_patches=asked | _known(config, _SETTINGS), **keywords)
+
+
+def _known(owner: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    """Those that this version of torch has."""
+    return {name: value for name, value in settings.items() if name in owner._config}
 
 
 def _uses_card(graph: Any, inputs: Any) -> bool:
