@@ -35,7 +35,8 @@ def test_torch_compile_blocks_a_fit_only_near_the_limit():
     roomy = calc.estimate(compiled | {"gpu": "b200"})
     assert (roomy.verdict, roomy.certain, roomy.warnings) == ("fits", True, ())
     assert any("torch_compile, which may need up to" in note for note in roomy.notes)
-    card = {"base": "b200", "memory_gib": roomy.needed_bytes / 2**30 + 1}
+    bound_bytes = roomy.findings[0].bound.more_bytes
+    card = {"base": "b200", "memory_gib": (roomy.needed_bytes + bound_bytes / 2) / 2**30}
     assert calc.estimate(SMALL | {"gpu": card}).verdict == "fits"
     near = calc.estimate(compiled | {"gpu": card})
     assert (near.verdict, near.certain) == ("tight", False) and near.headline.startswith("Can't tell")

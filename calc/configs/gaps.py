@@ -30,7 +30,7 @@ _KERNELS = {
     ),
     "hub_kernels": Gap("less", "What the Hub's kernels save", r"use_kernels"),
     "tiled_mlp": Gap("less", "A tiled MLP", r"tiled_mlp"),
-    "torch_compile": Gap("either", "torch.compile", r"(torch_)?compile"),
+    "torch_compile": Gap("either", "torch.compile", r"(torch_)?compile|torch_compile_(mode|backend)"),
     "other_attention": Gap("either", "This attention", remark="The estimate uses SDPA.", settled_by="attention"),
     "partial_checkpointing": Gap("more", "Checkpointing only some blocks", degree=r"every_n_layers"),
     "grouped_checkpoints": Gap("either", "Checkpointing several blocks as one"),

@@ -84,6 +84,7 @@ def _note_if_it_bears(config: Config, entry: Entry) -> None:
 def _note_computed(config: Config) -> None:
     """The keys whose values a script works out as it runs."""
     doubts = {key: f"computed_{field}" for field, keys in COMPUTED_ARGUMENTS.items() for key in keys}
+    doubts |= dict.fromkeys(("torch_compile_mode", "torch_compile_backend"), "cuda_graphs")
     doubts["**"] = "computed_arguments"
     for key in [place[1] for place in config.entries if len(place) == 2 and place[0] == UNREAD][:_MAX_SPELLCHECKED]:
         entry = Entry(config.file, (key,), (key,), True)
@@ -119,6 +120,10 @@ def _by_value(entry: Entry) -> str | None:
     key, text = entry.plain[-1], word(entry.value) if not isinstance(entry.value, dict | list) else ""
     if entry.plain[-2:] == ("offload_optimizer", "ratio") and _number(entry.value) != 1:
         return "partial_offload"
+    if _captures_graphs(key, text):
+        return "cuda_graphs"
+    if key == "dynamo_backend" and text == "inductor":
+        return "torch_compile"
     if key == "grad_accum_dtype" and text in ("fp32", "float32"):
         return "fp32_accumulation"
     if key in ("stage3_param_persistence_threshold", "param_persistence_threshold") and _number(entry.value) > 10**6:
@@ -130,6 +135,12 @@ def _by_value(entry: Entry) -> str | None:
     if key in _MODEL_KEYS and text.endswith("unsloth-bnb-4bit"):
         return "mixed_4_bit"
     return None
+
+
+def _captures_graphs(key: str, text: str) -> bool:
+    if key.endswith(("compile_mode", "dynamo_mode")):
+        return text.replace("_", "-") in ("reduce-overhead", "max-autotune")
+    return key.endswith(("compile_backend", "dynamo_backend")) and text == "cudagraphs"
 
 
 def _misspelt(entry: Entry, config: Config) -> str | None:

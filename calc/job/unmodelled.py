@@ -20,6 +20,7 @@ class Footprint(NamedTuple):
     states: float = 0  # the optimizer's, with the gradients
     overhead: float = 0  # a server's context and graphs
     logits: float = 0  # how many the loss holds at once
+    updating: float = 0  # the part of `passing` that is there in the optimizer's step
     derived: Mapping[str, float] = {}  # the most that a name adds, where the engine can work that out
 
 
@@ -111,8 +112,9 @@ EFFECTS = {
     ),
     **_each(Effect(_nothing, _nothing, frees_host=True), "nvme_offload"),
     **_each(Effect(_nothing, lambda run: run.overhead), "enforce_eager"),
+    # Training works out a smaller figure for what it adds.
+    **_each(Effect(_passing, lambda run: run.passing - run.updating), "torch_compile"),
     # A captured step has a pool of its own, which at worst holds all that comes and goes a second time.
-    **_each(Effect(_passing, _passing), "torch_compile"),
     **_each(Effect(_passing, _nothing), "cuda_graphs"),
     # At worst 16-bit tensors become 32-bit, or each size is rounded up to a power of two.
     **_each(Effect(_passing, _passing), "other_cache_format"),

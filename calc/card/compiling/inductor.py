@@ -68,7 +68,9 @@ def _compile(card: Card) -> None:
             card.note("remark", _TUNING_REMARK)
         inner = partial(_compile_pass, card)
         with autograd_config.patch(_known(autograd_config, _AUTOGRAD_SETTINGS)):
-            return usual(graph, inputs, inner_compile=inner, config_patches=asked | _known(config, _SETTINGS), **keywords)
+            return usual(
+                graph, inputs, inner_compile=inner, config_patches=asked | _known(config, _SETTINGS), **keywords
+            )
 
 
 def _known(owner: Any, settings: dict[str, Any]) -> dict[str, Any]:
