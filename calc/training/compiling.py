@@ -5,20 +5,30 @@ from calc.training.program import STEADY_STEP
 
 
 def most_added_bytes(memory: GpuMemory) -> float:
-    """Inductor saves no more for backward than eager does, but it orders, pads and reuses buffers in its own way.
+    return _block_bytes(memory) + _mask_bytes(memory) + _second_gradient_bytes(memory)
 
-    So we allow a block's buffers a second time. A compiled backward pass also hands over all its gradients at its end,
-    where eager adds each to the last microbatch's, or to a bucket, and frees it.
-    """
-    rank, job = memory.rank, memory.job
+
+def _block_bytes(memory: GpuMemory) -> float:
+    """Inductor saves no more for backward than eager does, but it orders, pads and reuses buffers in its own way."""
+    rank = memory.rank
     blocks = [call for call, _ in (*rank.passes.forward, *rank.passes.backward) if call.in_block]
-    block_bytes = max((rank.sizes.routine(call.template()).rise for call in blocks), default=0)
-    frees_gradients = job.setup.grad_accum > 1 or job.mesh.gpus > 1 or job.sharding.library == "deepspeed"
-    if not frees_gradients:
-        return block_bytes
+    return max((rank.sizes.routine(call.template()).rise for call in blocks), default=0)
+
+
+def _mask_bytes(memory: GpuMemory) -> float:
+    """A compiled model can't look at its mask to see that SDPA needs none. It builds a square one, at worst in fp32."""
+    if memory.job.graph.attention != "sdpa":
+        return 0
+    return 4 * memory.job.sequences * memory.rank.sizes.extent.length**2
+
+
+def _second_gradient_bytes(memory: GpuMemory) -> float:
+    """A compiled pass hands over all its gradients at its end. Eager adds each to a sum or a bucket, and frees it."""
+    job, weights = memory.job, memory.rank.weights
     if job.sharding.shards_weights:  # Its hooks end a graph at each unit.
-        return block_bytes + max(unit.trained_bytes for unit, _ in rank.weights.units)
-    return block_bytes + rank.weights.trained_bytes
+        return max(unit.trained_bytes for unit, _ in weights.units)
+    has_sums = job.setup.grad_accum > 1 or job.mesh.gpus > 1 or job.sharding.library == "deepspeed"
+    return weights.trained_bytes if has_sums else 0
 
 
 def kept_bytes(memory: GpuMemory) -> float:

@@ -137,11 +137,10 @@ captured = torch.compile(model, mode="max-autotune")
 with torch.no_grad():
     captured(x)
     torch.cuda.empty_cache()
-    before = torch.cuda.memory_reserved()
     second("replay", lambda: captured(x))
     pooled = torch.cuda.memory_reserved()
     other = torch.empty(16 * 2**20, dtype=torch.uint8, device="cuda")
-    seen["pool"] = [pooled - before, torch.cuda.memory_reserved() - pooled]
+    seen["beside the pool"] = torch.cuda.memory_reserved() - pooled
 
 mask = create_block_mask(lambda batch, head, query, key: query >= key, None, None, 2048, 2048, device="cuda")
 flex, inputs, gradient = torch.compile(flex_attention), [states() for _ in range(3)], states().detach()
@@ -215,7 +214,8 @@ def test_each_way_to_compile(environment):
     assert seen["checkpointed"]["kept"] == pytest.approx(4 * MIB, abs=1024)
     assert seen["optimizer"]["peak"] < MIB and seen["optimizer"]["bytes"] >= 7 * 2 * MIB
     assert played.recording["steps"] == 2
-    assert seen["pool"][0] >= (16 + 4) * MIB and seen["pool"][1] == 16 * MIB  # What the graph has freed is of no use.
+    assert (seen["replay"]["peak"], seen["replay"]["kernels"]) == ((4 + 16 + 4) * MIB, 2)  # It copies its input.
+    assert seen["beside the pool"] == 16 * MIB  # What the graph has freed is of no use to others.
     assert any("max-autotune" in text for text in texts(played, "remark"))
     # The output and three gradients, where the scores alone would be 128 MiB.
     assert seen["flex"]["peak"] == pytest.approx(8 * MIB, rel=0.05)

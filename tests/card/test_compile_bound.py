@@ -12,12 +12,13 @@ from tests.support.measuring import measured
 LLAMA = {
     **{"model_type": "llama", "architectures": ["LlamaForCausalLM"], "vocab_size": 1001, "hidden_size": 1024},
     **{"intermediate_size": 4096, "num_hidden_layers": 2, "num_attention_heads": 16, "num_key_value_heads": 4},
-    "max_position_embeddings": 4096,
+    "max_position_embeddings": 32_768,
 }
 RUNS = {
     "loss": ({"vocab_size": 64_000}, {"micro_batch": 4, "seq_len": 1024}),
     "accumulation": ({}, {"micro_batch": 1, "seq_len": 128, "grad_accum": 2, "optimizer": "sgd"}),
     "checkpointing": ({}, {"micro_batch": 8, "seq_len": 2048, "checkpointing": True}),
+    "mask": ({"hidden_size": 256, "intermediate_size": 512}, {"micro_batch": 1, "seq_len": 32_768}),
 }
 SCRIPT = """
 import gc, transformers
@@ -74,7 +75,7 @@ def test_the_bound_is_a_block_and_with_accumulation_the_gradients():
     result, single, accumulating = calc.estimate(run), bound_of(run), bound_of(run | {"grad_accum": 2})
     gradient_bytes = 4 * result.job.model.inventory.parameters
     passing_bytes = result.memory.demand.passing_bytes
-    assert 0 < single.more_bytes < passing_bytes / 16  # It has 16 blocks.
+    assert 0 < single.more_bytes < passing_bytes / 16 + 4 * 2048**2  # It has 16 blocks.
     assert accumulating.more_bytes - single.more_bytes == pytest.approx(gradient_bytes, rel=0.001)
     assert single.less_bytes == pytest.approx(passing_bytes - gradient_bytes, rel=0.01)
 
