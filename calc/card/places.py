@@ -63,6 +63,12 @@ def place_of(frame: FrameType, line: int) -> Place:
     return Place(_short_path(frame.f_code.co_filename), line)
 
 
+def place_in_file(file: str, line: int) -> Place | None:
+    """For a frame of which only a traceback's text is left. It is None unless the file is the script's own."""
+    is_library = "-packages" in file or file.startswith((_STANDARD_LIBRARY, "<"))
+    return None if is_library else Place(_short_path(file), line)
+
+
 def innermost(frames: Any) -> Place:
     """The script's last line among frames, with their lines, that run from the outermost in."""
     places = [place_of(frame, line) for frame, line in frames if is_script(frame)]

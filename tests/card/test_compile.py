@@ -62,10 +62,10 @@ seen["named"] = [f"{result.device} {result.dtype}" for result in named(x, torch.
 seen["host"] = torch.compile(lambda x: x * 2 + 1)(torch.ones(2)).tolist()
 
 def attend(query, key, value):
-    return F.scaled_dot_product_attention(query, key, value, is_causal=True)
+    return F.scaled_dot_product_attention(query, key, value, is_causal=True).transpose(1, 2)
 
 for name, function in (("eager", attend), ("compiled", torch.compile(attend, fullgraph=True))):
-    inputs, gradient = [states() for _ in range(3)], states().detach()
+    inputs, gradient = [states() for _ in range(3)], states().detach().transpose(1, 2)
     second(f"{name} attention", lambda: torch.autograd.grad(function(*inputs), inputs, gradient))
 
 model = Mlp()
@@ -143,8 +143,9 @@ with torch.no_grad():
     seen["beside the pool"] = torch.cuda.memory_reserved() - pooled
 
 mask = create_block_mask(lambda batch, head, query, key: query >= key, None, None, 2048, 2048, device="cuda")
-flex, inputs, gradient = torch.compile(flex_attention), [states() for _ in range(3)], states().detach()
-second("flex", lambda: torch.autograd.grad(flex(*inputs, block_mask=mask), inputs, gradient))
+flex = torch.compile(lambda *inputs: flex_attention(*inputs, block_mask=mask).transpose(1, 2))
+inputs, gradient = [states() for _ in range(3)], states().detach().transpose(1, 2)
+second("flex", lambda: torch.autograd.grad(flex(*inputs), inputs, gradient))
 """
 LOOP = """
 import torch
@@ -190,6 +191,11 @@ def test_inductor_plans_for_cuda_and_leaves_no_cache(environment):
     assert (seen["forward"]["fp32_flops"], seen["backward"]["fp32_flops"]) == (2 * product, 3 * product)
     phases = [span["phase"] for span in played.recording["spans"]]
     assert phases[-7:-1] == ["forward", "backward", "optimizer"] * 2
+    lines = Path("script.py").read_text().splitlines()
+    sources = {
+        lines[origin["line"] - 1].strip() for origin in played.recording["origins"] if origin["operation"] == "exp"
+    }
+    assert sources == {"return self.down(self.up(x).sin().exp())"}
     assert (seen["loss"], seen["breaks"]) == (1.0, [])
     assert {finding["code"] for finding in played.recording["findings"]} == {"made_up"}
     assert [path.name for path in Path().rglob("*") if path.is_file()] == ["script.py"]

@@ -19,7 +19,7 @@ from torch.utils._pytree import tree_leaves
 from ..card import Card
 from ..recorder import CardRecorder, Unplayable, allows_tf32
 from ..replacing import always, nothing, wrap
-from . import flex, launches
+from . import flex, launches, lines
 from .frames import note_failure
 
 # These choose among kernels by timing them, and leave the buffers much as they are.
@@ -51,6 +51,7 @@ def install(recorder: CardRecorder) -> None:
     _write_launches()
     _pad_without_timing()
     launches.install(recorder)
+    lines.install(recorder.card)
     flex.install(recorder)
 
 

@@ -6,7 +6,8 @@ from functools import partial
 from importlib import import_module
 from typing import Any
 
-from .channel import FOLDER, refuse
+from ...card.replacing import wrap
+from .channel import FOLDER, mark, refuse
 from .patching import Patch
 
 
@@ -37,10 +38,21 @@ def _complete_cpu_build(torch: Any) -> None:
     )
 
 
+def _mark_cuda_graphs(torch: Any) -> None:
+    """A Trainer's scenario is written before anything is compiled."""
+
+    @wrap(torch._TorchCompileInductorWrapper, "__init__")
+    def init(usual: Any, backend: Any, *arguments: Any, **keywords: Any) -> None:
+        usual(backend, *arguments, **keywords)
+        if backend.config.get("triton.cudagraphs"):
+            mark("cuda_graphs")
+
+
 PATCHES: list[Patch] = [
     ("torch", partial(_install, "fakes")),
     ("torch", partial(_install, "attention")),
     ("torch", _complete_cpu_build),
+    ("torch", _mark_cuda_graphs),
     ("torch._dynamo", partial(_install, "frames")),
     ("torch._inductor.runtime.cache_dir_utils", _keep_cache_private),
     ("torch._inductor.compile_fx", partial(_install, "inductor")),
