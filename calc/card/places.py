@@ -15,7 +15,7 @@ _GENERATED_FOLDER = "unsloth_compiled_cache"  # Unsloth writes its own Trainer t
 _STANDARD_LIBRARY = str(Path(os.__file__).parent)
 _WORKING_FOLDER = Path.cwd()
 
-_owners: dict[Any, str] = {}
+_owners: dict[str, str] = {}  # by file
 
 
 class Place(NamedTuple):
@@ -28,20 +28,20 @@ NOWHERE = Place("", 0)
 
 def _owner(frame: FrameType) -> str:
     """Whose code the frame runs: the script's, a library's, or ours."""
-    code = frame.f_code
-    if code not in _owners:
-        module, file = str(frame.f_globals.get("__name__")), code.co_filename
-        package = module.partition(".")[0]
+    file = frame.f_code.co_filename
+    if file in _TYPED:  # Generated code has these names too.
+        return "script" if frame.f_globals.get("__name__") == "__main__" else "library"
+    if file not in _owners:
+        package = str(frame.f_globals.get("__name__")).partition(".")[0]
         is_installed = "-packages" in file or file.startswith(_STANDARD_LIBRARY) or package in LIBRARIES
-        is_generated = file.startswith("<") and not (file in _TYPED and module == "__main__")
-        is_generated = is_generated or _GENERATED_FOLDER in file
+        is_generated = file.startswith("<") or _GENERATED_FOLDER in file
         if package == _OURS:
-            _owners[code] = "ours"
+            _owners[file] = "ours"
         elif package in _TOOLS or not (is_installed or is_generated):
-            _owners[code] = "script"
+            _owners[file] = "script"
         else:
-            _owners[code] = "library"
-    return _owners[code]
+            _owners[file] = "library"
+    return _owners[file]
 
 
 def is_script(frame: FrameType) -> bool:

@@ -25,15 +25,12 @@ _UNDECLARED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes", 
 class Call:
     """One operation with its arguments. It is known if none of its inputs is hollow."""
 
-    __slots__ = ("args", "device", "inputs", "is_known", "kwargs", "operation")
+    __slots__ = ("args", "device", "inputs", "is_known", "kwargs", "name", "operation")
 
     def __init__(self, operation: Any, args: Any, kwargs: dict[str, Any], inputs: list[Any], device: Any = CPU) -> None:
         self.operation, self.args, self.kwargs, self.inputs, self.device = operation, args, kwargs, inputs, device
         self.is_known = not any(map(is_hollow, inputs))
-
-    @property
-    def name(self) -> str:
-        return self.operation.overloadpacket.__name__
+        self.name: str = operation.overloadpacket.__name__
 
 
 class Recorder(TorchDispatchMode):
@@ -78,7 +75,7 @@ class Recorder(TorchDispatchMode):
     def play(self, call: Call) -> Any:
         """For any operation but a view."""
         if call.operation is aten.add.Tensor and self._sums_gradients_in_place(*call.args[:2]):
-            call.operation, call.is_known = aten.add_.Tensor, False
+            call.operation, call.name, call.is_known = aten.add_.Tensor, "add_", False
         if call.operation._schema.is_mutable:
             result = self._mutate(call)
             outputs = list(tensors_in([result]))

@@ -95,7 +95,11 @@ def _what_was_not(played: Played) -> str:
     text = f"Not reached: all after {ending.where}{why}" if ending.file else f"Not reached: the rest of the run{why}"
     if ending.reason != "steps":
         return f"{text}."
-    text += ", with any later step, evaluation or saving. --steps N plays further"
+    if ending.file or ending.text:
+        text += ", with any later step, evaluation or saving"
+    else:
+        text = "Its later steps were skipped, and the script then ran to its end"
+    text += ". --steps N plays further"
     if contents.steps < STEPS_TO_SEE_GROWTH:
         text += f", and it takes {STEPS_TO_SEE_GROWTH} to see memory grow"
     return f"{text}."

@@ -64,6 +64,7 @@ def test_other_loaders_give_their_largest_too(loader, largest):
     stream = "class Stream(IterableDataset):\n    __iter__ = lambda self: iter(ROWS)\n"
     played = play(f"{START}{stream}for tokens in {loader}: step(tokens)")
     assert steps_in(played) == [largest] * 3 and not played.findings("not_played")
+    assert played.recording["ending"]["reason"] == "steps"  # It reached its last line, but not its last step.
 
 
 @pytest.mark.slow

@@ -35,6 +35,7 @@ class Play:
         self.wanted_steps: int | None = SETTINGS["steps"]  # None plays them all.
         self.why_unplayed = ""  # a whole sentence, once the card can't play what the script asks
         self.has_played_steps = False
+        self.skips_steps = False  # Its loop was ended early, so the script's end is not the whole run's.
         self._last_kernel = 0
         self._has_failed = False
 
@@ -135,7 +136,7 @@ class Play:
         elif self._has_used_card:
             self.recorder.wastes.see_end()
             if self._is_out_of_memory or self.has_played_steps or (self.card.timeline.steps and not self._has_failed):
-                self.end("finished", NOWHERE)
+                self.end("steps" if self.skips_steps else "finished", NOWHERE)
             if not self._has_failed:  # It may only have prepared for the command's next program.
                 channel.report_and_go_on(self._outcome("finished", NOWHERE, ""))
 
