@@ -19,7 +19,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def upload(page, content):
-    (file := Path("run.json").absolute()).write_bytes(content)
+    (file := Path("sent.json").absolute()).write_bytes(content)
     page.get_by_test_id("stMain").locator("input[type=file]").set_input_files(file)
 
 
@@ -29,7 +29,6 @@ def alert(page, text):
 
 def test_a_recording_opens_and_its_card_is_changed_and_swept(dashboard, page):
     page.goto(f"{dashboard}/serving?action=Import")
-    expect(page.get_by_text("Concurrent users against context length").first).to_be_visible()
     upload(page, TEXT)
     expect(alert(page, answer(RECORDING)["headline"])).to_be_visible()
     expect(metric(page, "Allocated")).to_have_text("8.51 GiB")

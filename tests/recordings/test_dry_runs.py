@@ -145,3 +145,30 @@ def test_the_largest_batch_fits_and_the_next_does_not():
     assert result["verdict"] == "fits" and printed.count("\nB=") <= 6
     assert dry_run(body, batch=str(result["largest"]))[0]["headline"] == result["headline"]
     assert dry_run(body, batch=str(result["largest"] + 1))[0]["verdict"] != "fits"
+
+
+TRAINER = """\
+import torch, transformers
+config = transformers.LlamaConfig(
+    vocab_size=32000, hidden_size=1024, intermediate_size=2048, num_hidden_layers=2, num_attention_heads=8
+)
+rows = [{"input_ids": torch.arange(512), "labels": torch.arange(512)}] * 64
+arguments = transformers.TrainingArguments("out", per_device_train_batch_size=8, bf16=True, report_to=[])
+transformers.Trainer(transformers.LlamaForCausalLM(config), arguments, train_dataset=rows).train()
+"""
+
+
+@pytest.mark.slow
+def test_a_trainers_recording_carries_the_job_that_was_played():
+    Path("train.py").write_text(TRAINER)
+    flags = ["--json", "--gpu", "l4", "--micro-batch", "64", "--record", "recorded.json", "--save", "run.yaml"]
+    outcome = CliRunner().invoke(vramplan, ["dry-run", *flags, "--", sys.executable, "train.py"])
+    changed, recording = json.loads(outcome.stdout), Path("recorded.json").read_bytes()
+    assert (changed["scenario"]["micro_batch"], changed["steps"]) == (64, 0) and "another_job" in codes(changed)
+    assert "micro_batch: 64" in Path("run.yaml").read_text() and "micro_batch=64" in outcome.stderr
+
+    played = answer(recording)
+    assert (played["scenario"]["micro_batch"], played["steps"], played["warnings"]) == (8, 3, [])
+    assert played["peak_allocated_bytes"] == json.loads(recording)["peak_allocated_bytes"]
+    assert played["headline"] in changed["warnings"][0]["text"] and played.keys() == changed.keys()
+    assert "The scenario's estimate agrees" in said(recording) and "What it wastes" not in said(recording)
