@@ -137,7 +137,7 @@ def _from_estimate(played: Played, estimate: TrainingResult) -> Iterator[Note]:
 
 def _difference(played: Played, estimate: TrainingResult) -> Iterator[Note]:
     ours, theirs = played.fit.demand.peak, estimate.memory.demand.peak
-    if played.contents.ending.reason not in ("steps", "finished", "error"):
+    if not played.contents.has_its_steps:
         return
     if abs(ours - theirs) <= _SAME_PEAK * ours:
         yield remark("estimate_agrees", "The scenario's estimate agrees, with a peak of {size:bytes}.", size=theirs)

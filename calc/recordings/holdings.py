@@ -15,9 +15,10 @@ from calc.recordings.replay import Counters, Replay
 from calc.recordings.roles import ROLES, Role, roles_of, seen_from
 from calc.results.records import Record
 from calc.results.words import joined
+from calc.units import format_bytes
 
 _LOADING_MOMENTS, _MOMENTS = 24, 280
-_LEAST_NAMED_SHARE = 0.2  # of a line's bytes
+_LEAST_NAMED_SHARE = 0.08  # of a line's bytes
 
 
 @dataclass(frozen=True)
@@ -77,9 +78,12 @@ def _lines(recording: Recording, origins: Array, roles: Array, sizes: Array) -> 
 
 
 def _what(by_role: Counter[Role]) -> str:
-    (largest, _), *others = by_role.most_common()
-    named = [largest, *(role for role, size in others if size >= _LEAST_NAMED_SHARE * by_role.total())]
-    return joined([role.title for role in named])
+    """One line may hold several kinds, and a Trainer's `train()` holds nearly all."""
+    largest, *others = by_role.most_common()
+    named = [largest, *((role, size) for role, size in others if size >= _LEAST_NAMED_SHARE * by_role.total())]
+    if len(named) == 1:
+        return largest[0].title
+    return joined([f"{role.title} ({format_bytes(size)})" for role, size in named])
 
 
 def _span_peaks(recording: Recording, allocated: Array) -> Array:

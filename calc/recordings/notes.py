@@ -58,7 +58,7 @@ def _of_ending(played: Played) -> Iterator[Note]:
             "may be the cause, or the real run may fail there too."
         )
         yield warning("script_error", wording, error=ending.text, where=where)
-    if ending.reason in ("steps", "error") and contents.steps < 2:
+    if contents.has_its_steps and not contents.is_whole and contents.steps < 2:
         text = "An optimizer's states appear in its first step, and these figures leave out the second"
         yield _doubt("one_step", "the second step", carried_bytes(played.recording) if contents.steps else inf, text)
     recovered = contents.failures[:-1] if ending.reason == "out_of_memory" else contents.failures
@@ -89,8 +89,10 @@ def _what_was_played(played: Played) -> str:
 def _what_was_not(played: Played) -> str:
     contents = played.contents
     ending = contents.ending
-    if ending.reason == "finished":
+    if contents.is_whole:
         return "The script ran to its end."
+    if ending.reason == "finished":
+        return f"It then left out {counted(contents.skipped_steps, 'step')}, and went on to its end."
     why = f" ({ending.text.rstrip('.')})" if ending.reason == "steps" and ending.text else ""
     text = f"Not reached: all after {ending.where}{why}" if ending.file else f"Not reached: the rest of the run{why}"
     if ending.reason != "steps":
@@ -161,7 +163,10 @@ def _of_growth(played: Played, size: int, where: str) -> Note:
     note = warning(GROWTH, wording, size=size, where=where, steps=_two_figures(steps))
     if steps > _LONGEST_RUN:
         return replace(note, severity="remark")
-    if played.contents.ending.reason == "finished" or played.verdict == "oom":
+    contents = played.contents
+    # Where the run's length is known, it must end with half of the card's steps to spare.
+    ends_in_time = 0 < contents.skipped_steps < (steps - contents.steps) / 2
+    if contents.is_whole or ends_in_time or played.verdict == "oom":
         return note
     return replace(note, severity="doubt", left_out=("the later steps",), bound=Bound(inf))
 

@@ -151,7 +151,7 @@ class Played:
         if self._failing_event is None:  # The second play took another course, or the script had set a limit.
             return f"Does not fit: it runs out{where}"
         doing = self.doing(self.contents.spans[self.recording.spans_at(self._failing_event)])
-        at_least = "" if self.contents.ending.reason in ("finished", "steps", "error") else "at least "
+        at_least = "" if self.contents.has_its_steps else "at least "
         sentence = f"Does not fit: {doing} runs out{where}. The run needs {at_least}{used}"
         if self.fit.is_hopeless or at_least:
             return sentence

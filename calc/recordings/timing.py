@@ -30,7 +30,7 @@ class Workload:
     @property
     def is_whole_run(self) -> bool:
         """The time is that of the whole run, since no optimizer divides it into steps."""
-        return not self._contents.steps and self._contents.ending.reason == "finished"
+        return not self._contents.steps and self._contents.is_whole
 
     def seconds(self, gpu: Gpu, network_gbs: float) -> float | None:
         """None where the card's speed is not on record, or no step was finished."""

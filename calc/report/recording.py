@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from calc.device.program import Part
 from calc.record.vocabulary import BACKWARD, FORWARD, INFERENCE, LOADING, OPTIMIZER
-from calc.recordings.format import place_text
+from calc.recordings.format import Span, place_text
 from calc.recordings.notes import WASTES, places_text
 from calc.recordings.played import Played
 from calc.recordings.result import PlayedResult
@@ -125,7 +125,7 @@ def timeline_table(result: PlayedResult) -> Table:
     shown = {1, 2, played.holdings.peak_span.step, last, last + 1}
     peaks: dict[int, dict[str, int]] = defaultdict(dict)
     for span, size in zip(played.contents.spans, played.holdings.span_peaks.tolist(), strict=True):
-        if span.step in shown and (span.work or span.phase == LOADING):
+        if span.step in shown and (span.phase != FORWARD or _runs_a_layer(span)):
             peaks[span.step][span.phase] = max(size, peaks[span.step].get(span.phase, 0))
     phases = [phase for phase in PHASE_TITLES if any(phase in sizes for sizes in peaks.values())]
     rows = [
@@ -134,6 +134,11 @@ def timeline_table(result: PlayedResult) -> Table:
     ]
     header = ("", *(PHASE_TITLES[phase] for phase in phases))
     return Table("Timeline", header, rows, "The most that torch has allocated in each phase.")
+
+
+def _runs_a_layer(span: Span) -> bool:
+    """What follows an optimizer's step counts as the next forward pass, though it may only log or save."""
+    return any(kind.endswith("flops") for kind in span.work)
 
 
 def step_title(played: Played, step: int) -> str:
