@@ -37,12 +37,19 @@ seen["small"] = list(torch.ops.mine.double(torch.ones(3, device="cuda")).shape)
 torch.ops.mine.select(matrix.detach())
 seen["cupy"] = error_of(lambda: matrix.detach().__cuda_array_interface__)
 seen["dlpack"] = error_of(lambda: matrix.detach().__dlpack__())
+
+import ctypes, os, pycuda
+os.environ["CUDA_VISIBLE_DEVICES"] = "0"
+getenv = ctypes.CDLL(None).getenv
+getenv.restype = ctypes.c_char_p
+seen["visible"] = [os.environ["CUDA_VISIBLE_DEVICES"], getenv(b"CUDA_VISIBLE_DEVICES").decode()]
 """
 
 
 @pytest.mark.parametrize("environment", ["main", pytest.param("old", marks=pytest.mark.slow)])
-def test_custom_operators(environment, tmp_path, monkeypatch):
+def test_custom_operators_and_other_runtimes(environment, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    Path("pycuda.py").touch()
     played, seen = measured(OPERATORS, environment=environment)
     for name in ("python", "inference"):
         assert (seen[name]["kept"], seen[name]["peak"], seen[name]["fp32_flops"]) == (MIB, 2 * MIB, 2 * 512**3)
@@ -51,6 +58,7 @@ def test_custom_operators(environment, tmp_path, monkeypatch):
     doubts = [(finding["text"], finding["bound_bytes"]) for finding in played.findings("unknown_kernel")]
     assert doubts[0] == ("mine.double", 3 * MIB) and doubts[2] == ("mine.select", None)
     assert len(doubts) == 5
+    assert seen["visible"] == ["0", ""]  # CUDA's driver would find no real card.
 
 
 # It has nvcc's section and pybind11's way of documenting. Its functions would end the process.
@@ -76,6 +84,7 @@ from torch.utils import cpp_extension
 counts = torch.arange(1, 5, device="cuda")
 assert fused.version() == 7
 fused.update([counts])
+fused.update(counts.data_ptr())
 counts.tolist()
 ctypes.CDLL("./fused.so").launch(ctypes.c_void_p(counts.data_ptr()))
 built = cpp_extension.load("built", ["absent.cu"], build_directory=".")
@@ -100,21 +109,7 @@ def test_a_cuda_extension_is_never_run(tmp_path, monkeypatch):
     assert texts(played, "unknown_kernel") == {"fused.update", "fused.so: launch", "built.forward", "fused.scan"}
     assert any("all zeros" in text for text in texts(played, "made_up"))
     ending = played.recording["ending"]
-    assert (ending["reason"], ending["line"]) == ("cut_short", 14) and "fused.scan needs a real GPU" in ending["text"]
-
-
-def test_another_runtime_finds_no_real_card(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    Path("pycuda.py").touch()
-    script = """
-        import ctypes, os, pycuda
-        os.environ["CUDA_VISIBLE_DEVICES"] = "0"
-        getenv = ctypes.CDLL(None).getenv
-        getenv.restype = ctypes.c_char_p
-        torch.ones(1, device="cuda")
-        seen["visible"] = [os.environ["CUDA_VISIBLE_DEVICES"], getenv(b"CUDA_VISIBLE_DEVICES").decode()]
-    """
-    assert measured(script)[1]["visible"] == ["0", ""]
+    assert (ending["reason"], ending["line"]) == ("cut_short", 15) and "fused.scan needs a real GPU" in ending["text"]
 
 
 VISION = """
@@ -127,6 +122,8 @@ boxes = torch.tensor([[0, 0, 9, 9], [0, 0, 9, 10], [20, 20, 30, 30.0]], device="
 seen["known"] = ops.nms(boxes, torch.tensor([3, 2, 1.0], device="cuda"), 0.5).tolist()
 many, scores = hollow(8192, 4).detach(), hollow(8192).detach()
 seen["kept"] = len(measure("nms", lambda: ops.nms(many, scores, 0.5)))
+classes = hollow(2**15).long()
+measure("by class", lambda: ops.batched_nms(hollow(2**15, 4).detach(), hollow(2**15).detach(), classes, 0.5))
 images, offsets, weight = hollow(4, 64, 32, 32), hollow(4, 18, 32, 32), hollow(64, 64, 3, 3)
 regions = hollow(1024, 5).detach()
 measure("align", lambda: ops.roi_align(images, regions, 8)).sum().backward()
@@ -143,6 +140,7 @@ def test_torchvisions_operators(environment, tmp_path, monkeypatch):
     assert (seen["known"], seen["kept"], seen["gradients"]) == ([0, 2], 8192, [True] * 3)
     assert seen["nms"]["peak"] == pytest.approx(8192**2 / 8, rel=0.04)
     assert "non-maximum suppression keeps every box" in texts(played, "made_up")
+    assert seen["by class"]["kept"] == 8 * 2**15 and seen["by class"]["kernels"] < 50
     assert seen["align"]["kept"] == 4 * 1024 * 64 * 8 * 8
     # The output is 1 MiB, and the patches nine times the input's.
     assert seen["deform"]["kept"] == pytest.approx(MIB, abs=2048)

@@ -78,7 +78,7 @@ def test_a_script_may_import_it_where_it_is_absent(tmp_path, monkeypatch):
     assert "fp16" in seen["fp32"]
 
 
-def test_an_installed_extension_is_never_loaded(tmp_path, monkeypatch):
+def test_an_installed_package_never_runs_its_kernels(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("flash_attn").mkdir()
     Path("flash_attn/__init__.py").write_text("from .flash_attn_interface import flash_attn_func, private\n")
@@ -86,14 +86,22 @@ def test_an_installed_extension_is_never_loaded(tmp_path, monkeypatch):
         "import flash_attn_2_cuda\nflash_attn_func = private = flash_attn_2_cuda.fwd\n"
     )
     Path("flash_attn_2_cuda.py").write_text("raise SystemExit('It was loaded.')\n")
+    Path("xformers/ops").mkdir(parents=True)
+    Path("xformers/ops/fmha.py").write_text("memory_efficient_attention = None\nclass LowerTriangularMask: ...\n")
     script = """
         import flash_attn
+        from xformers.ops.fmha import LowerTriangularMask, memory_efficient_attention
         q = torch.randn(2, 1024, 8, 64, device="cuda", dtype=torch.half)
         measure("forward", lambda: flash_attn.flash_attn_func(q, q, q))
+        groups = q.view(2, 1024, 2, 4, 64)
+        shared = groups[:, :, :, :1].expand(groups.shape)
+        measure("xformers", lambda: memory_efficient_attention(groups, shared, shared, LowerTriangularMask()))
         seen["private"] = error_of(lambda: flash_attn.private(q))
     """
     played, seen = measured(script)
     assert seen["forward"]["kept"] == 2 * ELEMENTS
+    assert seen["xformers"]["peak"] == seen["forward"]["peak"] == 2 * ELEMENTS + LOG_SUMS
+    assert seen["xformers"]["attention_flops"] == seen["forward"]["attention_flops"] / 2
     assert seen["private"].startswith("Unplayable")
     assert texts(played, "unknown_kernel") == {"flash_attn_2_cuda.fwd"}
     assert not played.findings("remark")
@@ -122,7 +130,8 @@ for name in names:
 """
 
 
-@pytest.mark.parametrize("environment", ["main", pytest.param("old", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("environment", ["main", "old"])
+@pytest.mark.slow
 def test_transformers_runs_it_by_name(environment, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     played, seen = measured(MODELS, environment=environment)

@@ -1,5 +1,6 @@
 """bitsandbytes runs as it is, with a library that does nothing in the place of its CUDA one."""
 
+import logging
 import sys
 from functools import partial
 from typing import Any
@@ -60,6 +61,7 @@ def _call(recorder: CardRecorder, name: str, *arguments: Any) -> int:
 def hide_cuda(recorder: CardRecorder, specs: Any) -> None:
     """Where it finds no CUDA, bitsandbytes loads its CPU library."""
     specs.get_cuda_specs = nothing
+    logging.getLogger("bitsandbytes.cextension").disabled = True  # It would warn that there is no GPU.
 
 
 def replace_library(recorder: CardRecorder, extension: Any) -> None:

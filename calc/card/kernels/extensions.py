@@ -15,11 +15,13 @@ import torch
 
 from ..recorder import CardRecorder, Unplayable
 from ..replacing import wrap
+from .hiding import hide_cards_from_driver
 from .launches import launch, on_card, plain_values, refuse, tensors_at
 from .operators import guard_new_operators
 
 _TORCH_FOLDER = str(Path(torch.__file__).parent) + os.sep
 _TORCH_SYMBOL = "aoti_torch_device_type_cpu"  # a C function of libtorch's, which has kept its name
+_CUDA_LIBRARIES = ("libcuda", "libcublas", "libcudnn", "libnccl", "nvcuda", "cudart")
 _CUDA_SECTION = b".nv_fatbin"  # nvcc puts a library's kernels there.
 
 
@@ -35,6 +37,12 @@ def install(recorder: CardRecorder) -> None:
     def load_operators(usual: Any, operators: Any, path: Any) -> None:
         usual(operators, path)
         guard_new_operators(recorder, has_cuda_kernels=_has_cuda_kernels(path))
+
+    @wrap(ctypes.CDLL, "__init__")
+    def load_c_library(usual: Any, library: Any, name: Any, *args: Any, **kwargs: Any) -> None:
+        if Path(str(name)).name.startswith(_CUDA_LIBRARIES):
+            hide_cards_from_driver()
+        usual(library, name, *args, **kwargs)
 
     @wrap(ctypes.CDLL, "__getitem__")
     def c_function(usual: Any, library: Any, name: Any) -> Any:
@@ -83,6 +91,8 @@ def _guarded(recorder: CardRecorder, function: Any, name: str, has_cuda_kernels:
     @wraps(function)
     def guarded(*args: Any, **kwargs: Any) -> Any:
         tensors = on_card(args, kwargs)
+        if has_cuda_kernels and not tensors:  # It may take their addresses.
+            tensors = on_card(tensors_at([*args, *kwargs.values()], sys._getframe(1)), {})
         if not tensors:
             return function(*args, **kwargs)
         recorder.card.note("unknown_kernel", name)

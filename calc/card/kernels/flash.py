@@ -158,14 +158,21 @@ def replace_version_3(recorder: CardRecorder, interface: Any) -> None:
 
 def replace_xformers(recorder: CardRecorder, fmha: Any) -> None:
     def attend(query: Any, key: Any, value: Any, attn_bias: Any = None, *_: Any, **__: Any) -> Any:
-        """Its tensors have no dimension for heads, or one, or a second for their groups."""
-        inputs = [states[:, :, None] if states.dim() == 3 else states.flatten(2, -2) for states in (query, key, value)]
         bias = attn_bias if type(attn_bias) is torch.Tensor else None
         is_causal = any(word in type(attn_bias).__name__ for word in ("Causal", "LowerTriangular"))
         reach = attn_bias.k_seqinfo.max_seqlen if hasattr(attn_bias, "k_seqinfo") else key.shape[1]
         reach = max(1, reach // 2) if is_causal else reach
-        output = fused_attention(*(states.transpose(1, 2) for states in inputs), bias, False, reach, False)
+        output = fused_attention(*map(_by_head, (query, key, value)), bias, False, reach, False)
         return output.transpose(1, 2).view(*query.shape[:-1], -1)
 
     if hasattr(fmha, "memory_efficient_attention"):
         fmha.memory_efficient_attention = fmha.memory_efficient_attention_forward = attend
+
+
+def _by_head(states: Any) -> Any:
+    """xformers' tensors have no dimension for heads, or one, or two where a group's keys are expanded."""
+    if states.dim() == 3:
+        return states[:, None]
+    if states.dim() == 5:
+        states = states[:, :, :, 0] if states.stride(3) == 0 else states.flatten(2, 3)
+    return states.transpose(1, 2)

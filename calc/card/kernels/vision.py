@@ -9,13 +9,15 @@ from ...record.hollow import is_hollow
 from ...record.recorder import scratch
 from ...record.work import flops_kind
 from ..recorder import CardRecorder
+from ..replacing import wrap
 from .launches import launch
 from .operators import FULLY_KNOWN
 
 _MOST_PARALLEL_IMAGES = 32
+_KEEPS_ALL = "non-maximum suppression keeps every box"
 
 
-def add_stand_ins(recorder: CardRecorder, _: Any) -> None:
+def add_stand_ins(recorder: CardRecorder, torchvision: Any) -> None:
     FULLY_KNOWN.add("torchvision")
     operators = torch.ops.torchvision
     if not hasattr(operators, "nms"):  # Its library did not load.
@@ -25,12 +27,20 @@ def add_stand_ins(recorder: CardRecorder, _: Any) -> None:
         if not (is_hollow(boxes) or is_hollow(scores)):
             return NotImplemented
         count = len(boxes)
-        recorder.note_made_up("non-maximum suppression keeps every box")
+        recorder.note_made_up(_KEEPS_ALL)
         # The order, the sorted boxes, and a bit for each pair of them.
         held = [scores.new_empty(count, dtype=torch.long), torch.empty_like(boxes)]
         held.append(boxes.new_empty(count, -(-count // 64), dtype=torch.long))
         launch(recorder, [boxes], held)
         return torch.arange(count, device=boxes.device)
+
+    @wrap(torchvision.ops.boxes, "_batched_nms_vanilla")
+    def suppress_by_class(usual: Any, boxes: Any, scores: Any, classes: Any, threshold: float) -> Any:
+        """It loops over the classes, and where those are made up each box would have its own."""
+        if not is_hollow(classes):
+            return usual(boxes, scores, classes, threshold)
+        recorder.note_made_up(_KEEPS_ALL)
+        return torch.arange(len(boxes), device=boxes.device)
 
     def convolve(values: Any, weight: Any, offsets: Any, *_: Any) -> Any:
         if not values.is_cuda:

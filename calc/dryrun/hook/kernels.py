@@ -1,12 +1,11 @@
 """Gives the libraries whose kernels need CUDA their stand-ins, as the script imports them."""
 
-import os
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from typing import Any
 
-from ...card.replacing import wrap
+from ...card.kernels.hiding import hide_cards_from_driver
 from .patching import Patch
 
 _recorders: list[Any] = []  # It has the card's, once torch is imported.
@@ -39,18 +38,6 @@ def _start(_: Any) -> None:
         change()
 
 
-def _hide_real_cards(_: Any) -> None:
-    """CUDA's driver reads the C library's copy of the variable. The script reads Python's, which stays as it was."""
-    os.putenv("CUDA_VISIBLE_DEVICES", "")
-
-    def keep_hidden(usual: Any, name: Any, *value: Any) -> None:
-        if os.fsdecode(name) != "CUDA_VISIBLE_DEVICES":
-            usual(name, *value)
-
-    wrap(os, "putenv")(keep_hidden)
-    wrap(os, "unsetenv")(keep_hidden)
-
-
 # A library's module, and the part of `card/kernels` and the function that change it.
 _CHANGES = [
     ("bitsandbytes.cuda_specs", "bitsandbytes", "hide_cuda"),
@@ -73,5 +60,5 @@ _CHANGES = [
 PATCHES: list[Patch] = [
     ("torch", _start),
     *((name, partial(_change, *change)) for name, *change in _CHANGES),
-    *((name, _hide_real_cards) for name in _OTHER_RUNTIMES),
+    *((name, lambda _: hide_cards_from_driver()) for name in _OTHER_RUNTIMES),
 ]

@@ -21,6 +21,7 @@ _EXTENSIONS = ("flash_attn_2_cuda", "flash_attn_3_cuda", "flash_attn_3._C")
 _VERSIONS = {"flash_attn": 2, "flash_attn.flash_attn_interface": 2, "flash_attn_interface": 3}
 _RELEASES = {2: "2.8.3", 3: "3.0.0"}
 _PADDING = "flash_attn.bert_padding"
+_PASSING_ON = ("<module>", "find_spec", "<genexpr>")  # These only pass an import on, as do the hooks named for it.
 _CATCHING = {"ImportError", "ModuleNotFoundError", "Exception", "BaseException"}
 
 
@@ -85,7 +86,7 @@ def _prober(frame: FrameType | None) -> FrameType | None:
             is_asked_only = is_asked_only or (module == "importlib.util" and function == "find_spec")
         elif is_asked_only or any(frame.f_lineno in lines for lines in _guarded_lines(frame.f_code.co_filename)):
             return frame
-        elif function != "<module>" and not module.startswith(__package__):
+        elif function not in _PASSING_ON and "import" not in function:
             return None
         frame = frame.f_back
     return None
