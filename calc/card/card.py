@@ -29,6 +29,7 @@ class Model:
 
     name: str
     memory_bytes: int
+    bandwidth_gbs: float
     context_bytes: int
     capability: tuple[int, int]
     blas_workspace_bytes: int

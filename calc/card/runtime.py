@@ -22,6 +22,7 @@ _PROCESSORS = {
     **{"shared_memory_per_block": 48 * 1024, "shared_memory_per_block_optin": 227 * 1024},
     "shared_memory_per_multiprocessor": 228 * 1024,
 }
+_BUS_BITS = 5120  # an H100's too; the clock is in kHz, and moves two bits in each cycle
 _CUDA_VERSION = "12.8"  # for a build that has none
 _SWAPPED = {"cuda": "cpu", "cpu": "cuda"}
 
@@ -105,6 +106,8 @@ def _properties(card: Card) -> None:
     def properties(device: Any = None) -> Any:
         identity = uuid.UUID(int=card.devices.index(device))
         named = {"name": model.name, "gcnArchName": model.name, "uuid": identity, "is_integrated": 0}
+        # Only their product is known: the bandwidth, by which transformers picks a kernel for experts.
+        named |= {"memory_bus_width": _BUS_BITS, "memory_clock_rate": int(model.bandwidth_gbs * 4e6 / _BUS_BITS)}
         return SimpleNamespace(total_memory=model.memory_bytes, major=major, minor=minor, **named, **_PROCESSORS)
 
     replace(torch.cuda, get_device_properties=properties)

@@ -92,6 +92,7 @@ def _settings(request: Request) -> dict[str, Any]:
     model = {  # card/card.py's Model
         "name": gpu.name,
         "memory_bytes": gpu.memory_bytes,
+        "bandwidth_gbs": gpu.bandwidth_gbs,
         "context_bytes": traits.context_bytes + traits.training_kernel_bytes,
         "capability": _CAPABILITIES.get(gpu.generation, (8, 0)),
         "blas_workspace_bytes": traits.blas_workspace_bytes,

@@ -152,6 +152,32 @@ def test_with_allow_writes_a_save_of_weights_stops_the_run_before_it(save, proje
     assert "about to save weights" in outcome.stderr and fingerprint(project) == before
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "save",
+    [
+        "import numpy; numpy.save('best.pt', model(rows).detach().cpu().numpy())",
+        "import json; classes = model(rows).argmax(-1).tolist(); json.dump(classes, open('rows.jsonl', 'w'))",
+        "from safetensors.torch import save_file; save_file(model.state_dict(), 'best.pt')",
+    ],
+    ids=["an array", "a list", "safetensors"],
+)
+def test_with_allow_writes_no_made_up_value_is_saved_and_the_steps_so_far_are_the_answer(save, project):
+    script = f"""
+import torch
+torch.save(torch.arange(4), "../tokens.pt")
+model, rows = torch.nn.Linear(2, 2).cuda(), torch.ones(4, 2).cuda()
+model(rows).sum().backward()
+torch.optim.SGD(model.parameters()).step()
+{save}
+"""
+    before = fingerprint(project)
+    outcome = dry_run(PYTHON, "-c", script, flags=["--allow-writes", "--json"])
+    assert fingerprint(project) == before and (project.parent / "tokens.pt").exists()
+    result = json.loads(outcome.stdout)
+    assert result["steps"] == 1 and not result["certain"] and "--allow-writes" in str(result["warnings"])
+
+
 def test_with_allow_writes_an_upload_stops_the_run_too(project, mock_hub):
     script = "import huggingface_hub as hub, shutil; hub.upload_folder(repo_id='a/b', folder_path='adapter')"
     words = [f"HF_ENDPOINT={mock_hub.url}", PYTHON, "-c", f"{script}; shutil.rmtree('adapter')"]

@@ -3,10 +3,13 @@
 import pytest
 
 import calc
+from calc.dryrun.answering import dry_run
+from calc.dryrun.running import Request
 from calc.dryrun.scenario import scenario_of
 from calc.errors import InputError
+from calc.hardware.gpus import find_gpu
 from tests.dryrun import workshop
-from tests.support.playing import play
+from tests.support.playing import in_environment, play
 from tests.support.real_cpu import played_peak, real_peak
 
 slow = pytest.mark.slow
@@ -139,3 +142,12 @@ transformers.Trainer(model, arguments, train_dataset=rows).train()
     for kind in ("half_flops", "kernels"):
         counted, played = (sum(span["work"].get(kind, 0) for span in run["spans"]) for run in (short, whole))
         assert counted == pytest.approx(played, rel=0.02) and played
+
+
+@slow
+def test_a_trainer_that_runs_out_of_memory_as_it_loads_still_gives_its_scenario(folder):
+    script = TRAINER.replace('"tiny"', '"tiny", vocab_size=2**26, device_map={"": 0}')  # 16 GiB
+    (folder / "script.py").write_text(script + "transformers.Trainer(model, train_dataset=rows).train()")
+    run = dry_run(Request(in_environment("main", "python", "script.py"), find_gpu("t4")), {"gpu": "t4"}, print)
+    result = run.result().to_dict()
+    assert result["failed_at"] == {"file": "script.py", "line": 3} and run.scenario.model["vocab_size"] == 2**26

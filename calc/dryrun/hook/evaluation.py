@@ -11,12 +11,13 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from ...card.recorder import Unplayable
 from ...card.replacing import wrap
-from .channel import mark
+from .channel import SETTINGS, mark
 from .patching import replaced
 from .playing import PLAY
 from .rows import MOST_SECONDS, are_alike, size_of
 from .weights import described
 
+SKIPPED = "its evaluation, which is skipped with --allow-writes"
 _ALIKE_AFTER = 8  # Where the first batches have one size, the rest are taken to have it too.
 _MOST_HOST_BYTES = 2**26  # Of more predictions than this, compute_metrics gets one row: numpy would take their RAM.
 
@@ -25,7 +26,9 @@ def play_few_batches(module: Any) -> None:
     @wrap(module.Trainer, "evaluate")
     def evaluate(usual: Any, *arguments: Any, **keywords: Any) -> Any:
         mark("evaluated")
-        if not PLAY.why_unplayed:
+        if SETTINGS["allow_writes"]:  # Its made-up arrays would stop the run.
+            PLAY.card.note("not_played", SKIPPED)
+        elif not PLAY.why_unplayed:
             try:
                 return usual(*arguments, **keywords)
             except (Unplayable, ImportError) as error:

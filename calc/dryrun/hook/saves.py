@@ -15,7 +15,7 @@ from .patching import Patch
 # them too late.
 _SAVES = {
     "transformers.modeling_utils": ("PreTrainedModel.save_pretrained",),
-    "transformers.trainer": ("Trainer.save_model", "Trainer._save_checkpoint", "Trainer.save_state"),
+    "transformers.trainer": ("Trainer.save_model", "Trainer._save_checkpoint"),
     "peft.peft_model": ("PeftModel.save_pretrained",),
     "accelerate.accelerator": ("Accelerator.save_state", "Accelerator.save_model"),
     "diffusers.models.modeling_utils": ("ModelMixin.save_pretrained",),

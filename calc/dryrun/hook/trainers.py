@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from ...card.replacing import wrap
-from . import channel
+from ...card.replacing import nothing, wrap
+from . import channel, evaluation
 from .accelerating import BACKEND_VARIABLES, DEEPSPEED, SPLIT, check_variables, is_on
 from .patching import hands_on_to_super, replaced, without_variables
 from .playing import PLAY
@@ -71,6 +71,7 @@ def stop_after_steps(callbacks: Any) -> None:
         if PLAY.has_played_steps:
             PLAY.skips_steps = PLAY.skips_steps or not control.should_training_stop
             control.should_training_stop = True
+            PLAY.skipped_steps = max(state.max_steps - state.global_step, 0)
             # A whole run would evaluate and save sooner or later. What is due at an epoch's end follows by itself.
             is_delayed = args.eval_strategy == "epoch" and args.eval_delay
             control.should_evaluate = args.eval_strategy == "steps" or bool(is_delayed)
@@ -89,6 +90,8 @@ def play_training(module: Any) -> None:
             self.train = partial(_train, type(self).train, self)
 
     wrap(module.Trainer, "train")(_train)
+    if channel.SETTINGS["allow_writes"]:  # Made-up figures must not replace real ones.
+        module.Trainer.save_state = module.Trainer.save_metrics = nothing
 
 
 def _build(build: Callable[[], None], args: Any) -> None:
@@ -130,7 +133,7 @@ def _report_facts(trainer: Any) -> None:
     if PLAY.why_unplayed:
         PLAY.end("cut_short")
     if channel.SETTINGS["allow_writes"] and facts.get("evaluation"):
-        PLAY.card.note("not_played", "its evaluation, since a run with --allow-writes ends at its last step")
+        PLAY.card.note("not_played", evaluation.SKIPPED)
 
 
 def _facts_apart(trainer: Any) -> dict[str, Any]:

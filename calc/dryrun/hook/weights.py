@@ -11,7 +11,7 @@ import torch
 
 from ...card.recorder import Unplayable
 from ...card.replacing import wrap
-from .channel import is_marked, refuse
+from .channel import SETTINGS, is_marked, refuse
 from .checkpoints import loading, saved_tensors, stand_in
 from .playing import PLAY
 
@@ -112,13 +112,16 @@ def _load_and_note(load: Any, cls: Any, name: str, keywords: dict[str, Any]) -> 
     published = _published(type(given) if hasattr(given, "to_dict") else cls.config_class, name, hub)
     quantization = _as_dict(published.get("quantization_config")) | _as_dict(keywords.get("quantization_config"))
     stored = getattr(torch, str(published.get("dtype") or published.get("torch_dtype")), None)
+    if not stored and (keywords.get("dtype") or keywords.get("torch_dtype") or "auto") == "auto":
+        PLAY.card.note("remark", "A model's config names no dtype, so its checkpoint was taken to be in fp32.")
+    failures = len(PLAY.card.failures)
     try:
         # A checkpoint that is quantised already has tensors of several dtypes, which the model tells.
         with stand_in(None if published.get("quantization_config") else stored):
             loaded = load(dict(keywords))
-    except torch.OutOfMemoryError:
-        raise
     except Exception as error:
+        if len(PLAY.card.failures) > failures:  # transformers may give running out of memory another error's name.
+            raise
         loaded = _load_plainly(load, cls, name, keywords, quantization, error)
     model = loaded[0] if isinstance(loaded, tuple) else loaded
     folder = Path(name, hub.get("subfolder") or "")
@@ -185,19 +188,23 @@ def remember_targets(lora: Any) -> None:
 
 def skip_unplayable_samples(generation: Any) -> None:
     """Scripts often show a sample before they train. Where it can't be played, it comes back as its prompt."""
-    skipped: list[Any] = []
+    skipped: list[int] = []  # the samples of each call
 
     @wrap(generation.GenerationMixin, "generate")
     def generate(usual: Any, self: Any, inputs: Any = None, *arguments: Any, **keywords: Any) -> Any:
-        if not PLAY.why_unplayed:
+        prompts = keywords.get("input_ids") if inputs is None else inputs
+        may_skip = prompts is not None and sum(skipped) + len(prompts) <= _MOST_SAMPLES
+        is_sample = may_skip and "transformers.trainer" in sys.modules and not PLAY.trainer
+        if is_sample and SETTINGS["allow_writes"]:  # Made-up tokens would stop the run at its next write.
+            PLAY.card.note("not_played", "a sample from generate(), which is skipped with --allow-writes")
+        elif not PLAY.why_unplayed:
             try:
                 return usual(self, inputs, *arguments, **keywords)
             except (Unplayable, ImportError) as error:
-                if PLAY.card.timeline.steps or "transformers.trainer" not in sys.modules:
+                if not is_sample:
                     raise
                 PLAY.give_up(f"generate() failed with {described(error)}")
-        prompts = keywords.get("input_ids") if inputs is None else inputs
-        skipped.extend([] if prompts is None else prompts)
-        if prompts is None or len(skipped) > _MOST_SAMPLES:
+        if not may_skip:
             refuse(PLAY.why_unplayed)
+        skipped.append(len(prompts))
         return prompts
