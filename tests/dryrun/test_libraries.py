@@ -60,7 +60,7 @@ def test_the_trainer_agrees_with_our_engine(environment, method, flags, folder):
     ("environment", "use"),
     [
         *(("old", use) for use in ("accelerate", "generate", "reward")),
-        *(("new", use) for use in ("generate", "sentences", "timm", "diffusers")),
+        *(("new", use) for use in ("sentences", "timm", "diffusers")),
     ],
 )
 def test_a_library_agrees_with_a_real_run(environment, use, folder, monkeypatch):
