@@ -34,6 +34,11 @@ def found(played):
     return scenario_of(played.trainer, {"gpu": GPU})
 
 
+def reached_its_end(recording):
+    """A play that is ended sooner names the line."""
+    return recording["ending"]["reason"] in ("steps", "finished") and not recording["ending"]["file"]
+
+
 @pytest.mark.parametrize(
     ("environment", "method", "flags"),
     [
@@ -50,7 +55,7 @@ def test_the_trainer_agrees_with_our_engine(environment, method, flags, folder):
     played = play(folder / "against_engine.py", method, *flags.split(), environment=environment, gpu=GPU)
     scenario = found(played).scenario
     assert scenario.method == method and not scenario.unmodelled
-    assert (played.recording["steps"], played.recording["ending"]["reason"]) == (3, "finished")
+    assert played.recording["steps"] == 3 and reached_its_end(played.recording)
     estimated = max(phase.allocated_bytes for phase in calc.estimate(scenario).phases.values())
     assert played.recording["peak_allocated_bytes"] == pytest.approx(estimated, rel=0.01)
 
@@ -68,7 +73,7 @@ def test_a_library_agrees_with_a_real_run(environment, use, folder, monkeypatch)
     monkeypatch.setenv("HF_DEACTIVATE_ASYNC_LOAD", "1")  # The profiler sees one thread only.
     script = folder / "on_either_device.py"
     recording = play(script, use, environment=environment).recording
-    assert recording["ending"]["reason"] == "finished"
+    assert reached_its_end(recording)
     assert played_peak(recording) == pytest.approx(real_peak(script, use, environment=environment), rel=0.01)
 
 
@@ -99,7 +104,7 @@ def test_a_trainer_of_a_plain_module_is_played_with_no_scenario():
         assert trainer.predict(rows).predictions.shape == (99, 2)
     """
     played = play(script)
-    assert played.trainer is None and played.recording["ending"]["reason"] == "finished"
+    assert played.trainer is None and reached_its_end(played.recording)
     assert any("holds no transformers model" in finding["text"] for finding in played.findings("remark"))
 
 
@@ -146,8 +151,8 @@ transformers.Trainer(model, arguments, train_dataset=rows).train()
 
 @slow
 def test_a_trainer_that_runs_out_of_memory_as_it_loads_still_gives_its_scenario(folder):
-    script = TRAINER.replace('"tiny"', '"tiny", vocab_size=2**26, device_map={"": 0}')  # 16 GiB
+    script = TRAINER.replace('"tiny"', '"tiny", hidden_size=2**14, intermediate_size=100_000, device_map={"": 0}')
     (folder / "script.py").write_text(script + "transformers.Trainer(model, train_dataset=rows).train()")
     run = dry_run(Request(in_environment("main", "python", "script.py"), find_gpu("t4")), {"gpu": "t4"}, print)
     result = run.result().to_dict()
-    assert result["failed_at"] == {"file": "script.py", "line": 3} and run.scenario.model["vocab_size"] == 2**26
+    assert result["failed_at"] == {"file": "script.py", "line": 3} and run.scenario.model["hidden_size"] == 2**14

@@ -71,7 +71,6 @@ def stop_after_steps(callbacks: Any) -> None:
         if PLAY.has_played_steps:
             PLAY.skips_steps = PLAY.skips_steps or not control.should_training_stop
             control.should_training_stop = True
-            PLAY.skipped_steps = max(state.max_steps - state.global_step, 0)
             # A whole run would evaluate and save sooner or later. What is due at an epoch's end follows by itself.
             is_delayed = args.eval_strategy == "epoch" and args.eval_delay
             control.should_evaluate = args.eval_strategy == "steps" or bool(is_delayed)

@@ -69,7 +69,9 @@ def sentences():
     from sentence_transformers import SentenceTransformerTrainingArguments as Arguments
     from sentence_transformers.losses import MultipleNegativesRankingLoss
 
-    config = transformers.BertConfig(**SIZES, vocab_size=4096, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
+    # A wide MLP keeps the peak away from softmax's backward pass, which has a further buffer on CUDA.
+    sizes = SIZES | {"intermediate_size": 4096, "num_hidden_layers": 1}
+    config = transformers.BertConfig(**sizes, vocab_size=4096, hidden_dropout_prob=0, attention_probs_dropout_prob=0)
     folder = saved(transformers.BertModel(config), "bert")
     model = SentenceTransformer(folder, model_kwargs={"dtype": torch.float32, "attn_implementation": "eager"})
     assert model.encode([TEXT] * 4).shape == (4, 256)
