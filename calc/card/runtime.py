@@ -99,6 +99,10 @@ def _devices(card: Card) -> None:
     )
 
 
+class DeviceProperties(SimpleNamespace):
+    """A class of its own, so that dynamo can take it for a constant."""
+
+
 def _properties(card: Card) -> None:
     model = card.model
     major, minor = model.capability
@@ -108,7 +112,7 @@ def _properties(card: Card) -> None:
         named = {"name": model.name, "gcnArchName": model.name, "uuid": identity, "is_integrated": 0}
         # Only their product is known: the bandwidth, by which transformers picks a kernel for experts.
         named |= {"memory_bus_width": _BUS_BITS, "memory_clock_rate": int(model.bandwidth_gbs * 4e6 / _BUS_BITS)}
-        return SimpleNamespace(total_memory=model.memory_bytes, major=major, minor=minor, **named, **_PROCESSORS)
+        return DeviceProperties(total_memory=model.memory_bytes, major=major, minor=minor, **named, **_PROCESSORS)
 
     replace(torch.cuda, get_device_properties=properties)
 

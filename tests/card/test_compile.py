@@ -53,6 +53,7 @@ second("fused", lambda: torch.compile(chain)(x))
 @torch.compile(fullgraph=True)
 def named(x, host):
     assert x.is_cuda and x.device == torch.device("cuda:0") and host.is_cpu and not torch.is_autocast_enabled()
+    assert torch.cuda.get_device_properties(x.device).major == 8
     y = x + host.cuda() + host.to(x.device) + torch.ones(256, device="cuda") + torch.tensor(2.0, device="cuda")
     with torch.autocast("cuda", torch.bfloat16):
         product = y.T @ y
@@ -104,6 +105,12 @@ from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 from torch.utils.checkpoint import checkpoint
 
 model = Mlp()
+captured = torch.compile(model, mode="max-autotune")
+with torch.no_grad():
+    captured(x)
+    captured(x)
+    measure("replay", lambda: captured(x))
+seen["pool"] = sum(segment["total_size"] for segment in torch.cuda.memory_snapshot() if segment["stream"])
 
 def graphs_of(name, action):
     torch._dynamo.reset()
@@ -117,6 +124,8 @@ def branching(x):
     return y.to("cuda").cos() if y.sum() > 0 else y.cuda().softmax(-1)
 
 graphs_of("break", lambda: branching(x))
+generator = torch.Generator("cuda")
+torch.compile(lambda x: x + torch.randn(256, device="cuda", generator=generator))(x)
 compiled = torch.compile(model)
 with torch.inference_mode():
     graphs_of("dynamic", lambda: [compiled(rows(count)) for count in (1024, 2048, 3072)])
@@ -131,16 +140,6 @@ second("optimizer", torch.compile(lambda: optimizer.step()))
 
 for backend in ("eager", "aot_eager"):
     graphs_of(backend, lambda: torch.compile(model, backend=backend, fullgraph=True)(x).sum().backward())
-
-torch._dynamo.reset()
-captured = torch.compile(model, mode="max-autotune")
-with torch.no_grad():
-    captured(x)
-    torch.cuda.empty_cache()
-    second("replay", lambda: captured(x))
-    pooled = torch.cuda.memory_reserved()
-    other = torch.empty(16 * 2**20, dtype=torch.uint8, device="cuda")
-    seen["beside the pool"] = torch.cuda.memory_reserved() - pooled
 
 mask = create_block_mask(lambda batch, head, query, key: query >= key, None, None, 2048, 2048, device="cuda")
 flex = torch.compile(lambda *inputs: flex_attention(*inputs, block_mask=mask).transpose(1, 2))
@@ -214,14 +213,16 @@ def test_what_fails_to_compile_is_played_eagerly_as_a_doubt():
 @pytest.mark.parametrize("environment", ["main", "new", "old"])
 def test_each_way_to_compile(environment):
     played, seen = measured(START + FEATURES, environment=environment)
-    assert not played.findings("not_played") and not played.findings("unknown_kernel")
+    (doubt,) = played.findings("not_played")
+    assert "CUDA graphs" in doubt["text"]
+    assert not played.findings("unknown_kernel")
     assert [seen[name] for name in ("break", "dynamic", "eager", "aot_eager")] == [2, 2, 1, 1]
     assert seen["longer"]["peak"] == (32 + 8) * MIB  # The activation works in place.
     assert seen["checkpointed"]["kept"] == pytest.approx(4 * MIB, abs=1024)
     assert seen["optimizer"]["peak"] < MIB and seen["optimizer"]["bytes"] >= 7 * 2 * MIB
     assert played.recording["steps"] == 2
     assert (seen["replay"]["peak"], seen["replay"]["kernels"]) == ((4 + 16 + 4) * MIB, 2)  # It copies its input.
-    assert seen["beside the pool"] == 16 * MIB  # What the graph has freed is of no use to others.
+    assert seen["pool"] == doubt["bound_bytes"] >= seen["replay"]["peak"]
     assert any("max-autotune" in text for text in texts(played, "remark"))
     # The output and three gradients, where the scores alone would be 128 MiB.
     assert seen["flex"]["peak"] == pytest.approx(8 * MIB, rel=0.05)

@@ -10,11 +10,14 @@ from typing import Any
 import torch
 from torch._C._dynamo import eval_frame
 from torch._dynamo import convert_frame, exc, trace_rules
-from torch._dynamo.utils import counters
+from torch._dynamo.utils import common_constant_types, counters
+from torch._dynamo.variables.builder import VariableBuilder
 
 from ..card import Card
+from ..factories import CardGenerator
 from ..recorder import CardRecorder, Unplayable
 from ..replacing import wrap
+from ..runtime import DeviceProperties
 
 _FAILURES = (exc.InternalTorchDynamoError, exc.BackendCompilerFailed, exc.TorchRuntimeError, AssertionError)
 _OUR_FOLDER = f"{Path(__file__).parents[2].as_posix()}/"
@@ -25,6 +28,7 @@ def install(recorder: CardRecorder) -> None:
     trace_rules.SKIP_DIRS.append(_OUR_FOLDER)
     trace_rules.add("wasmtime")
     _inherit_rules()
+    _introduce_classes()
 
     @wrap(convert_frame, "_compile")
     def compile_frame(usual: Any, code: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -51,6 +55,15 @@ def _inherit_rules() -> None:
         if is_ours and f"torch._C.{name}" in rules:
             rules[f"torch.{name}"] = rules[f"torch._C.{name}"]
     trace_rules.get_torch_obj_rule_map.cache_clear()
+
+
+def _introduce_classes() -> None:
+    """Dynamo knows torch's own by their exact types."""
+    common_constant_types.add(DeviceProperties)
+
+    @wrap(VariableBuilder, "_wrap")
+    def variable(usual: Any, builder: Any, value: Any) -> Any:
+        return builder.wrap_user_defined(value) if type(value) is CardGenerator else usual(builder, value)
 
 
 def _note_our_breaks(card: Card, reasons: Iterable[str]) -> None:
