@@ -52,11 +52,11 @@ def dry_run(line, *flags):
 
 
 def assert_played(result):
-    assert result["steps"] == 3, result["warnings"]
+    assert result["steps"] == 3, result["notes"]
 
 
 def assert_not_played(result, why):
-    assert not result["steps"] and any("was not played" in text and why in text for text in result["warnings"])
+    assert not result["steps"] and any("was not played" in text and why in text for text in result["notes"])
 
 
 def assert_fields(result, **meant):
@@ -115,7 +115,10 @@ def test_a_subclass_under_bash_torchrun_and_zero3(version):
 @pytest.mark.slow
 def test_dpo_under_accelerate_with_fsdp(version):
     result, _ = dry_run("accelerate launch --config_file fsdp.yaml dpo.py")
-    assert_played(result)
+    if version == 5:
+        assert_played(result)
+    else:  # TRL 0.24 wraps the reference model in FSDP1, with FSDP2's settings.
+        assert_not_played(result, "reference model")
     assert_fields(result, objective="dpo", micro_batch=2, seq_len=40, optimizer="adamw_torch", unmodelled=[])
     assert_fields(result, gpus=4, sharding="fsdp2", reshard_after_forward=False, checkpointing=True, saves="none")
 

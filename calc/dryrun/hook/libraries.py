@@ -49,6 +49,7 @@ PATCHES: list[Patch] = [
     ("transformers.training_args", _change("trainers", "check_arguments")),
     ("transformers.trainer_callback", _change("trainers", "stop_after_steps")),
     ("transformers.trainer", _change("trainers", "play_training")),
+    ("trl.models.utils", _change("trainers", "shard_references")),
     ("transformers.trainer", _change("accumulating", "skip_repeats")),
     ("transformers.trainer", _change("evaluation", "play_few_batches")),
 ]

@@ -107,6 +107,22 @@ def _build(build: Callable[[], None], args: Any) -> None:
         build()
 
 
+def shard_references(utilities: Any) -> None:
+    """TRL does so after the Trainer is built."""
+    if not hasattr(utilities, "prepare_fsdp"):  # in this version
+        return
+
+    @wrap(utilities, "prepare_fsdp")
+    def prepare(usual: Any, model: Any, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            return usual(model, *arguments, **keywords)
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            PLAY.give_up(f"Sharding the reference model failed with {described(error)}")
+            return model
+
+
 def _train(train: Callable[..., Any], trainer: Any, *arguments: Any, **keywords: Any) -> Any:
     if not PLAY.trainer and not PLAY.has_played_steps:
         _report_facts(trainer)

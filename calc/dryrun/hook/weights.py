@@ -193,7 +193,8 @@ def skip_unplayable_samples(generation: Any) -> None:
     @wrap(generation.GenerationMixin, "generate")
     def generate(usual: Any, self: Any, inputs: Any = None, *arguments: Any, **keywords: Any) -> Any:
         prompts = keywords.get("input_ids") if inputs is None else inputs
-        may_skip = prompts is not None and sum(skipped) + len(prompts) <= _MOST_SAMPLES
+        count = 0 if prompts is None else len(prompts)
+        may_skip = 0 < count <= _MOST_SAMPLES - sum(skipped)
         is_sample = may_skip and "transformers.trainer" in sys.modules and not PLAY.trainer
         if is_sample and SETTINGS["allow_writes"]:  # Made-up tokens would stop the run at its next write.
             PLAY.card.note("not_played", "a sample from generate(), which is skipped with --allow-writes")
@@ -206,5 +207,5 @@ def skip_unplayable_samples(generation: Any) -> None:
                 PLAY.give_up(f"generate() failed with {described(error)}")
         if not may_skip:
             refuse(PLAY.why_unplayed)
-        skipped.append(len(prompts))
+        skipped.append(count)
         return prompts

@@ -99,8 +99,9 @@ def diffusers():
     sizes = {"attention_head_dim": 32, "num_attention_heads": 8, "axes_dims_rope": (8, 12, 12)}
     FluxTransformer2DModel(num_layers=2, num_single_layers=2, **sizes).to(torch.bfloat16).save_pretrained("flux")
     model = FluxTransformer2DModel.from_pretrained("flux", torch_dtype=torch.float32).to(DEVICE)
-    shapes = {"hidden_states": (2, 256, 64), "encoder_hidden_states": (2, 64, 4096), "pooled_projections": (2, 768)}
-    shapes |= {"timestep": (2,), "img_ids": (256, 3), "txt_ids": (64, 3)}
+    # With few tokens, the buffers in which the two devices' attention differs are small.
+    shapes = {"hidden_states": (16, 16, 64), "encoder_hidden_states": (16, 8, 4096), "pooled_projections": (16, 768)}
+    shapes |= {"timestep": (16,), "img_ids": (16, 3), "txt_ids": (8, 3)}
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
         model(**{name: torch.zeros(shape, device=DEVICE) for name, shape in shapes.items()})
 
