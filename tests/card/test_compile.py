@@ -60,6 +60,8 @@ def named(x, host):
         return product, product.softmax(-1), y.cpu()
 
 seen["named"] = [f"{result.device} {result.dtype}" for result in named(x, torch.ones(256))]
+with torch.device("cuda"):
+    torch.compile(lambda x: x.new_ones(2).to("cuda") + x.sin().new_zeros(2) + torch.ones(2), fullgraph=True)(x)
 seen["host"] = torch.compile(lambda x: x * 2 + 1)(torch.ones(2)).tolist()
 
 def attend(query, key, value):
@@ -98,6 +100,7 @@ second("forward", lambda: broken(x))
 model = Mlp()
 torch.compile(model)(x).sum().backward()
 seen["gradient"] = list(model.up.weight.grad.shape)
+torch.compile(lambda x: (x + 1, model.train()))(x)
 seen["error"] = error_of(lambda: torch.compile(lambda x: x @ x)(x))
 """
 FEATURES = """
@@ -206,6 +209,7 @@ def test_what_fails_to_compile_is_played_eagerly_as_a_doubt():
     doubts = texts(played, "not_played")
     assert "torch.compile of broken, which raised KeyError and was played eagerly" in doubts
     assert "torch.compile of a backward pass, which raised KeyError and was played eagerly" in doubts
+    assert any("a stand-in of the dry run breaks it" in text for text in doubts)
     assert seen["error"].startswith("RuntimeError")  # The script's own fault still shows.
 
 

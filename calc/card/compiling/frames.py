@@ -4,14 +4,17 @@ import inspect
 import logging
 from collections import Counter
 from collections.abc import Iterable
+from functools import cache
 from pathlib import Path
+from types import FunctionType
 from typing import Any
 
 import torch
 from torch._C._dynamo import eval_frame
 from torch._dynamo import convert_frame, exc, trace_rules
 from torch._dynamo.utils import common_constant_types, counters
-from torch._dynamo.variables.builder import VariableBuilder
+from torch._dynamo.variables.builder import SourcelessBuilder, VariableBuilder
+from torch.utils._device import _device_constructors
 
 from ..card import Card
 from ..factories import CardGenerator
@@ -21,14 +24,14 @@ from ..runtime import DeviceProperties
 
 _FAILURES = (exc.InternalTorchDynamoError, exc.BackendCompilerFailed, exc.TorchRuntimeError, AssertionError)
 _OUR_FOLDER = f"{Path(__file__).parents[2].as_posix()}/"
-_OUR_BREAK = "A stand-in of the dry run breaks a compiled graph here, so a real run may fuse more and save less."
+_OUR_BREAK = "the whole graph that torch.compile would make, since a stand-in of the dry run breaks it"
 
 
 def install(recorder: CardRecorder) -> None:
     trace_rules.SKIP_DIRS.append(_OUR_FOLDER)
     trace_rules.add("wasmtime")
     _inherit_rules()
-    _introduce_classes()
+    _introduce_stand_ins()
 
     @wrap(convert_frame, "_compile")
     def compile_frame(usual: Any, code: Any, *arguments: Any, **keywords: Any) -> Any:
@@ -51,25 +54,49 @@ def _inherit_rules() -> None:
     """Dynamo knows some of the functions that we replace, such as autocast's, only by their names in `torch._C`."""
     rules = trace_rules.torch_c_binding_in_graph_functions
     for name, value in list(vars(torch).items()):
-        is_ours = inspect.isfunction(value) and value.__code__.co_filename.startswith(_OUR_FOLDER)
-        if is_ours and f"torch._C.{name}" in rules:
+        if _is_ours(value) and f"torch._C.{name}" in rules:
             rules[f"torch.{name}"] = rules[f"torch._C.{name}"]
     trace_rules.get_torch_obj_rule_map.cache_clear()
 
 
-def _introduce_classes() -> None:
-    """Dynamo knows torch's own by their exact types."""
+def _introduce_stand_ins() -> None:
+    """Dynamo knows torch's own classes and methods by their identity."""
     common_constant_types.add(DeviceProperties)
+    constructors = _device_constructors()  # those to which a default device applies
+    constructors |= {
+        value for value in vars(torch).values() if _is_ours(value) and inspect.unwrap(value) in constructors
+    }
+    usual_methods = trace_rules.get_tensor_method
+    replaced = [_torchs_method(value) for value in vars(torch.Tensor).values() if _is_ours(value)]
+    trace_rules.get_tensor_method = cache(lambda: usual_methods() | set(filter(inspect.ismethoddescriptor, replaced)))
 
     @wrap(VariableBuilder, "_wrap")
     def variable(usual: Any, builder: Any, value: Any) -> Any:
-        return builder.wrap_user_defined(value) if type(value) is CardGenerator else usual(builder, value)
+        if type(value) is CardGenerator:
+            return builder.wrap_user_defined(value)
+        return usual(builder, _torchs_method(value))
+
+    @wrap(SourcelessBuilder, "create")
+    def constant(usual: Any, tracer: Any, value: Any) -> Any:
+        return usual(tracer, _torchs_method(value))
+
+
+def _torchs_method(value: Any) -> Any:
+    """Under a function mode, dynamo looks a tensor's method up. It calls torch's own by name, which reaches ours."""
+    if _is_ours(value) and getattr(torch.Tensor, value.__name__, None) is value:
+        method = inspect.unwrap(value)
+        return method if inspect.ismethoddescriptor(method) else value
+    return value
+
+
+def _is_ours(value: Any) -> bool:
+    return type(value) is FunctionType and value.__code__.co_filename.startswith(_OUR_FOLDER)
 
 
 def _note_our_breaks(card: Card, reasons: Iterable[str]) -> None:
     """An optimizer's step is left out, since it breaks the graph in a real run too."""
     if any(_OUR_FOLDER in reason and f"{_OUR_FOLDER}card/steps.py" not in reason for reason in reasons):
-        card.note("remark", _OUR_BREAK)
+        card.note("not_played", _OUR_BREAK)
 
 
 def note_failure(card: Card, name: str, error: BaseException) -> None:
