@@ -24,6 +24,7 @@ from ..runtime import DeviceProperties
 
 _FAILURES = (exc.InternalTorchDynamoError, exc.BackendCompilerFailed, exc.TorchRuntimeError, AssertionError)
 _OUR_FOLDER = f"{Path(__file__).parents[2].as_posix()}/"
+_STREAM_BREAK = "A compiled graph ends where a CUDA stream or event is made. On a real card it may go on."
 _OUR_BREAK = "the whole graph that torch.compile would make, since a stand-in of the dry run breaks it"
 
 
@@ -83,10 +84,9 @@ def _introduce_stand_ins() -> None:
 
 def _torchs_method(value: Any) -> Any:
     """Under a function mode, dynamo looks a tensor's method up. It calls torch's own by name, which reaches ours."""
-    if _is_ours(value) and getattr(torch.Tensor, value.__name__, None) is value:
-        method = inspect.unwrap(value)
-        return method if inspect.ismethoddescriptor(method) else value
-    return value
+    method = inspect.unwrap(value) if _is_ours(value) else None
+    is_of_tensors = inspect.ismethoddescriptor(method) and getattr(method, "__objclass__", None) is torch._C.TensorBase
+    return method if is_of_tensors else value
 
 
 def _is_ours(value: Any) -> bool:
@@ -94,9 +94,11 @@ def _is_ours(value: Any) -> bool:
 
 
 def _note_our_breaks(card: Card, reasons: Iterable[str]) -> None:
-    """An optimizer's step is left out, since it breaks the graph in a real run too."""
-    if any(_OUR_FOLDER in reason and f"{_OUR_FOLDER}card/steps.py" not in reason for reason in reasons):
-        card.note("not_played", _OUR_BREAK)
+    for reason in reasons:
+        if f"{_OUR_FOLDER}card/streams.py" in reason:  # FSDP makes its streams where a real graph breaks too.
+            card.note("remark", _STREAM_BREAK)
+        elif _OUR_FOLDER in reason and f"{_OUR_FOLDER}card/steps.py" not in reason:  # A real step breaks it too.
+            card.note("not_played", _OUR_BREAK)
 
 
 def note_failure(card: Card, name: str, error: BaseException) -> None:
