@@ -33,6 +33,7 @@ MOST_NEW_FLOATS, _MOST_NEW_INTEGERS = 2**16, 2**26
 _UNFILLED = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _IGNORE_VALUES = {"zeros_like", "ones_like", "full_like", "new_zeros", "new_ones", "new_full", *_UNFILLED}
 _CONVOLUTIONS = ("convolution", "convolution_backward")
+_SELECTIONS = ("index", "nonzero", "masked_select")
 _FAKE_MODE = torch._C._TorchDispatchModeKey.FAKE
 
 
@@ -123,6 +124,8 @@ class CardRecorder(Recorder):
             return self._scalar(call.args[0])
         if not is_card(call.device) and call.is_known and call.inputs and call.name not in _IGNORE_VALUES:
             return self._compute(call)
+        if call.name in _SELECTIONS and _is_large_and_unknown(call):
+            self.card.note("largest_size", "")
         try:
             return super()._result(call)
         except RuntimeError as error:
@@ -290,6 +293,12 @@ def _as_cudnn_lays_out(call: Call, layout: Geometry) -> Geometry:
     if form and any(tensor.is_contiguous(memory_format=form) and not tensor.is_contiguous() for tensor in call.inputs):
         return layout_of(torch.empty(layout.shape, dtype=layout.dtype, device="meta", memory_format=form))
     return layout
+
+
+def _is_large_and_unknown(call: Call) -> bool:
+    """Whether it selects by a mask that is hollow, and too large for its count to be of no matter."""
+    masks = call.inputs if call.name == "nonzero" else [item for item in call.inputs[1:] if item.dtype == torch.bool]
+    return any(map(is_hollow, masks)) and call.inputs[0].numel() > _MOST_REAL_NUMBERS
 
 
 def allows_tf32() -> bool:

@@ -125,6 +125,9 @@ def _of_finding(code: str, text: str, where: str, bound_bytes: float) -> Note:
         return _doubt(code, text, bound_bytes, f"At {where} we have no stand-in for {text}")
     if code == "not_played":
         return _doubt(code, text, bound_bytes, f"These figures leave out {text}")
+    if code == "largest_size":
+        wording = "At {where} a size depends on the model's values. We took its largest, so the run may need less."
+        return doubt(code, ("how few elements the model selects",), Bound(less_bytes=inf), wording, where=where)
     if code == "remark":
         return remark(code, "{text}", text=text)
     return warning(code, _WARNINGS[code], text=text, where=where)

@@ -113,6 +113,19 @@ def test_an_error_is_the_scripts_own_until_its_steps_are_played():
 
 
 @pytest.mark.slow
+def test_a_made_up_value_that_may_have_steered_the_run_is_a_doubt():
+    script = """
+logits = model(ROWS[0].cuda())
+confident = logits[logits > 0.9]
+if logits.mean() > 3.28:
+    step(ROWS[0])
+"""
+    played = play(START + script)
+    assert [finding["line"] for finding in played.findings("largest_size")] == [14]
+    assert "optimizer's steps" in played.findings("not_played")[0]["text"]
+
+
+@pytest.mark.slow
 def test_with_real_writes_nothing_after_the_steps_runs():
     play(START + "for row in ROWS[:3]: step(row)\nopen('done', 'w')", allow_writes=True)
     assert not Path("done").exists()

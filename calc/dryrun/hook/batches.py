@@ -142,7 +142,7 @@ class _Batches:
         card = PLAY.card
         if card.backward_passes > self._backward_passes:
             if PLAY.has_played_steps and next(self._batches, None) is not None:
-                PLAY.skips_steps = True
+                PLAY.has_ended_loop = True
             return PLAY.has_played_steps
         # Before the first step, a pass may prepare what training needs.
         if not card.timeline.steps or card.layers == self._layers:

@@ -12,7 +12,7 @@ def _epoch_loop(module: Any) -> None:
     @wrap(module._TrainingEpochLoop, "on_advance_end")
     def on_advance_end(usual: Any, self: Any, *arguments: Any, **keywords: Any) -> Any:
         if PLAY.has_played_steps:
-            self.trainer.should_stop = PLAY.skips_steps = True
+            self.trainer.should_stop = PLAY.has_ended_loop = True
         return usual(self, *arguments, **keywords)
 
 

@@ -35,7 +35,8 @@ class Play:
         self.wanted_steps: int | None = SETTINGS["steps"]  # None plays them all.
         self.why_unplayed = ""  # a whole sentence, once the card can't play what the script asks
         self.has_played_steps = False
-        self.skips_steps = False  # Its loop was ended early, so the script's end is not the whole run's.
+        # Where a loop is ended early, the script's end is not the whole run's. Only a Trainer tells how much is left.
+        self.has_ended_loop, self.skipped_steps = False, 0
         self._last_kernel = 0
         self._has_failed = False
 
@@ -109,6 +110,7 @@ class Play:
         recording = recording_of(self.card, reason, place, text) | {
             "gpus": int(os.environ.get("WORLD_SIZE") or 1),
             "nodes": int(os.environ.get("GROUP_WORLD_SIZE") or 1),
+            "skipped_steps": self.skipped_steps,
             "versions": channel.versions(),
         }
         return {"recording": recording if self._has_used_card else None, "trainer": self.trainer}
@@ -135,8 +137,11 @@ class Play:
             self._end_in(error)
         elif self._has_used_card:
             self.recorder.wastes.see_end()
+            has_read_made_up = any(finding.code == "made_up" for finding in self.card.findings)
+            if self.steps.has_optimizer and not self.card.timeline.steps and has_read_made_up:
+                self.card.note("not_played", "its optimizer's steps, which a made-up value may have kept it from")
             if self._is_out_of_memory or self.has_played_steps or (self.card.timeline.steps and not self._has_failed):
-                self.end("steps" if self.skips_steps else "finished", NOWHERE)
+                self.end("steps" if self.has_ended_loop and not self.skipped_steps else "finished", NOWHERE)
             if not self._has_failed:  # It may only have prepared for the command's next program.
                 channel.report_and_go_on(self._outcome("finished", NOWHERE, ""))
 
