@@ -1,5 +1,7 @@
 """Libraries really play, and agree with our engine or with a real run on the CPU."""
 
+import shlex
+
 import pytest
 
 import calc
@@ -48,11 +50,14 @@ def reached_its_end(recording):
         pytest.param("main", "lora", "--eval_strategy epoch --do_predict", marks=slow, id="gathered logits"),
         pytest.param("old", "full", "", marks=slow),
         pytest.param("old", "lora", "--gradient_checkpointing", marks=slow),
+        pytest.param("old", "full", "--fsdp 'full_shard auto_wrap'", marks=slow, id="FSDP1"),
     ],
 )
 def test_the_trainer_agrees_with_our_engine(environment, method, flags, folder):
     flags = f"--output_dir out --bf16 --per_device_train_batch_size 4 {flags}"
-    played = play(folder / "against_engine.py", method, *flags.split(), environment=environment, gpu=GPU)
+    launcher = "torchrun --nproc_per_node 4" if "--fsdp" in flags else "python"
+    words = folder / "against_engine.py", method, *shlex.split(flags)
+    played = play(*words, environment=environment, launcher=launcher, gpu=GPU)
     scenario = found(played).scenario
     assert scenario.method == method and not scenario.unmodelled
     assert played.recording["steps"] == 3 and reached_its_end(played.recording)
@@ -151,8 +156,9 @@ transformers.Trainer(model, arguments, train_dataset=rows).train()
 
 @slow
 def test_a_trainer_that_runs_out_of_memory_as_it_loads_still_gives_its_scenario(folder):
-    script = TRAINER.replace('"tiny"', '"tiny", hidden_size=2**14, intermediate_size=100_000, device_map={"": 0}')
+    script = TRAINER.replace('"tiny"', '"tiny", hidden_size=2**14, intermediate_size=160_000, device_map={"": 0}')
     (folder / "script.py").write_text(script + "transformers.Trainer(model, train_dataset=rows).train()")
-    run = dry_run(Request(in_environment("main", "python", "script.py"), find_gpu("t4")), {"gpu": "t4"}, print)
+    request = Request(in_environment("main", "python", "script.py"), find_gpu("rtx-4090"))
+    run = dry_run(request, {"gpu": "rtx-4090"}, lambda printed: None)
     result = run.result().to_dict()
     assert result["failed_at"] == {"file": "script.py", "line": 3} and run.scenario.model["hidden_size"] == 2**14

@@ -97,8 +97,12 @@ def _end(outcome: dict[str, Any]) -> NoReturn:
 
 def _write(name: str, content: dict[str, Any]) -> None:
     draft = FOLDER / f"{os.getpid()}.draft"
-    draft.write_text(json.dumps(content, default=_plain), encoding="utf-8")
+    draft.write_text(as_json(content), encoding="utf-8")
     draft.replace(FOLDER / name)
+
+
+def as_json(content: dict[str, Any]) -> str:
+    return json.dumps(content, default=_plain)
 
 
 def _plain(value: Any) -> Any:

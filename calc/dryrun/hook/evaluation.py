@@ -116,6 +116,7 @@ class _Batches:
                 first = container.tensors if container.do_nested_concat else container.tensors[:1]
                 container.tensors = tree_map_only(torch.Tensor, lambda tensor: tensor[:1], first)
                 container.arrays = None
+                PLAY.card.note("remark", "Of the evaluation's predictions, the script was given one row.")
             usual(container)
 
         container.to_cpu_and_numpy = to_host

@@ -13,7 +13,7 @@ from transformers import Trainer
 from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from ...card.places import is_script
-from .channel import _plain, is_marked, versions
+from .channel import as_json, is_marked, versions
 from .devices import visible_gpus
 from .launchers import world_size
 from .model_facts import NoScenario, model_facts, other_models, package_of
@@ -31,12 +31,12 @@ def facts_or_error(trainer: Any) -> str:
         # accelerate's loaders would hide their batch size, and give one process's share of the rows.
         with replaced(trainer.accelerator, prepare=lambda loader: loader, prepare_data_loader=lambda loader: loader):
             vars(trainer).pop("_eval_dataloaders", None)
-            return json.dumps(_facts_of(trainer), default=_plain) + "\n"
+            return as_json(_facts_of(trainer)) + "\n"
     except NoScenario as error:
-        return json.dumps({"error": str(error)})
+        return as_json({"error": str(error)})
     except Exception as error:
         traceback.print_exc()
-        return json.dumps({"error": f"Its rows or its optimizer could not be read, with {type(error).__name__}."})
+        return as_json({"error": f"Its rows or its optimizer could not be read, with {type(error).__name__}."})
 
 
 def _facts_of(trainer: Any) -> dict[str, Any]:

@@ -10,6 +10,7 @@ import traceback
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+from unittest.mock import patch
 
 import torch
 
@@ -158,10 +159,13 @@ def _facts_apart(trainer: Any) -> dict[str, Any]:
     if not hasattr(os, "fork"):
         return json.loads(facts_or_error(trainer))
     reading, writing = os.pipe()
-    child = os.fork()
+    with patch.dict(os.environ, TOKENIZERS_PARALLELISM="false"):  # Otherwise tokenizers warns of the fork.
+        child = os.fork()
     if not child:
         try:
-            torch.set_num_threads(1)  # OpenMP's threads are gone, and it would wait for them.
+            # The pools' threads are gone, and they would be waited for.
+            torch.set_num_threads(1)
+            os.environ["TOKENIZERS_PARALLELISM"] = "false"
             PLAY.card.lift_limit()
             with os.fdopen(writing, "w", encoding="utf-8") as pipe:
                 pipe.write(facts_or_error(trainer))
