@@ -94,16 +94,15 @@ def timm():
 
 
 def diffusers():
-    from diffusers import FluxTransformer2DModel
+    from diffusers import DiTTransformer2DModel
 
-    sizes = {"attention_head_dim": 32, "num_attention_heads": 8, "axes_dims_rope": (8, 12, 12)}
-    FluxTransformer2DModel(num_layers=2, num_single_layers=2, **sizes).to(torch.bfloat16).save_pretrained("flux")
-    model = FluxTransformer2DModel.from_pretrained("flux", torch_dtype=torch.float32).to(DEVICE)
+    sizes = {"attention_head_dim": 32, "num_attention_heads": 8, "num_layers": 2, "sample_size": 8}
+    DiTTransformer2DModel(**sizes).to(torch.bfloat16).save_pretrained("dit")
+    model = DiTTransformer2DModel.from_pretrained("dit", torch_dtype=torch.float32).to(DEVICE)
     # With few tokens, the buffers in which the two devices' attention differs are small.
-    shapes = {"hidden_states": (16, 16, 64), "encoder_hidden_states": (16, 8, 4096), "pooled_projections": (16, 768)}
-    shapes |= {"timestep": (16,), "img_ids": (16, 3), "txt_ids": (8, 3)}
+    latents, classes = torch.zeros(64, 4, 8, 8, device=DEVICE), torch.ones(64, dtype=torch.long, device=DEVICE)
     with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
-        model(**{name: torch.zeros(shape, device=DEVICE) for name, shape in shapes.items()})
+        model(latents, timestep=classes, class_labels=classes).sample.sum().backward()
 
 
 globals()[sys.argv[1]]()
