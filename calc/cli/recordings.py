@@ -13,10 +13,16 @@ from calc.recordings.recording import read_recording
 from calc.recordings.result import DryRunResult, PlayedResult
 from calc.recordings.study import Study
 from calc.recordings.sweep import on_cards
+from calc.report.model import Sentences
 from calc.report.recording import card_sweep_report, played_report
 from calc.report.terminal import print_report
 from calc.report.training import training_report
 from calc.scenario import Scenario, as_scenario
+
+_WHAT_NEXT = (
+    "`vramplan dry-run --largest` finds the biggest batch that fits, and `vramplan sweep gpu` tries a recording on "
+    "other cards."
+)
 
 
 def print_result(result: DryRunResult, scenario: Scenario | None, flags: Mapping[str, Any], as_json: bool) -> None:
@@ -32,6 +38,8 @@ def print_result(result: DryRunResult, scenario: Scenario | None, flags: Mapping
     if result.estimate and scenario and result.conclusion.may_be_mended:
         blocks = fix_blocks(result.estimate, Inputs(scenario), dict(flags))
         fix = [replace(block, title="By the scenario's estimate") for block in blocks]
+    if not fix and result.played.verdict != "fits" and not result.refusals:
+        fix = [Sentences("", [_WHAT_NEXT], "paragraphs")]
     print_report(replace(report, answer=[*fix, *report.answer]))
 
 

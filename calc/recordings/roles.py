@@ -9,7 +9,7 @@ import numpy as np
 
 from calc.device.program import Part
 from calc.record import vocabulary
-from calc.record.vocabulary import BACKWARD, FORWARD, INFERENCE, LOADING
+from calc.record.vocabulary import BACKWARD, FORWARD, INFERENCE, LOADING, OPTIMIZER
 from calc.recordings.allocations import NEVER, Array
 from calc.recordings.format import PHASES
 from calc.recordings.recording import Recording
@@ -74,6 +74,7 @@ def roles_of(recording: Recording) -> Array:
         (Role.LOSS, is_of_loss),
         (Role.ACTIVATIONS, (made_in(FORWARD) | made_in(INFERENCE)) & is_there_for_backward),
         (Role.ACTIVATIONS, made_in(FORWARD) & (next_backward == NEVER)),  # Its graph is dropped whole.
+        (Role.DATA, made_in(OPTIMIZER) & is_there_for_backward),  # A second optimizer's span runs on to the next layer.
         (Role.FORWARD, made_in(FORWARD)),
         (Role.INFERENCE, made_in(INFERENCE)),
         (Role.BACKWARD, made_in(BACKWARD)),

@@ -75,6 +75,7 @@ def test_a_smaller_card_fails_where_a_play_there_would():
     assert (result["verdict"], result["failed_at"]) == ("oom", {"file": "train.py", "line": 11})
     assert "the forward pass of step 2 runs out at train.py:11" in result["headline"]
     assert run_on(CLEAN, "estimate", "--check", *small).exit_code == 1
+    assert "--largest" in said(CLEAN, *small) and "--largest" not in said(CLEAN)
 
 
 def test_a_run_that_ended_is_not_oom_on_its_card_and_one_that_ran_out_is():
