@@ -104,7 +104,6 @@ class Contents(Play):
     versions: dict[Text, Text]
     scenario: dict[str, Any] | None = None  # a Trainer's
     first_play: Play | None = None  # It ran out of memory, and all else is of a second on a card that refused nothing.
-    skipped_steps: Annotated[int, Field(ge=0, lt=2**63)] = 0  # that a Trainer was told to leave out before it went on
     failures: list[Failure]
     findings: list[Finding]
     expandable: bool
@@ -120,7 +119,7 @@ class Contents(Play):
     @property
     def is_whole(self) -> bool:
         """Nothing of the run is missing."""
-        return self.ending.reason == "finished" and not self.skipped_steps
+        return self.ending.reason == "finished"
 
     @property
     def has_its_steps(self) -> bool:

@@ -91,16 +91,12 @@ def _what_was_not(played: Played) -> str:
     ending = contents.ending
     if contents.is_whole:
         return "The script ran to its end."
-    if ending.reason == "finished":
-        return f"It then left out {counted(contents.skipped_steps, 'step')}, and went on to its end."
-    why = f" ({ending.text.rstrip('.')})" if ending.reason == "steps" and ending.text else ""
-    text = f"Not reached: all after {ending.where}{why}" if ending.file else f"Not reached: the rest of the run{why}"
     if ending.reason != "steps":
-        return f"{text}."
-    if ending.file or ending.text:
-        text += ", with any later step, evaluation or saving"
-    else:
-        text = "Its later steps were skipped, and the script then ran to its end"
+        return f"Not reached: all after {ending.where}."
+    why = f" ({ending.text.rstrip('.')})" if ending.text else ""
+    text = f"Not reached: all after {ending.where}{why}, with any later step, evaluation or saving"
+    if not ending.file:  # A framework's loop was ended early, and the script went on.
+        text = f"Not reached: its later steps{why}, and whatever only they lead to"
     text += ". --steps N plays further"
     if contents.steps < STEPS_TO_SEE_GROWTH:
         text += f", and it takes {STEPS_TO_SEE_GROWTH} to see memory grow"
@@ -166,10 +162,7 @@ def _of_growth(played: Played, size: int, where: str) -> Note:
     note = warning(GROWTH, wording, size=size, where=where, steps=_two_figures(steps))
     if steps > _LONGEST_RUN:
         return replace(note, severity="remark")
-    contents = played.contents
-    # Where the run's length is known, it must end with half of the card's steps to spare.
-    ends_in_time = 0 < contents.skipped_steps < (steps - contents.steps) / 2
-    if contents.is_whole or ends_in_time or played.verdict == "oom":
+    if played.contents.is_whole or played.verdict == "oom":
         return note
     return replace(note, severity="doubt", left_out=("the later steps",), bound=Bound(inf))
 

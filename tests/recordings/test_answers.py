@@ -138,15 +138,6 @@ def test_one_step_is_a_doubt_where_a_second_might_not_fit():
     assert codes(answer(first.recording())) == ["one_step"] and answer(first.recording("finished"))["certain"]
 
 
-def test_a_trainer_that_left_steps_out_has_not_shown_its_whole_run():
-    def ended(skipped_steps, **step):
-        return answer(trained(**step).recording("finished", skipped_steps=skipped_steps))
-
-    assert "left out 21 steps" in ended(21)["notes"][0]
-    assert [ended(skipped, kept_bytes=256 * MIB)["certain"] for skipped in (10, 1000)] == [True, False]
-    assert codes(ended(10, steps=1, activation_bytes=19 * GIB)) == ["one_step"]
-
-
 def test_a_recovery_and_a_mac_show():
     failure = {"file": "train.py", "line": 7, "text": "CUDA out of memory.", "step": 1}
     assert "ran out of memory 2 times at train.py:7" in said(CLEAN | {"failures": [failure] * 2})

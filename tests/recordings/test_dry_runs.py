@@ -171,6 +171,6 @@ def test_a_trainers_recording_carries_the_job_that_was_played():
     assert (played["scenario"]["micro_batch"], played["steps"], played["warnings"]) == (8, 3, [])
     assert played["peak_allocated_bytes"] == json.loads(recording)["peak_allocated_bytes"]
     assert played["headline"] in changed["warnings"][0]["text"] and played.keys() == changed.keys()
-    assert any("left out 21 steps" in note for note in played["notes"])
+    assert any("Not reached: its later steps" in note for note in played["notes"])
     assert all(f"{kind} (" in played["lines"][0]["what"] for kind in ("weights", "optimizer states", "the loss"))
     assert "The scenario's estimate agrees" in said(recording) and "What it wastes" not in said(recording)
