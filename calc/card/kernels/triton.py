@@ -21,8 +21,8 @@ def replace_launches(recorder: CardRecorder, jit: Any) -> None:
     @wrap(jit.JITFunction, "run")
     def run(_: Any, kernel: Any, /, *args: Any, grid: Any, warmup: bool, **kwargs: Any) -> Any:
         if not warmup:
-            _launch(recorder, kernel, *args, **kwargs)
-        return _Compiled(partial(_launch, recorder, kernel))
+            launch_kernel(recorder, kernel, *args, **kwargs)
+        return _Compiled(partial(launch_kernel, recorder, kernel))
 
 
 class _Compiled:
@@ -38,7 +38,7 @@ class _Compiled:
         return self._run
 
 
-def _launch(recorder: CardRecorder, kernel: Any, /, *args: Any, **kwargs: Any) -> None:
+def launch_kernel(recorder: CardRecorder, kernel: Any, /, *args: Any, **kwargs: Any) -> None:
     given = dict(zip(kernel.arg_names, args, strict=False)) | kwargs
     tensors = [(name, tensor) for name, value in given.items() for tensor in _tensors(value)]
     for name, tensor in tensors:

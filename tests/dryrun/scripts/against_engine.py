@@ -1,4 +1,4 @@
-"""The plain Trainer on a model of 360 million parameters, of which there is only a config."""
+"""The plain Trainer, or TRL's with --run_name sft, on a model of 360 million parameters, of which there is only a config."""
 
 import sys
 
@@ -25,4 +25,12 @@ if method != "full":
 
 rows = [{"input_ids": ids, "labels": ids} for ids in torch.randint(32_000, (64, 1024))]
 gathers = {"compute_metrics": lambda _: {}} if arguments.do_predict else {}
-transformers.Trainer(model, arguments, train_dataset=rows, eval_dataset=rows[:24], **gathers).train()
+if arguments.run_name == "sft":
+    from datasets import Dataset
+    from trl import SFTTrainer
+
+    table = Dataset.from_list([{"input_ids": row["input_ids"].tolist()} for row in rows])
+    tokenizer = transformers.AutoTokenizer.from_pretrained("tiny")
+    SFTTrainer(model, arguments, train_dataset=table, processing_class=tokenizer).train()
+else:
+    transformers.Trainer(model, arguments, train_dataset=rows, eval_dataset=rows[:24], **gathers).train()
