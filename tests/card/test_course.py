@@ -121,7 +121,7 @@ if logits.mean() > 3.28:
     step(ROWS[0])
 """
     played = play(START + script)
-    assert [finding["line"] for finding in played.findings("largest_size")] == [14]
+    assert [finding["line"] for finding in played.findings("largest_size")] == [15]
     assert "optimizer's steps" in played.findings("not_played")[0]["text"]
 
 
