@@ -35,8 +35,7 @@ class Play:
         self.wanted_steps: int | None = SETTINGS["steps"]  # None plays them all.
         self.why_unplayed = ""  # a whole sentence, once the card can't play what the script asks
         self.has_played_steps = False
-        # Where a loop is ended early, the script's end is not the whole run's. Only a Trainer tells how much is left.
-        self.has_ended_loop, self.skipped_steps = False, 0
+        self.has_ended_loop = False  # early, so that the script's end is not the whole run's
         self._last_kernel = 0
         self._has_failed = False
 
@@ -110,7 +109,6 @@ class Play:
         recording = recording_of(self.card, reason, place, text) | {
             "gpus": int(os.environ.get("WORLD_SIZE") or 1),
             "nodes": int(os.environ.get("GROUP_WORLD_SIZE") or 1),
-            "skipped_steps": self.skipped_steps,
             "versions": channel.versions(),
         }
         return {"recording": recording if self._has_used_card else None, "trainer": self.trainer}
@@ -141,7 +139,7 @@ class Play:
             if self.steps.has_optimizer and not self.card.timeline.steps and has_read_made_up:
                 self.card.note("not_played", "its optimizer's steps, which a made-up value may have kept it from")
             if self._is_out_of_memory or self.has_played_steps or (self.card.timeline.steps and not self._has_failed):
-                self.end("steps" if self.has_ended_loop and not self.skipped_steps else "finished", NOWHERE)
+                self.end("steps" if self.has_ended_loop else "finished", NOWHERE)
             if not self._has_failed:  # It may only have prepared for the command's next program.
                 channel.report_and_go_on(self._outcome("finished", NOWHERE, ""))
 

@@ -70,7 +70,7 @@ def stop_after_steps(callbacks: Any) -> None:
     def on_step_end(usual: Any, self: Any, args: Any, state: Any, control: Any, **keywords: Any) -> Any:
         control = usual(self, args, state, control, **keywords)
         if PLAY.has_played_steps:
-            PLAY.skipped_steps = max(state.max_steps - state.global_step, 0)
+            PLAY.has_ended_loop = PLAY.has_ended_loop or not control.should_training_stop
             control.should_training_stop = True
             # A whole run would evaluate and save sooner or later. What is due at an epoch's end follows by itself.
             is_delayed = args.eval_strategy == "epoch" and args.eval_delay
