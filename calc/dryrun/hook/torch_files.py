@@ -39,6 +39,8 @@ def load_hollow(_: Any) -> None:
     @wrap(serialization, "_legacy_load")
     def load_legacy(usual: Any, file: Any, map_location: Any, *arguments: Any, **keywords: Any) -> Any:
         """The format of torch 1.5 fills its storages last, so it is read whole, and then loaded as a newer file."""
+        if isinstance(file, io.BytesIO) and map_location is None:  # pickle sends a worker's batch so, and it is data.
+            return usual(file, None, *arguments, **keywords)
         newer = io.BytesIO()
         serialization.save(usual(file, "cpu", *arguments, **keywords), newer)
         newer.seek(0)

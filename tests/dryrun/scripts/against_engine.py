@@ -1,4 +1,4 @@
-"""The plain Trainer, or TRL's with --run_name sft, on a model of 360 million parameters, of which there is only a config."""
+"""The Trainer on a model of 360 million parameters, from a config alone. With --run_name sft it is TRL's."""
 
 import sys
 

@@ -1,7 +1,9 @@
 """Loads the real files that its test has written, and what it saves itself. Each assertion holds on a real GPU too."""
 
+import pickle
 from pathlib import Path
 
+import numpy
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
@@ -33,6 +35,9 @@ check(torch.load("own.pt"), "cuda")
 check(torch.load("own.pt", "cpu"), "cpu")
 save_file(load_file("real.safetensors", device="cuda"), "own.safetensors")
 check(load_file("own.safetensors", device="cuda"), "cuda")
+
+images = torch.from_numpy(numpy.ones(2**20, "float32"))
+assert pickle.loads(pickle.dumps(images)).numpy().sum() == 2**20
 
 print("sizes", *(Path(name).stat().st_size - IDS.nbytes for name in ("own.pt", "own.safetensors")))
 print("sums", torch.load("real.pt")["weight"].numpy().sum(), load_file("real.safetensors")["weight"].numpy().sum())
