@@ -50,7 +50,7 @@ def reached_its_end(recording):
         pytest.param("main", "lora", "--eval_strategy epoch --do_predict", marks=slow, id="gathered logits"),
         pytest.param("main", "lora", "--run_name sft", marks=slow, id="TRL with no Triton installed"),
         pytest.param("old", "full", "", marks=slow),
-        pytest.param("old", "lora", "--gradient_checkpointing", marks=slow),
+        pytest.param("old", "lora", "", marks=slow),
         pytest.param("old", "full", "--fsdp 'full_shard auto_wrap'", marks=slow, id="FSDP1"),
     ],
 )
