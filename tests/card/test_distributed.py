@@ -92,3 +92,24 @@ def test_several_cards_in_one_process():
     assert played.recording["cards"] == 2 and "cuda:0 and cuda:1" in played.recording["ending"]["text"]
     # The second card has a replica and then its gradient, half of the rows in and out, and two workspaces.
     assert int(played.printed.split()[0]) == pytest.approx(256 + 2 * 64 + 16, abs=1)
+
+
+@pytest.mark.slow
+def test_lightning_starts_no_further_ranks():
+    script = """
+        import lightning, torch
+        print("started")
+        class Module(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.layer = torch.nn.Linear(8192, 8192, bias=False)
+            def training_step(self, rows):
+                return self.layer(rows).sum()
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters())
+        loader = torch.utils.data.DataLoader(torch.ones(100, 8192))
+        lightning.Trainer(devices=4, strategy="ddp", max_epochs=2).fit(Module(), loader)
+    """
+    played = play(script, environment="new", gpus_per_node=4)
+    assert played.printed.count("started") == 1 and (played.recording["gpus"], played.recording["steps"]) == (4, 3)
+    assert played.recording["peak_allocated_bytes"] >= 3 * LAYER  # the weight, its gradient and its bucket

@@ -38,7 +38,7 @@ def _spawn(spawning: Any) -> None:
     def start_processes(fn: Any, args: Any = (), nprocs: int = 1, *_: Any, **__: Any) -> Any:
         _become_first_rank(1, nprocs)
         fn(0, *args)
-        return SimpleNamespace(join=always(True), pids=always([os.getpid()]))
+        return SimpleNamespace(join=always(True), pids=always([os.getpid()]), processes=[])
 
     spawning.start_processes = start_processes
 

@@ -1,12 +1,19 @@
-"""Lightning's Trainer validates and saves only at the end of an epoch, so it is told that the epoch has ended."""
+"""Lightning and Fabric, which start their own processes and run their own loop."""
 
 from typing import Any
 
-from ...card.replacing import wrap
+from ...card.replacing import nothing, wrap
 from .patching import Patch
 
 
+def _launcher(module: Any) -> None:
+    """The script's own process is rank 0, and would start the others."""
+    module._SubprocessScriptLauncher._call_children_scripts = nothing
+    module._launch_process_observer = nothing
+
+
 def _epoch_loop(module: Any) -> None:
+    """The Trainer validates and saves only at the end of an epoch, so it is told that the epoch has ended."""
     from .playing import PLAY
 
     @wrap(module._TrainingEpochLoop, "on_advance_end")
@@ -16,7 +23,9 @@ def _epoch_loop(module: Any) -> None:
         return usual(self, *arguments, **keywords)
 
 
+_TRAINERS = ("lightning.pytorch", "pytorch_lightning")
+_FABRICS = ("lightning.fabric", "lightning_fabric")
 PATCHES: list[Patch] = [
-    ("lightning.pytorch.loops.training_epoch_loop", _epoch_loop),
-    ("pytorch_lightning.loops.training_epoch_loop", _epoch_loop),
+    *((f"{package}.strategies.launchers.subprocess_script", _launcher) for package in (*_TRAINERS, *_FABRICS)),
+    *((f"{package}.loops.training_epoch_loop", _epoch_loop) for package in _TRAINERS),
 ]
