@@ -179,7 +179,7 @@ class CardRecorder(Recorder):
         args, kwargs = call.args, call.kwargs
         if any(tensor.get_device() >= 0 for tensor in call.inputs):
             args, kwargs = tree_map_only(torch.Tensor, on_host, (args, kwargs))
-        result = call.operation(*args, **kwargs | ({"device": CPU} if "device" in kwargs else {}))
+        result = _on_cpu(call, args, kwargs | ({"device": CPU} if "device" in kwargs else {}))
         if call.operation._schema.is_mutable:
             outputs = list(written(call))
             result = returned(call) if is_card(call.device) else result
@@ -280,6 +280,23 @@ class CardRecorder(Recorder):
 def _unwatched(function: Callable[..., Any], *arguments: Any) -> Any:
     with torch._C._DisableTorchDispatch():
         return function(*arguments)
+
+
+def _on_cpu(call: Call, args: Any, kwargs: dict[str, Any]) -> Any:
+    """CUDA has kernels for more dtypes than the CPU, as `histc` for integers. Those are computed in float64."""
+    try:
+        return call.operation(*args, **kwargs)
+    except RuntimeError as error:
+        if not is_card(call.device) or "not implemented for" not in str(error):
+            raise
+    dtype = call.inputs[0].dtype if call.inputs else kwargs["dtype"]
+
+    def changed(before: Any, after: Any, values: Any) -> Any:
+        return tree_map_only(torch.Tensor, lambda item: item.to(after) if item.dtype == before else item, values)
+
+    wide_kwargs = kwargs | ({"dtype": torch.float64} if kwargs.get("dtype") == dtype else {})
+    result = changed(torch.float64, dtype, call.operation(*changed(dtype, torch.float64, args), **wide_kwargs))
+    return args[0].copy_(result) if call.name.endswith("_") else result
 
 
 def _parts_of(operation: Any) -> StandIn | None:

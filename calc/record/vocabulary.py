@@ -24,6 +24,7 @@ FINDINGS = {
     "mixed_devices": "CUDA's error",
     "unknown_kernel": "its name",
     "largest_size": "empty: a size depends on the model's values, and was taken at its largest",
+    "plain_scan": "the name of a Hub's kernel for a recurrent layer, whose plain form was played",
     "allocator_setting": "the name of one that is not played",
     "kept_graph": "empty: a sum of losses keeps their graphs",
     "unused_graph": "empty: a model runs with gradients on, and no backward pass follows",

@@ -124,6 +124,9 @@ def _of_finding(code: str, text: str, where: str, bound_bytes: float) -> Note:
     if code == "largest_size":
         wording = "At {where} a size depends on the model's values. We took its largest, so the run may need less."
         return doubt(code, ("how few elements the model selects",), Bound(less_bytes=inf), wording, where=where)
+    if code == "plain_scan":
+        wording = "Plain PyTorch was played in the place of the Hub's kernel {text}, which may take far less memory."
+        return doubt(code, (f"the kernel {text}",), Bound(less_bytes=inf), wording, text=text)
     if code == "remark":
         return remark(code, "{text}", text=text)
     return warning(code, _WARNINGS[code], text=text, where=where)

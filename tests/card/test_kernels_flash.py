@@ -140,7 +140,7 @@ def test_transformers_runs_it_by_name(environment, tmp_path, monkeypatch):
         names.append("kernels-community/flash-attn2")
         assert seen["hub"].startswith("NotFetched")
         assert texts(played, "unknown_kernel") == {"kernels-community/activation, from the Hub"}
-        assert any("the Hub's kernel for" in text for text in texts(played, "remark"))
+        assert any("the Hub's fused kernels" in text for text in texts(played, "remark"))
     for name in names:
         # Without padding, torch's own attention runs the same kernel.
         assert seen[name]["kept"] == pytest.approx(seen["sdpa"]["kept"], rel=0.001)

@@ -8,6 +8,8 @@ from ..recorder import CardRecorder, Unplayable
 from .flash import attention_functions
 
 _LOADERS = ("get_kernel", "get_local_kernel", "get_locked_kernel", "load_kernel", "install_kernel")
+_PLAIN = "Plain PyTorch was played in the place of the Hub's fused kernels, which may take a little less memory."
+_SCANS = ("scan", "delta")  # The plain form of such a layer keeps a state for each token or chunk, and is far larger.
 
 
 class NotFetched(Unplayable, FileNotFoundError):
@@ -39,6 +41,8 @@ def _load(recorder: CardRecorder, /, *args: Any, **kwargs: Any) -> Any:
 def _keep_plain_layer(recorder: CardRecorder, repository: Any, layer_class: Any) -> NoReturn:
     """A fused layer does the job of a plain one, and holds no more."""
     name = getattr(layer_class, "kernel_layer_name", layer_class.__name__)
-    sentence = f"Plain PyTorch was played in the place of the Hub's kernel for {name}, which may take less memory."
-    recorder.card.note("remark", sentence)
+    if any(word in name for word in _SCANS):
+        recorder.card.note("plain_scan", name)
+    else:
+        recorder.card.note("remark", _PLAIN)
     raise NotFetched(f"The kernel for {name} comes from the Hub, and needs a real GPU.")

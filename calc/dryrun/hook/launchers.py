@@ -11,9 +11,11 @@ from ...card.replacing import always, nothing, replace, wrap
 from .devices import gpu_count, visible_gpus
 from .patching import Patch
 
+_stated_worlds: list[int] = []  # A framework may clear the variable as it ends.
+
 
 def world_size() -> int:
-    return int(os.environ.get("WORLD_SIZE") or 1)
+    return _stated_worlds[-1] if _stated_worlds else int(os.environ.get("WORLD_SIZE") or 1)
 
 
 def _become_first_rank(nodes: int, per_node: int) -> None:
@@ -85,6 +87,7 @@ def _process_groups(c10d: Any) -> None:
         given = inspect.signature(usual).bind(*arguments, **keywords).arguments
         if given.get("world_size", -1) > 0:
             os.environ["WORLD_SIZE"] = str(given["world_size"])
+            _stated_worlds.append(given["world_size"])
         if not c10d.is_initialized():
             usual("fake", rank=0, world_size=world_size(), store=FakeStore())
 

@@ -20,6 +20,7 @@ from ...card.steps import Steps
 from ...record.vocabulary import MOST_ALLOCATIONS
 from . import channel
 from .channel import SETTINGS
+from .launchers import world_size
 
 # An optimizer may step once for several of another's, as a WGAN's generator does for five of its critic's.
 _MOST_FURTHER_STEPS = 10
@@ -107,7 +108,7 @@ class Play:
         if channel.is_marked("gpus_guessed"):
             self.card.note("remark", _ONE_GPU, place=NOWHERE)
         recording = recording_of(self.card, reason, place, text) | {
-            "gpus": int(os.environ.get("WORLD_SIZE") or 1),
+            "gpus": world_size(),
             "nodes": int(os.environ.get("GROUP_WORLD_SIZE") or 1),
             "versions": channel.versions(),
         }

@@ -145,6 +145,7 @@ def rarer_operations():
     assert torch.distributions.Categorical(logits=values).sample().is_cuda and values.inverse().is_cuda
     mask = torch.arange(512, device="cuda") < 100
     assert values[mask].shape == (100, 512) and values.masked_select(mask).shape == (51_200,)
+    assert torch.tensor([0, 2, 2], device="cuda").histc(3, 0, 2).tolist() == [1, 0, 2]  # as transformers' experts count
     assert nn.LazyLinear(4).cuda()(values).shape == (512, 4)
     packed = nn.utils.rnn.pack_padded_sequence(values.view(64, 8, 512), [64] * 7 + [1])
     assert packed.data.shape == (449, 512)
