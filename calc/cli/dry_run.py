@@ -113,7 +113,8 @@ def _request(
     planned = as_scenario({"model": "unnamed", **flags})
     nodes = planned.nodes if "nodes" in flags else fewest_nodes(planned.gpus)
     per_node = max(planned.gpus // nodes, 1) if "gpus" in flags else None
-    return Request(words, find_gpu(planned.gpu), per_node, seconds=timeout, steps=steps, allow_writes=allow_writes)
+    host_ram_gib = planned.host_ram_gib if "host_ram_gib" in flags else None
+    return Request(words, find_gpu(planned.gpu), per_node, timeout, steps, allow_writes, host_ram_gib)
 
 
 def _search(request: Request, flags: Mapping[str, Any], blank: Blank) -> tuple[DryRun, DryRunResult]:

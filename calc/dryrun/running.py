@@ -22,6 +22,7 @@ from calc.dryrun.sandbox.command import Sandboxed
 from calc.dryrun.sandbox.inside import mirror
 from calc.errors import InputError
 from calc.hardware.gpus import Gpu
+from calc.units import GIB
 
 Report = dict[str, Any]  # as hook/run_facts.py writes it
 
@@ -59,6 +60,7 @@ class Request:
     seconds: float = 600
     steps: int | None = 3  # None plays them all.
     allow_writes: bool = False
+    host_ram_gib: float | None = None  # Left out, it is what machines with that card usually have.
     is_boundless: bool = False  # The card refuses nothing, so the run shows what it would need.
 
 
@@ -99,8 +101,10 @@ def _settings(request: Request) -> dict[str, Any]:
         "nccl_bytes": NCCL_BYTES.expected,
         "is_boundless": request.is_boundless,
     }
+    host_ram_gib = request.host_ram_gib or gpu.usual_host_ram_gib(request.gpus_per_node or 1)
     return {
         "gpu": model,
+        "host_ram_bytes": host_ram_gib and int(host_ram_gib * GIB),
         "gpus_per_node": request.gpus_per_node,
         "deadline": time.time() + request.seconds,
         "steps": request.steps,

@@ -163,3 +163,13 @@ def test_a_trainer_that_runs_out_of_memory_as_it_loads_still_gives_its_scenario(
     run = dry_run(request, {"gpu": "rtx-4090"}, lambda printed: None)
     result = run.result().to_dict()
     assert result["failed_at"] == {"file": "script.py", "line": 3} and run.scenario.model["hidden_size"] == 2**14
+
+
+@slow
+def test_a_device_map_is_laid_out_for_the_planned_machine():
+    script = """
+        import accelerate.utils, psutil
+        print(accelerate.utils.get_max_memory()["cpu"], psutil.virtual_memory().available)
+    """
+    planned, here = map(int, play(script, host_ram_gib=2**14).printed.split()[-2:])
+    assert here < planned == 2**44

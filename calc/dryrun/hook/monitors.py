@@ -92,4 +92,15 @@ def _nvml(nvml: Any) -> None:
     )
 
 
-PATCHES: list[Patch] = [("pynvml", _nvml), ("py3nvml.py3nvml", _nvml)]
+def _host_ram(psutil: Any) -> None:
+    """A device map is laid out for the planned machine. All else that asks will really use this one's RAM."""
+    usual = psutil.virtual_memory
+
+    def virtual_memory() -> Any:
+        is_planned = SETTINGS["host_ram_bytes"] and sys._getframe(1).f_code.co_name == "get_max_memory"
+        return usual()._replace(available=SETTINGS["host_ram_bytes"]) if is_planned else usual()
+
+    psutil.virtual_memory = virtual_memory
+
+
+PATCHES: list[Patch] = [("pynvml", _nvml), ("py3nvml.py3nvml", _nvml), ("psutil", _host_ram)]
