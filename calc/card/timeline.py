@@ -1,10 +1,12 @@
 """The run as a row of spans: which phase of which step each event belongs to, and the work that is done in it."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..record.vocabulary import BACKWARD, FORWARD, INFERENCE, LOADING, OPTIMIZER
+
+_SAME_WORK = 1.02  # A loss over a few more labels does not make it another size of batch.
 
 
 @dataclass
@@ -49,6 +51,15 @@ class Timeline:
         """An operation without gradients, inside an optimizer's step. Its closure may still be running forward."""
         if not self._builds_graph:
             self.begin(OPTIMIZER)
+
+    @property
+    def has_unlike_batches(self) -> bool:
+        """Whether two backward passes ran the same number of kernels on unlike sizes."""
+        flops: dict[int, list[int]] = defaultdict(list)
+        for span in self.spans:
+            if span.phase == BACKWARD and span.step <= self.steps:
+                flops[span.work["kernels"]].append(sum(span.work[kind] for kind in span.work if "flops" in kind))
+        return any(max(amounts) > _SAME_WORK * min(amounts) for amounts in flops.values())
 
     def enter_optimizer(self) -> None:
         self.running_optimizers += 1

@@ -68,6 +68,13 @@ def test_other_loaders_give_their_largest_too(loader, largest):
 
 
 @pytest.mark.slow
+def test_batches_that_differ_and_come_from_no_loader_are_a_doubt():
+    played = play(START + "for row in ROWS: step(row[None])")
+    assert steps_in(played) == ["step 1 5", "step 1 6", "step 1 7"]
+    assert ["any batch that is larger" in finding["text"] for finding in played.findings("not_played")] == [True]
+
+
+@pytest.mark.slow
 def test_all_steps_leave_the_loader_as_it_is():
     played = play(START + "for tokens in DataLoader(ROWS[:20], 4, collate_fn=padded): step(tokens)", steps=None)
     assert steps_in(played) == [f"step 4 {width}" for width in (8, 12, 16, 20, 24)]

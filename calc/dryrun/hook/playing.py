@@ -105,6 +105,8 @@ class Play:
             return {"recording": None, "trainer": self.trainer | {"unplayed": self.why_unplayed}}
         if reason != "out_of_memory" and self._is_out_of_memory:
             reason, (place, text, *_) = "out_of_memory", self.card.failures[-1]
+        if reason in ("steps", "error") and self.card.timeline.has_unlike_batches:
+            self.card.note("not_played", "any batch that is larger than the differing ones played", place=NOWHERE)
         if channel.is_marked("gpus_guessed"):
             self.card.note("remark", _ONE_GPU, place=NOWHERE)
         recording = recording_of(self.card, reason, place, text) | {
