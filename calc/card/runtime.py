@@ -122,7 +122,8 @@ def _profiler() -> None:
 
     @wrap(torch.autograd.profiler.profile, "__init__")
     def init(usual: Any, *arguments: Any, **keywords: Any) -> None:
-        usual(*arguments, **keywords | {"use_cpu": True, "use_cuda": False, "use_device": None})
+        keywords.pop("use_cuda", None)
+        usual(*arguments, **keywords | {"use_cpu": True, "use_device": None})
 
 
 def _autocast() -> None:

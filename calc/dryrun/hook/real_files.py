@@ -7,12 +7,14 @@ import io
 import os
 import pickle
 import sys
+import traceback
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
 import torch
 
+from ...card.places import is_script
 from ...card.replacing import wrap
 from ...card.storages import assumption_in, is_plain
 from ...record.hollow import is_hollow
@@ -91,8 +93,18 @@ def _stop_before_opening(event: str, details: tuple[Any, ...]) -> None:
         return
     if _Seen.has_model and file.name.endswith(_ARRAYS):
         stop()
-    if _Seen.has_made_up_list:
+    if _Seen.has_made_up_list and not _is_importing_library():
         stop("write a file after reading the model's values")
+
+
+def _is_importing_library() -> bool:
+    """What a library writes as it is loaded holds none of the script's values."""
+    for frame, _ in traceback.walk_stack(sys._getframe()):
+        if is_script(frame):
+            return False
+        if frame.f_code.co_filename.startswith("<frozen importlib"):
+            return True
+    return False
 
 
 def _guard_values() -> None:
