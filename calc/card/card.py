@@ -101,6 +101,10 @@ class Card:
     def allocated_bytes(self) -> int:
         return sum(ledger.stats()["allocated_bytes"]["all"]["current"] for ledger in self.ledgers.values())
 
+    def used_bytes(self, index: int) -> int:
+        """As nvidia-smi would show it."""
+        return self.ledger(index).stats()["reserved_bytes"]["all"]["current"] + self.outside_bytes
+
     def set_fraction(self, fraction: float) -> None:
         self.fraction = fraction
         self._tell_room()
@@ -123,10 +127,13 @@ class Card:
         """This thread's, by card. The default stream is 0."""
         return vars(self._streams).setdefault("current", {})
 
+    def origin_number(self, place: Place, operation: str, within: str) -> int:
+        return self.origins.setdefault((place, operation, within), len(self.origins))
+
     def book(self, size: int, index: int, operation: str, kind: int = TEMPORARY) -> Booking:
         ledger = self.ledger(index)
         place, within = here_and_within()
-        origin = self.origins.setdefault((place, operation, within), len(self.origins))
+        origin = self.origin_number(place, operation, within)
         number = ledger.allocate(size, self.current_streams.get(index, 0), origin, kind)
         if number is None:
             message = self._out_of_memory(size, index)
@@ -138,7 +145,7 @@ class Card:
         """In CUDA's own words, which scripts and libraries look for."""
         stats = self.ledger(index).stats()
         allocated, reserved = (stats[measure]["all"]["current"] for measure in ("allocated_bytes", "reserved_bytes"))
-        used, total = reserved + self.outside_bytes, self.model.memory_bytes
+        used, total = self.used_bytes(index), self.model.memory_bytes
         return (
             f"CUDA out of memory. Tried to allocate {_size(size)}. GPU {index} has a total capacity of {_size(total)} "
             f"of which {_size(max(total - used, 0))} is free. Including non-PyTorch memory, this process has "
@@ -182,6 +189,11 @@ class Card:
         """Something that the result must show. `record/vocabulary.py` lists the codes."""
         finding = Finding(code, place or here(), text)
         self.findings[finding] = max(filter(None, (bound_bytes, self.findings.get(finding))), default=bound_bytes)
+
+    def noted_as_mixing(self, error: Exception) -> Exception:
+        """The finding has the error's text, by which the play knows that error if it ends the script."""
+        self.note("mixed_devices", str(error))
+        return error
 
 
 def _size(size: Any) -> str:

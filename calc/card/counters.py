@@ -22,8 +22,7 @@ def memory_stats(card: Card, index: int) -> dict[str, Any]:
 
 def install(card: Card) -> None:
     def free_and_total(index: int) -> tuple[int, int]:
-        used = card.ledger(index).stats()["reserved_bytes"]["all"]["current"] + card.outside_bytes
-        return max(card.model.memory_bytes - used, 0), card.model.memory_bytes
+        return max(card.model.memory_bytes - card.used_bytes(index), 0), card.model.memory_bytes
 
     def reset_peaks(index: int) -> None:
         card.ledger(index).reset("peak")

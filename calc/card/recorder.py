@@ -77,8 +77,7 @@ class CardRecorder(Recorder):
         try:
             return self._dispatch(operation, args, kwargs or {})
         except MixedDevices as error:
-            self.card.note("mixed_devices", str(error))
-            raise RuntimeError(str(error)) from None
+            raise self.card.noted_as_mixing(RuntimeError(str(error))) from None
         except torch.OutOfMemoryError as error:
             raise error.with_traceback(None) from None  # Our frames would keep the call's tensors from a retry.
 

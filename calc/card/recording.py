@@ -1,4 +1,4 @@
-"""What a card has seen, as the JSON of a recording. docs/dry-run.md describes the format."""
+"""What a card has seen, as the JSON of a recording. docs/reference.md describes the format."""
 
 import base64
 import zlib

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..record.hollow import is_hollow, layout_of
-from .devices import Device, is_card, real_device_of, shown
+from .devices import Device, Devices, is_card, real_device_of, shown
 from .recorder import CardRecorder
 from .replacing import wrap
 from .storages import booking_of, hollow_on, is_plain, on_host
@@ -42,23 +42,26 @@ def _is_device(value: Any) -> bool:
     return isinstance(value, Device | str | int) and not isinstance(value, bool)
 
 
+def _with_real_device(devices: Devices, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[Any, Any]:
+    """The arguments of `Tensor.to`, which takes a device first or by name."""
+    if arguments and _is_device(arguments[0]):
+        return (devices.real(arguments[0]), *arguments[1:]), keywords
+    if keywords.get("device") is not None:
+        return arguments, keywords | {"device": devices.real(keywords["device"])}
+    return arguments, keywords
+
+
 def _move(recorder: CardRecorder) -> None:
     devices = recorder.card.devices
 
     @wrap(Tensor, "to")
     def to(usual: Any, self: Any, *arguments: Any, **keywords: Any) -> Any:
-        if arguments and _is_device(arguments[0]):
-            arguments = devices.real(arguments[0]), *arguments[1:]
-        elif keywords.get("device") is not None:
-            keywords["device"] = devices.real(keywords["device"])
+        arguments, keywords = _with_real_device(devices, arguments, keywords)
         return usual(self, *arguments, **keywords)
 
     @wrap(torch._C._nn, "_parse_to")
     def parse_to(usual: Any, *arguments: Any, **keywords: Any) -> Any:
-        if arguments and _is_device(arguments[0]):
-            arguments = devices.real(arguments[0]), *arguments[1:]
-        elif keywords.get("device") is not None:
-            keywords["device"] = devices.real(keywords["device"])
+        arguments, keywords = _with_real_device(devices, arguments, keywords)
         device, *rest = usual(*arguments, **keywords)
         return shown(device), *rest
 
@@ -105,9 +108,8 @@ def _read(recorder: CardRecorder) -> None:
     def numpy(usual: Any, self: Any, *, force: bool = False) -> Any:
         if self.is_cuda and not force:
             wording = f"can't convert {self.device} device type tensor to numpy."
-            error = TypeError(f"{wording} Use Tensor.cpu() to copy the tensor to host memory first.")
-            recorder.card.note("mixed_devices", str(error))
-            raise error
+            advice = "Use Tensor.cpu() to copy the tensor to host memory first."
+            raise recorder.card.noted_as_mixing(TypeError(f"{wording} {advice}"))
         note(self)
         return usual(self.cpu(), force=force)
 

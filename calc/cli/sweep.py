@@ -8,7 +8,6 @@ import click
 
 from calc.cli.inputs import given_flags, lone_recording, read_inputs, scenario_options
 from calc.cli.output import json_option, show_status
-from calc.cli.recordings import sweep_recording
 from calc.errors import InputError
 from calc.report.model import Sentences
 from calc.report.sweep import sweep_report
@@ -37,9 +36,11 @@ def command(files: tuple[str, ...], as_json: bool, **flags: Any) -> None:
         flags["model"] = STAND_IN_MODEL
     if not fields:
         raise InputError("Name one field to sweep, or two, such as gpu, model or micro_batch=1,2,4.")
-    recorded = lone_recording(files)
-    if recorded and sweep_recording(*recorded, fields, given_flags(flags), as_json):
-        return
+    if recorded := lone_recording(files):
+        from calc.cli.recordings import sweep_recording  # Other sweeps start sooner without it.
+
+        if sweep_recording(*recorded, fields, given_flags(flags), as_json):
+            return
     inputs = read_inputs(files, flags)
     sweep = swept(inputs.scenario, fields, lambda done, total: show_status(f"Row {done + 1} of {total}"))
     show_status()

@@ -8,7 +8,7 @@ from typing import Any
 from calc.dryrun.running import Report, Request, outcome_of
 from calc.dryrun.scenario import Found, scenario_of
 from calc.errors import InputError
-from calc.recordings.answer import for_another_job, leaves_the_job, no_scenario, result_of
+from calc.recordings.answer import for_another_job, job_flags_in, no_scenario, result_of
 from calc.recordings.format import Play
 from calc.recordings.recording import Recording, checked
 from calc.recordings.result import DryRunResult, EstimatedResult, PlayedResult
@@ -42,8 +42,9 @@ class DryRun:
             return EstimatedResult(estimate_training(found.scenario), found.notes)
         study, flags = Study(recording), self.flags
         if found and recording.contents.scenario is None:  # Only the flags make a scenario of it.
-            result: DryRunResult = for_another_job(estimate_training(found.scenario), study, flags, _of_job(flags))
-        elif self.trouble and _of_job(flags).keys() - _SEEN_BY_THE_SCRIPT:
+            estimate = estimate_training(found.scenario)
+            result: DryRunResult = for_another_job(estimate, study, flags, job_flags_in(flags))
+        elif self.trouble and job_flags_in(flags).keys() - _SEEN_BY_THE_SCRIPT:
             raise self.trouble
         else:
             result = result_of(study, _without(flags, _SEEN_BY_THE_SCRIPT) if not found else flags, self.scenario)
@@ -77,7 +78,7 @@ def dry_run(request: Request, flags: Mapping[str, Any], echo: Echo, *, finds_nee
     if not trainer:
         return DryRun(flags, recording, None)
     # The recording carries the job that was played, whatever the flags make of it.
-    as_played = _without(flags, _of_job(flags))
+    as_played = _without(flags, job_flags_in(flags))
     found, trouble = _scenario_or_why_not(trainer, as_played)
     if found:
         recording = recording.with_scenario(found.scenario.to_dict())
@@ -93,10 +94,6 @@ def _scenario_or_why_not(trainer: Report, flags: Mapping[str, Any]) -> tuple[Fou
         return scenario_of(trainer, flags), None
     except InputError as error:
         return None, error
-
-
-def _of_job(flags: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in flags.items() if not leaves_the_job(name, value)}
 
 
 def _without(flags: Mapping[str, Any], names: Any) -> dict[str, Any]:

@@ -131,6 +131,12 @@ def attention_work(query: Any, key: Any, causal: bool, window: int | None) -> tu
     return kind, (1 if causal else 2, *query.shape[:3], context_split.get()[0], key.shape[2])
 
 
+def record_forward_work(kind: str, factors: tuple[int, ...], query: Any, value: Any) -> None:
+    """Two products: the scores, and the output."""
+    record_work(kind, *factors, query.shape[-1] + value.shape[-1])
+    record_work("kernels")
+
+
 def record_backward_work(kind: str, factors: tuple[int, ...], query: Any, value: Any) -> None:
     """Five products: the scores again, and four gradients."""
     record_work(kind, *factors, 3 * query.shape[-1] + 2 * value.shape[-1])
@@ -158,7 +164,7 @@ class _Attention(torch.autograd.Function):
     def forward(
         ctx: Any, query: Any, key: Any, value: Any, bias: Any, causal: bool, window: int | None, like_query: bool
     ) -> Any:
-        batch, heads, length, size = query.shape
+        batch, heads, length, _ = query.shape
         size_out = value.shape[-1]
         # SDPA's flash kernel follows the query's layout, so one that is laid out by head costs a copy afterwards.
         if like_query and query.stride(1) > query.stride(2):
@@ -168,8 +174,7 @@ class _Attention(torch.autograd.Function):
         log_sums = scratch(batch, heads, length, dtype=torch.float32)
         held = _from_other_ranks(key, value, [output])
         ctx.kind, ctx.work = attention_work(query, key, causal, window or attention_span.get())
-        record_work(ctx.kind, *ctx.work, size + size_out)
-        record_work("kernels")
+        record_forward_work(ctx.kind, ctx.work, query, value)
         ctx.save_for_backward(query, key, value, bias, output, log_sums)
         del held
         return output

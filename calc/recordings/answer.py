@@ -14,14 +14,15 @@ from calc.recordings.result import DryRunResult, EstimatedResult, PlayedResult
 from calc.recordings.study import Study
 from calc.results.notes import Note, remark, warning
 from calc.scenario import Scenario, as_scenario
+from calc.search.changes import STEP_TIMES
 from calc.training.estimate import estimate_training
 from calc.training.result import TrainingResult
 
 # These say where a job runs and what that costs, and leave the job as it is.
 OF_THE_MACHINE = frozenset({"kind", "gpu", "usd_per_gpu_hour", "host_ram_gib", "network_gbs"})
 # So do these, but only a scenario has a use for them.
-OF_THE_ESTIMATE = frozenset({"host_safety_factor", "tokens", "goodput", "measured_step_seconds", "mfu"})
-_STAY_WITH_A_CARD = ("usd_per_gpu_hour", "measured_step_seconds", "mfu")
+OF_THE_ESTIMATE = frozenset({"host_safety_factor", "tokens", "goodput", *STEP_TIMES})
+_STAY_WITH_A_CARD = ("usd_per_gpu_hour", *STEP_TIMES)
 # Of all that a scenario may leave out, a play settles all but these.
 _UNSETTLED = ("longer_rows", "unknown_shards", "unknown_replicas")
 _SAME_PEAK = 0.03
@@ -35,7 +36,12 @@ def checked_flags(flags: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in planned.to_dict().items() if name in flags}
 
 
-def leaves_the_job(name: str, value: Any) -> bool:
+def job_flags_in(flags: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that may make it another job."""
+    return {name: value for name, value in flags.items() if not _leaves_the_job(name, value)}
+
+
+def _leaves_the_job(name: str, value: Any) -> bool:
     return name in OF_THE_MACHINE | OF_THE_ESTIMATE or (name == "unmodelled" and not value)
 
 
@@ -45,7 +51,7 @@ def result_of(study: Study, flags: Mapping[str, Any], changed: Scenario | None =
     if contents.scenario is None:
         _refuse_unless_played(study, flags)
         return _alone(study, flags)
-    job_flags = {name: value for name, value in flags.items() if not leaves_the_job(name, value)}
+    job_flags = job_flags_in(flags)
     settings = scenario_on_card(study, flags) | {name: flags[name] for name in flags.keys() - job_flags.keys()}
     try:
         scenario = as_scenario(settings)

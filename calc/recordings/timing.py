@@ -8,8 +8,6 @@ from calc.hardware.gpus import Gpu
 from calc.record.vocabulary import BACKWARD, FORWARD, INFERENCE, LOADING
 from calc.recordings.format import Contents
 
-# Either side of our time. It is that of an estimate for which nothing like the run was timed.
-TIME_SPREAD = 1.7
 _MOST_STEPS = 32  # The last so many are enough to find a usual one.
 
 Work = dict[str, Counter[str]]  # by phase and kind

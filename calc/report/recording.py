@@ -9,7 +9,6 @@ from calc.recordings.notes import WASTES, places_text
 from calc.recordings.played import Played
 from calc.recordings.result import PlayedResult
 from calc.recordings.sweep import CardSweep
-from calc.recordings.timing import TIME_SPREAD
 from calc.report import training
 from calc.report.model import Bar, Block, Figure, Figures, MemoryBar, Report, Sentences, Table
 from calc.report.palette import COLOURS
@@ -17,6 +16,7 @@ from calc.report.training_memory import TITLES, TOTAL
 from calc.report.training_time import IF_IT_FITTED
 from calc.results.records import verdict_word
 from calc.results.words import counted
+from calc.training.timing import UNTIMED_SPREAD
 from calc.units import format_byte_range, format_bytes, format_count, format_seconds, format_usd
 
 PHASE_TITLES = {
@@ -76,7 +76,7 @@ def _time_metric(result: PlayedResult) -> Figure:
     elif result.estimate and result.estimate.timing.spread == 1:
         remark = "as given"
     else:
-        remark = f"{format_seconds(seconds / TIME_SPREAD)} to {format_seconds(seconds * TIME_SPREAD)}"
+        remark = f"{format_seconds(seconds / UNTIMED_SPREAD)} to {format_seconds(seconds * UNTIMED_SPREAD)}"
     explanation = "The GPU's work, its transfers and its collectives. It leaves out waiting for data and for files."
     return Figure(time_title(result), format_seconds(seconds), remark, explanation)
 

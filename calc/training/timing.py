@@ -25,7 +25,7 @@ from calc.training.stages import stages_of
 PARTS = ("forward", "recompute", "backward", "optimizer", "collectives", "host transfer", "generation", "bubble")
 # Factors either side of our step time: enough for every measured run, and more where nothing like the run was timed.
 _TIME_SPREAD = 1.4
-_UNTIMED_SPREAD = 1.7
+UNTIMED_SPREAD = 1.7
 _CLOSELY_FITTED = FITTED.keys() - {"hopper"}  # Hopper's runs come from many hosts, and some wait on their CPU.
 _PASSES = (FORWARD, REFERENCE, RECOMPUTE, BACKWARD)
 
@@ -135,7 +135,7 @@ class Timing:
         is_unusual_model = profile.rough or profile.scans or profile.expert_row_bytes or CONVOLUTION in profile.kernels
         is_unusual_run = job.sharding.offloads or job.mesh.nodes > 1 or job.rollout is not None
         if is_unusual_model or is_unusual_run or job.gpu.generation not in _CLOSELY_FITTED:
-            return _UNTIMED_SPREAD
+            return UNTIMED_SPREAD
         return _TIME_SPREAD
 
 

@@ -5,9 +5,15 @@ from typing import Any
 
 import torch
 
-from ...record.attention import attention_work, gradients_with_workspace, record_backward_work, takes_flash
+from ...record.attention import (
+    attention_work,
+    gradients_with_workspace,
+    record_backward_work,
+    record_forward_work,
+    takes_flash,
+)
 from ...record.hollow import tensors_in
-from ...record.recorder import Call, record_work, without_work
+from ...record.recorder import Call, without_work
 from ..devices import real_device_of
 from ..recorder import CardRecorder
 
@@ -56,9 +62,7 @@ def install(recorder: CardRecorder) -> None:
 
 def _forward(recorder: CardRecorder, operation: Any, *args: Any, **kwargs: Any) -> Any:
     query, key, value = args[:3]
-    kind, factors = attention_work(query, key, _argument(operation, args, "is_causal"), None)
-    record_work(kind, *factors, query.shape[-1] + value.shape[-1])
-    record_work("kernels")
+    record_forward_work(*attention_work(query, key, _argument(operation, args, "is_causal"), None), query, value)
     return _outputs(recorder, operation, args, kwargs)
 
 

@@ -9,9 +9,8 @@ from torch._inductor.utils import convert_shape_to_inductor
 from torch._inductor.virtualized import V
 from torch.utils._pytree import tree_leaves
 
-from ...record.attention import attention_work, record_backward_work
+from ...record.attention import attention_work, record_backward_work, record_forward_work
 from ...record.hollow import is_hollow
-from ...record.recorder import record_work
 from ..recorder import CardRecorder
 from ..storages import on_host
 
@@ -75,9 +74,7 @@ def _laid_out_like(states: Any, size: int) -> Any:
 
 
 def _forward(recorder: CardRecorder, query: Any, key: Any, value: Any, counts: Any, _: Any, block: int) -> Any:
-    kind, factors = _work(recorder, query, key, counts, block)
-    record_work(kind, *factors, query.shape[-1] + value.shape[-1])
-    record_work("kernels")
+    record_forward_work(*_work(recorder, query, key, counts, block), query, value)
     return _unknown(recorder, _outputs(query, key, value))
 
 

@@ -46,5 +46,4 @@ def _labelled(statement: str, buffer: Any) -> str:
 def _label(card: Card, tensor: Any, place: tuple[str, int], operation: str, within: str) -> None:
     """A buffer that is used again keeps the line of its last use."""
     if booking := booking_of(tensor):
-        origin = card.origins.setdefault((Place(*place), operation, within), len(card.origins))
-        booking.ledger.origins[booking.number] = origin
+        booking.ledger.origins[booking.number] = card.origin_number(Place(*place), operation, within)

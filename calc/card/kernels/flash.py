@@ -96,9 +96,7 @@ def _check(recorder: CardRecorder, version: int, *inputs: Any) -> None:
     if inputs[0].dtype not in dtypes or len({states.dtype for states in inputs}) > 1:
         raise RuntimeError("FlashAttention needs its query, key and value all in fp16 or all in bf16.")
     if not all(states.is_cuda for states in inputs):
-        error = RuntimeError("FlashAttention's query, key and value must be on CUDA.")
-        recorder.card.note("mixed_devices", str(error))
-        raise error
+        raise recorder.card.noted_as_mixing(RuntimeError("FlashAttention's query, key and value must be on CUDA."))
 
 
 def _filled_length(key: Any, given: dict[str, Any]) -> int:

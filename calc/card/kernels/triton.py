@@ -43,9 +43,8 @@ def launch_kernel(recorder: CardRecorder, kernel: Any, /, *args: Any, **kwargs: 
     tensors = [(name, tensor) for name, value in given.items() for tensor in _tensors(value)]
     for name, tensor in tensors:
         if tensor.is_cpu and tensor.numel() and not tensor.is_pinned():
-            error = ValueError(f"Pointer argument ({name}) cannot be accessed from Triton (cpu tensor?)")
-            recorder.card.note("mixed_devices", str(error))
-            raise error
+            wording = f"Pointer argument ({name}) cannot be accessed from Triton (cpu tensor?)"
+            raise recorder.card.noted_as_mixing(ValueError(wording))
     uses = uses_of(kernel.fn)
     read, written = ([tensor for name, tensor in tensors if name in names] for names in (uses.read, uses.written))
     if uses.has_product:

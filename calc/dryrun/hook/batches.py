@@ -14,10 +14,9 @@ from torch.utils.data import DataLoader, IterableDataset
 
 from ...card.replacing import wrap
 from .playing import PLAY
-from .rows import MOST_ROWS, MOST_SECONDS, RowSizes, are_alike, row_sizes, size_of
+from .rows import ALIKE_AFTER_BATCHES, MOST_ROWS, MOST_SECONDS, RowSizes, are_alike, row_sizes, size_of
 
 _EVALUATED_BATCHES = 3  # The last two show whether an evaluation keeps something of each batch.
-_ALIKE_AFTER = 8  # Where a stream's first batches have one size, the rest are taken to have it too.
 _LARGER_ROWS = "rows that were not read, which may be larger"
 _known_sizes: WeakKeyDictionary[Any, RowSizes | None] = WeakKeyDictionary()
 
@@ -93,7 +92,7 @@ class _LargestBatches:
 
 def _largest_of_stream(batches: Iterator[Any]) -> Iterator[Any]:
     """A stream can only be read ahead."""
-    first = list(islice(batches, _ALIKE_AFTER))
+    first = list(islice(batches, ALIKE_AFTER_BATCHES))
     sizes = [size_of(batch) for batch in first]
     if are_alike(sizes):
         yield from chain(first, batches)

@@ -14,11 +14,10 @@ from ...card.replacing import wrap
 from .channel import SETTINGS, mark
 from .patching import replaced
 from .playing import PLAY
-from .rows import MOST_SECONDS, are_alike, size_of
+from .rows import ALIKE_AFTER_BATCHES, MOST_SECONDS, are_alike, size_of
 from .weights import described
 
 SKIPPED = "its evaluation, which is skipped with --allow-writes"
-_ALIKE_AFTER = 8  # Where the first batches have one size, the rest are taken to have it too.
 _MOST_HOST_BYTES = 2**26  # Of more predictions than this, compute_metrics gets one row: numpy would take their RAM.
 
 
@@ -83,7 +82,7 @@ class _Batches:
             sizes.append(size_of(batch))
             if largest is None or sizes[-1] > size_of(largest):
                 largest = send_to_device(batch, "cpu")
-            if time.monotonic() > deadline or (has_length and len(sizes) == _ALIKE_AFTER and are_alike(sizes)):
+            if time.monotonic() > deadline or (has_length and len(sizes) == ALIKE_AFTER_BATCHES and are_alike(sizes)):
                 has_ended = False
                 getattr(self._loader, "end", dict)()
                 break

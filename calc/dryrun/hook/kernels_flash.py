@@ -13,6 +13,7 @@ from types import FrameType
 from typing import Any
 
 from ...card.places import is_script
+from ...card.replacing import always
 from .kernels import card_part, recorder
 from .patching import Patch
 
@@ -125,18 +126,14 @@ def _let_models_ask(modeling: Any) -> None:
             if str(attn_implementation).endswith(f"flash_attention_{version}") and not getattr(utilities, name)():
                 import_module(package)
                 for module in (modeling, utilities):
-                    setattr(module, name, _yes)
-                utilities.is_flash_attn_greater_or_equal_2_10 = _yes
+                    setattr(module, name, always(True))
+                utilities.is_flash_attn_greater_or_equal_2_10 = always(True)
                 checks = getattr(utilities, "FLASH_ATTENTION_COMPATIBILITY_MATRIX", {})  # from version 5 on
-                checks.get(version, {})["general_availability_check"] = _yes
+                checks.get(version, {})["general_availability_check"] = always(True)
         return usual(model, attn_implementation, *args, **kwargs)  # type: ignore[misc]
 
     if usual:
         modeling.PreTrainedModel._check_and_adjust_attn_implementation = check
-
-
-def _yes(*_: Any, **__: Any) -> bool:
-    return True
 
 
 def install() -> None:

@@ -19,8 +19,8 @@ def _used_bytes() -> list[int]:
     used = [0] * (stated_count() or 1)
     play = getattr(sys.modules.get(f"{__package__}.playing"), "PLAY", None)
     if play:
-        for index, ledger in play.card.ledgers.items():
-            used[index] = ledger.stats()["reserved_bytes"]["all"]["current"] + play.card.outside_bytes
+        for index in play.card.ledgers:
+            used[index] = play.card.used_bytes(index)
     return used
 
 

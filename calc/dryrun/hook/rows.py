@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 MOST_ROWS, MOST_SECONDS = 20_000, 20  # Past either, the rows that were read stand for the rest.
 _LONGEST_ROWS = 64  # Of a table too large to read whole, this many of the longest rows are read too.
 _ALIKE_AFTER = 64  # Where so many rows, drawn at random, have one size, the rest are taken to have it too.
+ALIKE_AFTER_BATCHES = 8  # Likewise, where so many of a loader's first batches have one size.
 _SAME_SIZE = 1.01  # An image's few boxes or labels don't make it another size.
 
 
